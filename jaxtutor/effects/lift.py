@@ -1,0 +1,352 @@
+"""Threads a handler's state through plain JAX transformations.
+
+A request binds one primitive, `perform`. Its handler traces the body, then evaluates the jaxpr and
+answers each `perform`, passing its state through any jit, scan, cond, while or checkpoint on the
+way. This is the only module that uses `jax.extend` and `jax.interpreters`.
+"""
+
+import concurrent.futures
+import dataclasses
+import functools
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core, source_info_util
+from jax.interpreters import ad, batching
+
+from jaxtutor.effects.line import Call, Line, Log, Step, Wire, open_lines
+from jaxtutor.effects.protocol import Handler, Refused, Request, connected, released
+from jaxtutor.tree.errors import trail_of
+from jaxtutor.tree.walk import Place
+
+Outcome = tuple[Any, list[Any], Log]
+"""The handler's new state, the results, and the log."""
+
+
+class Maybe(NamedTuple):
+    """An emit from one branch of a `lax.cond`. Where `taken` is false, `value` holds zeros."""
+
+    value: Any
+    taken: jax.Array
+
+
+# The primitive
+
+
+def _new_token() -> Any:
+    return jax.new_ref(jnp.zeros((), jnp.int32), kind="no_grad_no_remat")
+
+
+@functools.cache
+def _token() -> Any:
+    """A ref that nobody reads. grad(scan) hoists out of its loop a request that takes no ref."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:  # a new thread is inside no trace
+        return pool.submit(_new_token).result()
+
+
+@functools.cache
+def _effects() -> Any:
+    """An effect that JAX keeps alive, and already allows inside all of its control flow."""
+    return jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
+
+
+_perform = core.Primitive("perform")
+_perform.multiple_results = True
+
+
+def perform(call: Call, *args: Any) -> list[Any]:
+    return _perform.bind(_token(), *args, call=call)
+
+
+@_perform.def_effectful_abstract_eval
+def _result_types(*args: Any, call: Call) -> Any:
+    types = [jax.core.ShapedArray(call.lanes + shape, dtype) for shape, dtype in call.results]
+    return types, _effects()
+
+
+def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -> Any:
+    args, dims = operands[1:], dims[1:]
+    if call.writes and dims[0] is None:
+        raise call.wire.refused(
+            "is written by every lane of a vmap, and no lane comes last. Give each lane its own "
+            "state by mapping over stacked layers, or move the handler inside the vmap."
+        )
+    if not call.per_lane and all(dim is None for dim in dims):
+        return _perform.bind(*operands, call=call), [None] * len(call.results)
+    args = [
+        jnp.broadcast_to(arg, (axis.size, *jnp.shape(arg)))
+        if d is None
+        else jnp.moveaxis(arg, d, 0)
+        for arg, d in zip(args, dims, strict=True)
+    ]
+    call = dataclasses.replace(call, lanes=(axis.size, *call.lanes))
+    return _perform.bind(operands[0], *args, call=call), [0] * len(call.results)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any:
+    if call.writes and not all(isinstance(tangent, ad.Zero) for tangent in tangents[2:]):
+        raise call.wire.refused(
+            "is written inside jax.grad, which can't follow a value through the handler outside. "
+            "Write jax.lax.stop_gradient(value), or move the handler inside the grad."
+        )
+    results = _perform.bind(*primals, call=call)
+    return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+
+
+batching.fancy_primitive_batchers[_perform] = _vmap
+ad.primitive_jvps[_perform] = _jvp
+
+
+# The interpreter
+
+
+def handle(
+    handler: Handler,
+    run: Callable[[Any], Any],
+    connect: Callable[[Place, Wire], Request],
+    step: Step,
+    state: Any,
+    *,
+    in_while: bool = False,
+    why_not_in_while: str,
+) -> tuple[Any, Any, Log]:
+    """Calls `run` on a connected copy of the handler. Returns its result, the state and the log."""
+    around = open_lines.get()
+    line = Line(step, len(around), in_while, why_not_in_while)
+    wires: list[Wire] = []
+
+    def wire_up(place: Place) -> Request:
+        wires.append(Wire(line, place.path, place.address))
+        return connect(place, wires[-1])
+
+    with connected(handler, wire_up) as wired:
+        if not wires:
+            return run(wired), state, {}
+        try:
+            jaxpr, rebuild = _trace(lambda: run(wired), line, wires)
+            state, results, log = _evaluate(jaxpr, [], line, state)
+        except Refused as error:
+            if (trail := trail_of(error)) and trail.anchor == line:
+                trail.anchor = wired
+            raise
+    return released(handler, rebuild(results)), state, log
+
+
+def _trace(function: Callable[[], Any], line: Line, wires: Sequence[Wire]) -> tuple[Any, Any]:
+    """The function's jaxpr, and a way to build its result from the jaxpr's outputs."""
+    kept: list[Any] = []  # the leaves that were never traced, such as strings and Python numbers
+    structures: list[Any] = []
+
+    def traced_leaves() -> list[Any]:
+        leaves, structure = jax.tree.flatten(function())
+        structures.append(structure)
+        kept.extend(None if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves)
+        return [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+
+    def rebuild(results: Sequence[Any]) -> Any:
+        rest = iter(results)
+        return structures[0].unflatten(next(rest) if leaf is None else leaf for leaf in kept)
+
+    restore = open_lines.set((*open_lines.get(), line))
+    try:
+        with jax.disable_jit(False):  # otherwise a scan would unroll, and its emits not stack
+            return jax.make_jaxpr(traced_leaves)(), rebuild
+    except (AssertionError, ValueError) as error:
+        if not _tried_to_batch_the_token(error):
+            raise
+        raise wires[0].refused(
+            "(or another request of its handler) seems to be in a cond whose branch differs "
+            "between the lanes of a vmap, so both branches would run. Move the handler inside it."
+        ) from error
+    finally:
+        open_lines.reset(restore)
+
+
+def _tried_to_batch_the_token(error: Exception) -> bool:
+    """JAX 0.12 says so. JAX 0.10 fails a bare assertion, in a frame that it then hides."""
+    if isinstance(error, AssertionError):
+        line = traceback.extract_tb(error.__traceback__)[-1].line or "assert"
+        return not error.args and "assert" not in line.lower()
+    return "Ref{int32[]} to a primitive: broadcast_in_dim" in str(error)
+
+
+def _calls(eqns: Sequence[Any], line: Line) -> Iterator[Call]:
+    for eqn in eqns:
+        if eqn.primitive is _perform:
+            if eqn.params["call"].wire.line == line:
+                yield eqn.params["call"]
+        elif eqn.effects:
+            for inner in core.jaxprs_in_params(eqn.params):
+                yield from _calls(inner.eqns, line)
+
+
+def _evaluate(closed: Any, args: Sequence[Any], line: Line, state: Any) -> Outcome:
+    jaxpr = getattr(closed, "jaxpr", closed)
+    consts = getattr(closed, "consts", ())
+    if line.depth == 0:  # no request is left after this, so the token stays out of compiled code
+        consts = [None if const is _token() else const for const in consts]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+    log: Log = {}
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        inputs, source = [read(atom) for atom in eqn.invars], eqn.source_info
+        scope = source_info_util.current_name_stack() + source.name_stack
+        with source_info_util.user_context(source.traceback, name_stack=scope), eqn.ctx.manager:
+            if call := next(_calls([eqn], line), None):
+                if eqn.primitive.name not in _RULES:
+                    raise call.wire.refused(_cannot_enter(eqn.primitive.name))
+                state, results, emitted = _RULES[eqn.primitive.name](eqn, inputs, line, state)
+                _extend(log, emitted)
+            else:
+                results = _rebind(eqn, inputs)
+        values.update(zip(eqn.outvars, results, strict=True))
+    return state, [read(atom) for atom in jaxpr.outvars], log
+
+
+def _rebind(eqn: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+    inputs = [_new_token() if value is None else value for value in inputs]
+    results = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def _extend(log: Log, more: Log) -> None:
+    for path, values in more.items():
+        log.setdefault(path, []).extend(values)
+
+
+def _cannot_enter(name: str) -> str:
+    if name.startswith("custom_"):
+        return (
+            f"is inside a {name.removesuffix('_call')} function (or an ODE solve), whose own "
+            "derivative rule would not see the answer. Move the handler inside it. For one key "
+            "throughout, use fx.Seed(..., frozen=True)."
+        )
+    return f"is inside {name}, which a handler can't reach into. Move the handler inside it."
+
+
+# One rule for each primitive that can hold a request
+
+
+def _answer(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    return line.step(state, eqn.params["call"], inputs[1:])
+
+
+_jitted: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def _jit(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    params, body = eqn.params, weakref.ref(eqn.params["jaxpr"])
+    ins, outs = (
+        [sharding if isinstance(sharding, jax.sharding.Sharding) else None for sharding in given]
+        for given in (params["in_shardings"], params["out_shardings"])
+    )
+    donated = tuple(1 + i for i, is_donated in enumerate(params["donated_invars"]) if is_donated)
+
+    def threaded(state: Any, *inputs: Any) -> Outcome:
+        return _evaluate(body(), inputs, line, state)
+
+    threaded.__name__ = params["name"]
+    jitted = jax.jit(
+        threaded,
+        in_shardings=(None, *ins),
+        out_shardings=(None, outs, None),
+        donate_argnums=donated,
+    )
+    known = _jitted.setdefault(params["jaxpr"], {})
+    return known.setdefault((line, *ins, *outs, donated), jitted)(state, *inputs)
+
+
+def _checkpoint(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    return jax.checkpoint(
+        lambda inputs, state: _evaluate(eqn.params["jaxpr"], inputs, line, state),
+        policy=eqn.params["policy"],
+        prevent_cse=eqn.params["prevent_cse"] is not False,
+    )(inputs, state)
+
+
+def _scan(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    body = eqn.params["jaxpr"]
+
+    # JAX versions describe the operands differently. In all of them a carry keeps its rank.
+    def unstacked(atoms: Sequence[Any], avals: Sequence[Any]) -> int:
+        return sum(atom.aval.ndim == aval.ndim for atom, aval in zip(atoms, avals, strict=True))
+
+    carries, first_x = unstacked(eqn.outvars, body.out_avals), unstacked(eqn.invars, body.in_avals)
+    consts, initial = inputs[: first_x - carries], list(inputs[first_x - carries : first_x])
+
+    def step(both: Any, x: Any) -> Any:
+        state, results, log = _evaluate(body, [*consts, *both[1], *x], line, both[0])
+        return (state, results[:carries]), (results[carries:], log)
+
+    options = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
+    (state, final), (ys, log) = lax.scan(step, (state, initial), inputs[first_x:], **options)
+    return state, [*final, *ys], log
+
+
+def _cond(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    index, *operands = inputs
+    branches = [
+        functools.partial(_evaluate, branch, operands, line, state)
+        for branch in eqn.params["branches"]
+    ]
+    blanks = [jax.eval_shape(lambda branch=branch: branch()[2]) for branch in branches]
+    if all(blank == blanks[0] for blank in blanks):  # whichever runs, it emits the same things
+        return lax.switch(index, branches)
+
+    def padded(taken: int) -> Any:
+        state, results, log = branches[taken]()
+        zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), blanks)
+        return state, results, [*zeros[:taken], log, *zeros[taken + 1 :]]
+
+    state, results, logs = lax.switch(
+        index, [functools.partial(padded, i) for i in range(len(branches))]
+    )
+    merged: Log = {}
+    for i, log in enumerate(logs):
+        _extend(merged, {path: [_maybe(v, index == i) for v in log[path]] for path in log})
+    return state, results, merged
+
+
+def _maybe(value: Any, taken: Any) -> Maybe:
+    # An inner Maybe needs no change: outside its branch, its `taken` is zero like the rest.
+    return value if isinstance(value, Maybe) else Maybe(value, jnp.asarray(taken))
+
+
+def _while(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    test, body = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
+    wire = next(_calls([eqn], line)).wire
+    if not line.in_while:
+        raise wire.refused(f"is inside a while_loop (or an ODE solve), {line.why_not_in_while}")
+    if call := next(_calls(test.eqns, line), None):
+        raise call.wire.refused("is in a while_loop's condition. Move it into the loop's body.")
+    if test.out_avals[0].ndim:
+        raise wire.refused(
+            "is in a while_loop that ends at different times in the lanes of a vmap, so finished "
+            "lanes would go on making requests. Move the handler inside the vmap."
+        )
+    split = eqn.params["cond_nconsts"]
+    first = split + eqn.params["body_nconsts"]
+    state, results = lax.while_loop(
+        lambda both: _evaluate(test, [*inputs[:split], *both[1]], line, both[0])[1][0],
+        lambda both: _evaluate(body, [*inputs[split:first], *both[1]], line, both[0])[:2],
+        (state, list(inputs[first:])),
+    )
+    return state, results, {}
+
+
+_RULES = {
+    "perform": _answer,
+    "jit": _jit,
+    "remat2": _checkpoint,
+    "scan": _scan,
+    "cond": _cond,
+    "while": _while,
+}

@@ -1,0 +1,154 @@
+"""The layers that treat each position on its own."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxtutor.effects import Random
+from jaxtutor.tree.errors import ShapeError
+from jaxtutor.tree.layer import Layer
+from jaxtutor.tree.node import static
+from jaxtutor.tree.shapes import shape_text
+
+
+def _check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
+    if jnp.shape(x)[-len(sizes) :] != sizes:
+        wanted = ", ".join(f"{name} {size}" for name, size in zip(names, sizes, strict=True))
+        raise ShapeError(layer, f"takes {wanted}, but got {shape_text(x)}.")
+
+
+class Linear(Layer):
+    """Maps the last axes of its input to new ones. The weight's axes are outputs, then inputs.
+
+    >>> layer = nn.Linear.init({"width": 8}, {"head": 2, "dim": 4}, jax.random.key(0))
+    >>> layer(jnp.ones((5, 8))).shape
+    (5, 2, 4)
+    """
+
+    weight: Array
+    bias: Array | None = None
+    inputs: tuple[str, ...] = static(default=("in",))
+    outputs: tuple[str, ...] = static(default=("out",))
+
+    @classmethod
+    def init(
+        cls,
+        inputs: int | Mapping[str, int],
+        outputs: int | Mapping[str, int],
+        key: Array,
+        *,
+        bias: bool = True,
+        std: float | None = None,
+    ) -> Self:
+        """Random weights, with standard deviation 1 / sqrt(inputs) unless `std` is given."""
+        inputs = inputs if isinstance(inputs, Mapping) else {"in": inputs}
+        outputs = outputs if isinstance(outputs, Mapping) else {"out": outputs}
+        std = math.prod(inputs.values()) ** -0.5 if std is None else std
+        weight = std * jax.random.normal(key, (*outputs.values(), *inputs.values()))
+        zeros = jnp.zeros(tuple(outputs.values())) if bias else None
+        return cls(weight, zeros, tuple(inputs), tuple(outputs))
+
+    def __call__(self, x: Array) -> Array:
+        out_shape, in_shape = self._shapes()
+        _check_input(self, x, self.inputs, in_shape)
+        # One plain matrix product is much faster on a CPU than a batched one.
+        size = math.prod(in_shape)
+        y = jnp.einsum("ni,oi->no", x.reshape(-1, size), self.weight.reshape(-1, size))
+        y = y.reshape(x.shape[: -len(in_shape)] + out_shape)
+        return y if self.bias is None else y + self.bias
+
+    def _shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        shape = self.weight.shape[-len(self.outputs + self.inputs) :]
+        return shape[: len(self.outputs)], shape[len(self.outputs) :]
+
+    def axes(self) -> Mapping[str, tuple[str, ...]]:
+        return {"weight": self.outputs + self.inputs, "bias": self.outputs}
+
+    def summary(self) -> str:
+        return " → ".join(" × ".join(map(str, shape)) for shape in reversed(self._shapes()))
+
+
+class LayerNorm(Layer):
+    """Gives each vector mean 0 and variance 1, then scales and shifts it."""
+
+    scale: Float[Array, " width"]
+    bias: Float[Array, " width"] | None = None
+    eps: float = static(default=1e-5)
+
+    @classmethod
+    def init(cls, width: int, *, bias: bool = True, eps: float = 1e-5) -> Self:
+        return cls(jnp.ones(width), jnp.zeros(width) if bias else None, eps)
+
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        _check_input(self, x, ("width",), self.scale.shape[-1:])
+        x = x - x.mean(axis=-1, keepdims=True)
+        y = x * jax.lax.rsqrt((x * x).mean(axis=-1, keepdims=True) + self.eps) * self.scale
+        return y if self.bias is None else y + self.bias
+
+    def axes(self) -> Mapping[str, tuple[str, ...]]:
+        return {"scale": ("width",), "bias": ("width",)}
+
+
+class Activation(Layer):
+    """Applies a function that has no parameters, as in `nn.Activation(jax.nn.relu)`."""
+
+    function: Callable[[Array], Array] = static()
+
+    def __call__(self, x: Array) -> Array:
+        return self.function(x)
+
+    def summary(self) -> str:
+        return getattr(self.function, "__name__", "")
+
+
+class Softmax(Layer):
+    """Turns scores into weights that sum to 1 along the last axis."""
+
+    def __call__(self, x: Array) -> Array:
+        return jax.nn.softmax(x, axis=-1)
+
+
+class Dropout(Layer):
+    """Zeroes each value with probability `rate`, and scales up the rest to keep the mean.
+
+    At rate 0 it holds no request, so it needs no handler.
+    """
+
+    rate: float = static(default=0.0)
+    rng: Random | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rate < 1:
+            raise ValueError(f"A dropout rate is at least 0 and below 1, not {self.rate}.")
+        object.__setattr__(self, "rng", (self.rng or Random()) if self.rate else None)
+
+    def __call__(self, x: Array) -> Array:
+        if self.rng is None:
+            return x
+        keep = jax.random.bernoulli(self.rng(), 1 - self.rate, jnp.shape(x))
+        return jnp.where(keep, x / (1 - self.rate), 0)
+
+    def summary(self) -> str:
+        return f"rate {self.rate}" if self.rate else "off"
+
+
+class MLP(Layer):
+    """Widens each vector, bends it, and narrows it again."""
+
+    norm: Layer
+    up: Layer
+    activation: Layer
+    down: Layer
+    dropout: Layer
+
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        return self.dropout(self.down(self.activation(self.up(self.norm(x)))))
+
+    def summary(self) -> str:
+        if not (isinstance(self.up, Linear) and isinstance(self.activation, Activation)):
+            return ""
+        return f"{self.up.summary()} · {self.activation.summary()}"

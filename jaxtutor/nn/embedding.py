@@ -1,0 +1,45 @@
+"""Into and out of a transformer. Both ends ask for the same table, which ties them."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxtutor.effects import Ask
+from jaxtutor.tree.layer import Layer
+
+
+def _rows(table: Array, ids: Array) -> Array:
+    # JAX can't raise inside `jit`, and would pick some other row. NaN is at least not plausible.
+    return jnp.asarray(table).at[ids].get(mode="fill", wrap_negative_indices=False)
+
+
+class Embed(Layer):
+    """Looks up a vector for each token, and adds one for its position."""
+
+    table: Ask
+    positions: Ask
+    position_table: Float[Array, "position width"]
+    dropout: Layer
+
+    def __call__(self, tokens: Int[Array, "*batch seq"]) -> Float[Array, "*batch seq width"]:
+        x = _rows(self.table(), tokens) + _rows(self.position_table, self.positions())
+        return self.dropout(x)
+
+    def axes(self) -> Mapping[str, tuple[str, ...]]:
+        return {"position_table": ("position", "width")}
+
+    def summary(self) -> str:
+        return "tokens and positions → vectors"
+
+
+class Unembed(Layer):
+    """Scores each token of the vocabulary by how well its vector matches the input."""
+
+    table: Ask
+
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
+        return jnp.einsum("...w,vw->...v", x, self.table())
+
+    def summary(self) -> str:
+        return "vectors → logits"

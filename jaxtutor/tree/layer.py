@@ -1,0 +1,73 @@
+"""Layers: the nodes that can be called. Edits and handlers build on them, so they live here."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jaxtutor.tree.errors import locate
+from jaxtutor.tree.node import Node
+
+
+def _locating_errors(call: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(call)
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True  # IPython and pytest leave this frame out
+        try:
+            return call(self, *args, **kwargs)
+        except Exception as error:
+            locate(error, self, args)
+            raise
+
+    return __call__
+
+
+class Layer(Node):
+    """A part of a model. Subclassing makes a frozen dataclass that JAX sees as a pytree.
+
+    >>> class Scale(nn.Layer):
+    ...     factor: jax.Array
+    ...     def __call__(self, x):
+    ...         return self.factor * x
+    >>> jax.grad(lambda layer: layer(3.0))(Scale(2.0)).factor.item()
+    3.0
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__call__" in vars(cls):
+            cls.__call__ = _locating_errors(cls.__call__)  # type: ignore[method-assign]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define __call__.")
+
+
+class Wrapper(Layer):
+    """A layer that shares the path of its `body`, so that wrapping moves nothing."""
+
+    wraps = "body"
+    body: Callable[..., Any]
+
+
+class Identity(Layer):
+    """Returns its input. It gives an activation a path, to capture it or to edit it."""
+
+    def __call__(self, x: Any) -> Any:
+        return x
+
+
+class Before(Wrapper):
+    """Runs `layer` on the body's first argument."""
+
+    layer: Callable[..., Any]
+
+    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.body(self.layer(x), *args, **kwargs)
+
+
+class After(Wrapper):
+    """Runs `layer` on the body's output."""
+
+    layer: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.layer(self.body(*args, **kwargs))

@@ -1,0 +1,78 @@
+"""Finds the places that a dotted path names. The syntax is in docs/models.md."""
+
+import difflib
+import fnmatch
+import json
+import re
+from collections.abc import Iterable
+
+from jaxtutor.tree.walk import Place, segment
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_KEY = rf'(?:{_QUOTED}|<{_QUOTED}>|[^.@"<>\s]+)'
+_TAG = r"@\w+(?::\d+)?"
+_PATH = re.compile(rf"(?:(?:{_KEY}|{_TAG})(?:\.{_KEY}|{_TAG})*)?")
+_STEP = re.compile(rf"{_TAG}|{_KEY}")
+
+
+def steps(pattern: str) -> list[str]:
+    """Splits `blocks.*@Tap.emit` into `blocks`, `*`, `@Tap` and `emit`."""
+    if not _PATH.fullmatch(pattern):
+        raise ValueError(
+            f"{pattern!r} is not a path. Join keys with single dots, and put a key that holds "
+            "dots or spaces in double quotes, as in 'params.\"layer 1.w\"'."
+        )
+    return [
+        segment(json.loads(step, strict=False)) if step.startswith('"') else step
+        for step in _STEP.findall(pattern)
+    ]
+
+
+def is_wildcard(step: str) -> bool:
+    return "*" in step and step[0] not in '"<'
+
+
+def _matches(place: Place, step: str) -> bool:
+    if is_wildcard(step):
+        return fnmatch.fnmatchcase(str(place.key), step.replace("[", "[[]"))
+    return step == segment(place.key) or (step == place.key and _needs_no_quotes(step))
+
+
+def _needs_no_quotes(step: str) -> bool:
+    """Whether a step such as `conv-1` can only mean the string that it spells."""
+    return step[0] not in '"<' and not step.lstrip("-").isdigit()
+
+
+def _take(place: Place, step: str, after_tag: bool) -> list[Place]:
+    if step == "**":
+        return [below for below in place.walk() if below is place or not below.is_wrapped]
+    if step.startswith("@"):
+        return [link for link in place.chain() if link.tag == step[1:]]
+    if after_tag and place.wraps:
+        own = [kid for kid in place.children() if not kid.is_wrapped and _matches(kid, step)]
+        if own:
+            return own
+    return [child for child in place.chain()[-1].children() if _matches(child, step)]
+
+
+def in_order(places: Iterable[Place]) -> list[Place]:
+    """Each place once, parents first."""
+    unique = {place.address: place for place in places}
+    return [unique[address] for address in sorted(unique)]
+
+
+def find(roots: Iterable[Place], pattern: str) -> list[Place]:
+    """The places that the pattern names, starting from each root."""
+    places, after_tag, parts = list(roots), False, steps(pattern)
+    for step in parts:
+        places = in_order(found for place in places for found in _take(place, step, after_tag))
+        after_tag = step.startswith("@")
+    if any(map(is_wildcard, parts)):  # `**.bias` means the biases that exist
+        return [place for place in places if place.node is not None]
+    return places
+
+
+def nearest(roots: Iterable[Place], pattern: str) -> list[str]:
+    """The paths that look most like a pattern that found nothing."""
+    paths = [place.path for root in roots for place in root.walk() if place.path]
+    return difflib.get_close_matches(pattern, paths, n=3, cutoff=0)

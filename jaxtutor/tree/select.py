@@ -1,0 +1,191 @@
+"""Picks nodes of any pytree, and edits them."""
+
+import dataclasses
+from collections.abc import Callable
+from types import UnionType
+from typing import Any
+
+import jax
+
+from jaxtutor.tree import patterns
+from jaxtutor.tree.layer import After, Before, Identity, Layer
+from jaxtutor.tree.shapes import axis_names, shape_text
+from jaxtutor.tree.walk import REMOVED, Place, is_array, rewrite, type_name
+
+Kind = type | tuple[type, ...] | UnionType
+Where = str | Kind | Callable[[Any], bool]
+
+
+class SelectionError(LookupError):
+    """A selection matched nothing."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Some nodes of a tree. Every edit returns a new tree and leaves the old one as it was."""
+
+    _tree: Any
+    _places: tuple[Place, ...]
+    _exact: bool = True  # picked by a path without wildcards, so one node is expected
+    _by_type: bool = False  # picked as a kind of node, not as whatever stands at a path
+    _allow_empty: bool = False
+
+    @property
+    def paths(self) -> list[str]:
+        return [place.path for place in self._places]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        return f"Selection({self.paths})"
+
+    def at(self, pattern: str) -> "Selection":
+        """The nodes at this path below each selected node."""
+        found, steps = patterns.find(self._places, pattern), patterns.steps(pattern)
+        if not found and not self._allow_empty:
+            nearest = ", ".join(patterns.nearest(self._places, pattern)) or "none"
+            raise _nothing(f"is at {pattern!r}. The nearest paths: {nearest}")
+        return dataclasses.replace(
+            self,
+            _places=tuple(found),
+            _exact=self._exact and not any(map(patterns.is_wildcard, steps)),
+            _by_type=bool(steps) and steps[-1].startswith("@"),
+        )
+
+    def of_type(self, kind: Kind) -> "Selection":
+        """The nodes of this type, at or below each selected node."""
+        name = getattr(kind, "__name__", kind)
+        return self._search(lambda node: isinstance(node, kind), f"is of type {name}")
+
+    def where(self, predicate: Callable[[Any], bool]) -> "Selection":
+        """The selected nodes that pass the test."""
+        kept = tuple(place for place in self._places if _run(predicate, place, place.node))
+        if not kept and not self._allow_empty:
+            raise _nothing(f"passes the test, of the {len(self)} selected")
+        return dataclasses.replace(self, _places=kept, _exact=False)
+
+    def get(self) -> Any:
+        """The node, if an exact path picked it. Otherwise a list, in the order of `paths`."""
+        nodes = [place.node for place in self._places]
+        return nodes[0] if self._exact and len(nodes) == 1 else nodes
+
+    def set(self, value: Any, *, resize: bool = False) -> Any:
+        """The tree with `value` in place of each selected node."""
+        return self.apply(lambda _: value, resize=resize)
+
+    def apply(self, function: Callable[[Any], Any], *, resize: bool = False) -> Any:
+        """The tree with `function(node)` in place of each selected node, innermost first.
+
+        An array must keep its shape, unless `resize` is set.
+        """
+
+        def change(place: Place, node: Any) -> Any:
+            new = _run(function, place, node)
+            if not resize:
+                _check_shapes(place, new)
+            return new
+
+        return rewrite(self._tree, self._places, change)
+
+    def insert_before(self, layer: Callable[..., Any]) -> Any:
+        """The tree with `layer` run on the input of each selected layer. No path changes."""
+        return self._wrap(Before, layer)
+
+    def insert_after(self, layer: Callable[..., Any]) -> Any:
+        """The tree with `layer` run on the output of each selected layer. No path changes."""
+        return self._wrap(After, layer)
+
+    def remove(self) -> Any:
+        """The tree without the selected nodes.
+
+        A wrapper that was picked by its type leaves its body. Any other layer leaves an
+        `Identity`, so that no path changes. An item leaves its dict, list or tuple.
+        """
+
+        def change(place: Place, node: Any) -> Any:
+            if self._by_type and place.wraps and callable(getattr(node, place.wraps)):
+                return getattr(node, place.wraps)
+            holder = place.parent.node if place.parent else None
+            if isinstance(node, Layer) and type(holder) is not dict:
+                return Identity()
+            if type(holder) in (dict, list, tuple):
+                return REMOVED
+            raise TypeError(
+                f"{_name(place)} is neither a layer nor an item of a dict, list or tuple, so it "
+                "can't be removed. If the field is optional, use .set(None)."
+            )
+
+        return rewrite(self._tree, self._places, change)
+
+    def _search(self, test: Callable[[Any], bool], description: str) -> "Selection":
+        below = patterns.in_order(place for top in self._places for place in top.walk())
+        found = [p for p in below if p.node is not None and _run(test, p, p.node)]
+        if not found and not self._allow_empty:
+            types = ", ".join(sorted({type_name(place.node) for place in below}))
+            raise _nothing(f"{description}. The types here: {types}")
+        return dataclasses.replace(self, _places=tuple(found), _exact=False, _by_type=True)
+
+    def _wrap(self, wrapper: type[Before | After], layer: Callable[..., Any]) -> Any:
+        if not callable(layer):
+            raise TypeError(f"Insert a layer or a function, not {shape_text(layer)}.")
+        for place in self._places:
+            if not callable(place.node):
+                raise TypeError(f"{_name(place)} is {shape_text(place.node)}, not a layer.")
+        if jax.tree_util.all_leaves([layer]):  # a bare function is no valid leaf under `jit`
+            layer = jax.tree_util.Partial(layer)
+        return rewrite(self._tree, self._places, lambda _, node: wrapper(node, layer))
+
+
+def select(tree: Any, where: Where = "", *, allow_empty: bool = False) -> Selection:
+    """Picks nodes of any pytree by path, by type or by a test of each node.
+
+    Paths are dotted. `*` stands for one key and `**` for any number of them. Matching nothing is
+    an error, unless `allow_empty` is set.
+
+    >>> tree = {"encoder": {"w": 1.0, "b": 2.0}, "decoder": {"w": 3.0}}
+    >>> jt.select(tree, "*.w").paths
+    ['encoder.w', 'decoder.w']
+    >>> jt.select(tree, "*.w").apply(lambda w: 10 * w)
+    {'encoder': {'w': 10.0, 'b': 2.0}, 'decoder': {'w': 30.0}}
+    """
+    whole = Selection(tree, (Place(tree),), _allow_empty=allow_empty)
+    if isinstance(where, str):
+        return whole.at(where)
+    if isinstance(where, type | tuple | UnionType):
+        return whole.of_type(where)
+    if callable(where):
+        return whole._search(where, "passes the test")
+    raise TypeError(f"Select by a path, a type or a function, not by {where!r}.")
+
+
+def _name(place: Place) -> str:
+    return place.path or "The root"
+
+
+def _nothing(reason: str) -> SelectionError:
+    return SelectionError(f"No node {reason}. Pass allow_empty=True to accept that.")
+
+
+def _run(function: Callable[[Any], Any], place: Place, node: Any) -> Any:
+    try:
+        return function(node)
+    except Exception as error:
+        error.add_note(f"At {place.path or 'the root'}, which is {shape_text(node)}.")
+        raise
+
+
+def _check_shapes(place: Place, new: Any) -> None:
+    """Refuses an array that changed its shape, unless the node became one of another kind."""
+    if not is_array(place.node) and type(new) is not type(place.node):
+        return
+    replaced = dataclasses.replace(place, node=new)
+    shapes = {below.path: below.node for below in replaced.walk()}
+    for old in place.walk():
+        value = shapes.get(old.path)
+        comparable = is_array(value) or isinstance(value, int | float)
+        if is_array(old.node) and comparable and getattr(value, "shape", ()) != old.node.shape:
+            raise ValueError(
+                f"{_name(old)} is {shape_text(old.node, axis_names(old))}, but its replacement "
+                f"is {shape_text(value)}. Pass resize=True if that is what you want."
+            )

@@ -1,0 +1,27 @@
+"""Writes shapes as `f32[head 12, dim 64]`."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from jaxtutor.tree.node import Node
+from jaxtutor.tree.walk import Place, is_array, type_name
+
+_SHORT = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u", "complex": "c"}
+
+
+def shape_text(value: Any, axes: Sequence[str] = ()) -> str:
+    """An array's dtype and shape, with `axes` naming the last axes. For other values, the type."""
+    if not is_array(value):
+        return type_name(value)
+    dtype = re.sub(r"^[a-z]+(?=\d)", lambda word: _SHORT.get(word[0], word[0]), str(value.dtype))
+    names = [""] * len(value.shape) + list(axes)
+    sizes = zip(names[len(axes) :], value.shape, strict=True)
+    return f"{dtype}[{', '.join(f'{name} {size}'.strip() for name, size in sizes)}]"
+
+
+def axis_names(place: Place) -> tuple[str, ...]:
+    """The names that the layer above gives to this array's axes."""
+    if place.parent and isinstance(place.parent.node, Node):
+        return place.parent.node.axes().get(place.key, ())
+    return ()

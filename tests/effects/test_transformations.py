@@ -1,0 +1,243 @@
+"""Each effect inside each transformation, against the same program in plain Python."""
+
+import itertools
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxtutor import effects as fx
+from jaxtutor import nn
+from tests.effects.layers import Count, Inside, Noise, Report, Scale
+
+KEY = jax.random.key(7)
+
+
+def thrice(f, x):
+    return f(f(f(x)))
+
+
+def scan(f, x):
+    return lax.scan(lambda c, _: (f(c), None), x, length=3)[0]
+
+
+def while_loop(f, x):
+    return lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, f(c[1])), (0, x))[1]
+
+
+def vmap(f, x):
+    return jax.vmap(f)(x * jnp.arange(1.0, 4.0))
+
+
+def jit(f):
+    return jax.jit(lambda x: f(x))
+
+
+def checkpoint(f):
+    return jax.checkpoint(lambda x: jnp.sin(f(x)))
+
+
+def cond(f):
+    return lambda x: lax.cond(x > 0, lambda: f(x), lambda: -f(x))
+
+
+def solve(f, x, **options):
+    term = diffrax.ODETerm(lambda t, y, _: -f(y))
+    return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, 0.05, x, **options).ys[0]
+
+
+def grad(run):
+    return lambda f, x: jax.grad(lambda x: run(f, x))(x)
+
+
+def sines(f, x):
+    return thrice(lambda x: jnp.sin(f(x)), x)
+
+
+# name: (the transformed program, the same without control flow)
+PROGRAMS = {
+    "jit": (lambda f, x: thrice(jit(f), x), thrice),
+    "grad": (grad(thrice), grad(thrice)),
+    "scan": (scan, thrice),
+    "cond": (lambda f, x: thrice(cond(f), x), thrice),
+    "while": (while_loop, thrice),
+    "checkpoint": (lambda f, x: thrice(checkpoint(f), x), sines),
+    "grad(scan)": (grad(scan), grad(thrice)),
+    "grad(scan(jit))": (grad(lambda f, x: scan(jit(f), x)), grad(thrice)),
+    "grad(scan(checkpoint))": (grad(lambda f, x: scan(checkpoint(f), x)), grad(sines)),
+    "jit(scan(cond))": (lambda f, x: jax.jit(lambda x: scan(cond(f), x))(x), thrice),
+}
+
+
+def ask(how, x):
+    return fx.Provide(Inside(Scale(), how), {"factor": 2 * x})(x)
+
+
+def ask_by_hand(how, x):
+    return how(lambda y: 2 * x * y, x)
+
+
+def random(how, x):
+    return fx.Seed(Inside(Noise(), how), KEY, in_while=True)(x)
+
+
+def random_by_hand(how, x):
+    keys = (jax.random.fold_in(KEY, n) for n in itertools.count())
+    return how(lambda y: y * (1 + jax.random.uniform(next(keys))), x)
+
+
+def state(how, x):
+    y, new = fx.Stateful(Inside(Count(fx.State(x)), how), in_while=True)(x)
+    return jnp.stack([y, new.layer.calls.value])
+
+
+def state_by_hand(how, x):
+    calls = [x]
+    y = how(lambda y: (calls.append(calls[-1] + 1), calls[-1] * y)[1], x)
+    return jnp.stack([y, calls[-1]])
+
+
+def emit(how, x):
+    y, log = fx.Collect(Inside(Report(), how))(x)
+    return jnp.hstack([y, *log["layer.out"]])
+
+
+def emit_by_hand(how, x):
+    # Under an inner grad the emitted values are those of the forward pass.
+    seen = []
+    forward = sines if how in (sines, PROGRAMS["grad(scan(checkpoint))"][1]) else thrice
+    forward(lambda y: (seen.append(3 * y), y * y)[1], x)
+    return jnp.hstack([how(lambda y: y * y, x), *seen])
+
+
+EFFECTS = {
+    "Ask": (ask, ask_by_hand),
+    "Random": (random, random_by_hand),
+    "State": (state, state_by_hand),
+    "Emit": (emit, emit_by_hand),
+}
+CELLS = [cell for cell in itertools.product(EFFECTS, PROGRAMS) if cell != ("Emit", "while")]
+
+
+@pytest.mark.parametrize("effect, program", CELLS)
+def test_value_and_derivative_match_plain_python(effect, program):
+    (handled, by_hand), (transformed, plain) = EFFECTS[effect], PROGRAMS[program]
+    x = jnp.float32(0.6)
+    expected = by_hand(plain, x)
+    np.testing.assert_allclose(handled(transformed, x), expected, rtol=1e-4)
+    np.testing.assert_allclose(jax.jit(lambda x: handled(transformed, x))(x), expected, rtol=1e-4)
+    derivative = jax.jacfwd if program == "while" else jax.jacrev
+    np.testing.assert_allclose(
+        derivative(lambda x: handled(transformed, x))(x),
+        derivative(lambda x: by_hand(plain, x))(x),
+        rtol=1e-3,
+    )
+
+
+def test_vmap_shares_an_ask_and_stacks_emits():
+    assert fx.Provide(Inside(Scale(), vmap), {"factor": 2.0})(1.0).tolist() == [2, 4, 6]
+    twice = Inside(Report(), lambda f, x: jax.vmap(jax.vmap(f))(x))
+    x = jnp.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(fx.Collect(twice)(x)[1]["layer.out"][0], 3 * x)
+
+
+def test_every_lane_and_step_gets_its_own_key():
+    def lanes(f, x):
+        return jax.vmap(jax.vmap(lambda _: lax.scan(lambda c, _: (c, f(1.0)), 0, length=4)[1]))(x)
+
+    draws = fx.Seed(Inside(Noise(), lanes), KEY)(jnp.zeros((2, 3)))
+    assert len(np.unique(draws)) == 2 * 3 * 4
+
+
+@pytest.mark.parametrize("how", ["vmap", "scan"])
+def test_stacked_layers_each_keep_their_own_state(how):
+    stacked = jax.vmap(lambda start: Count(fx.State(start)))(jnp.array([1.0, 10.0, 100.0]))
+    each = {"vmap": lambda f, layers: jax.vmap(f)(layers), "scan": lax.map}[how]
+    y, new = fx.Stateful(Inside(stacked, lambda s, x: each(lambda one: one(x), s)))(2.0)
+    assert y.tolist() == [4, 22, 202]
+    assert new.layer.calls.value.tolist() == [2, 11, 101]
+
+
+def test_an_ask_inside_an_ode_solve_reaches_its_handler():
+    def decay(rate):
+        return fx.Provide(Inside(Scale(), solve), {"factor": rate})(jnp.float32(1))
+
+    value, slope = jax.value_and_grad(decay)(0.5)
+    np.testing.assert_allclose([value, slope], [np.exp(-0.5), -np.exp(-0.5)], rtol=1e-4)
+
+
+def test_a_frozen_seed_gives_an_ode_solve_one_vector_field():
+    rate = fx.Seed(Inside(Noise(), lambda f, x: f(x)), KEY, frozen=True)(1.0)
+    end = fx.Seed(Inside(Noise(), solve), KEY, frozen=True)(jnp.float32(1))
+    np.testing.assert_allclose(end, np.exp(-rate), rtol=1e-4)
+
+
+def custom_vjp(f, x):
+    rule = jax.custom_vjp(lambda x: f(x))
+    rule.defvjp(lambda x: (f(x), None), lambda _, g: (g,))
+    return rule(x)
+
+
+def lanes_choose(f, x):
+    return vmap(lambda x: lax.cond(x > 1, f, lambda x: x, x), x)
+
+
+def lanes_stop(f, x):
+    return vmap(lambda x: lax.while_loop(lambda x: x < 9, f, x), x)
+
+
+class Remember(nn.Layer):
+    last: fx.State
+
+    def __call__(self, x):
+        self.last.set(x)
+        return x
+
+
+def seeded(layer):
+    return fx.Seed(layer, KEY)
+
+
+@pytest.mark.parametrize(
+    "handler, layer, how, message",
+    [
+        (fx.Collect, Report(), while_loop, "out is inside a while_loop.*Use lax.scan"),
+        (fx.Collect, Report(), solve, "out is inside .*ODE solve"),
+        (fx.Stateful, Count(fx.State(0.0)), vmap, "calls is written by every lane"),
+        (fx.Stateful, Count(fx.State(0.0)), solve, "calls is inside .*ODE solve"),
+        (fx.Stateful, Count(fx.State(0.0)), while_loop, "calls is inside .*in_while=True"),
+        (fx.Stateful, Remember(fx.State(0.0)), grad(thrice), "last is written inside jax.grad"),
+        (seeded, Noise(), while_loop, "rng is inside a while_loop.*frozen=True"),
+        (seeded, Noise(), solve, "rng is inside .*frozen=True"),
+        (seeded, Noise(), custom_vjp, "rng is inside a custom_vjp function"),
+        (seeded, Noise(), lanes_choose, "rng .*both branches would run"),
+        (lambda body: fx.Seed(body, KEY, in_while=True), Noise(), lanes_stop, "rng .*finished"),
+    ],
+)
+def test_a_case_without_meaning_is_refused_by_its_full_path(handler, layer, how, message):
+    model = nn.Sequential([nn.Identity(), handler(Inside(layer, how))])
+    with pytest.raises(fx.Refused, match=rf"^1\.layer\.{message}"):
+        model(jnp.float32(1))
+
+
+def test_an_emit_in_a_branch_says_whether_it_was_taken():
+    model = fx.Collect(Inside(Report(), lambda f, x: lax.cond(x >= 0, f, jnp.abs, x)))
+    for x, value, taken in [(2.0, 6, True), (0.0, 0, True), (-2.0, 0, False)]:
+        assert model(x)[1]["layer.out"] == [fx.Maybe(value, taken)]
+
+
+def test_disabling_jit_changes_no_result():
+    with jax.disable_jit():
+        _, log = fx.Collect(Inside(Report(), scan))(2.0)
+    assert [value.tolist() for value in log["layer.out"]] == [[6, 12, 48]]
+
+
+def test_each_shard_draws_its_own_numbers():
+    mesh = jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Auto,))
+    spec = jax.P("data")
+    sharded = jax.shard_map(seeded(Noise()), mesh=mesh, in_specs=spec, out_specs=spec)
+    first, second = jax.jit(sharded)(jnp.ones(2)).tolist()
+    assert first != second

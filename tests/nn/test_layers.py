@@ -1,0 +1,59 @@
+import copy
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtutor as jt
+from jaxtutor import effects as fx
+from jaxtutor import nn
+
+KEY = jax.random.key(0)
+
+
+def test_a_layer_is_frozen_and_its_settings_are_not_leaves():
+    layer = nn.LayerNorm.init(4, eps=0.1)
+    assert len(jax.tree.leaves(layer)) == 2
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        layer.eps = 0.2
+
+
+def test_linear_contracts_all_of_its_input_axes():
+    layer = nn.Linear.init({"head": 2, "dim": 3}, {"width": 5}, KEY)
+    layer = dataclasses.replace(layer, bias=jnp.arange(5.0))
+    x = np.random.default_rng(0).normal(size=(7, 4, 2, 3))
+    expected = np.einsum("bshd,whd->bsw", x, layer.weight) + np.arange(5)
+    np.testing.assert_allclose(layer(x), expected, atol=1e-5)
+
+
+def test_dropout_keeps_the_mean():
+    y = fx.Seed(nn.Dropout(0.25), KEY)(jnp.ones(40_000))
+    assert (y == 0).mean() == pytest.approx(0.25, abs=0.01)
+    assert y.mean() == pytest.approx(1, abs=0.02)
+    assert fx.wiring(nn.Dropout(0.0)) == {}
+    with pytest.raises(ValueError, match="not 1"):
+        nn.Dropout(1)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_a_wrong_width_names_the_layer_and_both_sizes(model, transform):
+    edited = jt.select(model, "blocks.2.mlp.norm").insert_after(lambda x: x[..., :9])
+    message = r"^blocks\.2\.mlp\.up takes width 16, but got f32\[3, 9\]"
+    with pytest.raises(nn.ShapeError, match=message) as caught:
+        transform(edited)(jnp.arange(3))
+    assert str(copy.copy(caught.value)) == str(caught.value)
+
+
+def test_a_residual_add_does_not_broadcast(model):
+    edited = jt.select(model, "blocks.1.mlp.down").insert_after(lambda x: x[..., :1])
+    with pytest.raises(nn.ShapeError, match=r"^blocks\.1\.mlp adds f32\[3, 1\] to .* f32\[3, 16\]"):
+        edited(jnp.arange(3))
+
+
+def test_any_other_error_keeps_its_type_and_gains_the_path(model):
+    edited = jt.select(model, "blocks.1.mlp.activation").set(nn.Activation(lambda x: 1 // 0))
+    with pytest.raises(ZeroDivisionError) as caught:
+        edited(jnp.arange(3))
+    assert caught.value.__notes__ == ["In blocks.1.mlp.activation, called with (f32[3, 64])."]

@@ -1,0 +1,159 @@
+import collections
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxtutor as jt
+from jaxtutor import effects as fx
+from jaxtutor import nn
+
+TOKENS = jnp.array([3, 1, 4, 1, 5])
+
+
+class Leaf:
+    pass
+
+
+keys = st.one_of(
+    st.text(max_size=4),
+    st.sampled_from(["*", "**", "a.b", '"', "0", "@Seed", "<b>", "-1", "\\", "a b", "True"]),
+    st.integers(-2, 2),
+    st.tuples(st.integers(0, 1)),
+    st.sampled_from([None, 0.5, True]),
+)
+trees = st.recursive(
+    st.builds(Leaf),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3),
+        st.dictionaries(keys, inner, max_size=4),
+        st.builds(lambda body, key: fx.Seed(body, key), inner, inner),
+    ),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(trees)
+def test_every_printed_path_picks_exactly_its_node(tree):
+    everything = jt.select(tree, lambda node: True)
+    for path, node in zip(everything.paths, everything.get(), strict=True):
+        assert jt.select(tree, path).get() is node
+        new = Leaf()
+        if "@" not in path.rsplit(".", 1)[-1]:  # a tag names a type, which the edit changes
+            assert jt.select(jt.select(tree, path).set(new), path).get() is new
+
+
+def test_wildcards():
+    tree = {"layer_1": {"w": 1, "b": None}, "layer_2": {"w": 2, "b": 3}, "head": [{"w": 4}]}
+    assert jt.select(tree, "*.w").get() == [1, 2]
+    assert jt.select(tree, "**.w").paths == ["layer_1.w", "layer_2.w", "head.0.w"]
+    assert jt.select(tree, "layer_*.b").get() == [3]
+    assert jt.select(tree, "head.*.w").get() == [4], "a wildcard gives a list, even of one"
+    assert jt.select(tree, "layer_1.b").get() is None
+
+
+def test_refining(model):
+    linears = jt.select(model, "blocks.1").of_type(nn.Linear)
+    assert linears.paths == [
+        f"blocks.1.{name}" for name in ("attention.qkv", "attention.out", "mlp.up", "mlp.down")
+    ]
+    assert linears.at("weight").where(lambda w: w.ndim == 4).paths == [
+        "blocks.1.attention.qkv.weight"
+    ]
+
+
+def test_other_peoples_containers_keep_their_types():
+    Point = collections.namedtuple("Point", "x y")
+    tree = {"z": Point(1, 2), "a": optax.adam(0.1).init({"w": jnp.ones(2)})}
+    edited = jt.select(jt.select(tree, "z.y").set(5), "a.0.mu.w").apply(lambda mu: mu + 1)
+    assert edited["z"] == Point(1, 5) and isinstance(edited["z"], Point)
+    assert edited["a"][0].mu["w"].tolist() == [1, 1]
+    assert list(edited) == ["z", "a"]
+    assert tree["z"] == Point(1, 2)
+
+
+def test_wrapping_moves_no_path(model):
+    path = "blocks.1.attention.pattern"
+    edited = jt.select(model, "blocks.1").insert_before(nn.Identity())
+    edited = fx.Seed(jt.select(edited, "blocks").insert_after(nn.Identity()), jax.random.key(0))
+    assert jt.select(edited, path).get() is jt.select(model, path).get()
+    assert isinstance(jt.select(model, "blocks.0.mlp").get(), nn.Residual)
+    assert isinstance(jt.select(model, "blocks.0.mlp@MLP").get(), nn.MLP)
+    assert jt.select(edited, "@Seed.key").get() is edited.key
+
+
+def test_inserted_functions_run_in_order_under_jit():
+    double = nn.Sequential([nn.Activation(lambda x: 2 * x)])
+    run = jax.jit(lambda model: model(5.0))
+    assert run(jt.select(double, "0").insert_before(lambda x: x + 1)) == 12
+    assert run(jt.select(double, "0").insert_after(lambda x: x + 1)) == 11
+
+
+def test_removing_a_layer_renumbers_nothing(model):
+    edited = jt.select(model, "blocks.1").remove()
+    assert jt.select(edited, "blocks.2").get() is model.blocks[2]
+    two = jt.select(model, "blocks").set(nn.Sequential([model.blocks[0], model.blocks[2]]))
+    np.testing.assert_array_equal(edited(TOKENS), two(TOKENS))
+
+
+def test_removing_a_wrapper_by_type_keeps_its_body(model):
+    assert jt.select(fx.Seed(model, jax.random.key(0)), fx.Seed).remove() is model
+    assert jt.select(fx.Collect(model), "@Collect").remove() is model
+
+
+def test_removing_items(model):
+    assert jt.select({"a": [1, 2, 3], "b": 2}, lambda x: x == 2).remove() == {"a": [1, 3]}
+    with pytest.raises(TypeError, match=r"norm\.bias .* use \.set\(None\)"):
+        jt.select(model, "norm.bias").remove()
+
+
+def test_matching_nothing_lists_the_nearest_paths(model):
+    with pytest.raises(LookupError, match=r"nearest paths: blocks\.0\.attention\b"):
+        jt.select(model, "blocks.0.atention")
+    with pytest.raises(LookupError, match="of type Seed"):
+        jt.select(model, fx.Seed)
+    assert jt.select(model, "nope", allow_empty=True).set(0) is model
+
+
+@pytest.mark.parametrize("path", ["a..b", "a.", 'a."b', "a b", "a@"])
+def test_a_malformed_path_is_refused(path):
+    with pytest.raises(ValueError, match="is not a path"):
+        jt.select({}, path)
+
+
+def test_a_new_shape_needs_the_opt_out(model):
+    message = r"blocks\.0\.mlp\.up\.weight is f32\[hidden 64, width 16\], but .* is f32\[3, 16\]"
+    with pytest.raises(ValueError, match=message):
+        jt.select(model, "blocks.0.mlp.up.weight").set(jnp.ones((3, 16)))
+    with pytest.raises(ValueError, match=message):
+        jt.select(model, "blocks.0.mlp.up").set(nn.Linear(jnp.ones((3, 16))))
+    with pytest.raises(ValueError, match=r"norm\.bias"):
+        jt.select(model, "norm.bias").set(0.0)
+    assert jt.select(model, "norm.bias").set(jnp.ones(3), resize=True).norm.bias.shape == (3,)
+
+
+def test_deep_and_cyclic_trees():
+    deep = 1
+    for _ in range(1500):
+        deep = [deep]
+    assert jt.select(jt.select(deep, int).set(2), int).get() == [2]
+    loop = {"w": jnp.ones(3)}
+    loop["self"] = loop
+    assert jt.count_params(loop) == 3
+
+
+def test_count_params_counts_a_tied_table_once(model):
+    width, layers = 16, 3
+    block = 12 * width**2 + 13 * width
+    assert jt.count_params(model) == (50 + 8) * width + layers * block + 2 * width
+
+
+def test_count_params_leaves_out_what_is_not_trained():
+    values = {"tied": jnp.ones(5), "table": jnp.ones(7), "mask": jnp.ones(11, bool)}
+    tree = fx.Seed(fx.Provide([fx.State(jnp.ones(3))], values, fixed="table"), jax.random.key(0))
+    assert jt.count_params(tree) == 5
