@@ -1,0 +1,1 @@
+"""The transformer, and what can be done with one. Public names are on `jaxtutor`."""

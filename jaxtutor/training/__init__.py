@@ -1,0 +1,1 @@
+"""Text data and the trainer. Public names are on `jaxtutor`."""

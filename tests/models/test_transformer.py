@@ -1,0 +1,142 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtutor as jt
+from jaxtutor import effects as fx
+from jaxtutor import nn
+from jaxtutor.models.generate import cached
+
+TOKENS = jnp.array([3, 0, 41, 0, 5, 9])
+KEY = jax.random.key(0)
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=2e-4)
+
+
+def test_plain_jit_and_vmap_accept_a_model(model):
+    batch = jnp.stack([TOKENS, TOKENS[::-1]])
+    expected = jnp.stack([model(row) for row in batch])
+    close(jax.jit(lambda model, tokens: model(tokens))(model, batch), expected)
+    close(jax.vmap(model)(batch), expected)
+    ensemble = jax.tree.map(lambda leaf: jnp.stack([leaf, 0 * leaf]), model)
+    close(jax.vmap(lambda member: member(TOKENS))(ensemble), [expected[0], 0 * expected[0]])
+
+
+def test_the_tied_table_gets_the_gradient_of_both_uses(model):
+    def loss(model):
+        return jax.nn.log_softmax(model(TOKENS))[:, 7].sum()
+
+    def untied(first, last):
+        edited = jt.select(model, "embed").apply(lambda e: fx.Provide(e, {"embedding": first}))
+        return loss(
+            jt.select(edited, "unembed").apply(lambda u: fx.Provide(u, {"embedding": last}))
+        )
+
+    first, last = jax.grad(untied, (0, 1))(model.embedding, model.embedding)
+    assert abs(first).max() > 0.01 and abs(last).max() > 0.01
+    close(jax.grad(loss)(model).embedding, first + last)
+
+
+def test_the_transformer_answers_its_asks_and_dropout_needs_a_seed(model):
+    masks = [f"blocks.{i}.attention.mask" for i in range(3)]
+    asks = ["embed.table", "embed.positions", *masks, "unembed.table"]
+    assert fx.wiring(model) == dict.fromkeys(asks, "@Transformer")
+    noisy = jt.select(model, "blocks.*.mlp.dropout").set(nn.Dropout(0.5))
+    with pytest.raises(fx.Unhandled, match=r"^blocks\.0\.mlp\.dropout\.rng .*fx\.Seed"):
+        noisy(TOKENS)
+    assert not np.allclose(fx.Seed(noisy, KEY)(TOKENS), model(TOKENS))
+    close(jt.inference(noisy)(TOKENS), model(TOKENS))
+
+
+def test_padding_on_either_side_changes_no_real_logit(model):
+    batch = jnp.array([[7, 7, 3, 0, 41], [3, 0, 41, 7, 7]])
+    logits = model(batch, batch != 7)
+    close(logits[0, 2:], model(TOKENS[:3]))
+    close(logits[1, :3], model(TOKENS[:3]))
+    assert jnp.isfinite(logits).all()
+
+
+@pytest.mark.parametrize(
+    "tokens, message",
+    [
+        (np.arange(12), "context of 8, but got 12"),
+        ([1, 1001], "vocabulary of 50, but got token id 1001"),
+        ([-1], "token id -1"),
+        (np.array([2**32 + 1]), "token id 4294967297"),
+        (jnp.ones(3), r"integer token ids, but got f32\[3\]"),
+        ([], "one token or more"),
+        ("hello", "tokenizer.encode"),
+    ],
+)
+def test_bad_tokens_are_refused(model, tokens, message):
+    for run in (model, jt.capture(model, "norm"), lambda ids: jt.generate(model, ids, 1)):
+        with pytest.raises(ValueError, match=message):
+            run(tokens)
+
+
+@pytest.mark.parametrize("token", [1001, -1])
+def test_under_jit_a_bad_token_gives_no_plausible_number(model, token):
+    assert jnp.isnan(jax.jit(model)(jnp.array([token]))).all()
+
+
+@pytest.mark.parametrize("change, message", [({"heads": 3}, "3 heads"), ({"layers": 0}, "layers")])
+def test_a_bad_config_is_refused(model, change, message):
+    with pytest.raises(ValueError, match=message):
+        dataclasses.replace(model.config, **change)
+
+
+def test_ablation_checks_its_pairs(model):
+    with pytest.raises(IndexError, match="no head 4 in layer 0"):
+        jt.ablate_heads(model, [(0, 4)])
+    with pytest.raises(TypeError, match="pairs"):
+        jt.ablate_heads(model, (0, 1))
+
+
+def test_capture_changes_no_output_and_tells_wrapper_from_body(model):
+    logits, acts = jax.jit(jt.capture(model, (nn.Residual, nn.MLP)))(TOKENS)
+    close(logits, model(TOKENS))
+    close(acts["blocks.1.mlp"], acts["blocks.1.attention"] + acts["blocks.1.mlp@MLP"])
+    with pytest.raises(TypeError, match="Capture takes layers"):
+        jt.capture(model, "embedding")
+
+
+def test_capture_is_not_caught_by_another_collect(model):
+    (((logits, own), inner), outer) = jt.capture(jt.capture(fx.Collect(model), "norm"), "norm")(
+        TOKENS
+    )
+    assert own == {} and list(inner) == list(outer) == ["norm"]
+    close(inner["norm"] @ model.embedding.T, logits)
+
+
+def test_a_prefill_then_single_steps_match_the_full_pass(model):
+    model = jt.ablate_heads(model, [(1, 2)])
+    stepper = cached(model, TOKENS, slots=8)
+    assert set(fx.wiring(fx.Stateful(stepper)).values()) == {"@Stateful", "@Transformer"}
+    first, stepper = fx.Stateful(stepper)(TOKENS[:5])
+    last, _ = fx.Stateful(stepper)(TOKENS[5:])
+    close(jnp.concatenate([first, last]), model(TOKENS))
+
+
+@pytest.mark.parametrize("count, slide", [(0, False), (1, False), (5, False), (12, True)])
+def test_temperature_zero_is_the_argmax_of_uncached_logits(model, count, slide):
+    ids = [3, 0, 41]
+    for _ in range(count):
+        ids.append(int(model(ids[-8:])[-1].argmax()))
+    noisy = jt.select(model, nn.Dropout).set(nn.Dropout(0.5))
+    assert jt.generate(noisy, ids[:3], count, temperature=0, slide=slide).tolist() == ids[3:]
+
+
+def test_sampling_follows_the_tempered_softmax(model):
+    draws = jt.generate(model, jnp.tile(TOKENS, (8000, 1)), 1, temperature=0.5, key=KEY)
+    frequencies = np.bincount(np.ravel(draws), minlength=50) / 8000
+    np.testing.assert_allclose(frequencies, jax.nn.softmax(model(TOKENS)[-1] / 0.5), atol=0.02)
+
+
+def test_generating_past_the_context_gives_both_numbers(model):
+    with pytest.raises(ValueError, match="make 12, but the model's context is 8"):
+        jt.generate(model, TOKENS, max_new_tokens=6)
