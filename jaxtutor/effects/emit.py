@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.effects.lift import Outcome, handle, perform
-from jaxtutor.effects.line import Call, Log
+from jaxtutor.effects.lift import handle, perform
+from jaxtutor.effects.line import Call, Log, Outcome
 from jaxtutor.effects.protocol import Handler, Request, with_link
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static

@@ -19,13 +19,10 @@ from jax import lax
 from jax.extend import core, source_info_util
 from jax.interpreters import ad, batching
 
-from jaxtutor.effects.line import Call, Line, Log, Step, Wire, open_lines
+from jaxtutor.effects.line import Call, Line, Log, Outcome, Step, Wire, open_lines
 from jaxtutor.effects.protocol import Handler, Refused, Request, connected, released
 from jaxtutor.tree.errors import trail_of
 from jaxtutor.tree.walk import Place
-
-Outcome = tuple[Any, list[Any], Log]
-"""The handler's new state, the results, and the log."""
 
 
 class Maybe(NamedTuple):
@@ -211,7 +208,7 @@ def _evaluate(closed: Any, args: Sequence[Any], line: Line, state: Any) -> Outco
     return state, [read(atom) for atom in jaxpr.outvars], log
 
 
-def _rebind(eqn: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+def _rebind(eqn: Any, inputs: Sequence[Any]) -> list[Any]:
     inputs = [_new_token() if value is None else value for value in inputs]
     results = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
     return results if eqn.primitive.multiple_results else [results]

@@ -12,8 +12,11 @@ from jaxtutor.tree.walk import Address
 Log = dict[str, list[Any]]
 """What was emitted, by path."""
 
-Step = Callable[[Any, "Call", Sequence[Any]], tuple[Any, Sequence[Any], Log]]
-"""A handler's pure rule: (state, call, arguments) -> (new state, results, log)."""
+Outcome = tuple[Any, list[Any], Log]
+"""A handler's new state, the results, and the log."""
+
+Step = Callable[[Any, "Call", Sequence[Any]], Outcome]
+"""A handler's pure rule, from its state, a call and the call's arguments."""
 
 # Only the lines are listed here, never an answer. That is why reusing a jitted function under
 # another handler is safe: its jaxpr holds the question, and the interpreter supplies the answer.

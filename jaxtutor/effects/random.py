@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtutor.effects.ask import Answer
-from jaxtutor.effects.lift import Outcome, handle, perform
-from jaxtutor.effects.line import Call
+from jaxtutor.effects.lift import handle, perform
+from jaxtutor.effects.line import Call, Outcome
 from jaxtutor.effects.protocol import Handler, Request, connected, released, with_link
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.effects.lift import Outcome, handle, perform
-from jaxtutor.effects.line import Call, Wire
+from jaxtutor.effects.lift import handle, perform
+from jaxtutor.effects.line import Call, Outcome, Wire
 from jaxtutor.effects.protocol import Handler, Request, served_by, with_link
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Wrapper

@@ -1,0 +1,22 @@
+/** Numbers, short enough for a column. */
+
+function scaled(value: number, units: string[]): string {
+  let index = 0;
+  for (; value >= 999.95 && index < units.length - 1; index++) value /= 1000;
+  return `${index ? value.toFixed(1) : value}${units[index]}`;
+}
+
+export const count = (value: number) => scaled(value, ["", "k", "M", "B"]);
+
+export const bytes = (value: number) => scaled(value, [" B", " kB", " MB", " GB"]);
+
+export function decimal(value: number | null): string {
+  if (value === null) return "none";
+  const size = Math.abs(value);
+  const isExtreme = size >= 1e6 || (size > 0 && size < 1e-3);
+  const digits = size >= 1000 ? Math.round(value) : Number(value.toPrecision(3));
+  return (isExtreme ? value.toExponential(2) : String(digits)).replace("-", "−");
+}
+
+export const plural = (n: number, noun: string) =>
+  `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;

@@ -1,0 +1,5 @@
+import sys
+
+from jaxtutor.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Lessons, exercises and progress. A learner needs only `jt.check`, `jt.hint` and `jt.progress`."""

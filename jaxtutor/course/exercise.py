@@ -1,0 +1,82 @@
+"""What a lesson's author writes. docs/writing-lessons.md walks through an example."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+Answer = TypeVar("Answer")
+Test = Callable[[Any], Any]
+Case = tuple[str, tuple[Any, ...]]
+"""Words that describe an input, and the arguments themselves."""
+
+
+@dataclasses.dataclass
+class Mistake:
+    """A known way to go wrong. Calling it, as a decorator does, adds an answer that does so."""
+
+    name: str
+    why: str
+    sign: Test | None = None
+    examples: list[Any] = dataclasses.field(default_factory=list)
+
+    def __call__(self, answer: Answer) -> Answer:
+        self.examples.append(answer)
+        return answer
+
+
+def _call(answer: Any, *args: Any) -> Any:
+    return answer(*args)
+
+
+class Exercise:
+    """One thing for the learner to define, with all that it takes to check it.
+
+    An answer is a function, a class, or a value that `repr` can write.
+    """
+
+    id: str  # the name that the learner defines, which is also the file's name
+    task: str  # the file's docstring
+
+    def __init__(
+        self, hints: Sequence[str], *, jit: bool = True, rtol: float = 1e-4, atol: float = 1e-5
+    ) -> None:
+        self.hints, self.jit, self.rtol, self.atol = list(hints), jit, rtol, atol
+        self.answers: dict[str, Any] = {}
+        self.mistakes: list[Mistake] = []
+        self.rules: list[tuple[str, Test]] = []
+        self.make_cases: Callable[[np.random.Generator], Iterable[Case]] = lambda _: ()
+        self.run: Callable[..., Any] = _call
+
+    def starter(self, answer: Answer) -> Answer:
+        """What the learner's cell starts as: it raises NotImplementedError, or is `...`."""
+        return self.answers.setdefault("starter", answer)
+
+    def reference(self, answer: Answer) -> Answer:
+        """The right answer. It supplies the expected values, and fills the solved notebook."""
+        return self.answers.setdefault("reference", answer)
+
+    def alternative(self, answer: Answer) -> Answer:
+        """A right answer written another way, to prove that the checks are not about style."""
+        return self.answers.setdefault("alternative", answer)
+
+    def mistake(self, name: str, why: str, sign: Test | None = None) -> Mistake:
+        """Names a mistake. It is recognised in an answer that behaves like one of its examples.
+
+        Failing that, it is recognised if `sign(answer)` is true, which can see past a second fault.
+        """
+        self.mistakes.append(Mistake(name, why, sign))
+        return self.mistakes[-1]
+
+    def cases(self, make: Callable[[np.random.Generator], Iterable[Case]]) -> None:
+        """The inputs on which an answer must agree with the reference."""
+        self.make_cases = make
+
+    def observe(self, run: Callable[..., Any]) -> None:
+        """Compares `run(answer, *arguments)` in place of `answer(*arguments)`."""
+        self.run = run
+
+    def rule(self, complaint: str) -> Callable[[Test], None]:
+        """A test that an answer must pass, with what to say if it does not."""
+        return lambda test: self.rules.append((complaint, test))

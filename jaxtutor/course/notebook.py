@@ -1,0 +1,53 @@
+"""Builds a lesson's notebook from its source and its exercises."""
+
+import inspect
+import re
+import textwrap
+from typing import Any
+
+import jupytext
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from jaxtutor.course.catalog import Lesson
+from jaxtutor.course.exercise import Exercise
+
+FORMAT = 1
+
+_KERNEL = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
+
+
+def as_cell(exercise: Exercise, answer: Any) -> str:
+    """An answer's source, under the name that the learner gives it."""
+    if not callable(answer):
+        return f"{exercise.id} = {'...' if answer is ... else repr(answer)}"
+    source = textwrap.dedent(inspect.getsource(answer))
+    source = re.sub(r"\A@exercise\.\w+\n", "", source)
+    source = re.sub(r"^(def|class) \w+", rf"\1 {exercise.id}", source, count=1, flags=re.MULTILINE)
+    return source.rstrip()
+
+
+def _exercise_cells(exercise: Exercise, number: int, solved: bool) -> list[Any]:
+    name, answer = exercise.id, exercise.answers["reference" if solved else "starter"]
+    title, _, task = exercise.task.partition("\n")
+    heading = f"### Exercise {number}: {title.rstrip('.')}"
+    check = f'jt.check("{name}", {name})  # Stuck? Run jt.hint("{name}")'
+    return [
+        new_markdown_cell(f"{heading}\n{task}", id=f"{name}-task"),
+        new_code_cell(as_cell(exercise, answer), id=f"{name}-answer"),
+        new_code_cell(check, id=f"{name}-check"),
+    ]
+
+
+def build(lesson: Lesson, solved: bool = False) -> str:
+    """The text of the .ipynb file, with no outputs. The same sources give the same bytes."""
+    cells = []
+    for index, cell in enumerate(jupytext.reads(lesson.source, "py:percent").cells):
+        if name := cell.metadata.get("exercise"):
+            number = lesson.exercise_ids.index(name) + 1
+            cells += _exercise_cells(lesson.exercise(name), number, solved)
+        else:
+            new = new_markdown_cell if cell.cell_type == "markdown" else new_code_cell
+            cells.append(new(cell.source.strip("\n"), id=f"cell-{index}"))
+    metadata = {"kernelspec": _KERNEL, "jaxtutor": {"format": FORMAT, "lesson": lesson.name}}
+    return nbformat.writes(new_notebook(cells=cells, metadata=metadata)) + "\n"

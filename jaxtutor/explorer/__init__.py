@@ -1,0 +1,1 @@
+"""The kernel's side of the explorer. Public names are on `jaxtutor`."""

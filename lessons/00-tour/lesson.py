@@ -1,0 +1,214 @@
+# %% [markdown]
+"""
+# 00 · Tour
+
+**What is inside a language model, and what happens if you break a piece of it?**
+
+In ten minutes you will open a transformer, follow its wiring, teach it to write, switch off one of
+its parts and measure the damage. You don't need to know how a transformer works yet: the rest of
+the course builds every piece.
+
+Run each cell with **Shift+Enter**.
+"""
+
+# %%
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+
+import jaxtutor as jt
+from jaxtutor import effects as fx
+from jaxtutor import nn
+
+# %% [markdown]
+"""
+## A model is a value that you can see
+
+A language model reads some text and scores every possible next character. Ours will learn from
+Python's own manual. Here it is, newly made and still random.
+"""
+
+# %%
+data = jt.TextData.builtin()
+config = jt.TransformerConfig(vocab=data.vocab_size, context=32, layers=2, heads=4, width=64)
+model = jt.Transformer.init(config, jax.random.key(0))
+
+jt.show(model)
+
+# %% [markdown]
+"""
+That is the whole model: a tree. Its branches are **layers**, and its leaves are arrays of numbers,
+the **parameters**. The bar on the right of a row is its share of them.
+
+- Click a row to open it and to see it in the inspector. Click its arrow to fold it again. The arrow
+  keys and Enter work too.
+- Click `embedding`. Its shape, `f32[vocab 96, width 64]`, says that it holds 64 numbers for each of
+  96 characters.
+- The inspector's first line is the row's **path**. Code uses paths to reach into a model:
+"""
+
+# %%
+jt.select(model, "blocks.0.attention.norm.scale").get().shape
+
+# %% exercise="largest_array"
+
+# %% [markdown]
+"""
+## Follow a wire
+
+Scroll back to the explorer and look at the blue lines on its left. Some layers need a value that
+they don't hold. Such a layer makes a **request** (a circle), and the nearest **handler** above it
+that knows the answer (a square) supplies it.
+
+Open `embed` and `unembed`. One turns characters into vectors, and the other turns vectors back into
+scores. Both have a `table`, and both wires lead to the same place: one array serves both ends of
+the model. You can list the wires in code, too. `@Transformer` is the path of the model itself.
+"""
+
+# %%
+fx.wiring(model)
+
+# %% [markdown]
+"""
+## Train it
+
+The **loss** says how surprised the model is by the character that really comes next. Lower is
+better, and guessing blindly among 96 characters scores 4.56. A simple rival is the **bigram**: a
+table that counts which character follows which.
+
+**Predict:** can a few seconds of training beat that table?
+"""
+
+# %%
+run = jt.train(model, data, steps=800, batch=16)
+trained = run.model
+
+plt.figure(figsize=(7, 2.8))
+plt.plot(run.losses, linewidth=0.7, label="transformer")
+plt.axhline(data.bigram_loss(), color="tab:orange", label="bigram")
+plt.xlabel("step")
+plt.ylabel("loss")
+plt.legend()
+plt.show()
+print(f"On held-out text: transformer {run.validation_loss:.2f}, bigram {data.bigram_loss():.2f}")
+
+# %% [markdown]
+"""
+It can, because it looks further back than one character. Training returned a new model: `model` is
+still the random one. Let both of them write.
+"""
+
+# %%
+prompt = data.tokenizer.encode("The function ")
+for name, writer in [("before", model), ("after", trained)]:
+    ids = jt.generate(writer, prompt, max_new_tokens=120, temperature=0.7, slide=True)
+    print(f"{name}: {data.tokenizer.decode(ids)!r}\n")
+
+# %% [markdown]
+"""
+## Break a head
+
+The model looks back through its **attention heads**. Each of its two blocks has four. To learn what
+one is worth, we set its output to zero and see what gets worse. That is called **ablating** it.
+
+In the explorer below, click block `0` (under `blocks`), then press one of the numbered buttons in
+the inspector. Press it again to bring the head back.
+"""
+
+# %%
+view = jt.show(trained)
+view
+
+# %% [markdown]
+"""
+`view.tree` is the model with your edits. **Predict:** are all eight heads worth about the same?
+Run the next cell after each change, and find out.
+"""
+
+# %%
+print(f"all heads:       {jt.evaluate(trained, data):.3f}")
+print(f"with your edits: {jt.evaluate(view.tree, data):.3f}")
+
+# %% [markdown]
+"""
+They are far from equal, though nobody gave any head a job. Training did that.
+
+Clicks are gone when you close the notebook, so every click also writes its code. It appears at the
+bottom of the explorer, and it is in `view.code`.
+"""
+
+# %% exercise="break_head"
+
+# %% [markdown]
+"""
+## A wire that leads nowhere
+
+**Dropout** zeroes random values during training, so that a model can't lean too hard on any one of
+them. It needs random numbers, and like the layers above, it requests what it needs. Let's add it to
+one block.
+"""
+
+# %%
+noisy = jt.select(trained, "blocks.1.mlp.dropout").set(nn.Dropout(0.2))
+jt.show(noisy)
+
+# %% [markdown]
+"""
+A red `!` marks a request that no handler answers. Open the rows with the mark until you reach the
+request itself, and read what the inspector says. The explorer saw the fault without running the
+model. Running it tells the same story:
+"""
+
+# %%
+try:
+    noisy(jnp.array(prompt))
+except fx.Unhandled as error:
+    print(error)
+
+# %% exercise="repair_dropout"
+
+# %% [markdown]
+"""
+## The real thing
+
+GPT-2 is the same tree, a thousand times larger. **The next cell downloads 550 MB**, once. Nothing
+is graded here, so skip it if you like.
+"""
+
+# %%
+try:
+    gpt2, tokenizer = jt.load_pretrained("openai-community/gpt2")
+    gpt2_view = jt.show(gpt2)
+except ConnectionError:
+    gpt2_view = None
+    print("GPT-2 could not be downloaded. Come back to this part when you are online.")
+gpt2_view
+
+# %% [markdown]
+"""
+Ablate some of its 144 heads, and run the next cell again. How many can it lose before it forgets
+who was given the drink? Head 9 of block 9 is a good place to start.
+"""
+
+# %%
+if gpt2_view is not None:
+    ids = tokenizer.encode("When Mary and John went to the store, John gave a drink to")
+    for name, reader in [("GPT-2", gpt2), ("edited", gpt2_view.tree)]:
+        chances, best = jax.lax.top_k(jax.nn.softmax(reader(ids)[-1]), 3)
+        guesses = [f"{tokenizer.decode(i)!r} {p:.0%}" for i, p in zip(best, chances, strict=True)]
+        print(f"{name:7}", *guesses, sep="  ")
+
+# %% [markdown]
+"""
+## What you can do now
+
+- Open a model with `jt.show`, and name any part of it by its path.
+- Trace a request to its handler, and repair one that has none.
+- Train a small transformer, and judge it against a baseline.
+- Make an edit by clicking, measure what it does, and keep it as code.
+
+Next is [01 · Arrays](01-arrays.ipynb), where you meet the stuff that every leaf is made of.
+"""
+
+# %%
+jt.progress()

@@ -1,0 +1,141 @@
+"""Starts `jaxtutor lab`, and drives it in Chromium."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+
+import nbformat
+from playwright.sync_api import Error, expect, sync_playwright
+
+from tests.support import lacking
+
+expect.set_options(timeout=60_000)  # generous, since a kernel may be compiling on a busy machine
+
+QUIET = [
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+
+
+@contextlib.contextmanager
+def chromium():
+    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    with sync_playwright() as playwright:
+        try:
+            path = next(filter(None, map(shutil.which, names)), None)
+            browser = playwright.chromium.launch(executable_path=path)
+        except Error:
+            lacking("no browser: install chromium, or run `playwright install chromium`")
+        yield browser
+        browser.close()
+
+
+@contextlib.contextmanager
+def server(folder, command=(sys.executable, "-m", "jaxtutor"), env=os.environ):
+    """Yields the address that logs in. The workspace is `folder / "workspace"`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token = secrets.token_hex(8)
+    flags = ["--no-browser", f"--port={port}", f"--IdentityProvider.token={token}", *QUIET]
+    flags += ["--ip=127.0.0.1", "--LabApp.expose_app_in_browser=True"]
+    homes = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
+    address, log = f"http://127.0.0.1:{port}/?token={token}", folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [*command, "lab", "workspace", "--", *flags],
+            cwd=folder,
+            env={**env, **homes},
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        for _ in range(300):
+            assert process.poll() is None, log.read_text()
+            with contextlib.suppress(OSError):
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/api", timeout=5).close()
+                break
+            time.sleep(0.2)
+        yield address
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+class Lab:
+    """One browser tab."""
+
+    def __init__(self, browser, address, folder, **options):
+        self.address, self.workspace = address, folder / "workspace"
+        self.page = browser.new_page(
+            **{"viewport": {"width": 1300, "height": 1000}, **options},
+            permissions=["clipboard-read", "clipboard-write"],
+        )
+        self.page.set_default_timeout(60_000)
+        self.errors, self.requests = [], []
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+        self.page.on("request", lambda request: self.requests.append(request.url))
+
+    def command(self, name, **args):
+        self.page.evaluate(
+            "async ([n, a]) => void await jupyterapp.commands.execute(n, a)", [name, args]
+        )
+
+    def wait_for_kernel(self):
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+        self.page.wait_for_function(f"{session}?.kernel?.status == 'idle'")
+
+    def open(self, name=None):
+        """Opens a notebook, by default an empty one, in a layout of its own."""
+        if name is None:
+            name = f"{secrets.token_hex(4)}.ipynb"
+            kernel = {"name": "python3", "display_name": "Python 3"}
+            notebook = nbformat.v4.new_notebook(metadata={"kernelspec": kernel})
+            nbformat.write(notebook, self.workspace / name)
+        place = f"/lab/workspaces/{secrets.token_hex(4)}/tree/{name}?"
+        self.page.goto(self.address.replace("/?", place))
+        self.wait_for_kernel()
+        if self.page.locator("#filebrowser").is_visible():
+            self.command("application:toggle-left-area")
+        return name
+
+    def run(self, source):
+        """Runs a new last cell, and returns its output area."""
+        self.page.evaluate(
+            """source => {
+                const notebook = jupyterapp.shell.currentWidget.content;
+                const cell = {cell_type: "code", source, metadata: {trusted: true}};
+                notebook.model.sharedModel.addCell(cell);
+                notebook.activeCellIndex = notebook.widgets.length - 1;
+            }""",
+            source,
+        )
+        self.command("notebook:run-cell")
+        index = self.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex")
+        return self.page.locator(f'.jp-Cell[data-windowed-list-index="{index}"] .jp-OutputArea')
+
+    def show(self, source):
+        """Runs a cell that ends in an explorer, and returns that once it is live."""
+        view = self.run(source).locator(".jt-explorer")
+        expect(view.get_by_role("status")).to_have_text("live")
+        return view
+
+    def theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        self.page.wait_for_selector(f'body[data-jp-theme-name="JupyterLab {name}"]', state="attached")
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def close(self):
+        self.page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
+        self.page.close()
+
+
+def row(view, path):
+    return view.locator(f'[role="treeitem"][data-path="{path}"]')
