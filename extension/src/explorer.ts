@@ -21,7 +21,11 @@ function legend({ requests }: Structure): HTMLElement[] {
     html("span", {}, "■ handler"),
     html("span", {}, "○ requests"),
     ...Object.entries(requests).map(([effect, n]) =>
-      html("span", { "data-effect": effect }, effect === "unhandled" ? `┄ ${n} unhandled` : `━ ${effect} ${n}`),
+      html(
+        "span",
+        { "data-effect": effect },
+        effect === "unhandled" ? `┄ ${n} unhandled` : `━ ${effect} ${n}`,
+      ),
     ),
   ];
 }
@@ -54,7 +58,12 @@ function render({ model, el }: RenderProps<Traits>): () => void {
   }
 
   const picked = () => model.get("_picked");
-  const tree = new Tree(outline, { picked, pick, load, edited: () => model.get("_structure").edited });
+  const tree = new Tree(outline, {
+    picked,
+    pick,
+    load,
+    edited: () => model.get("_structure").edited,
+  });
   const inspector = new Inspector(kernel, outline, (id) => {
     pick([id]);
     tree.moveTo(id);
@@ -99,7 +108,11 @@ function render({ model, el }: RenderProps<Traits>): () => void {
   onPick();
   void kernel.ask("ping", {});
 
+  const theme = new MutationObserver(() => inspector.picture?.paint());
+  theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+
   return () => {
+    theme.disconnect();
     model.off("msg:custom", kernel.receive);
     model.off("change:_structure", onStructure);
     model.off("change:_picked", onPick);

@@ -4,6 +4,7 @@ import { button, copyButton, html } from "./dom";
 import { decimal, plural } from "./format";
 import type { Kernel } from "./kernel";
 import type { Outline } from "./outline";
+import { Picture } from "./picture";
 import { badge } from "./tree";
 import type { Details, Heads, Row, Values } from "./types";
 
@@ -18,12 +19,13 @@ function statistics(values: NonNullable<Values["statistics"]>): HTMLElement {
     max: decimal(values.max),
     zeros: `${decimal((100 * values.zeros) / values.size)}%`,
   };
-  const isBad = (name: string) => (name === "nan / inf" && values.nan + values.inf > 0) || undefined;
+  const isBad = (name: string) =>
+    (name === "nan / inf" && values.nan + values.inf > 0) || undefined;
   return html(
-    "dl",
+    "div",
     { class: "jt-statistics" },
     ...Object.entries(tiles).map(([name, value]) =>
-      html("div", { "data-bad": isBad(name) }, html("dt", {}, name), html("dd", {}, value)),
+      html("div", { "data-bad": isBad(name) }, html("span", {}, name), html("b", {}, value)),
     ),
   );
 }
@@ -31,14 +33,22 @@ function statistics(values: NonNullable<Values["statistics"]>): HTMLElement {
 function histogram(counts: number[]): HTMLElement {
   const most = Math.max(1, ...counts);
   const bar = (n: number) =>
-    html("span", { title: plural(n, "value"), style: `height:${n && Math.max(2, (100 * n) / most)}%` });
+    html("span", {
+      title: plural(n, "value"),
+      style: `height:${n && Math.max(2, (100 * n) / most)}%`,
+    });
   const label = "Histogram of the values, from min to max";
-  return html("div", { class: "jt-histogram", role: "img", "aria-label": label }, ...counts.map(bar));
+  return html(
+    "div",
+    { class: "jt-histogram", role: "img", "aria-label": label },
+    ...counts.map(bar),
+  );
 }
 
 export class Inspector {
   readonly element = html("section", { class: "jt-inspector", "aria-label": "Inspector" });
   private turn = 0;
+  picture?: Picture;
 
   constructor(
     private readonly kernel: Kernel,
@@ -48,6 +58,7 @@ export class Inspector {
 
   async show(row: Row | undefined): Promise<void> {
     const turn = ++this.turn;
+    this.picture = undefined;
     if (!row) {
       this.element.replaceChildren(
         note("Pick a row to look inside it."),
@@ -73,7 +84,7 @@ export class Inspector {
       html("div", { class: "jt-path" }, path, row.id && copyButton("Copy", path)),
       html("p", {}, badge(row), row.type && " ", row.text),
     ];
-    if (row.params) parts.push(note(plural(row.params, "parameter")));
+    if (row.params && row.children.length) parts.push(note(plural(row.params, "parameter")));
     for (const [id, effect, count] of row.wires) {
       const handler = id === null ? undefined : this.outline.get(id);
       const requests = row.role === "request" ? "This request" : plural(count, `${effect} request`);
@@ -87,7 +98,11 @@ export class Inspector {
     return parts;
   }
 
-  private fill(target: HTMLElement, row: Row, { about, facts, values, remedy, heads }: Details): void {
+  private fill(
+    target: HTMLElement,
+    row: Row,
+    { about, facts, values, remedy, heads }: Details,
+  ): void {
     target.replaceChildren();
     if (remedy) target.append(note(`To fix it, ${remedy}.`, "jt-problem"));
     if (about) target.append(note(about));
@@ -96,16 +111,21 @@ export class Inspector {
     if (values?.statistics) target.append(statistics(values.statistics));
     if (values?.histogram) target.append(histogram(values.histogram));
     if (heads) target.append(this.heads(row, heads));
-    if (values?.picture) {
-      const frame = target.appendChild(html("div", { class: "jt-picture" }));
-      // Unlike innerHTML, this runs treescope's scripts, which must find themselves in the page.
-      frame.append(document.createRange().createContextualFragment(values.picture));
+    if (values?.sliders) {
+      this.picture = new Picture(values.sliders, (index) =>
+        this.kernel.ask("picture", { row: row.id, index }),
+      );
+      target.append(this.picture.element);
     }
   }
 
   private heads(row: Row, { layer, count, zeroed, fixed }: Heads): HTMLElement {
     const label = `Ablate a head of block ${layer}`;
-    const group = html("div", { class: "jt-heads", role: "group", "aria-label": label }, note(label));
+    const group = html(
+      "div",
+      { class: "jt-heads", role: "group", "aria-label": label },
+      note(label),
+    );
     for (let head = 0; head < count; head++) {
       const toggle = button(
         String(head),

@@ -9,6 +9,8 @@ interface Operations {
   ping(args: object): null;
   children(args: { row: string }): Row[];
   inspect(args: { row: string }): Details;
+  /** HTML from treescope. */
+  picture(args: { row: string; index: number[] }): string;
   ablate(args: { row: string; head: number; zeroed: boolean }): null;
 }
 

@@ -60,7 +60,10 @@ export class Tree {
   }
 
   private cursorIndex(): number {
-    return Math.max(0, this.lines.findIndex(({ row }) => row.id === this.cursor));
+    return Math.max(
+      0,
+      this.lines.findIndex(({ row }) => row.id === this.cursor),
+    );
   }
 
   private item(line: Line, index: number, gutter: number): HTMLElement {
@@ -68,12 +71,15 @@ export class Tree {
     const canFold = row.children.length > 0;
     const siblings = parent?.row.children ?? [row.id];
     const unhandled = row.wires.reduce((sum, [to, , n]) => sum + (to === null ? n : 0), 0);
-    const problem = row.role === "request" ? "no handler" : `${plural(unhandled, "request")} unhandled`;
+    const problem =
+      row.role === "request" ? "no handler" : `${plural(unhandled, "request")} unhandled`;
     const isEdited = this.host
       .edited()
       .some((path) => path === row.id || (!isOpen && path.startsWith(`${row.id}.`)));
     const twisty = html("span", { class: "jt-twisty", "aria-hidden": true });
-    const share = html("span", { style: `width:${(100 * row.params) / this.outline.root.params}%` });
+    const share = html("span", {
+      style: `width:${(100 * row.params) / this.outline.root.params}%`,
+    });
 
     const item = html(
       "div",
@@ -98,7 +104,11 @@ export class Tree {
       html("span", { class: "jt-text", title: row.text }, row.text || (isEdited && "edited")),
       row.params > 0 && html("span", { class: "jt-share" }, share),
       row.params > 0 &&
-        html("span", { class: "jt-count", title: plural(row.params, "parameter") }, count(row.params)),
+        html(
+          "span",
+          { class: "jt-count", title: plural(row.params, "parameter") },
+          count(row.params),
+        ),
     );
     item.addEventListener("click", (event) => {
       if (canFold && (event.target === twisty || row.role === "range")) this.fold(row, !isOpen);

@@ -30,8 +30,8 @@ export interface Values {
   statistics?: Record<"mean" | "std" | "min" | "max", number | null> &
     Record<"nan" | "inf" | "zeros" | "size", number>;
   histogram?: number[];
-  /** HTML from treescope. */
-  picture?: string;
+  /** The name and size of each axis that the picture does not show. */
+  sliders?: [name: string, size: number][];
 }
 
 export interface Heads {

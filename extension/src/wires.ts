@@ -26,7 +26,10 @@ function assignLanes(lines: Line[]): Map<string, number> {
   return lanes;
 }
 
-export function drawWires(lines: Line[], picked: string[]): { picture: SVGElement; gutter: number } {
+export function drawWires(
+  lines: Line[],
+  picked: string[],
+): { picture: SVGElement; gutter: number } {
   const lanes = assignLanes(lines);
   const spare = Math.max(-1, ...lanes.values()) + 1;
   const hasUnhandled = lines[0]?.row.wires.some(([handler]) => handler === null);
@@ -43,7 +46,9 @@ export function drawWires(lines: Line[], picked: string[]): { picture: SVGElemen
     const lane = lanes.get(row.id);
     if (lane !== undefined) {
       const [x, effect] = [laneX(lane), { "data-effect": row.effect ?? undefined }];
-      strokes.append(svg("path", { class: "jt-stem", d: `M${x} ${y}${arm(line, index)}`, ...effect }));
+      strokes.append(
+        svg("path", { class: "jt-stem", d: `M${x} ${y}${arm(line, index)}`, ...effect }),
+      );
       const box = { x: x - 7, y: y - 7, width: 14, height: 14, rx: 3 };
       marks.append(svg("rect", { class: "jt-handler", ...box, ...effect }));
     }
@@ -60,7 +65,9 @@ export function drawWires(lines: Line[], picked: string[]): { picture: SVGElemen
         "data-to": handler ?? undefined,
         "data-lit": isLit || undefined,
       };
-      strokes.append(svg("path", { class: "jt-wire", d: `M${x} ${top}${arm(line, index)}`, ...shared }));
+      strokes.append(
+        svg("path", { class: "jt-wire", d: `M${x} ${top}${arm(line, index)}`, ...shared }),
+      );
       const title =
         handler === null
           ? `${plural(unhandled, "request")} with no handler`
@@ -79,5 +86,8 @@ export function drawWires(lines: Line[], picked: string[]): { picture: SVGElemen
   });
 
   const size = { width: "100%", height: lines.length * ROW_HEIGHT };
-  return { picture: svg("svg", { class: "jt-wires", "aria-hidden": true, ...size }, strokes, marks), gutter };
+  return {
+    picture: svg("svg", { class: "jt-wires", "aria-hidden": true, ...size }, strokes, marks),
+    gutter,
+  };
 }

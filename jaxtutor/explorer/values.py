@@ -1,5 +1,6 @@
 """What the inspector shows of one array: statistics, a histogram and treescope's picture."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -15,14 +16,27 @@ def describe(array: Any, axes: tuple[str, ...]) -> dict[str, Any]:
     """This is `Values` in extension/src/types.ts."""
     if reason := _unreadable(array):
         return {"note": reason}
-    note = None
+    is_complex = jnp.issubdtype(array.dtype, jnp.complexfloating)
+    return {
+        "note": "Complex values are shown by magnitude." if is_complex else None,
+        **statistics(_real(array)),
+        "sliders": list(zip(_names(array, axes), array.shape, strict=True))[:-2],
+    }
+
+
+def _names(array: Any, axes: tuple[str, ...]) -> list[str]:
+    unnamed = [f"axis {axis}" for axis in range(array.ndim - len(axes))]
+    return [*unnamed, *axes[max(0, len(axes) - array.ndim) :]]
+
+
+def _real(array: Any) -> Any:
+    """The array in a form that both our statistics and treescope can read."""
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
-        array, note = abs(array), "Complex values are shown by magnitude."
-    if isinstance(array, jax.Array) and len(array.devices()) > 1:
+        array = abs(array)
+    if not isinstance(array, jax.Array) or len(array.devices()) > 1:
         array = np.asarray(array)  # treescope can't slice an explicitly sharded array
-    if array.dtype.itemsize < 4 and array.dtype != bool:
-        array = array.astype(np.float32)
-    return {"note": note, **statistics(array), "picture": _picture(array, axes)}
+    is_narrow = array.dtype.itemsize < 4 and array.dtype != bool
+    return array.astype(np.float32) if is_narrow else array
 
 
 def _unreadable(array: Any) -> str | None:
@@ -75,22 +89,23 @@ def statistics(array: Any) -> dict[str, Any]:
     return {"statistics": {**numbers, "size": array.size}, "histogram": histogram}
 
 
-def _picture(array: Any, axes: tuple[str, ...]) -> str:
-    array = array.reshape(array.shape or (1,))
-    first = array.ndim - len(axes)
+def picture(array: Any, axes: tuple[str, ...], index: list[int]) -> str:
+    """treescope's HTML for the last two axes, at this index along the others."""
+    names, plane = _names(array, axes)[-2:], _real(array)[tuple(map(int, index))]
     labels: dict[Any, str] = {
-        axis: f"{name} {array.shape[axis]}" for axis, name in enumerate(axes, first) if axis >= 0
+        axis: f"{name}: {plane.shape[axis]}" for axis, name in enumerate(names)
     }
-    figure = treescope.render_array(
-        array if isinstance(array, jax.Array) else np.asarray(array),
-        # The last two axes make a picture that fits the inspector. Sliders pick the rest.
-        columns=[array.ndim - 1],
-        rows=[array.ndim - 2] if array.ndim > 1 else [],
-        sliders=list(range(array.ndim - 2)),
-        axis_labels=labels,
-        truncate=True,
-        maximum_size=60_000,
-        cutoff_size_per_axis=64,
-        pixels_per_cell=4 if max(array.shape[-2:]) > 32 else 8,
-    )
-    return figure._repr_html_()
+    plane = plane if plane.ndim else np.reshape(plane, 1)
+    with contextlib.ExitStack() as settings:
+        if hasattr(treescope, "theme"):  # from 0.1.11 on
+            settings.enter_context(treescope.theme.set_scoped("auto"))
+        return treescope.render_array(
+            plane,
+            columns=[plane.ndim - 1],
+            rows=[0] if plane.ndim == 2 else [],
+            axis_labels=labels,
+            truncate=True,
+            maximum_size=60_000,
+            cutoff_size_per_axis=64,
+            pixels_per_cell=4 if max(plane.shape) > 32 else 8,
+        )._repr_html_()

@@ -1,6 +1,7 @@
 """The explorer widget. The browser sends it named operations, and never code."""
 
 import inspect
+import math
 import uuid
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,7 @@ class Explorer(anywidget.AnyWidget):
             "ping": lambda: None,
             "children": self._children,
             "inspect": self._inspect,
+            "picture": self._picture,
             "ablate": self._ablate,
         }
         try:
@@ -112,6 +114,10 @@ class Explorer(anywidget.AnyWidget):
             }
         return details
 
+    def _picture(self, row: str, index: list[int]) -> str:
+        place = self._outline.rows[row].chain[-1]
+        return values.picture(place.node, axis_names(place), index)
+
     def _ablate(self, row: str, head: int, zeroed: bool) -> None:
         attention = site_at(self.tree, self._outline.rows[row].chain[-1])
         if attention is None or type(head) is not int:
@@ -142,7 +148,7 @@ def _about(row: Row) -> str:
 
 
 def _array_facts(array: Any, trainable: bool) -> list[str]:
-    facts = ["trainable" if trainable else "not a parameter"]
+    facts = [f"{math.prod(array.shape):,} {'parameters' if trainable else 'values, not trained'}"]
     is_held = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
     if is_held and not array.is_deleted():
         facts.append("on " + ", ".join(sorted(map(str, array.devices()))))

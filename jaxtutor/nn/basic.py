@@ -151,4 +151,4 @@ class MLP(Layer):
     def summary(self) -> str:
         if not (isinstance(self.up, Linear) and isinstance(self.activation, Activation)):
             return ""
-        return f"{self.up.summary()} · {self.activation.summary()}"
+        return f"{self.up.summary()} and back · {self.activation.summary()}"

@@ -17,11 +17,9 @@ from tests.support import lacking
 
 expect.set_options(timeout=60_000)  # generous, since a kernel may be compiling on a busy machine
 
-QUIET = [
-    "--LabApp.news_url=None",
-    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    "--LabApp.extension_manager=readonly",
-]
+# Keeps JupyterLab from asking outside hosts for news and extensions.
+QUIET = ["--LabApp.extension_manager=readonly"]
+NO_NEWS = '{"fetchNews": "false", "checkForUpdates": false}'
 
 
 @contextlib.contextmanager
@@ -47,6 +45,9 @@ def server(folder, command=(sys.executable, "-m", "jaxtutor"), env=os.environ):
     flags = ["--no-browser", f"--port={port}", f"--IdentityProvider.token={token}", *QUIET]
     flags += ["--ip=127.0.0.1", "--LabApp.expose_app_in_browser=True"]
     homes = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
+    settings = folder / "CONFIG/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text(NO_NEWS)
     address, log = f"http://127.0.0.1:{port}/?token={token}", folder / "server.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -129,7 +130,9 @@ class Lab:
 
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
-        self.page.wait_for_selector(f'body[data-jp-theme-name="JupyterLab {name}"]', state="attached")
+        self.page.wait_for_selector(
+            f'body[data-jp-theme-name="JupyterLab {name}"]', state="attached"
+        )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def close(self):

@@ -22,7 +22,7 @@ def main(target):
         chromium() as browser,
         server(Path(name)) as address,
     ):
-        lab = Lab(browser, address, Path(name), viewport={"width": 1200, "height": 1040})
+        lab = Lab(browser, address, Path(name), viewport={"width": 1290, "height": 1100})
         lab.open()
         view = lab.show(CELL)
         for path in ("blocks.1", "blocks.1.attention", "blocks.1.attention.qkv"):
@@ -35,6 +35,7 @@ def main(target):
         lab.page.mouse.move(0, 0)
         for theme in ("Dark", "Light"):
             lab.theme(theme)
+            view.locator(".jt-picture canvas").first.wait_for()
             lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-explorer")).screenshot(
                 path=target / f"explorer-{theme.lower()}.png"
             )

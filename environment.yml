@@ -1,0 +1,27 @@
+name: jaxtutor
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - anywidget>=0.9
+  - filelock>=3.12
+  - huggingface_hub>=0.34
+  - ipywidgets>=8.1
+  - jax>=0.10
+  - jaxlib>=0.10
+  - jaxtyping>=0.3
+  - jupyterlab>=4.4
+  - jupytext>=1.17
+  - matplotlib-base>=3.9
+  - nbformat>=5.10
+  - nbval>=0.11
+  - numpy>=2
+  - optax>=0.2.6
+  - safetensors>=0.6
+  - tokenizers>=0.22
+  - tqdm>=4.66
+  - treescope>=0.1.10
+  - pip
+  - pip:
+      - .

@@ -1,0 +1,82 @@
+"""Answers as learners write them, none of which is among the exercises' own examples."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtutor as jt
+
+
+def attention(mask, scale=True):
+    def causal_attention(q, k, v):
+        scores = jnp.einsum("id,jd->ij", q, k) / (np.sqrt(k.shape[1]) if scale else 1)
+        return jax.nn.softmax(mask(scores, jnp.ones_like(scores))) @ v
+
+    return causal_attention
+
+
+@pytest.mark.parametrize(
+    "answer, mistake",
+    [
+        (attention(lambda s, one: s - 1e9 * jnp.triu(one, 1)), None),
+        (jax.jit(attention(lambda s, one: s + jnp.log(jnp.tril(one)))), None),
+        (attention(lambda s, one: s - 1e9 * jnp.tril(one, -1)), "flipped mask"),
+        (attention(lambda s, one: s - 1e4 * jnp.tril(one)), "flipped mask"),
+        (attention(lambda s, one: jnp.where(jnp.triu(one), s, -1e30), scale=False), "flipped mask"),
+        (attention(lambda s, one: s - 1e9 * jnp.triu(one)), "diagonal removed"),
+        (attention(lambda s, one: jnp.tril(s)), "mask multiplied"),
+    ],
+)
+def test_causal_attention(answer, mistake):
+    result = jt.check("causal_attention", answer)
+    assert (result.passed, result.mistake) == (mistake is None, mistake)
+
+
+def test_a_mistake_is_named_even_beside_a_second_one():
+    assert jt.check("softmax", lambda x: jnp.exp(x) / jnp.exp(x).sum(0)).mistake == "wrong axis"
+
+
+@pytest.mark.parametrize(
+    "answer, words",
+    [
+        (lambda x: None, "`return` missing"),
+        (lambda x: "hello", "wrong kind of result"),
+        (lambda x: (x, x), "wrong kind of result"),
+        (lambda x: jax.nn.softmax(x)[None], "f32[1, 3, 5], and f32[3, 5] is expected"),
+        (lambda x: jax.nn.softmax(x).astype(int), "wrong dtype"),
+        (lambda x: x * jnp.nan, "nan or inf"),
+        (lambda x: jax.nn.softmax(1.01 * x), "right shape, wrong values"),
+        (lambda x: jax.nn.softmax(np.array(x)), "can't compile"),
+        (jnp.ones(3), "pass the function itself"),
+    ],
+)
+def test_an_unknown_fault_is_described_and_not_given_a_name(answer, words):
+    result = jt.check("softmax", answer)
+    assert not result.passed and result.mistake is None and words in result.message
+
+
+def test_an_error_is_shown_at_the_learners_line_and_stays_text():
+    def softmax(x):
+        raise KeyError("<script>")
+
+    result = jt.check("softmax", softmax)
+    assert 'your line `raise KeyError("<script>")` raises KeyError' in result.message
+    assert "<script>" not in result._repr_html_()
+
+
+def test_an_unanswered_exercise_says_so_and_is_no_attempt(workspace):
+    def attention_scores(q, k):
+        raise NotImplementedError
+
+    assert "not answered yet" in jt.check("attention_scores", attention_scores).message
+    assert (
+        "calls `attention_scores`"
+        in jt.check("causal_attention", lambda q, k, v: attention_scores(q, k)).message
+    )
+    assert not list(workspace.iterdir())
+
+
+def test_a_misspelt_id_lists_the_nearest():
+    with pytest.raises(LookupError, match="nearest names: softmax"):
+        jt.check("sofmax", jax.nn.softmax)

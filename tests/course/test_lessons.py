@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from jaxtutor.cli import main
+from jaxtutor.course import catalog, notebook, progress
+
+each_lesson = pytest.mark.parametrize("lesson", catalog.lessons(), ids=lambda lesson: lesson.name)
+
+
+@each_lesson
+def test_the_committed_notebook_is_fresh(lesson):
+    assert lesson.notebook.read_text("utf-8") == notebook.build(lesson), "run `make lessons`"
+    cells = nbformat.read(lesson.notebook, 4).cells
+    assert not any(cell.get("outputs") for cell in cells)
+
+
+@each_lesson
+def test_the_exercises_verify(lesson, capsys):
+    assert main(["verify", lesson.name]) == 0, capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "old, new, complaint",
+    [
+        ("raise NotImplementedError", "return x", "starter is not reported"),
+        ("x[i + 1 :]", "x[i:]", "the alternative fails"),
+        ("x.at[i].add(row)", "x.at[i].set(row)", "'added, not replaced' passes"),
+        ("x.at[i].add(row)", "x", "diagnosed as 'result dropped'"),
+        ("x.at[i].add(row)", "x.at[i].set(row * 1.0005)", "under 10 tolerances"),
+        ("hints=[", "hints=['one more', ", "three different hints"),
+        ("Update a row", "Change a row", "out of date"),
+    ],
+)
+def test_verify_catches_an_unsound_exercise(workspace, monkeypatch, capsys, old, new, complaint):
+    lesson = shutil.copytree(catalog.FOLDER / "01-arrays", workspace / "01-arrays")
+    (lesson / "lesson.py").write_text('# %% exercise="set_row"\n')
+    for path in lesson.glob("exercises/*.py"):
+        if path.stem != "set_row":
+            path.unlink()
+    monkeypatch.setattr(catalog, "FOLDER", workspace)
+    assert main(["verify", "--update"]) == 0
+
+    path = lesson / "exercises" / "set_row.py"
+    path.write_text(path.read_text().replace(old, new))
+    catalog._load.cache_clear()
+    assert main(["verify"]) == 1
+    assert complaint in capsys.readouterr().out
+
+
+@pytest.mark.notebooks
+@each_lesson
+def test_an_untouched_notebook_runs_offline_and_says_what_is_unanswered(lesson, workspace):
+    env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(workspace)}
+    executed = NotebookClient(nbformat.read(lesson.notebook, 4), timeout=600).execute(env=env)
+    outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
+    texts = [output.get("data", {}).get("text/plain", "") for output in outputs]
+    unanswered = [text.split()[1].rstrip(":") for text in texts if "not answered yet" in text]
+    assert unanswered == lesson.exercise_ids
+
+
+@pytest.mark.notebooks
+@each_lesson
+def test_the_solved_notebook_passes_every_exercise_under_nbval(lesson, workspace):
+    main(["lessons", str(workspace), "--solved"])
+    command = ["-m", "pytest", "--nbval-lax", "--nbval-current-env", lesson.notebook.name]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    passed = {name for name, entry in progress.read(workspace).items() if entry["passed"]}
+    assert passed == set(lesson.exercise_ids)
+
+
+def test_writing_the_lessons_again_keeps_a_learners_work(workspace, capsys):
+    main(["lessons", "my course"])
+    tour, arrays, *_ = sorted((workspace / "my course").glob("*.ipynb"))
+    tour.write_text("my work")
+    arrays.unlink()
+    main(["lessons", "my course", "--solved"])
+    assert tour.read_text() == "my work" and arrays.exists()
+    assert f"kept  my course{os.sep}00-tour.ipynb" in capsys.readouterr().out
+
+
+def test_a_file_in_place_of_the_folder_is_a_plain_error(workspace):
+    (workspace / "taken").touch()
+    with pytest.raises(SystemExit, match="taken"):
+        main(["lessons", "taken"])

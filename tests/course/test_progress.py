@@ -1,0 +1,74 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import jaxtutor as jt
+from jaxtutor.course import progress
+
+FILE = "jaxtutor-progress.json"
+# Version 1, as released. This text must keep opening.
+STORED = '{"version": 1, "exercises": {"softmax": {"passed": true, "attempts": 2, "hints": 1}}}'
+
+
+def test_a_stored_file_opens_from_any_folder_below_it(workspace, monkeypatch):
+    (workspace / FILE).write_text(STORED)
+    (workspace / "below").mkdir()
+    monkeypatch.chdir(workspace / "below")
+    assert "✓ softmax" in jt.progress() and "○ lookup" in jt.progress()
+    assert jt.hint("softmax").startswith("softmax: hint 2 of 3")
+
+
+def test_a_pass_is_kept_after_a_later_failure():
+    jt.check("largest_array", "embedding")
+    assert "✗ largest_array" in jt.progress()
+    jt.check("largest_array", "blocks.1.mlp.up.weight")
+    jt.check("largest_array", "embedding")
+    assert "✓ largest_array" in jt.progress() and jt.progress().startswith("1 of ")
+
+
+def test_hints_come_one_at_a_time():
+    assert [len(jt.hint("rope").splitlines()) - 1 for _ in range(4)] == [1, 2, 3, 3]
+
+
+def test_kernels_that_write_at_once_lose_nothing(workspace):
+    code = (
+        "from pathlib import Path; from jaxtutor.course import progress\n"
+        "for _ in range(40):\n"
+        "    with progress.updating(Path()) as entries:\n"
+        "        entries.setdefault('softmax', dict(progress.BLANK))['attempts'] += 1"
+    )
+    kernels = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(4)]
+    assert [kernel.wait() for kernel in kernels] == [0] * 4
+    assert progress.read(workspace)["softmax"]["attempts"] == 160
+
+
+def test_a_failed_write_leaves_the_file_whole_and_the_check_still_answers(workspace, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    (workspace / FILE).write_text(STORED)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.warns(UserWarning, match="not saved: No space"):
+        assert jt.check("largest_array", "blocks.0.mlp.up.weight").passed
+    assert (workspace / FILE).read_text() == STORED
+
+
+@pytest.mark.parametrize("text", [STORED[:30], "", "[]", STORED.replace("2", '"2"')])
+def test_a_damaged_file_is_set_aside_and_reported(workspace, text):
+    (workspace / FILE).write_text(text)
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert jt.progress().startswith("0 of ")
+    assert [path.read_text() for path in workspace.glob("*.damaged-*")] == [text]
+
+
+def test_a_newer_file_is_left_alone_and_unknown_entries_are_kept(workspace):
+    (workspace / FILE).write_text('{"version": 2}')
+    with pytest.warns(UserWarning, match="newer jaxtutor"):
+        jt.hint("softmax")
+    assert (workspace / FILE).read_text() == '{"version": 2}'
+    (workspace / FILE).write_text(STORED.replace("softmax", "from_a_later_lesson"))
+    jt.hint("softmax")
+    assert json.loads((workspace / FILE).read_text())["exercises"]["from_a_later_lesson"]["passed"]
