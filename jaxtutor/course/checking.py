@@ -96,8 +96,12 @@ def faults(exercise: Exercise, answer: Any, trial: Trial | None = None) -> list[
     found = list(map(of_case, [label for label, _ in cases], trial.results, expected.results))
     if exercise.jit and cases:
         label, args = cases[0]
-        fault = of_case(label, _attempt(_jitted, exercise, answer, args), expected.results[0])
-        found.append(fault and Fault(RULES, "fails under jit", f"{_NOT_TRACEABLE}\n{fault.detail}"))
+        fault = found[0]  # what is wrong without jit is not the fault of jit
+        if not fault:
+            got = _attempt(_jitted, exercise, answer, args)
+            if traced := of_case(label, got, expected.results[0]):
+                fault = Fault(RULES, "fails under jit", f"{_NOT_TRACEABLE}\n{traced.detail}")
+        found.append(fault)
     for (complaint, _), verdict in zip(exercise.rules, trial.verdicts, strict=True):
         if isinstance(verdict, Exception):
             complaint += f"\nWhen checked, {_error_text(verdict, answer)}"

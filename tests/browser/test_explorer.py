@@ -94,10 +94,8 @@ def test_a_busy_kernel_is_shown_and_folding_does_not_wait_for_it(lab):
     lab.open()
     view = lab.show(SETUP + "jt.show(model)")
     busy = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\nos.remove('go')"
-    lab.page.evaluate(
-        "code => void jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({code})",
-        busy,
-    )
+    kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    lab.page.evaluate(f"code => void {kernel}.requestExecute({{code}})", busy)
     row(view, "blocks.1").click()
     expect(row(view, "blocks.1.mlp")).to_be_visible()
     expect(view.get_by_role("status")).to_have_text("kernel busy or gone")
