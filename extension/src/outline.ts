@@ -10,6 +10,9 @@ export interface Line {
   isOpen: boolean;
 }
 
+export const unhandledCount = (row: Row) =>
+  row.wires.reduce((sum, [handler, , count]) => sum + (handler === null ? count : 0), 0);
+
 /** A model opens breadth first, for as long as it fits in this many lines. */
 const FIRST_LINES = 22;
 

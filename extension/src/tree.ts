@@ -2,7 +2,7 @@
 
 import { html } from "./dom";
 import { count, plural } from "./format";
-import type { Line, Outline } from "./outline";
+import { type Line, type Outline, unhandledCount } from "./outline";
 import type { Row } from "./types";
 import { INDENT, ROW_HEIGHT, drawWires } from "./wires";
 
@@ -70,7 +70,7 @@ export class Tree {
     const { row, parent, depth, isOpen } = line;
     const canFold = row.children.length > 0;
     const siblings = parent?.row.children ?? [row.id];
-    const unhandled = row.wires.reduce((sum, [to, , n]) => sum + (to === null ? n : 0), 0);
+    const unhandled = unhandledCount(row);
     const problem =
       row.role === "request" ? "no handler" : `${plural(unhandled, "request")} unhandled`;
     const isEdited = this.host

@@ -2,7 +2,7 @@
 
 import { svg } from "./dom";
 import { plural } from "./format";
-import type { Line } from "./outline";
+import { type Line, unhandledCount } from "./outline";
 
 export const ROW_HEIGHT = 25;
 export const INDENT = 16;
@@ -37,8 +37,8 @@ export function drawWires(
   const indexOf = new Map(lines.map((line, index) => [line.row.id, index]));
   const [strokes, marks] = [svg("g"), svg("g")];
 
-  const arm = ({ row, depth }: Line, index: number) =>
-    `V${middle(index)}H${gutter + depth * INDENT + (row.children.length ? 1 : 12)}`;
+  const arm = ({ row, depth }: Line, y: number) =>
+    `V${y}H${gutter + depth * INDENT + (row.children.length ? 1 : 12)}`;
 
   lines.forEach((line, index) => {
     const { row } = line;
@@ -46,16 +46,14 @@ export function drawWires(
     const lane = lanes.get(row.id);
     if (lane !== undefined) {
       const [x, effect] = [laneX(lane), { "data-effect": row.effect ?? undefined }];
-      strokes.append(
-        svg("path", { class: "jt-stem", d: `M${x} ${y}${arm(line, index)}`, ...effect }),
-      );
+      strokes.append(svg("path", { class: "jt-stem", d: `M${x} ${y}${arm(line, y)}`, ...effect }));
       const box = { x: x - 7, y: y - 7, width: 14, height: 14, rx: 3 };
       marks.append(svg("rect", { class: "jt-handler", ...box, ...effect }));
     }
 
     const wires = shownWires(line).filter(([handler]) => handler !== row.id);
-    const unhandled = wires.reduce((sum, [to, , n]) => sum + (to === null ? n : 0), 0);
-    for (const [handler, effect, count] of wires) {
+    for (const [order, [handler, effect, count]] of wires.entries()) {
+      const level = y + 4 * (order - (wires.length - 1) / 2); // side by side, not on top of each other
       const x = laneX(handler === null ? spare : (lanes.get(handler) ?? 0));
       const top = handler === null ? y : middle(indexOf.get(handler) ?? 0);
       const isLit = picked.includes(row.id) || (handler !== null && picked.includes(handler));
@@ -66,11 +64,11 @@ export function drawWires(
         "data-lit": isLit || undefined,
       };
       strokes.append(
-        svg("path", { class: "jt-wire", d: `M${x} ${top}${arm(line, index)}`, ...shared }),
+        svg("path", { class: "jt-wire", d: `M${x} ${top}${arm(line, level)}`, ...shared }),
       );
       const title =
         handler === null
-          ? `${plural(unhandled, "request")} with no handler`
+          ? `${plural(unhandledCount(row), "request")} with no handler`
           : plural(count, `${effect} request`);
       const glyph = handler === null ? "!" : count > 99 ? "+" : count > 1 ? String(count) : "•";
       marks.append(

@@ -34,7 +34,7 @@ class Request(Node):
 
     def linked(self) -> Any:
         if self.link is None:
-            raise Unhandled(self, f"is a request ({self!r}) with no handler: {self.remedy()}.")
+            raise Unhandled(self, f"has no handler for its {self.effect} request: {self.remedy()}.")
         if not self.link.is_open:
             raise Unhandled(self, "outlived its handler. Use it only during the handler's call.")
         return self.link

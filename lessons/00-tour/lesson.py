@@ -122,7 +122,7 @@ view
 # %% [markdown]
 """
 `view.tree` is the model with your edits. **Predict:** are all eight heads worth about the same?
-Run the next cell after each change, and find out.
+Try some from each block, and run the next cell after each change.
 """
 
 # %%
@@ -131,7 +131,8 @@ print(f"with your edits: {jt.evaluate(view.tree, data):.3f}")
 
 # %% [markdown]
 """
-They are far from equal, though nobody gave any head a job. Training did that.
+They are far from equal: this small model leans on its first block, and hardly misses a head of its
+second. Nobody gave any head a job. Training did that.
 
 Clicks are gone when you close the notebook, so every click also writes its code. It appears at the
 bottom of the explorer, and it is in `view.code`.
@@ -172,7 +173,7 @@ except fx.Unhandled as error:
 ## The real thing
 
 GPT-2 is the same tree, a thousand times larger. **The next cell downloads 550 MB**, once. Nothing
-is graded here, so skip it if you like.
+is graded here, so skip this part if you like.
 """
 
 # %%
@@ -186,8 +187,8 @@ gpt2_view
 
 # %% [markdown]
 """
-Ablate some of its 144 heads, and run the next cell again. How many can it lose before it forgets
-who was given the drink? Head 9 of block 9 is a good place to start.
+Ablate some of its 144 heads, and run the next cell again. Most make little difference. But try
+heads 6 and 9 of block 9, together with head 0 of block 10: does it still know who gets the drink?
 """
 
 # %%

@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -121,6 +123,15 @@ def test_an_array_without_values_says_why():
         (np.array(["a"]), "not hold numbers"),
     ]:
         assert reason in inspect(array)["note"]
+
+
+def test_a_closed_view_lets_go_of_its_tree():
+    view = jt.show({"w": jnp.ones(3)})
+    weight = weakref.ref(view.tree["w"])
+    view.close()
+    del view
+    gc.collect()
+    assert weight() is None
 
 
 def test_awkward_trees_show():
