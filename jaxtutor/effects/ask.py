@@ -87,14 +87,12 @@ class Provide(Wrapper, Handler):
     def __post_init__(self) -> None:
         names = [self.fixed] if isinstance(self.fixed, str) else self.fixed
         object.__setattr__(self, "fixed", tuple(names))
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self.values, Mapping):
-            raise TypeError(
-                "Provide takes a dict of values, as in fx.Provide(body, {'mask': mask})."
-            )
+            raise TypeError("Provide takes a dict, as in fx.Provide(body, {'mask': mask}).")
         if unknown := set(self.fixed) - set(self.values):
             raise ValueError(f"fixed names {sorted(unknown)}, but the values are {[*self.values]}.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with answering(self, self.values) as wired:
             return released(self, wired.body(*args, **kwargs))
 

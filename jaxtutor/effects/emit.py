@@ -19,6 +19,12 @@ class Emit(Request):
     effect = "Emit"
     channel: str | None = static(default=None)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.channel, str | None):
+            raise TypeError(
+                "An Emit takes only a channel's name. Give a layer fx.Emit(), not fx.Emit."
+            )
+
     def __call__(self, value: Any) -> None:
         leaves, structure = jax.tree.flatten(value)
         perform(Call(self.linked(), "emit", structure=structure), *map(jnp.asarray, leaves))

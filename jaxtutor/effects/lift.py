@@ -70,8 +70,8 @@ def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, cal
     args, dims = operands[1:], dims[1:]
     if call.writes and dims[0] is None:
         raise call.wire.refused(
-            "is written by every lane of a vmap, and no lane comes last. Give each lane its own "
-            "state by mapping over stacked layers, or move the handler inside the vmap."
+            "is written by every lane of a vmap (or jacfwd), and none comes last. Give each its "
+            "own state by mapping over stacked layers, or move the handler inside the vmap."
         )
     if not call.per_lane and all(dim is None for dim in dims):
         return _perform.bind(*operands, call=call), [None] * len(call.results)
@@ -261,6 +261,11 @@ def _jit(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
     return known.setdefault((line, *ins, *outs, donated), jitted)(state, *inputs)
 
 
+def _inline(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    body = eqn.params["call_jaxpr" if "call_jaxpr" in eqn.params else "jaxpr"]
+    return _evaluate(body, inputs, line, state)
+
+
 def _checkpoint(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
     return jax.checkpoint(
         lambda inputs, state: _evaluate(eqn.params["jaxpr"], inputs, line, state),
@@ -342,6 +347,8 @@ def _while(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
 _RULES = {
     "perform": _answer,
     "jit": _jit,
+    "closed_call": _inline,  # grad(checkpoint(scan)) makes one, which JAX 0.12 calls eval_jaxpr
+    "eval_jaxpr": _inline,
     "remat2": _checkpoint,
     "scan": _scan,
     "cond": _cond,

@@ -1,5 +1,6 @@
 """Random and Seed: a fresh key at every use."""
 
+import dataclasses
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from jaxtutor.effects.line import Call, Outcome
 from jaxtutor.effects.protocol import Handler, Request, connected, released, with_link
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static
+from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, is_array
 
@@ -84,6 +86,16 @@ class Seed(Wrapper, Handler):
 
     def summary(self) -> str:
         return "one key a request" if self.frozen else "a fresh key at each use"
+
+
+def seeded(model: Any, key: jax.Array) -> Seed:
+    """The model for one step of a loop: all its draws depend on `key`, even under its own Seeds."""
+
+    def vary(seed: Seed) -> Seed:
+        salted = jax.random.fold_in(as_key(seed.key), jax.random.bits(key, dtype=jnp.uint32))
+        return dataclasses.replace(seed, key=salted)
+
+    return Seed(select(model, Seed, allow_empty=True).apply(vary, resize=True), key)
 
 
 def as_key(key: Any) -> jax.Array:

@@ -61,7 +61,11 @@ class State(Request):
     def _row(self) -> Any:
         row = self.value.row
         if row is not None and row.ndim:
-            raise ShapeError(self, "belongs to stacked layers. Use it in a scan or vmap over them.")
+            raise ShapeError(
+                self,
+                "has more axes than it was built with. Scan or vmap over the stacked layers, "
+                "or build a new fx.State.",
+            )
         return np.int32(0) if row is None else row
 
     def buffers(self) -> Iterable[tuple[str, ...]]:

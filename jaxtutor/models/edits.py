@@ -1,6 +1,5 @@
 """Ready-made edits. Each returns a new model, in which every path is still valid."""
 
-import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -77,6 +76,7 @@ class Tap(nn.Wrapper):
     """Emits its body's output."""
 
     emit: Emit
+    name: str = nn.static()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         output = self.body(*args, **kwargs)
@@ -85,29 +85,15 @@ class Tap(nn.Wrapper):
 
 
 class Capture(Collect):
-    """Gathers what its taps emit, under the paths of the layers that they wrap."""
+    """Gathers what its taps emit, under their names."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         result, log = super().__call__(*args, **kwargs)
-        taps = [place for place in served_by(self) if place.path in log]
-        return result, {
-            _tapped_path(place): log[place.path][0]
-            if len(log[place.path]) == 1
-            else log[place.path]
-            for place in taps
-        }
+        found = {at.parent.node.name: log.get(at.path) for at in served_by(self) if at.parent}
+        return result, {name: it[0] if len(it) == 1 else it for name, it in found.items() if it}
 
     def summary(self) -> str:
         return "gathers activations"
-
-
-def _tapped_path(emit: Place) -> str:
-    """The path that the tapped layer had before any tap or capture was put around it."""
-    assert emit.parent is not None
-    layer = emit.parent.chain()[1]
-    outer = itertools.takewhile(lambda up: up.bare_path == layer.bare_path, layer.ancestors())
-    is_outermost = all(isinstance(place.node, Tap | Capture) for place in outer)
-    return layer.bare_path if is_outermost else layer.typed_path
 
 
 def capture(model: Any, where: Where) -> Callable[..., tuple[Any, dict[str, Any]]]:
@@ -126,7 +112,11 @@ def capture(model: Any, where: Where) -> Callable[..., tuple[Any, dict[str, Any]
             f"Capture takes layers, but {found[0].path} is {shape_text(found[0].node)}. "
             "To read it, use jt.select(model, path).get()."
         )
+    return tapped(model, layers)
+
+
+def tapped(model: Any, layers: Iterable[Place]) -> Capture:
     # A channel of its own keeps these taps apart from the model's Emits, and from earlier taps.
     channel = f"capture {sum(isinstance(p.node, Capture) for p in Place(model).walk())}"
-    tapped = rewrite(model, layers, lambda _, node: Tap(node, Emit(channel)))
-    return Capture(tapped, channel)
+    with_taps = rewrite(model, layers, lambda place, node: Tap(node, Emit(channel), place.path))
+    return Capture(with_taps, channel)

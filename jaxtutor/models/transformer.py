@@ -74,7 +74,7 @@ class Block(nn.Layer):
         mlp = nn.MLP(
             norm=_norm(config),
             up=linear(width, hidden, 0.02),
-            activation=nn.Activation(config.activation),
+            activation=nn.Lambda(config.activation),
             down=linear(hidden, width, small),
             dropout=nn.Dropout(config.dropout),
         )
@@ -206,3 +206,12 @@ def transformer_in(model: Any) -> Transformer:
             return place.node
     hint = " load_pretrained returns (model, tokenizer)." if isinstance(model, tuple) else ""
     raise TypeError(f"Expected a jt.Transformer, but got a {type_name(model)}.{hint}")
+
+
+def only_logits(output: Any) -> Array:
+    if not isinstance(output, jax.Array):
+        raise TypeError(
+            f"The model must return only logits, but returns a {type_name(output)}. "
+            "Models that need fx.Collect or fx.Stateful can't be used here."
+        )
+    return output

@@ -1,7 +1,7 @@
 """The layers that treat each position on its own."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Self
 
 import jax
@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 
 from jaxtutor.effects import Random
 from jaxtutor.tree.errors import ShapeError
-from jaxtutor.tree.layer import Layer
+from jaxtutor.tree.layer import Lambda, Layer
 from jaxtutor.tree.node import static
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.walk import is_array
 
 
 def _check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
@@ -69,6 +70,8 @@ class Linear(Layer):
         return {"weight": self.outputs + self.inputs, "bias": self.outputs}
 
     def summary(self) -> str:
+        if not is_array(self.weight):  # as after jax.tree.map
+            return ""
         return " → ".join(" × ".join(map(str, shape)) for shape in reversed(self._shapes()))
 
 
@@ -91,18 +94,6 @@ class LayerNorm(Layer):
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         return {"scale": ("width",), "bias": ("width",)}
-
-
-class Activation(Layer):
-    """Applies a function that has no parameters, as in `nn.Activation(jax.nn.relu)`."""
-
-    function: Callable[[Array], Array] = static()
-
-    def __call__(self, x: Array) -> Array:
-        return self.function(x)
-
-    def summary(self) -> str:
-        return getattr(self.function, "__name__", "")
 
 
 class Softmax(Layer):
@@ -149,6 +140,6 @@ class MLP(Layer):
         return self.dropout(self.down(self.activation(self.up(self.norm(x)))))
 
     def summary(self) -> str:
-        if not (isinstance(self.up, Linear) and isinstance(self.activation, Activation)):
+        if not (isinstance(self.up, Linear) and isinstance(self.activation, Lambda)):
             return ""
         return f"{self.up.summary()} and back · {self.activation.summary()}"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtutor.tree.errors import ShapeError
-from jaxtutor.tree.layer import Layer, Wrapper
+from jaxtutor.tree.layer import Layer, Wrapper, as_layer
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import type_name
 
@@ -17,6 +17,9 @@ class Sequential(Layer):
 
     wraps = "layers"
     layers: Sequence[Callable[..., Any]]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", [as_layer(layer) for layer in self.layers])
 
     def __call__(self, x: Any) -> Any:
         for layer in self.layers:

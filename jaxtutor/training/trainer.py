@@ -15,8 +15,10 @@ from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
 from jaxtutor.effects import Seed
+from jaxtutor.effects.random import seeded
 from jaxtutor.models.edits import inference
-from jaxtutor.models.transformer import Transformer, check_count, transformer_in
+from jaxtutor.models.tokenizers import CharTokenizer
+from jaxtutor.models.transformer import Transformer, check_count, only_logits, transformer_in
 from jaxtutor.training.text import TextData
 from jaxtutor.tree.params import is_parameter
 from jaxtutor.tree.walk import Place, rewrite
@@ -56,6 +58,9 @@ def train(
     """
     check_count("steps", steps)
     check_count("batch", batch)
+    check_count("seed", seed, least=0)
+    if not (optimizer is None or hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be one such as optax.adamw(1e-3), not {optimizer!r}.")
     context = _check_fit(model, data).config.context
     optimizer = _default_optimizer(steps) if optimizer is None else optimizer
     params, with_params = _split(model)
@@ -63,7 +68,7 @@ def train(
     @jax.jit
     def step(params: Params, state: Any, windows: Array, key: Array) -> tuple[Any, Any, Array]:
         loss, grads = jax.value_and_grad(
-            lambda params: _token_losses(Seed(with_params(params), key), windows).mean()
+            lambda params: _token_losses(seeded(with_params(params), key), windows).mean()
         )(params)
         updates, state = optimizer.update(grads, state, params)
         return optax.apply_updates(params, updates), state, loss
@@ -88,18 +93,22 @@ def train(
         except KeyboardInterrupt:
             warnings.warn(f"Interrupted after {len(losses)} of {steps} steps.", stacklevel=2)
     trained = with_params(params)
-    return Run(trained, losses, evaluate(trained, data, batch))
+    return Run(trained, losses, _held_out_loss(trained, data, batch, context))
 
 
 def evaluate(model: Any, data: TextData, batch: int = 12) -> float:
     """The model's mean loss on all of the held-out text, in nats a token. Dropout is off.
 
-    >>> data = jt.TextData.from_text("abracadabra " * 100)
+    >>> data = jt.TextData.from_text("".join(map(chr, range(65))) * 10)
     >>> round(jt.evaluate(model, data))  # an untrained model guesses among 65 tokens: ln 65 = 4.2
     4
     """
     check_count("batch", batch)
     context = _check_fit(model, data, training=False).config.context
+    return _held_out_loss(model, data, batch, context)
+
+
+def _held_out_loss(model: Any, data: TextData, batch: int, context: int) -> float:
     model, targets = Seed(inference(model), jax.random.key(0)), len(data.validation) - 1
     batch = min(batch, math.ceil(targets / context))
     total = 0.0
@@ -120,12 +129,7 @@ def _split(model: Any) -> tuple[Params, Callable[[Params], Any]]:
 
 @jax.jit
 def _token_losses(model: Any, windows: Int[Array, "batch seq"]) -> Float[Array, "batch seq-1"]:
-    logits = model(windows[:, :-1])
-    if not isinstance(logits, jax.Array):
-        raise TypeError(
-            "Training needs a model that returns only logits, with no Collect around it."
-        )
-    logits = logits.astype(jnp.float32)
+    logits = only_logits(model(windows[:, :-1])).astype(jnp.float32)
     return optax.softmax_cross_entropy_with_integer_labels(logits, windows[:, 1:])
 
 
@@ -155,6 +159,12 @@ def _check_fit(model: Any, data: TextData, training: bool = True) -> Transformer
         raise ValueError(
             f"The data has a vocabulary of {data.vocab_size}, and the model has {vocab}. Build the "
             "model with vocab=data.vocab_size, or pass the model's own tokenizer= to TextData."
+        )
+    if vocab != data.vocab_size and isinstance(data.tokenizer, CharTokenizer):
+        warnings.warn(
+            f"The data has {data.vocab_size} characters, and the model has {vocab}. If the model "
+            "learned from another text, its ids mean other characters: pass that tokenizer=.",
+            stacklevel=3,
         )
     if training and len(data.train) <= context:
         raise ValueError(

@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from jaxtutor.tree.errors import locate
-from jaxtutor.tree.node import Node
+from jaxtutor.tree.node import Node, static
 
 
 def _locating_errors(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,6 +55,23 @@ class Identity(Layer):
 
     def __call__(self, x: Any) -> Any:
         return x
+
+
+class Lambda(Layer):
+    """Applies a function that has no parameters, as in `nn.Lambda(jax.nn.relu)`."""
+
+    function: Callable[..., Any] = static()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def summary(self) -> str:
+        return getattr(self.function, "__name__", "")
+
+
+def as_layer(value: Any) -> Any:
+    """Puts a bare function in a `Lambda`, since `jax.jit` takes no function as a leaf."""
+    return Lambda(value) if callable(value) and jax.tree_util.all_leaves([value]) else value
 
 
 class Before(Wrapper):

@@ -1,6 +1,7 @@
 """The base class of everything in a model: a frozen dataclass that JAX sees as a pytree."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, dataclass_transform
 
@@ -27,9 +28,19 @@ class Node:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        for name, value in vars(cls).items():
+            if isinstance(value, Node) and name not in inspect.get_annotations(cls):
+                raise TypeError(
+                    f"{cls.__name__}.{name} is not a field, so it would not be part of the tree. "
+                    f"Annotate it, as in `{name}: {type(value).__name__} = ...`."
+                )
+        builds_itself = "__init__" in vars(cls) or hasattr(cls, "__post_init__")
         # Comparing by identity keeps a node hashable, which `jax.jit(model)` needs.
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-        jax.tree_util.register_dataclass(cls)
+        if builds_itself:
+            _register_without_init(cls)
+        else:
+            jax.tree_util.register_dataclass(cls)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         """The names of the trailing axes of each array field."""
@@ -45,6 +56,23 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.summary()})"
+
+
+def _register_without_init(cls: Any) -> None:
+    """`register_dataclass` is faster, but would rerun the constructor at each `jit` or `grad`."""
+    fixed = [field.name for field in dataclasses.fields(cls) if field.metadata.get("static")]
+    data = [field.name for field in dataclasses.fields(cls) if field.name not in fixed]
+
+    def flatten(node: Any) -> Any:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in data]
+        return children, tuple(getattr(node, name) for name in fixed)
+
+    def unflatten(values: Any, children: Any) -> Any:
+        node = object.__new__(cls)
+        vars(node).update(zip(fixed + data, (*values, *children), strict=True))
+        return node
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
 
 def settings(node: Node) -> dict[str, str]:

@@ -3,12 +3,10 @@
 import dataclasses
 from collections.abc import Callable
 from types import UnionType
-from typing import Any
-
-import jax
+from typing import Any, cast
 
 from jaxtutor.tree import patterns
-from jaxtutor.tree.layer import After, Before, Identity, Layer
+from jaxtutor.tree.layer import After, Before, Identity, Layer, as_layer
 from jaxtutor.tree.shapes import axis_names, shape_text
 from jaxtutor.tree.walk import REMOVED, Place, is_array, rewrite, type_name
 
@@ -84,7 +82,7 @@ class Selection:
             new = _run(function, place, node)
             if not resize:
                 _check_shapes(place, new)
-            return new
+            return as_layer(new) if isinstance(node, Layer) else new
 
         return rewrite(self._tree, self._places, change)
 
@@ -99,13 +97,22 @@ class Selection:
     def remove(self) -> Any:
         """The tree without the selected nodes.
 
-        A wrapper that was picked by its type leaves its body. Any other layer leaves an
-        `Identity`, so that no path changes. An item leaves its dict, list or tuple.
+        A wrapper that was picked by its type leaves its body. Any other layer goes with all that
+        wraps it, and leaves an `Identity` so that no path changes. An item leaves its dict, list
+        or tuple.
         """
 
+        unwrapped = {
+            place.address: place.wraps
+            for place in self._places
+            if self._by_type and place.wraps and callable(getattr(place.node, place.wraps))
+        }
+        # Left behind, a Residual would add its input to itself.
+        places = [at if at.address in unwrapped else at.outermost() for at in self._places]
+
         def change(place: Place, node: Any) -> Any:
-            if self._by_type and place.wraps and callable(getattr(node, place.wraps)):
-                return getattr(node, place.wraps)
+            if place.address in unwrapped:
+                return getattr(node, unwrapped[place.address])
             holder = place.parent.node if place.parent else None
             if isinstance(node, Layer) and type(holder) is not dict:
                 return Identity()
@@ -116,7 +123,7 @@ class Selection:
                 "can't be removed. If the field is optional, use .set(None)."
             )
 
-        return rewrite(self._tree, self._places, change)
+        return rewrite(self._tree, places, change)
 
     def _search(self, test: Callable[[Any], bool], description: str) -> "Selection":
         below = patterns.in_order(place for top in self._places for place in top.walk())
@@ -132,9 +139,7 @@ class Selection:
         for place in self._places:
             if not callable(place.node):
                 raise TypeError(f"{_name(place)} is {shape_text(place.node)}, not a layer.")
-        if jax.tree_util.all_leaves([layer]):  # a bare function is no valid leaf under `jit`
-            layer = jax.tree_util.Partial(layer)
-        return rewrite(self._tree, self._places, lambda _, node: wrapper(node, layer))
+        return rewrite(self._tree, self._places, lambda _, node: wrapper(node, as_layer(layer)))
 
 
 def select(tree: Any, where: Where = "", *, allow_empty: bool = False) -> Selection:
@@ -152,11 +157,12 @@ def select(tree: Any, where: Where = "", *, allow_empty: bool = False) -> Select
     whole = Selection(tree, (Place(tree),), _allow_empty=allow_empty)
     if isinstance(where, str):
         return whole.at(where)
-    if isinstance(where, type | tuple | UnionType):
-        return whole.of_type(where)
+    are_types = isinstance(where, tuple) and all(isinstance(kind, type) for kind in where)
+    if are_types or isinstance(where, type | UnionType):
+        return whole.of_type(cast(Kind, where))
     if callable(where):
         return whole._search(where, "passes the test")
-    raise TypeError(f"Select by a path, a type or a function, not by {where!r}.")
+    raise TypeError(f"Select by one path, a type or a function, not by {where!r}.")
 
 
 def _name(place: Place) -> str:

@@ -132,6 +132,10 @@ class Place:
             for index, (key, child) in enumerate(_items(self.node))
         ]
 
+    def outermost(self) -> "Place":
+        """The outermost node at this path."""
+        return next(place for place in (self, *self.ancestors()) if not place.is_wrapped)
+
     def chain(self) -> list["Place"]:
         """This place and everything that it wraps, from the outside in."""
         chain = [self]

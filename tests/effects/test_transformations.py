@@ -68,6 +68,10 @@ PROGRAMS = {
     "grad(scan)": (grad(scan), grad(thrice)),
     "grad(scan(jit))": (grad(lambda f, x: scan(jit(f), x)), grad(thrice)),
     "grad(scan(checkpoint))": (grad(lambda f, x: scan(checkpoint(f), x)), grad(sines)),
+    "grad(checkpoint(scan))": (
+        grad(lambda f, x: jax.checkpoint(lambda x: scan(f, x))(x)),
+        grad(thrice),
+    ),
     "jit(scan(cond))": (lambda f, x: jax.jit(lambda x: scan(cond(f), x))(x), thrice),
 }
 

@@ -140,3 +140,53 @@ def test_sampling_follows_the_tempered_softmax(model):
 def test_generating_past_the_context_gives_both_numbers(model):
     with pytest.raises(ValueError, match="make 12, but the model's context is 8"):
         jt.generate(model, TOKENS, max_new_tokens=6)
+
+
+class Twice(nn.Wrapper):
+    def __call__(self, x):
+        return self.body(self.body(x))
+
+
+def greedy(model, count=4):
+    ids = [3, 0, 41]
+    for _ in range(count):
+        ids.append(int(model(ids)[-1].argmax()))
+    return ids[3:]
+
+
+@pytest.mark.parametrize(
+    "path, edit, cache",
+    [
+        ("blocks.1", lambda at: at.insert_after(lambda x: x.at[..., 0, :].set(0)), None),
+        ("blocks.1", lambda at: at.apply(Twice), None),
+        ("blocks.*.attention", lambda at: at.remove(), None),
+        ("blocks.0", lambda at: at.insert_after(at.get()), None),
+        ("blocks.*.attention.cache", lambda at: at.set(lambda kv: (kv[0], -kv[1])), True),
+    ],
+)
+def test_an_edited_model_generates_what_its_own_logits_say(model, path, edit, cache):
+    edited = edit(jt.select(model, path))
+    assert greedy(edited) != greedy(model)
+    assert jt.generate(edited, [3, 0, 41], 4, temperature=0, cache=cache).tolist() == greedy(edited)
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_model_with_its_own_seed_draws_anew_for_each_token(model, cache):
+    class Noise(nn.Layer):
+        rng: fx.Random
+
+        def __call__(self, logits):
+            return logits + 1000 * jax.random.normal(self.rng(), logits.shape[-1:])
+
+    noisy = fx.Seed(jt.select(model, "unembed").insert_after(Noise(fx.Random())), KEY)
+    assert len(set(jt.generate(noisy, [1], 4, temperature=0, cache=cache).tolist())) > 2
+
+
+def test_nan_logits_give_no_tokens(model):
+    with pytest.raises(FloatingPointError, match="NaN"):
+        jt.generate(jt.select(model, "norm.scale").apply(lambda x: x * jnp.nan), [1], 2)
+
+
+def test_captured_names_survive_a_later_edit(model):
+    edited = jt.ablate_heads(jt.capture(model, "blocks.0.attention.heads"), [(0, 0)])
+    assert list(edited(TOKENS)[1]) == ["blocks.0.attention.heads"]

@@ -53,7 +53,43 @@ def test_a_residual_add_does_not_broadcast(model):
 
 
 def test_any_other_error_keeps_its_type_and_gains_the_path(model):
-    edited = jt.select(model, "blocks.1.mlp.activation").set(nn.Activation(lambda x: 1 // 0))
+    edited = jt.select(model, "blocks.1.mlp.activation").set(nn.Lambda(lambda x: 1 // 0))
     with pytest.raises(ZeroDivisionError) as caught:
         edited(jnp.arange(3))
     assert caught.value.__notes__ == ["In blocks.1.mlp.activation, called with (f32[3, 64])."]
+
+
+def test_a_constructor_runs_once_and_not_at_each_transformation():
+    class Doubled(nn.Layer):
+        weight: jax.Array
+
+        def __post_init__(self):
+            assert self.weight.ndim == 0
+            object.__setattr__(self, "weight", 2 * self.weight)
+
+        def __call__(self, x):
+            return self.weight * x
+
+    layer = Doubled(jnp.ones(()))
+    assert jax.jit(lambda layer: layer(1.0))(layer) == 2
+    assert jax.grad(lambda layer: layer(1.0))(layer).weight == 1
+    assert jax.vmap(Doubled)(jnp.ones(3)).weight.tolist() == [2, 2, 2]
+
+
+def test_a_function_in_place_of_a_layer_works_under_jit():
+    model = nn.Sequential([jax.nn.relu, nn.Identity()])
+    assert jax.jit(lambda model: model(4.0))(jt.select(model, "1").set(jnp.sqrt)) == 2
+
+
+def test_a_request_that_could_never_be_served_is_refused_early():
+    with pytest.raises(TypeError, match="rng is not a field"):
+
+        class Unannotated(nn.Layer):
+            rng = fx.Random()
+
+    with pytest.raises(TypeError, match=r"fx\.Emit\(\), not fx\.Emit"):
+        fx.Emit(jnp.ones(3))
+
+
+def test_a_mapped_layer_still_prints():
+    assert repr(jax.tree.map(jnp.shape, nn.Linear.init(2, 3, KEY))) == "Linear()"

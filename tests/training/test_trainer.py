@@ -1,3 +1,5 @@
+import string
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,8 @@ from jaxtutor import effects as fx
 from jaxtutor import nn
 from tests.effects.layers import Scale
 
-DATA = jt.TextData.from_text("the quick brown fox jumps over the lazy dog. " * 5)
+FIFTY = jt.TextData.from_text(string.ascii_letters[:48] + " .").tokenizer
+DATA = jt.TextData.from_text("the quick brown fox jumps over the lazy dog. " * 5, FIFTY)
 
 
 def test_a_small_transformer_beats_the_bigram_on_held_out_text(capsys):
@@ -68,8 +71,21 @@ def test_bad_input_names_its_cause(model):
         jt.train(model, "input.txt")
     with pytest.raises(ValueError, match="steps"):
         jt.train(model, DATA, steps=0)
+    with pytest.raises(TypeError, match="optax.adamw"):
+        jt.train(model, DATA, optimizer=optax.adam)
     with pytest.raises(FloatingPointError, match="at step 1"):
         jt.train(jt.select(model, "norm.scale").apply(lambda x: x * jnp.nan), DATA)
     long = jt.Transformer.init(jt.TransformerConfig(50, 500, 1, 1, 4), jax.random.key(0))
     with pytest.raises(ValueError, match="202 training tokens, but a context of 500"):
         jt.train(long, DATA)
+
+
+def test_a_model_with_its_own_seed_gets_new_masks_at_each_step(model):
+    noisy = fx.Seed(jt.select(model, nn.Dropout).set(nn.Dropout(0.5)), jax.random.key(0))
+    run = jt.train(noisy, jt.TextData.from_text("a" * 50, FIFTY), 3, optimizer=optax.sgd(0.0))
+    assert len(set(run.losses)) == 3
+
+
+def test_another_texts_alphabet_is_warned_of(model):
+    with pytest.warns(UserWarning, match="2 characters, and the model has 50"):
+        jt.evaluate(model, jt.TextData.from_text("ab" * 20))

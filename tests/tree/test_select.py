@@ -88,7 +88,7 @@ def test_wrapping_moves_no_path(model):
 
 
 def test_inserted_functions_run_in_order_under_jit():
-    double = nn.Sequential([nn.Activation(lambda x: 2 * x)])
+    double = nn.Sequential([nn.Lambda(lambda x: 2 * x)])
     run = jax.jit(lambda model: model(5.0))
     assert run(jt.select(double, "0").insert_before(lambda x: x + 1)) == 12
     assert run(jt.select(double, "0").insert_after(lambda x: x + 1)) == 11
@@ -104,6 +104,11 @@ def test_removing_a_layer_renumbers_nothing(model):
 def test_removing_a_wrapper_by_type_keeps_its_body(model):
     assert jt.select(fx.Seed(model, jax.random.key(0)), fx.Seed).remove() is model
     assert jt.select(fx.Collect(model), "@Collect").remove() is model
+
+
+@pytest.mark.parametrize("where", [nn.MLP, "blocks.*.mlp", "blocks.*.mlp@MLP"])
+def test_removing_a_residual_branch_leaves_the_stream_as_it_was(model, where):
+    assert jt.select(model, where).remove().blocks[0].mlp(jnp.ones(16)).tolist() == [1] * 16
 
 
 def test_removing_items(model):
