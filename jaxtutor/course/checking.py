@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -15,8 +16,9 @@ from jaxtutor.course.exercise import Case, Exercise, Mistake
 from jaxtutor.course.messages import Result
 
 _NOT_TRACEABLE = (
-    "Your values are right, but JAX can't compile your function. Compute with `jnp`, not with "
-    "NumPy or Python numbers, and choose between values with `jnp.where`, not with `if`."
+    "Your values are right, but JAX can't compile your function with `jax.jit`, which runs it on "
+    "shapes without values. Stay within `jnp`, with no NumPy or `float()`, and choose between "
+    "values with `jnp.where`, not with `if` or a boolean index."
 )
 
 
@@ -104,7 +106,7 @@ def faults(exercise: Exercise, answer: Any, trial: Trial | None = None) -> list[
         found.append(fault)
     for (complaint, _), verdict in zip(exercise.rules, trial.verdicts, strict=True):
         if isinstance(verdict, Exception):
-            complaint += f"\nWhen checked, {_error_text(verdict, answer)}"
+            complaint = f"When checked, {_error_text(verdict, answer)}"
         found.append(None if _holds(verdict) else Fault(RULES, "not right yet", complaint))
     return found
 
@@ -125,6 +127,23 @@ def _diagnose(exercise: Exercise, answer: Any, trial: Trial) -> Mistake | None:
             return mistake
     signed = (it for it in exercise.mistakes if it.sign and _holds(_attempt(it.sign, answer)))
     return next(signed, None)
+
+
+def _forbidden_call(exercise: Exercise, answer: Any) -> str | None:
+    """The name of a forbidden function that the answer runs, under whatever name it has for it."""
+    names = {
+        inspect.unwrap(function).__code__: function.__name__ for function in exercise.forbidden
+    }
+    if not names:
+        return None
+    ran, args, profiler = set(), _cases(exercise)[0][1], sys.getprofile()
+    sys.setprofile(lambda frame, *_: ran.add(frame.f_code))
+    try:
+        with jax.disable_jit():  # a compiled answer would run no Python at all
+            _attempt(exercise.run, answer, *args)
+    finally:
+        sys.setprofile(profiler)
+    return next((name for code, name in names.items() if code in ran), None)
 
 
 def _unanswered(exercise: Exercise, answer: Any, trial: Trial) -> str | None:
@@ -153,6 +172,9 @@ def check(exercise: Exercise, answer: Any) -> Result:
 
     found = faults(exercise, answer, trial)
     fault = min(filter(None, found), default=None)
+    if fault is None and (name := _forbidden_call(exercise, answer)):
+        advice = f"It calls the library's own `{name}`. The exercise is to build that yourself."
+        return Result(False, f"✗ {exercise.id}: right, but borrowed\n{advice}")
     if fault is None:
         return Result(True, f"✓ {exercise.id}: all {len(found)} checks passed")
 

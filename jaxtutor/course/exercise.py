@@ -40,9 +40,16 @@ class Exercise:
     task: str  # the file's docstring
 
     def __init__(
-        self, hints: Sequence[str], *, jit: bool = True, rtol: float = 1e-4, atol: float = 1e-5
+        self,
+        hints: Sequence[str],
+        *,
+        forbidden: Sequence[Callable[..., Any]] = (),
+        jit: bool = True,
+        rtol: float = 1e-4,
+        atol: float = 1e-5,
     ) -> None:
-        self.hints, self.jit, self.rtol, self.atol = list(hints), jit, rtol, atol
+        self.hints, self.forbidden, self.jit = list(hints), list(forbidden), jit
+        self.rtol, self.atol = rtol, atol
         self.answers: dict[str, Any] = {}
         self.mistakes: list[Mistake] = []
         self.rules: list[tuple[str, Test]] = []

@@ -10,6 +10,9 @@ three of them raise no error at all. By the end you will have written four piece
 transformer: a cache update, a loss, a softmax and a lookup.
 
 You need Python and a little NumPy. Allow 30 minutes.
+
+Write your answers with `jnp` alone. Each check also compiles your function, as training would, and
+JAX can compile only its own operations.
 """
 
 # %%
@@ -64,8 +67,8 @@ except TypeError as error:
 # %% [markdown]
 """
 JAX differentiates and compiles your functions, and can do so safely because a value, once made,
-stays as it is. So you describe an update, and get a **new** array back. `.at[...]` takes any index
-or slice, and offers `.set`, `.add`, `.multiply` and more.
+stays as it is. So you describe an update, and get a **new** array back. `.at[...]` takes an index
+or a slice, and offers `.set`, `.add`, `.multiply` and more.
 
 **Predict:** what does `x` hold after this cell?
 """
@@ -169,8 +172,9 @@ plt.show()
 
 # %% [markdown]
 """
-This is no rare corner: GPT-2's logits are often below -100. But the fact that broke our code also
-mends it. We may add any `c` that we like, so we can choose one that moves the logits to safety. If
+At its edges the answer can even be a wrong number, with no `nan` to warn you. This is no rare
+corner: GPT-2's logits are often below -100. But the fact that broke our code also mends it.
+We may add any `c` that we like, so we can choose one that moves the logits to safety. If
 the largest logit is 0, nothing can overflow, and the total is at least 1.
 """
 
@@ -194,7 +198,7 @@ table[jnp.array([[2, 0], [3, 3]])]
 """
 
 # %%
-table[jnp.array([4, 1000, -1])]
+table[jnp.array([4, 1000, -2])]
 
 # %% [markdown]
 """

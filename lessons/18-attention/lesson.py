@@ -64,16 +64,16 @@ the queries and keys toward whatever is worth finding. In a real model nobody ch
 and there are many more of them: their number is `dim`.
 
 That brings a problem. **Predict:** with random queries and keys, what happens to the weights as
-`dim` grows from 4 to 1024?
+`dim` grows from 1 to 1024?
 """
 
 # %%
 patterns = {}
-for dim in [4, 64, 1024]:
-    q, k = jax.random.normal(jax.random.key(0), (2, 12, dim))
-    scores = jnp.inner(q, k)  # each query's dot product with each key
-    patterns[f"dim {dim}: scores ± {scores.std():.0f}"] = jax.nn.softmax(scores)
-plot_patterns(patterns)
+for size in [1, 16, 1024]:
+    vectors = jax.random.normal(jax.random.key(0), (2, 10, size))  # ten queries and ten keys
+    dots = jnp.inner(vectors[0], vectors[1])  # each query's dot product with each key
+    patterns[f"dim {size}: scores ± {dots.std():.0f}"] = jax.nn.softmax(dots)
+plot_patterns(patterns, labels=range(10))
 
 # %% [markdown]
 r"""
@@ -151,9 +151,9 @@ plot_patterns({f"head {head}": pattern[head] for head in range(4)}, labels=list(
 
 # %% [markdown]
 """
-The upper right is the future, and the mask keeps it empty. A stripe just below the diagonal is a
-head that reads the previous letter. The heads differ only in their random start, and they share out
-the work by themselves.
+The upper right is the future, and the mask keeps it empty. The dark cells just below the diagonal
+are heads reading the previous letter, the best single clue to the next one. In a model this small
+the heads differ only in which letters draw them. In a large one they take on quite separate jobs.
 
 Here is that layer. `qkv` makes the queries, keys and values for all heads from the input, `mask` is
 the table that you built, `pattern` is the softmax, and `out` mixes the heads' results. (The wire is
@@ -161,7 +161,7 @@ red because we took the layer out of the Transformer that supplies its mask.)
 """
 
 # %%
-jt.show(model.blocks[0].attention)
+jt.show(jt.select(model, "blocks.0.attention").get())
 
 # %% [markdown]
 """

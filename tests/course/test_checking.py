@@ -80,3 +80,19 @@ def test_an_unanswered_exercise_says_so_and_is_no_attempt(workspace):
 def test_a_misspelt_id_lists_the_nearest():
     with pytest.raises(LookupError, match="nearest names: softmax"):
         jt.check("sofmax", jax.nn.softmax)
+
+
+@pytest.mark.parametrize("answer", [jax.nn.softmax, jax.jit(lambda x: jax.nn.softmax(x))])
+def test_calling_the_function_to_be_built_does_not_pass(answer):
+    result = jt.check("softmax", answer)
+    assert not result.passed and "library's own `softmax`" in result.message
+
+
+def test_a_slip_is_not_given_the_name_of_a_mistake_that_it_only_resembles():
+    result = jt.check("mean_squared_error", lambda p, t: jnp.mean((p[0] - t) ** 2))
+    assert result.mistake == "only the first prediction"
+
+
+def test_a_rule_that_raises_shows_the_error_and_not_its_own_complaint():
+    message = jt.check("repair_dropout", lambda model, key: 1 / 0).message
+    assert "ZeroDivisionError" in message and "`return` missing" not in message

@@ -18,7 +18,7 @@ exercise = Exercise(
         "Click block `1`, then the button `2`. Heads that you ablated earlier are still off: their "
         "rows are yellow.",
         "The code at the bottom of the explorer lists (block, head) pairs. You want just one.",
-        "Your function needs the line that calls `jt.ablate_heads`, and the `return` after it.",
+        "Return `jt.ablate_heads(model, [(block, head)])`, with the two numbers filled in.",
     ],
     jit=False,
 )
@@ -62,7 +62,7 @@ def swapped(model):
 
 wrong_block = exercise.mistake(
     "wrong block",
-    "You ablate a head of another block. Blocks count from 0, so block 1 is the second.",
+    "You ablate a head of another block. Blocks and heads both count from 0.",
 )
 wrong_head = exercise.mistake(
     "wrong head",

@@ -4,6 +4,8 @@ Use the explorer to find the single array that holds the most parameters. Copy i
 inspector, and put it in quotes in place of the `...`. If several arrays tie, any of them will do.
 """
 
+import contextlib
+
 import jax
 
 import jaxtutor as jt
@@ -51,9 +53,14 @@ def is_text(path):
     return isinstance(path, str)
 
 
-@exercise.rule("The model has no single node at that path. Use the inspector's Copy button.")
+@exercise.rule(
+    "The model has no single node at that path. A path is keys joined by dots, as in "
+    "`blocks.0.mlp`, and the inspector's Copy button gives it exactly."
+)
 def exists(path):
-    return len(jt.select(shapes, path.strip())) == 1
+    with contextlib.suppress(ValueError, LookupError):
+        return len(jt.select(shapes, path.strip())) == 1
+    return False
 
 
 @exercise.rule("That node is not an array.")

@@ -38,7 +38,8 @@ def with_a_mode(table, ids, fill):
 clamping = exercise.mistake(
     "relies on clamping",
     "An id past the end gives you the table's last item. JAX does that in place of raising an "
-    "error, and the result looks like real data.",
+    "error, and the result looks like real data. If you do test the ids, your test lets these "
+    "through: look at its `&` or `|`.",
 )
 clamping(lambda table, ids, fill: table[ids])
 clamping(lambda table, ids, fill: jnp.where(ids >= 0, table[ids], fill))
@@ -63,11 +64,19 @@ off_by_one(lambda table, ids, fill: jnp.where((ids > 0) & (ids < len(table)), ta
 
 @exercise.mistake(
     "Python logic on an array",
-    "`and`, `or`, `if` and a chain such as `0 <= ids < n` each need a single True or False, but "
-    "you have one for each id. Combine bracketed comparisons with `&`.",
+    "Python wants a single True or False here, but you have one for each id. That comes from "
+    "`and`, `or`, `if`, a chain such as `0 <= ids < n`, or comparisons by `&` with no brackets.",
 )
 def chained(table, ids, fill):
     return jnp.where(0 <= ids < len(table), table[ids], fill)
+
+
+@exercise.mistake(
+    "branches swapped",
+    "Valid ids get `fill`, and the others get items. `jnp.where` takes the value for True first.",
+)
+def swapped(table, ids, fill):
+    return jnp.where((ids >= 0) & (ids < len(table)), fill, table[ids])
 
 
 @exercise.cases

@@ -35,14 +35,27 @@ def as_a_dot_product(predictions, targets):
     return errors @ errors / len(errors)
 
 
-@exercise.mistake(
+square = exercise.mistake(
     "broadcast to a square",
     "`(n, 1)` minus `(n,)` is `(n, n)`, so you compare every prediction with every target. Even "
     "perfect predictions would get a loss above zero.",
-    sign=lambda answer: answer(jnp.arange(3.0)[:, None], jnp.arange(3.0)) > 0.1,
 )
-def broadcasts(predictions, targets):
-    return jnp.mean((predictions - targets) ** 2)
+square(lambda predictions, targets: jnp.mean((predictions - targets) ** 2))
+square(lambda predictions, targets: jnp.sum((predictions - targets) ** 2))
+square(lambda predictions, targets: jnp.sum((predictions - targets) ** 2) / len(targets))
+
+
+@exercise.mistake(
+    "only the first prediction",
+    "You take row 0, which is one prediction, and compare it with every target. You want column 0.",
+)
+def first_row(predictions, targets):
+    return jnp.mean((predictions[0] - targets) ** 2)
+
+
+@exercise.mistake("^ for a power", "In Python `^` is exclusive or. A power is written `**`.")
+def xor(predictions, targets):
+    return jnp.mean((predictions[:, 0] - targets) ^ 2)
 
 
 @exercise.mistake(

@@ -32,13 +32,22 @@ def by_joining(x, i, row):
     return jnp.concatenate([x[:i], row[None], x[i + 1 :]])
 
 
-@exercise.mistake(
+assignment = exercise.mistake(
     "item assignment",
     "Assigning to an index changes an array in place, and a JAX array never changes, not even a "
-    "copy. Describe the update, and get a new array back.",
+    "copy. Describe the update with a method call, and get a new array back.",
 )
+
+
+@assignment
 def assigns(x, i, row):
     x[i] = row
+    return x
+
+
+@assignment
+def assigns_through_at(x, i, row):
+    x.at[i] = row
     return x
 
 

@@ -17,7 +17,8 @@ exercise = Exercise(
         "axis so that the result broadcasts back over the row.",
         "Start with `x - x.max(axis=-1, keepdims=True)`. Take `jnp.exp` of that, and divide it by "
         "a sum that has the same two arguments.",
-    ]
+    ],
+    forbidden=[jax.nn.softmax, jax.nn.log_softmax],
 )
 
 
@@ -81,6 +82,14 @@ def global_max(x):
     weights = jnp.exp(x - x.max())
     return weights / weights.sum(axis=-1, keepdims=True)
 
+
+wrong_shift = exercise.mistake(
+    "shifted by the wrong amount",
+    "Your shift leaves some logits far above 0, where `exp` overflows. Only one choice is safe for "
+    "every row.",
+)
+wrong_shift(lambda x: (w := jnp.exp(x - x.mean(-1, keepdims=True))) / w.sum(-1, keepdims=True))
+wrong_shift(lambda x: (w := jnp.exp(x - x.min(-1, keepdims=True))) / w.sum(-1, keepdims=True))
 
 axis_dropped = exercise.mistake(
     "reduced axis dropped",

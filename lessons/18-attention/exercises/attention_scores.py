@@ -70,6 +70,14 @@ def swapped(q, k):
     return k @ q.T / jnp.sqrt(q.shape[-1])
 
 
+@exercise.mistake(
+    "keys not transposed",
+    "`@` pairs the last axis on its left with the first on its right. Your `k` has `dim` last.",
+)
+def untransposed(q, k):
+    return q @ k / jnp.sqrt(q.shape[-1])
+
+
 @exercise.cases
 def cases(rng):
     for queries, keys, dim in [(3, 5, 8), (4, 4, 4), (6, 2, 3)]:

@@ -68,7 +68,8 @@ FIVE = range(5)
 flipped = exercise.mistake(
     "flipped mask",
     "Each position sees the future and not the past, so it could copy the token that it should "
-    "predict. Rows are queries and columns are keys: which side of the diagonal came earlier?",
+    "predict. Rows are queries and columns are keys: check which cells your mask marks, and "
+    "whether those are the ones that you keep.",
     sign=lambda answer: looks_at(answer, past(FIVE).T) or looks_at(answer, ~past(FIVE)),
 )
 flipped(lambda q, k, v: attend(scores(q, k), past(q).T, v))
@@ -101,6 +102,24 @@ def peeks(q, k, v):
 )
 def multiplied(q, k, v):
     return jax.nn.softmax(scores(q, k) * past(q)) @ v
+
+
+@exercise.mistake(
+    "booleans added",
+    "You add True and False, which count as 1 and 0. That only favours the past a little. A mask "
+    "that is added must hold 0 and minus infinity.",
+)
+def added(q, k, v):
+    return jax.nn.softmax(scores(q, k) + past(q)) @ v
+
+
+infinite = exercise.mistake(
+    "infinity misused",
+    "Your scores make the softmax `nan`. Either 0 was multiplied by infinity, or the future got "
+    "plus infinity. Select minus infinity with `jnp.where`.",
+)
+infinite(lambda q, k, v: jax.nn.softmax(scores(q, k) + (1.0 - past(q)) * -jnp.inf) @ v)
+infinite(lambda q, k, v: jax.nn.softmax(jnp.where(past(q), scores(q, k), jnp.inf)) @ v)
 
 
 @exercise.mistake(

@@ -4,7 +4,7 @@
 
 1. Project: the queries are `x @ wq`, the keys `x @ wk`, and the values `x @ wv`.
 2. Split each into heads of size `dim = width // heads`. Head 0 gets the first `dim` columns.
-3. Run scaled causal attention in each head. You may call your `causal_attention`.
+3. Run scaled causal attention in each head. You may call your `causal_attention`, once it passes.
 4. Put the heads side by side again as `(seq, width)`, and return that `@ wo`.
 """
 
@@ -109,6 +109,16 @@ exercise.mistake(
 exercise.mistake("no mask", "Your heads can see the future. Each of them needs the causal mask.")(
     variant(causal=False)
 )
+
+
+exercise.mistake(
+    "no scale", "Your heads use raw dot products. If you call an earlier answer, check that first."
+)(variant(scale=lambda width, heads: 1))
+
+exercise.mistake(
+    "one big head",
+    "You never split the width, so there is one softmax where each head should have its own.",
+)(lambda x, wq, wk, wv, wo, heads: reference(x, wq, wk, wv, wo, 1))
 
 
 @exercise.cases

@@ -17,8 +17,8 @@ exercise = Exercise(
         "of speeds.",
         "`a = x[:, 0::2]` and `b = x[:, 1::2]` have the same shape as the angles, so the formula "
         "in `turn` applies to them as it stands.",
-        "The speeds are `10000 ** (-jnp.arange(0, dim, 2) / dim)`. Put the new `a` back with "
-        "`x.at[:, 0::2].set(...)`, and the new `b` likewise.",
+        "The speeds are `10000 ** (-jnp.arange(0, dim, 2) / dim)`. Chain the two updates: "
+        "`x.at[:, 0::2].set(new_a).at[:, 1::2].set(new_b)`.",
     ],
     atol=1e-4,
 )
@@ -43,6 +43,15 @@ def with_complex_numbers(x, positions):
     speeds = jnp.exp(-jnp.log(10000.0) * jnp.linspace(0, 1, x.shape[1] // 2, endpoint=False))
     turned = (x[:, 0::2] + 1j * x[:, 1::2]) * jnp.exp(1j * jnp.outer(positions, speeds))
     return jnp.stack([turned.real, turned.imag], axis=-1).reshape(x.shape)
+
+
+def speeds(x):
+    return 10000 ** (-jnp.arange(0, x.shape[1], 2) / x.shape[1])
+
+
+def turned(x, angles):
+    points = (x[:, 0::2] + 1j * x[:, 1::2]) * jnp.exp(1j * angles)
+    return jnp.stack([points.real, points.imag], axis=-1).reshape(x.shape)
 
 
 def to_halves(x):
@@ -95,7 +104,41 @@ def from_zero(x, positions):
     "reach the slowest speeds.",
 )
 def half_exponent(x, positions):
-    return reference(jnp.hstack([x, x]), positions)[:, : x.shape[1]]
+    return turned(x, positions[:, None] * speeds(x) ** 0.5)
+
+
+@exercise.mistake(
+    "speeds fall too fast",
+    "Your exponent has the factor of 2 twice. `jnp.arange(0, dim, 2)` is already `2i`.",
+)
+def double_exponent(x, positions):
+    return turned(x, positions[:, None] * speeds(x) ** 2)
+
+
+@exercise.mistake(
+    "speeds rise", "Your exponent lacks its minus sign, so later pairs turn faster, not slower."
+)
+def positive_exponent(x, positions):
+    return turned(x, positions[:, None] / speeds(x))
+
+
+@exercise.mistake(
+    "first member overwritten",
+    "Your first members are right, but you compute the second from the new `a`. Both formulas need "
+    "the old one.",
+)
+def overwritten(x, positions):
+    angles, new = positions[:, None] * speeds(x), reference(x, positions)
+    return new.at[:, 1::2].set(new[:, 0::2] * jnp.sin(angles) + x[:, 1::2] * jnp.cos(angles))
+
+
+lost = exercise.mistake(
+    "an update lost",
+    "Some columns come back as they went in. Each `.at[...].set` returns a new array, and the "
+    "second update must start from the result of the first.",
+)
+lost(lambda x, positions: x)
+lost(lambda x, positions: x.at[:, 1::2].set(reference(x, positions)[:, 1::2]))
 
 
 @exercise.cases
