@@ -111,14 +111,6 @@ class Outline:
                 row.wires.update({to: n for to, n in child.wires.items() if to[0] != child.id})
         self._by_level = order
 
-    def holder(self, place: Place) -> Row:
-        """The row that shows this place, or else the nearest one above it."""
-        return next(
-            self._holders[at.address]
-            for at in (place, *place.ancestors())
-            if at.address in self._holders
-        )
-
     def first(self, count: int) -> list[Row]:
         """The rows nearest to the root."""
         return self._by_level[:count]
@@ -136,7 +128,7 @@ class Outline:
             self.bytes += row.params * row.node.dtype.itemsize
         if isinstance(row.node, Request):
             handler = handler_of(chain[-1])
-            row.wire = (self.holder(handler).id if handler else None, row.node.effect)
+            row.wire = (self._holders[handler.address].id if handler else None, row.node.effect)
             row.wires[row.wire] = 1
             self.requests[row.node.effect if handler else "unhandled"] += 1
         return row

@@ -18,7 +18,7 @@ from jaxtutor.effects import Seed
 from jaxtutor.effects.random import seeded
 from jaxtutor.models.edits import inference
 from jaxtutor.models.tokenizers import CharTokenizer
-from jaxtutor.models.transformer import Transformer, check_count, only_logits, transformer_in
+from jaxtutor.models.transformer import check_count, only_logits, transformer_in
 from jaxtutor.training.text import TextData
 from jaxtutor.tree.params import is_parameter
 from jaxtutor.tree.walk import Place, rewrite
@@ -61,7 +61,12 @@ def train(
     check_count("seed", seed, least=0)
     if not (optimizer is None or hasattr(optimizer, "update")):
         raise TypeError(f"optimizer must be one such as optax.adamw(1e-3), not {optimizer!r}.")
-    context = _check_fit(model, data).config.context
+    context = _checked_context(model, data)
+    if len(data.train) <= context:
+        raise ValueError(
+            f"The text has {len(data.train)} training tokens, but a context of {context} takes at "
+            f"least {context + 1}. Use a longer text or a shorter context."
+        )
     optimizer = _default_optimizer(steps) if optimizer is None else optimizer
     params, with_params = _split(model)
 
@@ -104,7 +109,7 @@ def evaluate(model: Any, data: TextData, batch: int = 12) -> float:
     4
     """
     check_count("batch", batch)
-    context = _check_fit(model, data, training=False).config.context
+    context = _checked_context(model, data)
     return _held_out_loss(model, data, batch, context)
 
 
@@ -146,7 +151,8 @@ def _default_optimizer(steps: int) -> optax.GradientTransformation:
     )
 
 
-def _check_fit(model: Any, data: TextData, training: bool = True) -> Transformer:
+def _checked_context(model: Any, data: TextData) -> int:
+    """The model's context, if its vocabulary fits the data."""
     if not isinstance(data, TextData):
         raise TypeError(
             f"Expected a jt.TextData, not a {type(data).__name__}. "
@@ -166,9 +172,4 @@ def _check_fit(model: Any, data: TextData, training: bool = True) -> Transformer
             "learned from another text, its ids mean other characters: pass that tokenizer=.",
             stacklevel=3,
         )
-    if training and len(data.train) <= context:
-        raise ValueError(
-            f"The text has {len(data.train)} training tokens, but a context of {context} takes at "
-            f"least {context + 1}. Use a longer text or a shorter context."
-        )
-    return transformer
+    return context
