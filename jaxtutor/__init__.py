@@ -13,21 +13,40 @@ __version__ = "0.1.0"
 _HOMES = {
     "TextData": "training.text",
     "Transformer": "models.transformer",
-    "TransformerConfig": "models.transformer",
-    "ablate_heads": "models.edits",
-    "capture": "models.edits",
+    "TransformerConfig": "models.config",
+    "ablate": "models.ablation",
+    "ablate_heads": "models.ablation",
+    "activation_grads": "models.derivatives",
+    "capture": "models.capture",
     "check": "course.learner",
+    "combine": "tree.select",
     "count_params": "tree.params",
+    "diff": "tree.diff",
     "evaluate": "training.trainer",
+    "find_nan": "models.nans",
+    "freeze": "tree.params",
     "generate": "models.generate",
     "hint": "course.learner",
-    "inference": "models.edits",
+    "inference": "models.capture",
+    "isolate": "models.capture",
+    "linearize": "models.derivatives",
+    "load": "models.saving",
     "load_pretrained": "models.pretrained",
+    "logit_attribution": "models.lens",
+    "logit_lens": "models.lens",
+    "lora": "models.lora",
+    "merge_lora": "models.lora",
+    "pad": "models.transformer",
+    "patch": "models.patching",
     "progress": "course.learner",
+    "save": "models.saving",
     "select": "tree.select",
     "show": "explorer.view",
+    "sweep": "models.sweep",
     "to_html": "explorer.snapshot",
     "train": "training.trainer",
+    "trainable": "tree.params",
+    "unfreeze": "tree.params",
 }
 __all__ = list(_HOMES)
 
@@ -35,14 +54,24 @@ if TYPE_CHECKING:
     from jaxtutor.course.learner import check, hint, progress
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.explorer.view import show
-    from jaxtutor.models.edits import ablate_heads, capture, inference
+    from jaxtutor.models.ablation import ablate, ablate_heads
+    from jaxtutor.models.capture import capture, inference, isolate
+    from jaxtutor.models.config import TransformerConfig
+    from jaxtutor.models.derivatives import activation_grads, linearize
     from jaxtutor.models.generate import generate
+    from jaxtutor.models.lens import logit_attribution, logit_lens
+    from jaxtutor.models.lora import lora, merge_lora
+    from jaxtutor.models.nans import find_nan
+    from jaxtutor.models.patching import patch
     from jaxtutor.models.pretrained import load_pretrained
-    from jaxtutor.models.transformer import Transformer, TransformerConfig
+    from jaxtutor.models.saving import load, save
+    from jaxtutor.models.sweep import sweep
+    from jaxtutor.models.transformer import Transformer, pad
     from jaxtutor.training.text import TextData
     from jaxtutor.training.trainer import evaluate, train
-    from jaxtutor.tree.params import count_params
-    from jaxtutor.tree.select import select
+    from jaxtutor.tree.diff import diff
+    from jaxtutor.tree.params import count_params, freeze, trainable, unfreeze
+    from jaxtutor.tree.select import combine, select
 else:
 
     def __getattr__(name: str) -> Any:

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 
 # Before JAX starts, so that tests can shard.
@@ -18,16 +19,42 @@ def workspace(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture(scope="session")
-def model():
-    """A small transformer with large random weights, so that every part affects the logits."""
-    config = jt.TransformerConfig(vocab=50, context=8, layers=3, heads=4, width=16)
-    leaves, structure = jax.tree.flatten(jt.Transformer.init(config, jax.random.key(0)))
+def roughened(model):
+    leaves, structure = jax.tree.flatten(model)
     keys = jax.random.split(jax.random.key(1), len(leaves))
     return structure.unflatten(
         leaf + 0.3 * jax.random.normal(key, leaf.shape)
         for leaf, key in zip(leaves, keys, strict=True)
     )
+
+
+@pytest.fixture(scope="session")
+def model():
+    """A small transformer with large random weights, so that every part affects the logits."""
+    config = jt.TransformerConfig(vocab=50, context=8, layers=3, heads=4, width=16)
+    return roughened(jt.Transformer.init(config, jax.random.key(0)))
+
+
+@pytest.fixture(scope="session")
+def modern(model):
+    """The same sizes, with every option that GPT-2 lacks."""
+    options = {"norm": "rms", "gated": True, "kv_heads": 2, "rope_base": 100.0, "window": 3}
+    options |= {"out_norms": True, "tied": False, "score_cap": 2.0, "logit_cap": 5.0, "bias": False}
+    config = dataclasses.replace(model.config, parallel=True, **options)
+    return roughened(jt.Transformer.init(config, jax.random.key(0)))
+
+
+@pytest.fixture
+def compilations():
+    events = []
+
+    def listen(name, *args, **kwargs):
+        if name.endswith("backend_compile_duration"):
+            events.append(kwargs.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -11,3 +12,16 @@ def lacking(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def close(actual, expected, atol=2e-4):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, atol=atol, rtol=1e-5, equal_nan=False)
+
+
+def greedy(model, prompt, count=4):
+    """What generation should give, by running the whole text for each token."""
+    ids = list(prompt)
+    for _ in range(count):
+        ids.append(int(model(ids)[-1].argmax()))
+    return ids[len(prompt) :]

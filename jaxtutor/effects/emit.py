@@ -1,14 +1,9 @@
 """Emit and Collect: a value sent out of a model, beside its result."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from jaxtutor.effects.lift import handle, perform
-from jaxtutor.effects.line import Call, Log, Outcome
-from jaxtutor.effects.protocol import Handler, Request, with_link
+from jaxtutor.effects.line import Call, Log, Reply
+from jaxtutor.effects.protocol import Handler, Request
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static
 
@@ -16,7 +11,6 @@ from jaxtutor.tree.node import static
 class Emit(Request):
     """Sends a value out. Call it with an array, or with a pytree of arrays."""
 
-    effect = "Emit"
     channel: str | None = static(default=None)
 
     def __post_init__(self) -> None:
@@ -26,8 +20,7 @@ class Emit(Request):
             )
 
     def __call__(self, value: Any) -> None:
-        leaves, structure = jax.tree.flatten(value)
-        perform(Call(self.linked(), "emit", structure=structure), *map(jnp.asarray, leaves))
+        self.perform(value, operation="emit", in_vmap="each", one_way=True)
 
     def summary(self) -> str:
         return f'on "{self.channel}"' if self.channel else ""
@@ -37,8 +30,8 @@ class Emit(Request):
         return f"wrap the model in fx.Collect(model{channel})"
 
 
-def _record(state: None, call: Call, leaves: Sequence[Any]) -> Outcome:
-    return state, [], {call.wire.path: [call.structure.unflatten(map(jnp.asarray, leaves))]}
+def _record(state: None, call: Call, value: Any) -> Reply:
+    return Reply(log=value)
 
 
 class Collect(Wrapper, Handler):
@@ -55,23 +48,20 @@ class Collect(Wrapper, Handler):
     {'total': [Array(3., dtype=float32)]}
     """
 
-    effect = "Emit"
+    handles = Emit
     channel: str | None = static(default=None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, Log]:
-        result, _, log = handle(
-            self,
+        result, _, log = self.thread(
             lambda wired: wired.body(*args, **kwargs),
-            with_link,
             _record,
-            None,
             why_not_in_while="whose number of steps is unknown, so its values can't be stacked. "
             "Use lax.scan, or emit after the loop.",
         )
         return result, log
 
-    def serves(self, request: Request) -> bool:
-        return isinstance(request, Emit) and request.channel == self.channel
+    def serves(self, request: Emit) -> bool:
+        return request.channel == self.channel
 
     def summary(self) -> str:
         return f'gathers emits on "{self.channel}"' if self.channel else "gathers emits"

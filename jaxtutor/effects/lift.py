@@ -19,10 +19,7 @@ from jax import lax
 from jax.extend import core, source_info_util
 from jax.interpreters import ad, batching
 
-from jaxtutor.effects.line import Call, Line, Log, Outcome, Step, Wire, open_lines
-from jaxtutor.effects.protocol import Handler, Refused, Request, connected, released
-from jaxtutor.tree.errors import trail_of
-from jaxtutor.tree.walk import Place
+from jaxtutor.effects.line import Call, InVmap, Layout, Line, Live, Log, Outcome, Wire, open_lines
 
 
 class Maybe(NamedTuple):
@@ -56,40 +53,52 @@ _perform = core.Primitive("perform")
 _perform.multiple_results = True
 
 
-def perform(call: Call, *args: Any) -> list[Any]:
-    return _perform.bind(_token(), *args, call=call)
+def perform(wire: Wire, args: Any, operation: str, in_vmap: InVmap, one_way: bool) -> Any:
+    leaves, structure = jax.tree.flatten(args)
+    leaves = [jnp.asarray(leaf) for leaf in leaves]
+    call = Call(wire, operation, in_vmap, one_way, structure)
+    if wire.line.live:
+        return _reply_now(wire.line.live, call, leaves)
+    # The body goes on before the handler replies, so it needs the result's shapes now.
+    reply = jax.eval_shape(
+        lambda *given: call.reply(*given), wire.line.state.blank(), Layout.of(leaves).blank()
+    )
+    result = Layout.of(reply.result)
+    results = _perform.bind(_token(), *leaves, call=dataclasses.replace(call, result=result))
+    return result.structure.unflatten(results)
 
 
 @_perform.def_effectful_abstract_eval
-def _result_types(*args: Any, call: Call) -> Any:
-    types = [jax.core.ShapedArray(call.lanes + shape, dtype) for shape, dtype in call.results]
-    return types, _effects()
+def _result_types(*args: Any, call: Any) -> Any:
+    return [jax.core.ShapedArray(*it) for it in call.result.mapped(call.lanes).types], _effects()
 
 
-def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, call: Call) -> Any:
+def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, call: Any) -> Any:
     args, dims = operands[1:], dims[1:]
-    if call.writes and dims[0] is None:
-        raise call.wire.refused(
-            "is written by every lane of a vmap (or jacfwd), and none comes last. Give each its "
-            "own state by mapping over stacked layers, or move the handler inside the vmap."
+    if call.in_vmap == "refuse":
+        raise call.refused(
+            "is inside a vmap (or jacfwd), whose lanes have no order. Move the handler inside "
+            'the vmap, or perform with in_vmap="each" and have the step reply to all call.lanes.'
         )
-    if not call.per_lane and all(dim is None for dim in dims):
-        return _perform.bind(*operands, call=call), [None] * len(call.results)
+    if call.in_vmap == "shared" and all(dim is None for dim in dims):
+        return _perform.bind(*operands, call=call), [None] * len(call.result.types)
     args = [
         jnp.broadcast_to(arg, (axis.size, *jnp.shape(arg)))
         if d is None
         else jnp.moveaxis(arg, d, 0)
         for arg, d in zip(args, dims, strict=True)
     ]
-    call = dataclasses.replace(call, lanes=(axis.size, *call.lanes))
-    return _perform.bind(operands[0], *args, call=call), [0] * len(call.results)
+    shared = call.shared | {index for index, dim in enumerate(dims) if dim is None}
+    call = dataclasses.replace(call, lanes=(axis.size, *call.lanes), shared=shared)
+    return _perform.bind(operands[0], *args, call=call), [0] * len(call.result.types)
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any:
-    if call.writes and not all(isinstance(tangent, ad.Zero) for tangent in tangents[2:]):
-        raise call.wire.refused(
-            "is written inside jax.grad, which can't follow a value through the handler outside. "
-            "Write jax.lax.stop_gradient(value), or move the handler inside the grad."
+    followed = [it for it in tangents[1:] if not isinstance(it, ad.Zero)]
+    if not call.one_way and any(jax.typeof(it).dtype != jax.dtypes.float0 for it in followed):
+        raise call.refused(
+            "is given a value inside jax.grad, which can't follow it through the handler outside. "
+            "Give it jax.lax.stop_gradient(value), or move the handler inside the grad."
         )
     results = _perform.bind(*primals, call=call)
     return results, [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
@@ -99,42 +108,49 @@ batching.fancy_primitive_batchers[_perform] = _vmap
 ad.primitive_jvps[_perform] = _jvp
 
 
+# Replying at once, so that `print` and a debugger see numbers under `jax.disable_jit`
+
+
+class NeedsTracing(BaseException):
+    """A request turned up inside a transformation, so its handler must start again and trace."""
+
+    def __init__(self, live: Live) -> None:
+        self.live = live
+
+
+def live(state: Any) -> Live | None:
+    around = open_lines.get()
+    wanted = around[-1].live if around else jax.config.jax_disable_jit
+    return Live(state, core.get_opaque_trace_state()) if wanted else None
+
+
+def _reply_now(live: Live, call: Call, leaves: Sequence[Any]) -> Any:
+    if core.get_opaque_trace_state() != live.trace:
+        raise NeedsTracing(live)
+    live.state, result, entry = call.reply(live.state, leaves)
+    _extend(live.log, {} if entry is None else {call.path: [entry]})
+    return result
+
+
 # The interpreter
 
 
-def handle(
-    handler: Handler,
-    run: Callable[[Any], Any],
-    connect: Callable[[Place, Wire], Request],
-    step: Step,
-    state: Any,
-    *,
-    in_while: bool = False,
-    why_not_in_while: str,
-) -> tuple[Any, Any, Log]:
-    """Calls `run` on a connected copy of the handler. Returns its result, the state and the log."""
-    around = open_lines.get()
-    line = Line(step, len(around), in_while, why_not_in_while)
-    wires: list[Wire] = []
-
-    def wire_up(place: Place) -> Request:
-        wires.append(Wire(line, place.path, place.address))
-        return connect(place, wires[-1])
-
-    with connected(handler, wire_up) as wired:
-        if not wires:
-            return run(wired), state, {}
-        try:
-            jaxpr, rebuild = _trace(lambda: run(wired), line, wires)
-            state, results, log = _evaluate(jaxpr, [], line, state)
-        except Refused as error:
-            if (trail := trail_of(error)) and trail.anchor == line:
-                trail.anchor = wired
-            raise
-    return released(handler, rebuild(results)), state, log
+def interpret(function: Callable[[], Any], wire: Wire, state: Any) -> tuple[Any, Any, Log]:
+    """Calls a function that makes requests on a wire's line. Returns its result, state and log."""
+    line = wire.line
+    restore = open_lines.set((*open_lines.get(), line))
+    try:
+        with jax.disable_jit(False):  # otherwise a scan would unroll, and its emits not stack
+            if line.live:
+                return function(), line.live.state, line.live.log
+            jaxpr, rebuild = _trace(function, wire)
+    finally:
+        open_lines.reset(restore)
+    state, results, log = _evaluate(jaxpr, [], line, state)
+    return rebuild(results), state, log
 
 
-def _trace(function: Callable[[], Any], line: Line, wires: Sequence[Wire]) -> tuple[Any, Any]:
+def _trace(function: Callable[[], Any], wire: Wire) -> tuple[Any, Any]:
     """The function's jaxpr, and a way to build its result from the jaxpr's outputs."""
     kept: list[Any] = []  # the leaves that were never traced, such as strings and Python numbers
     structures: list[Any] = []
@@ -149,19 +165,21 @@ def _trace(function: Callable[[], Any], line: Line, wires: Sequence[Wire]) -> tu
         rest = iter(results)
         return structures[0].unflatten(next(rest) if leaf is None else leaf for leaf in kept)
 
-    restore = open_lines.set((*open_lines.get(), line))
     try:
-        with jax.disable_jit(False):  # otherwise a scan would unroll, and its emits not stack
-            return jax.make_jaxpr(traced_leaves)(), rebuild
+        return jax.make_jaxpr(traced_leaves)(), rebuild
+    except jax.errors.JAXTypeError as error:
+        error.add_note(
+            f"The handler of {wire.path} traces its body, as jax.jit does. "
+            "To see numbers there, run it under `with jax.disable_jit():`."
+        )
+        raise
     except (AssertionError, ValueError) as error:
         if not _tried_to_batch_the_token(error):
             raise
-        raise wires[0].refused(
+        raise wire.refused(
             "(or another request of its handler) seems to be in a cond whose branch differs "
             "between the lanes of a vmap, so both branches would run. Move the handler inside it."
         ) from error
-    finally:
-        open_lines.reset(restore)
 
 
 def _tried_to_batch_the_token(error: Exception) -> bool:
@@ -233,7 +251,9 @@ def _cannot_enter(name: str) -> str:
 
 
 def _answer(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
-    return line.step(state, eqn.params["call"], inputs[1:])
+    call = eqn.params["call"]
+    state, result, entry = call.reply(state, inputs[1:])
+    return state, jax.tree.leaves(result), {} if entry is None else {call.path: [entry]}
 
 
 _jitted: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
@@ -336,9 +356,16 @@ def _while(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
         )
     split = eqn.params["cond_nconsts"]
     first = split + eqn.params["body_nconsts"]
+
+    def step(both: Any) -> Any:
+        state, results, log = _evaluate(body, [*inputs[split:first], *both[1]], line, both[0])
+        if log:
+            raise wire.refused("logs in a while_loop, whose steps can't be stacked. Use lax.scan.")
+        return state, results
+
     state, results = lax.while_loop(
         lambda both: _evaluate(test, [*inputs[:split], *both[1]], line, both[0])[1][0],
-        lambda both: _evaluate(body, [*inputs[split:first], *both[1]], line, both[0])[:2],
+        step,
         (state, list(inputs[first:])),
     )
     return state, results, {}

@@ -1,26 +1,111 @@
-"""The records that pass between a Random, Emit or State and its handler."""
+"""The links between a request and its handler, and the records that pass along them."""
 
 import contextvars
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from jaxtutor.effects.protocol import Refused
-from jaxtutor.tree.errors import Trail
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtutor.tree.errors import LocatedError, Trail
+from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Address
 
+
+class Unhandled(LocatedError, RuntimeError):
+    """A request was made with no handler around it."""
+
+
+class Refused(LocatedError, RuntimeError):
+    """A request was made inside a JAX transformation where it has no meaning."""
+
+
+class Answer:
+    """Links a request to a value that is known before the body runs.
+
+    Equal constants make equal links, so an inner `jax.jit` compiles once for them.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.is_open = value, True
+        concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+        self.is_constant = concrete or type(value) in (bool, int, float, str)
+
+    def close(self) -> None:
+        if not self.is_constant:  # a cache may keep this link, but must not keep a tracer
+            self.value, self.is_open = None, False
+
+    def __hash__(self) -> int:
+        return hash(Answer)
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Answer) and self.is_constant and other.is_constant):
+            return self is other
+        return self.value is other.value or _content(self.value) == _content(other.value)
+
+
+def _content(value: Any) -> Any:
+    if not isinstance(value, jax.Array):
+        return repr(value)
+    if not value.is_fully_addressable:
+        return id(value)
+    is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return jax.typeof(value), np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
+
+
+class Reply(NamedTuple):
+    """What a handler's step returns. Each part is an array, a pytree of arrays, or None."""
+
+    state: Any = None
+    """The handler's new state, shaped like the old one."""
+    result: Any = None
+    """What the request's `perform` returns."""
+    log: Any = None
+    """A value to keep under the request's path. Those from the steps of a scan are stacked."""
+
+
+Step = Callable[..., Reply]
+"""A handler's pure rule: `step(state, call, *args)`."""
+
 Log = dict[str, list[Any]]
-"""What was emitted, by path."""
 
 Outcome = tuple[Any, list[Any], Log]
 """A handler's new state, the results, and the log."""
 
-Step = Callable[[Any, "Call", Sequence[Any]], Outcome]
-"""A handler's pure rule, from its state, a call and the call's arguments."""
+InVmap = Literal["refuse", "each", "shared"]
 
-# Only the lines are listed here, never an answer. That is why reusing a jitted function under
-# another handler is safe: its jaxpr holds the question, and the interpreter supplies the answer.
-open_lines: contextvars.ContextVar[tuple["Line", ...]] = contextvars.ContextVar("lines", default=())
+
+class Layout(NamedTuple):
+    """A pytree's structure, shapes and dtypes, without its values."""
+
+    structure: Any
+    types: tuple[tuple[tuple[int, ...], Any], ...]
+
+    @classmethod
+    def of(cls, tree: Any) -> "Layout":
+        leaves, structure = jax.tree.flatten(tree)
+        types = [leaf if hasattr(leaf, "dtype") else jax.typeof(leaf) for leaf in leaves]
+        return cls(structure, tuple((it.shape, it.dtype) for it in types))
+
+    def mapped(self, lanes: tuple[int, ...]) -> "Layout":
+        return Layout(self.structure, tuple((lanes + shape, dtype) for shape, dtype in self.types))
+
+    def blank(self) -> Any:
+        return self.structure.unflatten(jax.ShapeDtypeStruct(*it) for it in self.types)
+
+    def __str__(self) -> str:
+        return str(jax.tree.map(shape_text, self.blank())).replace("'", "")
+
+
+@dataclasses.dataclass(eq=False)
+class Live:
+    """The state of a handler that answers at once, under `jax.disable_jit`."""
+
+    state: Any
+    trace: Any
+    log: Log = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,9 +113,16 @@ class Line:
     """One running handler. Its depth tells it from the handlers around it."""
 
     step: Step
+    state: Layout
     depth: int
     in_while: bool
     why_not_in_while: str
+    live: Live | None = None
+
+
+# Only the lines are listed here, never an answer. That is why reusing a jitted function under
+# another handler is safe: its jaxpr holds the question, and the interpreter supplies the answer.
+open_lines: contextvars.ContextVar[tuple[Line, ...]] = contextvars.ContextVar("lines", default=())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +132,10 @@ class Wire:
     line: Line
     path: str
     address: Address
-    detail: Any = None
 
     @property
     def is_open(self) -> bool:
         return self.line in open_lines.get()
-
-    def about(self, detail: Any) -> "Wire":
-        """This wire, with a hashable fact that the request needs from its handler."""
-        return dataclasses.replace(self, detail=detail)
 
     def close(self) -> None:
         """A wire holds no value, so there is nothing to let go of."""
@@ -61,15 +148,51 @@ class Wire:
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """One use of a request, as it stands in a jaxpr."""
+    """One use of a request. A step may read `path`, `operation`, `lanes` and `varies`."""
 
     wire: Wire
     operation: str
-    results: tuple[tuple[tuple[int, ...], Any], ...] = ()  # each one's shape and dtype
-    structure: Any = None  # of the arguments, before they were flattened
-    writes: bool = False  # to the row that the first argument names
-    per_lane: bool = True  # whether the lanes of a vmap differ even when their arguments do not
-    lanes: tuple[int, ...] = ()  # the sizes of the vmaps around it, outermost first
+    in_vmap: InVmap
+    one_way: bool
+    arguments: Any  # their structure, before they were flattened
+    result: Layout | None = None  # in one lane
+    lanes: tuple[int, ...] = ()
+    """The sizes of the vmaps around the request, outermost first."""
+    shared: frozenset[int] = frozenset()  # the flat arguments that some vmap does not map
+
+    @property
+    def path(self) -> str:
+        """The request's path, from its handler."""
+        return self.wire.path
+
+    @property
+    def varies(self) -> tuple[bool, ...]:
+        """For each argument, whether every vmap around the request maps it."""
+        mapped = (index not in self.shared for index in range(self.arguments.num_leaves))
+        return tuple(any(jax.tree.leaves(arg)) for arg in self.arguments.unflatten(mapped))
+
+    def refused(self, problem: str) -> Refused:
+        """An error for a step to raise. Its message is the request's path, then `problem`."""
+        return self.wire.refused(problem)
+
+    def reply(self, state: Any, leaves: Sequence[Any]) -> Reply:
+        """The handler's reply, once it is checked against what the body was promised."""
+        line = self.wire.line
+        reply = line.step(state, self, *self.arguments.unflatten(map(jnp.asarray, leaves)))
+        if not isinstance(reply, Reply):
+            raise TypeError(f"A step returns an fx.Reply, but this one gave {shape_text(reply)}.")
+        reply = jax.tree.map(jnp.asarray, reply)
+        if Layout.of(reply.state) != line.state:
+            raise self.refused(
+                f"made its handler's state {Layout.of(reply.state)}, where it was {line.state}. "
+                "A step must keep the state's shapes and dtypes."
+            )
+        if self.result and Layout.of(reply.result) != self.result.mapped(self.lanes):
+            raise self.refused(
+                f"is in a vmap, and needs the result {self.result.mapped(self.lanes)}, but its "
+                f"handler gave {Layout.of(reply.result)}. Lead with the axes in call.lanes."
+            )
+        return reply
 
     def __repr__(self) -> str:
-        return f"{self.operation} at {self.wire.path}"
+        return f"{self.operation or 'request'} at {self.path}"

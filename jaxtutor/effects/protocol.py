@@ -1,26 +1,33 @@
-"""What requests and handlers have in common, and the one rule that pairs them."""
+"""What every request and handler is built from, and the one rule that pairs them."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, get_args
 
-from jaxtutor.tree.errors import LocatedError, locate, trail_of
+import jax
+import jax.numpy as jnp
+
+from jaxtutor.effects import lift
+from jaxtutor.effects.line import (
+    Answer,
+    InVmap,
+    Layout,
+    Line,
+    Log,
+    Refused,
+    Step,
+    Unhandled,
+    Wire,
+    open_lines,
+)
+from jaxtutor.tree.errors import standing_in, trail_of
 from jaxtutor.tree.layer import Layer
-from jaxtutor.tree.node import Node, static
+from jaxtutor.tree.node import Node, static, with_fields
 from jaxtutor.tree.walk import Place, rewrite
 
 
-class Unhandled(LocatedError, RuntimeError):
-    """A request was made with no handler around it."""
-
-
-class Refused(LocatedError, RuntimeError):
-    """A request was made inside a JAX transformation where it has no meaning."""
-
-
 class Request(Node):
-    """A field through which a layer asks for something."""
+    """A field through which a layer asks for something. Each direct subclass is an effect."""
 
     effect: ClassVar[str]
 
@@ -28,9 +35,44 @@ class Request(Node):
     # the request through `jit`, `scan` and `vmap` and is part of their cache keys.
     link: Any = static(default=None, kw_only=True, repr=False)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not hasattr(cls, "effect"):
+            cls.effect = cls.__name__
+
+    def perform(
+        self, *args: Any, operation: str = "", in_vmap: InVmap = "refuse", one_way: bool = False
+    ) -> Any:
+        """Sends arrays, or pytrees of them, to the handler and returns its result.
+
+        `operation` tells a step which of a request's methods this is.
+
+        `in_vmap` says what to do in a vmap that the handler is outside of. With "each", the step
+        runs once for all lanes, and its arguments and result lead with the axes `call.lanes`.
+        "shared" is the same, but lanes that send the same arguments share one result.
+
+        `one_way` promises that the arguments affect no result, now or later. Only then can they be
+        values that a `jax.grad` inside the handler is following.
+        """
+        if in_vmap not in get_args(InVmap):
+            raise ValueError(f"in_vmap is one of {get_args(InVmap)}, not {in_vmap!r}.")
+        link = self.linked()
+        if isinstance(link, Answer):
+            return link.value
+        return lift.perform(link, args, operation, in_vmap, one_way)
+
+    def in_use(self) -> Self:
+        """The copy that stands for this request while its handler runs."""
+        return self
+
     def remedy(self) -> str:
         """How to give this request a handler."""
-        raise NotImplementedError
+        kinds = [Handler]
+        for kind in kinds:
+            if isinstance(self, getattr(kind, "handles", ())):
+                return f"wrap the model in {kind.__name__}"
+            kinds.extend(kind.__subclasses__())
+        return f"define an fx.Handler with `handles = {self.effect}`, and wrap the model in it"
 
     def linked(self) -> Any:
         if self.link is None:
@@ -41,20 +83,104 @@ class Request(Node):
 
 
 class Handler(Layer):
-    """A layer that answers requests below it. A wrapper answers only those in its body."""
+    """A layer that answers requests below it. An `nn.Wrapper` answers only those in its body.
 
-    effect: ClassVar[str]
+    Name the kind of request in `handles`, and have `__call__` use `answer` or `thread`. Both take
+    `run`, a function that is given a copy of the handler whose requests work.
+    """
 
-    def serves(self, request: Request) -> bool:
-        raise NotImplementedError
+    handles: ClassVar[type[Request]]
+
+    @property
+    def effect(self) -> str:
+        return self.handles.effect
+
+    def serves(self, request: Any) -> bool:
+        """Whether to answer a request of the kind in `handles`, or leave it to one further out."""
+        return True
+
+    def requests(self) -> dict[str, Any]:
+        """The requests that this handler answers, by their paths from here."""
+        return {place.path: place.node for place in served_by(self)}
+
+    def answer(self, run: Callable[[Self], Any], value: Callable[[str, Any], Any]) -> Any:
+        """Calls `run`, with each request always getting `value(path, request)`."""
+        return self._connected(run, lambda place: Answer(value(place.path, place.node)))
+
+    def thread(
+        self,
+        run: Callable[[Self], Any],
+        step: Step,
+        state: Any = None,
+        *,
+        in_while: bool = False,
+        why_not_in_while: str = "where an adaptive solver would also make requests at the steps "
+        "that it rejects. For a plain loop, its handler can pass in_while=True to thread.",
+    ) -> tuple[Any, Any, Log]:
+        """Calls `run`, with `step(state, call, *args)` replying to each use of a request in turn.
+
+        Returns what `run` returned, the last state, and the log as `{path: [values]}`. The step
+        must be pure: it is traced, and runs inside whatever jit, scan or cond holds the request.
+        """
+        state = jax.tree.map(_definite, state)
+        line = Line(step, Layout.of(state), len(open_lines.get()), in_while, why_not_in_while)
+
+        def attempt(line: Line) -> tuple[Any, Any, Log]:
+            wires: list[Wire] = []
+
+            def wire_up(place: Place) -> Wire:
+                wires.append(Wire(line, place.path, place.address))
+                return wires[-1]
+
+            def interpret(wired: Self) -> tuple[Any, Any, Log]:
+                if not wires:
+                    return run(wired), state, {}
+                try:
+                    return lift.interpret(lambda: run(wired), wires[0], state)
+                except Refused as error:
+                    if (trail := trail_of(error)) and trail.anchor == line:
+                        trail.anchor = wired
+                    raise
+
+            return self._connected(interpret, wire_up)
+
+        if live := lift.live(state):
+            try:
+                return attempt(dataclasses.replace(line, live=live))
+            except lift.NeedsTracing as signal:
+                if signal.live is not live:
+                    raise
+        return attempt(line)
+
+    def _connected(self, run: Callable[[Self], Any], link_for: Callable[[Place], Any]) -> Any:
+        links = {place: link_for(place) for place in served_by(self)}
+        wired = rewrite(self, links, lambda at, it: with_fields(it.in_use(), link=links[at]))
+        try:
+            with standing_in(wired, self):
+                result = run(wired)
+        finally:
+            for link in links.values():
+                link.close()
+        # A layer in the result, as from a Stateful inside, must be ready for its next handler.
+        stale = [at for at in requests_in(Place(result)) if at.node.link and _serves(self, at.node)]
+        return rewrite(result, stale, lambda _, request: with_fields(request, link=None))
+
+
+def _definite(leaf: Any) -> jax.Array:
+    """An array whose dtype is not weak, since a scan's carry must keep its type."""
+    array = jnp.asarray(leaf)
+    return array.astype(array.dtype) if jax.typeof(array).weak_type else array
+
+
+def _serves(node: Any, request: Request) -> bool:
+    return isinstance(node, Handler) and isinstance(request, node.handles) and node.serves(request)
 
 
 def handler_of(request: Place) -> Place | None:
     """The nearest handler that serves a request. Running and drawing both use this rule."""
     below = request
     for above in request.ancestors():
-        in_scope = below.is_wrapped or not above.wraps
-        if in_scope and isinstance(above.node, Handler) and above.node.serves(request.node):
+        if (below.is_wrapped or not above.wraps) and _serves(above.node, request.node):
             return above
         below = above
     return None
@@ -78,44 +204,3 @@ def wiring(model: Any) -> dict[str, str | None]:
     """
     handlers = {place.path: handler_of(place) for place in requests_in(Place(model))}
     return {path: handler.typed_path if handler else None for path, handler in handlers.items()}
-
-
-H = TypeVar("H", bound=Handler)
-
-
-@contextlib.contextmanager
-def connected(handler: H, connect: Callable[[Place], Request]) -> Iterator[H]:
-    """A copy of a handler in which `connect` has replaced each request that it serves."""
-    links = []
-
-    def change(place: Place, _: Any) -> Request:
-        request = connect(place)
-        links.append(request.link)
-        return request
-
-    wired = rewrite(handler, served_by(handler), change)
-    try:
-        yield wired
-    except Exception as error:
-        if trail := trail_of(error):  # the culprit is in the copy, where outer layers can't look
-            locate(error, wired)
-            if trail.anchor is wired:
-                trail.anchor = handler
-        raise
-    finally:
-        for link in links:
-            link.close()
-
-
-def released(handler: Handler, result: Any) -> Any:
-    """A handler's result, with the handler's links taken off any layers in it."""
-
-    def is_linked(node: Any) -> bool:
-        return isinstance(node, Request) and node.link is not None and handler.serves(node)
-
-    places = [place for place in Place(result).walk() if is_linked(place.node)]
-    return rewrite(result, places, lambda place, _: with_link(place, None))
-
-
-def with_link(place: Place, link: Any, **fields: Any) -> Request:
-    return dataclasses.replace(place.node, link=link, **fields)

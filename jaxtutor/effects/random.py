@@ -2,34 +2,25 @@
 
 import dataclasses
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.effects.ask import Answer
-from jaxtutor.effects.lift import handle, perform
-from jaxtutor.effects.line import Call, Outcome
-from jaxtutor.effects.protocol import Handler, Request, connected, released, with_link
+from jaxtutor.effects.line import Call, Reply
+from jaxtutor.effects.protocol import Handler, Request
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static
 from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place, is_array
+from jaxtutor.tree.walk import is_array
 
 
 class Random(Request):
     """Asks for randomness. Call it to get a fresh key."""
 
-    effect = "Random"
-
     def __call__(self) -> jax.Array:
-        link = self.linked()
-        if isinstance(link, Answer):
-            key = link.value
-        else:
-            [key] = perform(Call(link, "key", results=(((), link.detail),)))
+        key = self.perform(operation="key", in_vmap="each")
         for axis in jax.sharding.get_abstract_mesh().manual_axes:  # each shard of a shard_map
             key = jax.random.fold_in(key, jax.lax.axis_index(axis))
         return key
@@ -38,10 +29,10 @@ class Random(Request):
         return "wrap the model in fx.Seed(model, key), or turn dropout off with jt.inference(model)"
 
 
-def _next_key(state: tuple[jax.Array, jax.Array], call: Call, _: Sequence[Any]) -> Outcome:
+def _next_key(state: tuple[jax.Array, jax.Array], call: Call) -> Reply:
     seed, count = state
     key = jax.random.fold_in(seed, count)
-    return (seed, count + 1), [jax.random.split(key, call.lanes) if call.lanes else key], {}
+    return Reply((seed, count + 1), jax.random.split(key, call.lanes) if call.lanes else key)
 
 
 class Seed(Wrapper, Handler):
@@ -55,34 +46,28 @@ class Seed(Wrapper, Handler):
     [0.0, 2.0]
     """
 
-    effect = "Random"
+    handles = Random
     key: jax.Array
     in_while: bool = static(default=False)
     frozen: bool = static(default=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        def run(wired: Seed) -> Any:
+            return wired.body(*args, **kwargs)
+
         key = as_key(self.key)
         if self.frozen:
-
-            def connect(place: Place) -> Request:
-                own_key = jax.random.fold_in(key, zlib.crc32(place.path.encode()))
-                return with_link(place, Answer(own_key))
-
-            with connected(self, connect) as wired:
-                return released(self, wired.body(*args, **kwargs))
-        return handle(
-            self,
-            lambda wired: wired.body(*args, **kwargs),
-            lambda place, wire: with_link(place, wire.about(key.dtype)),
+            return self.answer(
+                run, lambda path, _: jax.random.fold_in(key, jnp.uint32(zlib.crc32(path.encode())))
+            )
+        return self.thread(
+            run,
             _next_key,
             (key, jnp.uint32(0)),
             in_while=self.in_while,
             why_not_in_while="where an adaptive solver would see new noise at every trial step. "
             "Use fx.Seed(..., frozen=True) for one key, or in_while=True for a key a step.",
         )[0]
-
-    def serves(self, request: Request) -> bool:
-        return isinstance(request, Random)
 
     def summary(self) -> str:
         return "one key a request" if self.frozen else "a fresh key at each use"

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from jaxtutor.models.edits import Ablate, ablate_heads
+from jaxtutor.models.ablation import Ablate, ablate_heads
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.tree.patterns import steps
 from jaxtutor.tree.select import select

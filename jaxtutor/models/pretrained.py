@@ -1,35 +1,73 @@
 """Loads a pretrained model from the Hugging Face hub or from a folder."""
 
 import json
-import math
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
-from jaxtutor import nn
-from jaxtutor.models import gpt2
+from jaxtutor.models.families import read_config
 from jaxtutor.models.tokenizers import PretrainedTokenizer
-from jaxtutor.models.transformer import Transformer, TransformerConfig
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.models.transformer import Transformer
+from jaxtutor.models.weights import read_weights
+
+Source = str | os.PathLike[str]
 
 
-def load_pretrained(source: str | os.PathLike[str]) -> tuple[Transformer, PretrainedTokenizer]:
-    """A GPT-2 model in float32, and its tokenizer.
+def load_pretrained(
+    source: Source, *, dtype: Any = "float32"
+) -> tuple[Transformer, PretrainedTokenizer | None]:
+    """A GPT-2, GPT-NeoX, Llama, Mistral, Qwen2, Gemma or Gemma 2 model, and its tokenizer.
 
-    `source` is a name on the hub, or a folder that holds `config.json`, `model.safetensors` and
+    `source` is a name on the hub, or a folder that holds `config.json`, safetensors weights and
     `tokenizer.json`. A download is kept in the hub's cache, and works offline from then on.
+    `dtype` is float32 or bfloat16, whatever the checkpoint holds.
 
         model, tokenizer = jt.load_pretrained("openai-community/gpt2")
     """
-    config = _read_config(_fetch(source, "config.json"))  # first, to fail before a long download
-    tokenizer = PretrainedTokenizer(_fetch(source, "tokenizer.json"))
-    return _read_weights(_fetch(source, "model.safetensors"), config), tokenizer
+    if dtype not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
+        raise ValueError(f"dtype is 'float32' or 'bfloat16', not {dtype!r}.")
+    path = _fetch(source, "config.json")  # first, to fail before a long download
+    options = _read_json(path)
+    try:
+        family, config = read_config(options)
+    except KeyError as error:
+        raise ValueError(f"Can't use {path}: it does not give {error}.") from error
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"Can't use {path}: {error}") from error
+    tokenizer = _tokenizer(source)
+    return read_weights(_weight_files(source), family, config, jnp.dtype(dtype)), tokenizer
 
 
-def _fetch(source: str | os.PathLike[str], name: str) -> Path:
+def _tokenizer(source: Source) -> PretrainedTokenizer | None:
+    try:
+        return PretrainedTokenizer.from_file(_fetch(source, "tokenizer.json"))
+    except FileNotFoundError:
+        warnings.warn(f"{source} has no tokenizer.json, so the tokenizer is None.", stacklevel=3)
+        return None
+
+
+def _weight_files(source: Source) -> list[Path]:
+    try:
+        return [_fetch(source, "model.safetensors")]
+    except (FileNotFoundError, ConnectionError) as error:
+        try:
+            index = _fetch(source, "model.safetensors.index.json")
+        except (FileNotFoundError, ConnectionError):
+            error.add_note("There are no shards either. Pickled .bin weights are never read.")
+            raise error from error.__cause__
+    shards = _read_json(index).get("weight_map")
+    if not (isinstance(shards, dict) and shards):
+        raise ValueError(f"{index} has no weight_map.")
+    for name in shards.values():
+        if not isinstance(name, str) or Path(name).name != name:
+            raise ValueError(f"{index} names {name!r}, which is not a file beside it.")
+    return [_fetch(source, name) for name in sorted({*shards.values()})]
+
+
+def _fetch(source: Source, name: str) -> Path:
     folder = Path(source).expanduser()
     if folder.is_dir():
         if not (folder / name).is_file():
@@ -53,51 +91,11 @@ def _fetch(source: str | os.PathLike[str], name: str) -> Path:
         ) from error
 
 
-def _read_config(path: Path) -> TransformerConfig:
+def _read_json(path: Path) -> dict[str, Any]:
     try:
-        options = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
-    family = options.get("model_type") if isinstance(options, dict) else None
-    if family != "gpt2":
-        raise ValueError(f"{path} has model_type {family!r}. Only 'gpt2' can be loaded.")
-    return gpt2.read_config(options)
-
-
-def _read_weights(path: Path, config: TransformerConfig) -> Transformer:
-    import safetensors
-
-    outline = jax.eval_shape(lambda: Transformer.init(config, jax.random.key(0)))
-    names = gpt2.tensor_names(config)
-    try:
-        file: Any = safetensors.safe_open(path, framework="numpy")
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged or cut short. Download it again. ({error})") from error
-    stored = {name.removeprefix("transformer."): name for name in file.keys()}  # noqa: SIM118
-    if f"h.{config.layers}.ln_1.weight" in stored:
-        raise ValueError(f"{path} has more layers than the {config.layers} in config.json.")
-
-    def load(place: Place, like: jax.ShapeDtypeStruct) -> jax.Array:
-        name = names[place.path]
-        if name not in stored:
-            raise ValueError(f"{path} has no tensor {name}, which {place.path} needs.")
-        tensor, shape = file.get_tensor(stored[name]), _stored_shape(place)
-        if tensor.shape != shape:
-            raise ValueError(
-                f"{name} in {path} is {tensor.shape}, but config.json implies {shape}."
-            )
-        if place.key == "weight":  # GPT-2 stores [inputs, outputs]
-            tensor = tensor.T
-        return jnp.asarray(tensor.reshape(like.shape), jnp.float32)
-
-    with file:
-        return rewrite(outline, [at for at in Place(outline).walk() if is_array(at.node)], load)
-
-
-def _stored_shape(place: Place) -> tuple[int, ...]:
-    """A Linear's named axes are merged in the checkpoint."""
-    layer, shape = place.parent.node if place.parent else None, place.node.shape
-    if not isinstance(layer, nn.Linear):
-        return shape
-    outputs = math.prod(shape[: len(layer.outputs)])
-    return (outputs,) if place.key == "bias" else (math.prod(shape) // outputs, outputs)
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} does not hold a JSON object.")
+    return content

@@ -1,10 +1,13 @@
 """Turns text into token ids and back."""
 
 import dataclasses
+import functools
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
+
+from jaxtutor.tree.registry import saveable
 
 
 class Tokenizer(Protocol):
@@ -30,6 +33,7 @@ def _checked_ids(ids: Any, vocab_size: int) -> list[int]:
     return array.tolist()
 
 
+@saveable
 @dataclasses.dataclass(frozen=True)
 class CharTokenizer:
     """One token for each character of an alphabet."""
@@ -54,16 +58,27 @@ class CharTokenizer:
         return "".join(self.alphabet[index] for index in _checked_ids(ids, self.vocab_size))
 
 
+@saveable
+@dataclasses.dataclass(frozen=True, repr=False)
 class PretrainedTokenizer:
-    """A pretrained model's own tokenizer, read from its `tokenizer.json`."""
+    """A pretrained model's own tokenizer."""
 
-    def __init__(self, path: Path) -> None:
-        import tokenizers
+    json: bytes = dataclasses.field(repr=False)  # the contents of its tokenizer.json
 
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        tokenizer = cls(path.read_bytes())
         try:
-            loaded: Any = tokenizers.Tokenizer.from_file(str(path))
+            tokenizer.encode("")
         except Exception as error:  # the library raises no narrower type
             raise ValueError(f"{path} is not a readable tokenizer: {error}") from error
+        return tokenizer
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        import tokenizers
+
+        loaded: Any = tokenizers.Tokenizer.from_str(self.json.decode("utf-8-sig"))
         # A file saved after fine-tuning may ask to pad or cut texts, which would lose tokens.
         if hasattr(loaded, "compile"):  # tokenizers 1.0 and later
             loaded.padding = loaded.truncation = None
@@ -71,7 +86,7 @@ class PretrainedTokenizer:
         else:
             loaded.no_padding()
             loaded.no_truncation()
-        self._tokenizer = loaded
+        return loaded
 
     @property
     def vocab_size(self) -> int:

@@ -1,8 +1,7 @@
 """A GPT, top to bottom."""
 
 import dataclasses
-import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -11,95 +10,32 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxtutor import nn
-from jaxtutor.effects import Ask, State
-from jaxtutor.effects.ask import answering
-from jaxtutor.effects.protocol import Handler, Request
+from jaxtutor.effects import Ask, Handler, State
 from jaxtutor.effects.random import as_key
+from jaxtutor.models.block import Block, ParallelBlock, new_norm
+from jaxtutor.models.config import TransformerConfig
+from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, type_name
-
-
-@dataclasses.dataclass(frozen=True)
-class TransformerConfig:
-    """The sizes and settings that a `Transformer` is built from. The defaults are GPT-2's."""
-
-    vocab: int
-    context: int
-    layers: int
-    heads: int
-    width: int
-    hidden: int | None = None  # the MLP's width, or None for four times `width`
-    dropout: float = 0.0
-    bias: bool = True
-    eps: float = 1e-5
-    activation: Callable[[Array], Array] = jax.nn.gelu
-
-    def __post_init__(self) -> None:
-        for name in ("vocab", "context", "layers", "heads", "width"):
-            check_count(name, getattr(self, name))
-        if self.hidden is not None:
-            check_count("hidden", self.hidden)
-        if self.width % self.heads:
-            raise ValueError(f"width {self.width} does not split evenly into {self.heads} heads.")
-
-
-class Block(nn.Layer):
-    """Positions exchange information, then each one works on what it has."""
-
-    attention: nn.Layer
-    mlp: nn.Layer
-
-    @classmethod
-    def init(cls, config: TransformerConfig, key: Array) -> Self:
-        keys = iter(jax.random.split(key, 4))
-        width = {"width": config.width}
-        heads = {"head": config.heads, "dim": config.width // config.heads}
-        hidden = {"hidden": config.hidden or 4 * config.width}
-        # Every block adds twice to the residual stream. Smaller outputs keep the sum in scale.
-        small = 0.02 / (2 * config.layers) ** 0.5
-
-        def linear(inputs: dict[str, int], outputs: dict[str, int], std: float) -> nn.Linear:
-            return nn.Linear.init(inputs, outputs, next(keys), bias=config.bias, std=std)
-
-        attention = nn.Attention(
-            norm=_norm(config),
-            qkv=linear(width, {"part": 3, **heads}, 0.02),
-            cache=nn.Identity(),
-            mask=Ask("mask"),
-            pattern=nn.Softmax(),
-            heads=nn.Identity(),
-            out=linear(heads, width, small),
-            dropout=nn.Dropout(config.dropout),
-        )
-        mlp = nn.MLP(
-            norm=_norm(config),
-            up=linear(width, hidden, 0.02),
-            activation=nn.Lambda(config.activation),
-            down=linear(hidden, width, small),
-            dropout=nn.Dropout(config.dropout),
-        )
-        return cls(nn.Residual(attention), nn.Residual(mlp))
-
-    def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch seq width"]:
-        return self.mlp(self.attention(x))
 
 
 class Cursor(nn.Layer):
     """Counts the tokens that the KV caches hold. Only a model that is generating has one."""
 
     filled: State
-    slots: int = nn.static()
+    real: Bool[Array, "*batch slot"]  # false at padding
 
-    def __call__(self, length: int) -> tuple[Int[Array, " seq"], Bool[Array, "query key"]]:
-        positions = self.filled.get() + jnp.arange(length)
-        self.filled.set(positions[-1] + 1)
-        return positions, jnp.arange(self.slots) <= positions[:, None]
+    def __call__(self, length: int) -> tuple[Int[Array, " seq"], Bool[Array, "*batch slot"]]:
+        slots = self.filled.get() + jnp.arange(length)
+        self.filled.set(slots[-1] + 1)
+        return slots, self.real
 
 
 class Transformer(Handler):
     """Scores every possible next token, at every position of a sequence.
 
-    It is the handler of its own layers' Asks for the mask, the positions and the embedding.
+    It is the handler of its own layers' Asks for the `mask`, the `embedding`, each token's place in
+    the input (`slots`) and its place among the tokens that are not padding (`positions`).
 
     >>> config = jt.TransformerConfig(vocab=65, context=64, layers=2, heads=4, width=32)
     >>> model = jt.Transformer.init(config, jax.random.key(0))
@@ -107,25 +43,38 @@ class Transformer(Handler):
     (3, 65)
     """
 
-    effect = "Ask"
+    handles = Ask
     embedding: Float[Array, "vocab width"]
     embed: nn.Layer
     blocks: nn.Layer
     norm: nn.Layer
     unembed: nn.Layer
+    cap: nn.Layer | None = dataclasses.field(default=None, kw_only=True)
     config: TransformerConfig = nn.static()
     cursor: Cursor | None = None
 
     @classmethod
     def init(cls, config: TransformerConfig, key: Array) -> Self:
-        token_key, position_key, *keys = jax.random.split(as_key(key), 2 + config.layers)
-        table = 0.02 * jax.random.normal(position_key, (config.context, config.width))
+        token_key, position_key, *keys, out_key = jax.random.split(as_key(key), 3 + config.layers)
+        block = ParallelBlock if config.parallel else Block
+        positions, table = None, None
+        if config.rope_base is None:
+            positions = Ask("positions")
+            table = 0.02 * jax.random.normal(position_key, (config.context, config.width))
+        unembed: nn.Layer = nn.Unembed(Ask("embedding"))
+        if not config.tied:
+            width, vocab = {"width": config.width}, {"vocab": config.vocab}
+            unembed = nn.Linear.init(width, vocab, out_key, bias=False, std=0.02)
+        dropout, multiplier = nn.Dropout(config.dropout), config.embed_multiplier
         return cls(
             embedding=0.02 * jax.random.normal(token_key, (config.vocab, config.width)),
-            embed=nn.Embed(Ask("embedding"), Ask("positions"), table, nn.Dropout(config.dropout)),
-            blocks=nn.Sequential([Block.init(config, key) for key in keys]),
-            norm=_norm(config),
-            unembed=nn.Unembed(Ask("embedding")),
+            embed=nn.Embed(Ask("embedding"), positions, table, dropout, multiplier=multiplier),
+            blocks=nn.Sequential(
+                [block.init(config, *each) for each in zip(keys, config.windows, strict=True)]
+            ),
+            norm=new_norm(config),
+            unembed=unembed,
+            cap=nn.SoftCap(config.logit_cap) if config.logit_cap else None,
             config=config,
         )
 
@@ -137,33 +86,45 @@ class Transformer(Handler):
         """`padding_mask` is true at real tokens. No position looks at the others."""
         tokens = self.checked(tokens)
         if self.cursor is None:
-            positions, mask = self._causal(tokens, padding_mask)
+            slots, real = jnp.arange(tokens.shape[-1]), self.real_tokens(tokens, padding_mask)
         else:
-            positions, mask = self.cursor(tokens.shape[-1])
-        answers = {"mask": mask, "positions": positions, "embedding": self.embedding}
-        with answering(self, answers) as model:
-            return model.unembed(model.norm(model.blocks(model.embed(tokens))))
+            slots, real = self.cursor(tokens.shape[-1])
+        mask = (jnp.arange(real.shape[-1]) <= slots[:, None]) & real[..., None, :]
+        answers = {
+            "embedding": self.embedding,
+            "slots": slots,
+            "positions": jnp.maximum(mask.sum(axis=-1) - 1, 0),
+            "mask": mask,
+        }
 
-    def serves(self, request: Request) -> bool:
-        return isinstance(request, Ask) and request.name in ("mask", "positions", "embedding")
+        def run(model: Transformer) -> Array:
+            logits = model.unembed(model.norm(model.blocks(model.embed(tokens))))
+            return logits if model.cap is None else model.cap(logits)
 
-    def _causal(self, tokens: Array, padding_mask: Any) -> tuple[Array, Array]:
-        index = jnp.arange(tokens.shape[-1])
-        mask = index <= index[:, None]
+        return self.answer(run, lambda _, ask: answers[ask.name])
+
+    def serves(self, request: Ask) -> bool:
+        return request.name in ("embedding", "slots", "positions", "mask")
+
+    def real_tokens(self, tokens: Array, padding_mask: Any) -> Array:
         if padding_mask is None:
-            return index, mask
+            return jnp.ones(tokens.shape[-1], bool)
         real = jnp.asarray(padding_mask, bool)
         if real.shape != tokens.shape:
             problem = f"got tokens {shape_text(tokens)} with a padding mask {shape_text(real)}."
             raise nn.ShapeError(self, problem)
-        return jnp.maximum(real.cumsum(axis=-1) - 1, 0), mask & real[..., None, :]
+        return real
 
     def checked(self, tokens: Any) -> Array:
         """The tokens as an array, if this model can read them."""
         if isinstance(tokens, str):
             raise nn.ShapeError(self, "takes token ids, not text. Use tokenizer.encode(text).")
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tokens))
-        ids: Any = jnp.asarray(tokens) if traced else np.asarray(tokens)
+        try:
+            ids: Any = jnp.asarray(tokens) if traced else np.asarray(tokens)
+        except ValueError:
+            problem = "got prompts of unequal lengths. Use tokens, padding_mask = jt.pad(prompts)."
+            raise nn.ShapeError(self, problem) from None
         vocab, context = self.embedding.shape[-2], self.config.context
         if ids.ndim == 0 or ids.size == 0:
             raise nn.ShapeError(self, f"takes one token or more, but got {shape_text(ids)}.")
@@ -177,26 +138,49 @@ class Transformer(Handler):
             raise nn.ShapeError(
                 self, f"has a vocabulary of {vocab}, but got token id {outside[0]}."
             )
-        return jnp.asarray(ids, jnp.int32)
+        return jnp.asarray(tokens if isinstance(tokens, jax.Array) else ids, jnp.int32)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
-        return {"embedding": ("vocab", "width")}
+        logits = ("seq", "vocab")
+        return {"embedding": ("vocab", "width"), "unembed": logits, "cap": logits}
+
+    def with_setting(self, name: str, value: Any) -> Self:
+        for field in dataclasses.fields(self.config):
+            old, new = getattr(self.config, field.name), getattr(value, field.name)
+            if field.name != "context" and old != new:
+                raise ValueError(
+                    f"config.{field.name} can't go from {old!r} to {new!r}: it records how the "
+                    "layers were built, and they would stay as they are. Edit the layers, or "
+                    "build a new Transformer. Only config.context can be set."
+                )
+        value, table = dataclasses.replace(value), getattr(self.embed, "position_table", None)
+        if table is not None and value.context > len(table):
+            raise ValueError(f"config.context can't pass the {len(table)} learned positions.")
+        return with_fields(self, config=value)
 
     def summary(self) -> str:
         sizes = self.config
         return (
-            "provides mask, positions, embedding · "
+            "provides mask, positions, slots, embedding · "
             f"{sizes.layers} blocks · {sizes.heads} heads · width {sizes.width}"
         )
 
 
-def _norm(config: TransformerConfig) -> nn.LayerNorm:
-    return nn.LayerNorm.init(config.width, bias=config.bias, eps=config.eps)
+def pad(prompts: Iterable[Sequence[int]]) -> tuple[Array, Array]:
+    """Tokens and a padding mask for prompts of unequal lengths.
 
+    Padding goes on the left, so that position -1 is the last token of every prompt.
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    >>> tokens, padding_mask = jt.pad([[5, 6, 7], [8]])
+    >>> tokens.tolist(), padding_mask[1].tolist()
+    ([[5, 6, 7], [0, 0, 8]], [False, False, True])
+    """
+    rows = [np.asarray(prompt) for prompt in prompts]
+    if not rows or any(row.ndim != 1 or not row.size or row.dtype.kind not in "iu" for row in rows):
+        raise ValueError("pad takes a list of prompts, each a list of one token id or more.")
+    longest = max(map(len, rows))
+    tokens = [np.pad(row, (longest - len(row), 0)) for row in rows]
+    return jnp.array(tokens), jnp.array([np.arange(longest) >= longest - len(row) for row in rows])
 
 
 def transformer_in(model: Any) -> Transformer:

@@ -1,34 +1,144 @@
 """Attention: the one layer in which positions exchange information."""
 
-from typing import Self
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxtutor.effects import Ask, State
-from jaxtutor.tree.layer import Layer
+from jaxtutor.tree.errors import ShapeError
+from jaxtutor.tree.layer import Identity, Layer, Wrapper
+from jaxtutor.tree.node import static
 
 
 class Attention(Layer):
-    """Lets each position read from the positions that the mask allows, through several heads."""
+    """Lets each position read from the positions that the mask allows, through several heads.
+
+    With fewer heads of keys and values than of queries, neighbouring query heads share one.
+    """
 
     norm: Layer
-    qkv: Layer  # -> [..., seq, 3, head, dim]
+    qkv: Layer  # -> [..., seq, 3, head, dim], or three arrays of [..., seq, head, dim]
+    queries: Layer = dataclasses.field(default_factory=Identity, kw_only=True)
+    keys: Layer = dataclasses.field(default_factory=Identity, kw_only=True)
+    values: Layer = dataclasses.field(default_factory=Identity, kw_only=True)
     cache: Layer  # (keys, values) -> (keys, values), each [..., head, key, dim]
-    mask: Ask  # [..., query, key], true where the query may look
-    pattern: Layer  # -> [..., head, query, key]
-    heads: Layer  # -> [..., seq, head, dim]
+    scores: Layer = dataclasses.field(default_factory=Identity, kw_only=True)
+    mask: Callable[[], Bool[Array, "*batch query key"]]  # true where the query may look
+    pattern: Layer
+    heads: Layer
     out: Layer
+    out_norm: Layer | None = dataclasses.field(default=None, kw_only=True)
     dropout: Layer
+    multiplier: float | None = static(default=None, kw_only=True)  # None for 1 / sqrt(dim)
 
     def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch seq width"]:
-        q, k, v = jnp.einsum("...sphd->p...hsd", self.qkv(self.norm(x)))
-        k, v = self.cache((k, v))
-        scores = jnp.einsum("...qd,...kd->...qk", q, k) * q.shape[-1] ** -0.5
+        parts = self.qkv(self.norm(x))
+        q, k, v = parts if isinstance(parts, tuple) else jnp.moveaxis(parts, -3, 0)
+        q, k, v = (it.swapaxes(-3, -2) for it in (self.queries(q), self.keys(k), self.values(v)))
+        k, v = (self._for_each_head(q, it) for it in self.cache((k, v)))
+        multiplier = q.shape[-1] ** -0.5 if self.multiplier is None else self.multiplier
+        scores = self.scores(jnp.einsum("...qd,...kd->...qk", q, k) * multiplier)
         scores = jnp.where(self.mask()[..., None, :, :], scores, jnp.finfo(scores.dtype).min)
         mixed = jnp.einsum("...qk,...kd->...qd", self.pattern(scores), v)
-        return self.dropout(self.out(self.heads(mixed.swapaxes(-3, -2))))
+        y = self.out(self.heads(mixed.swapaxes(-3, -2)))
+        return self.dropout(y if self.out_norm is None else self.out_norm(y))
+
+    def _for_each_head(self, queries: Array, shared: Array) -> Array:
+        heads, groups = queries.shape[-3], shared.shape[-3]
+        if heads % groups:
+            raise ShapeError(self, f"can't share {groups} key and value heads among {heads}.")
+        return shared if heads == groups else jnp.repeat(shared, heads // groups, axis=-3)
+
+    def axes(self) -> Mapping[str, tuple[str, ...]]:
+        return {
+            **dict.fromkeys(["queries", "keys", "values", "heads"], ("seq", "head", "dim")),
+            **dict.fromkeys(["scores", "pattern"], ("head", "query", "key")),
+            "mask": ("query", "key"),
+        }
+
+    def summary(self) -> str:
+        return "" if self.multiplier is None else f"scores × {self.multiplier:.3g}"
+
+    def _why_no_child(self, step: str) -> str:
+        if "head" not in step:
+            return ""
+        return " The number of heads is no setting: it is an axis of the weights of qkv and out."
+
+
+class QKV(Layer):
+    """Three projections in place of a fused one, so that keys and values can have fewer heads."""
+
+    query: Layer
+    key: Layer
+    value: Layer
+
+    def __call__(self, x: Float[Array, "*batch seq width"]) -> tuple[Array, Array, Array]:
+        return self.query(x), self.key(x), self.value(x)
+
+
+class RoPE(Layer):
+    """Rotates pairs of features by angles that grow with position.
+
+    The product of a rotated query and key then depends on their distance alone. Only the first
+    `fraction` of the features turn, and each in their first half pairs with one in the second.
+
+    `stretch` multiplies the wavelengths, to reach a longer context. With `band`, as in Llama 3,
+    those shorter than its first length are left alone, and only those beyond its second are
+    stretched in full.
+    """
+
+    positions: Ask = dataclasses.field(default_factory=lambda: Ask("positions"))
+    base: float = static(default=10_000.0)
+    fraction: float = static(default=1.0)
+    stretch: float = static(default=1.0)
+    band: tuple[float, float] | None = static(default=None)
+
+    def __call__(
+        self, x: Float[Array, "*batch seq head dim"]
+    ) -> Float[Array, "*batch seq head dim"]:
+        size = int(x.shape[-1] * self.fraction)
+        if size % 2:
+            raise ShapeError(self, f"turns features in pairs, but would turn {size}.")
+        angles = jnp.asarray(self.positions())[..., None, None] * self._frequencies(size)
+        cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
+        a, b, rest = jnp.split(x, [size // 2, size], axis=-1)
+        return jnp.concatenate([a * cos - b * sin, b * cos + a * sin, rest], axis=-1)
+
+    def _frequencies(self, size: int) -> Array:
+        plain = 1 / self.base ** (jnp.arange(0, size, 2) / size)
+        if self.band is None:
+            return plain / self.stretch
+        fast, slow = (2 * math.pi / wavelength for wavelength in self.band)
+        kept = jnp.clip((plain - slow) / (fast - slow), 0, 1)
+        return plain * (kept + (1 - kept) / self.stretch)
+
+    def summary(self) -> str:
+        extras = f" · {self.fraction:.0%} of dim" * (self.fraction != 1)
+        return f"base {self.base:g}{extras}" + f" · stretched × {self.stretch:g}" * (
+            self.stretch != 1
+        )
+
+
+class Window(Wrapper):
+    """Narrows a mask, so that a query sees only the latest `size` of the keys that it allows.
+
+    >>> nn.Window(lambda: jnp.tri(3, dtype=bool), 2)().astype(int).tolist()
+    [[1, 0, 0], [1, 1, 0], [0, 1, 1]]
+    """
+
+    size: int = static()
+
+    def __call__(self) -> Bool[Array, "*batch query key"]:
+        mask = self.body()
+        if mask.shape[-1] <= self.size:
+            return mask
+        # Counting allowed keys, and not columns, stays right with padding and with a cache.
+        return mask & (jax.lax.cumsum(mask.astype(int), mask.ndim - 1, reverse=True) <= self.size)
 
 
 class KVCache(Layer):
@@ -36,16 +146,17 @@ class KVCache(Layer):
 
     keys: State
     values: State
-    positions: Ask
+    slots: Ask
 
     @classmethod
-    def empty(cls, keys: jax.ShapeDtypeStruct, slots: int) -> Self:
-        """A cache with room for `slots` positions of keys that are shaped like these."""
+    def empty(cls, keys: Any, slots: int, stacked: int = 0) -> Self:
+        """Room for `slots` positions of keys like these, whose first `stacked` axes are layers."""
         zeros = jnp.zeros((*keys.shape[:-2], slots, keys.shape[-1]), keys.dtype)
-        return cls(State(zeros), State(zeros), Ask("positions"))
+        state = State(zeros, rank=zeros.ndim - stacked)
+        return cls(state, dataclasses.replace(state), Ask("slots"))
 
     def __call__(self, new: tuple[Array, Array]) -> tuple[Array, Array]:
-        start = self.positions()[0]
+        start = self.slots()[0]
         for state, rows in zip((self.keys, self.values), new, strict=True):
             state.set(jax.lax.dynamic_update_slice_in_dim(state.get(), rows, start, axis=-2))
         return self.keys.get(), self.values.get()

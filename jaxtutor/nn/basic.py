@@ -1,8 +1,9 @@
 """The layers that treat each position on its own."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import is_array
 
 
-def _check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
+def check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
     if jnp.shape(x)[-len(sizes) :] != sizes:
         wanted = ", ".join(f"{name} {size}" for name, size in zip(names, sizes, strict=True))
         raise ShapeError(layer, f"takes {wanted}, but got {shape_text(x)}.")
@@ -55,7 +56,7 @@ class Linear(Layer):
 
     def __call__(self, x: Array) -> Array:
         out_shape, in_shape = self._shapes()
-        _check_input(self, x, self.inputs, in_shape)
+        check_input(self, x, self.inputs, in_shape)
         # One plain matrix product is much faster on a CPU than a batched one.
         size = math.prod(in_shape)
         y = jnp.einsum("ni,oi->no", x.reshape(-1, size), self.weight.reshape(-1, size))
@@ -75,32 +76,21 @@ class Linear(Layer):
         return " → ".join(" × ".join(map(str, shape)) for shape in reversed(self._shapes()))
 
 
-class LayerNorm(Layer):
-    """Gives each vector mean 0 and variance 1, then scales and shifts it."""
-
-    scale: Float[Array, " width"]
-    bias: Float[Array, " width"] | None = None
-    eps: float = static(default=1e-5)
-
-    @classmethod
-    def init(cls, width: int, *, bias: bool = True, eps: float = 1e-5) -> Self:
-        return cls(jnp.ones(width), jnp.zeros(width) if bias else None, eps)
-
-    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        _check_input(self, x, ("width",), self.scale.shape[-1:])
-        x = x - x.mean(axis=-1, keepdims=True)
-        y = x * jax.lax.rsqrt((x * x).mean(axis=-1, keepdims=True) + self.eps) * self.scale
-        return y if self.bias is None else y + self.bias
-
-    def axes(self) -> Mapping[str, tuple[str, ...]]:
-        return {"scale": ("width",), "bias": ("width",)}
-
-
 class Softmax(Layer):
     """Turns scores into weights that sum to 1 along the last axis."""
 
     def __call__(self, x: Array) -> Array:
-        return jax.nn.softmax(x, axis=-1)
+        precise = jnp.promote_types(x.dtype, jnp.float32)
+        return jax.nn.softmax(x.astype(precise), axis=-1).astype(jnp.result_type(x, 1.0))
+
+
+class SoftCap(Layer):
+    """Squeezes values smoothly to between -limit and limit, and leaves small ones as they are."""
+
+    limit: float = static()
+
+    def __call__(self, x: Array) -> Array:
+        return self.limit * jnp.tanh(x / self.limit)
 
 
 class Dropout(Layer):
@@ -123,23 +113,40 @@ class Dropout(Layer):
         keep = jax.random.bernoulli(self.rng(), 1 - self.rate, jnp.shape(x))
         return jnp.where(keep, x / (1 - self.rate), 0)
 
+    def with_setting(self, name: str, value: Any) -> Self:
+        return dataclasses.replace(self, **{name: value})  # which adds or drops the request
+
     def summary(self) -> str:
         return f"rate {self.rate}" if self.rate else "off"
 
 
 class MLP(Layer):
-    """Widens each vector, bends it, and narrows it again."""
+    """Widens each vector, bends it, and narrows it again.
+
+    With a `gate`, it is the gate that is bent, and it then multiplies the widened vector.
+    """
 
     norm: Layer
+    gate: Layer | None = dataclasses.field(default=None, kw_only=True)
     up: Layer
     activation: Layer
     down: Layer
+    out_norm: Layer | None = dataclasses.field(default=None, kw_only=True)
     dropout: Layer
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        return self.dropout(self.down(self.activation(self.up(self.norm(x)))))
+        x = self.norm(x)
+        if self.gate is None:
+            y = self.down(self.activation(self.up(x)))
+        else:
+            y = self.down(self.activation(self.gate(x)) * self.up(x))
+        return self.dropout(y if self.out_norm is None else self.out_norm(y))
+
+    def axes(self) -> Mapping[str, tuple[str, ...]]:
+        return {"activation": ("seq", "hidden")}
 
     def summary(self) -> str:
         if not (isinstance(self.up, Linear) and isinstance(self.activation, Lambda)):
             return ""
-        return f"{self.up.summary()} and back · {self.activation.summary()}"
+        gated = "" if self.gate is None else "gated "
+        return f"{self.up.summary()} and back · {gated}{self.activation.summary()}"

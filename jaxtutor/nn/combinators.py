@@ -1,13 +1,16 @@
 """Layers that are made of other layers."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.tree.errors import ShapeError
+from jaxtutor.tree.errors import ShapeError, point_at
 from jaxtutor.tree.layer import Layer, Wrapper, as_layer
+from jaxtutor.tree.node import static
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import type_name
 
@@ -22,8 +25,12 @@ class Sequential(Layer):
         object.__setattr__(self, "layers", [as_layer(layer) for layer in self.layers])
 
     def __call__(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
+        for index, layer in enumerate(self.layers):
+            try:
+                x = layer(x)
+            except Exception as error:
+                point_at(error, self, (0, index))
+                raise
         return x
 
     def __getitem__(self, index: int) -> Any:
@@ -49,3 +56,59 @@ class Residual(Wrapper):
             problem = f"adds {shape_text(update)} to its input {shape_text(x)}. They must match."
             raise ShapeError(self, problem)
         return x + update
+
+
+class Branch(Layer):
+    """Gives its input to every layer. A list of layers returns a tuple, and a dict a dict.
+
+    >>> nn.Branch([jnp.negative, jnp.square])(3.0)[1].item()
+    9.0
+    """
+
+    wraps = "layers"
+    layers: Any
+
+    def __post_init__(self) -> None:
+        # In a dict, removing one branch neither renumbers the others nor leaves an Identity.
+        items = self.layers.items() if isinstance(self.layers, Mapping) else enumerate(self.layers)
+        object.__setattr__(self, "layers", {key: as_layer(layer) for key, layer in items})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outputs = self._outputs(*args, **kwargs)
+        return tuple(outputs.values()) if all(type(key) is int for key in outputs) else outputs
+
+    def _outputs(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+        # JAX sorts a dict's keys, and the order of running must not change under jit.
+        return {key: self.layers[key](*args, **kwargs) for key in sorted(self.layers)}
+
+    def _joined(self, join: Callable[[Any, Any], Any], outputs: dict[Any, Any]) -> jax.Array:
+        if len({jnp.shape(output) for output in outputs.values()}) != 1:
+            shapes = ", ".join(f"{key}: {shape_text(output)}" for key, output in outputs.items())
+            raise ShapeError(self, f"needs branches of one shape, but got {shapes or 'none'}.")
+        return functools.reduce(join, outputs.values())
+
+
+class Sum(Branch):
+    """Adds up what its layers make of the same input."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
+        return self._joined(operator.add, self._outputs(*args, **kwargs))
+
+
+class Product(Branch):
+    """Multiplies what its layers make of the same input, as a gate does."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
+        return self._joined(operator.mul, self._outputs(*args, **kwargs))
+
+
+class Checkpoint(Wrapper):
+    """Saves memory by running its body again in the backward pass. `policy` is JAX's."""
+
+    policy: Callable[..., Any] | None = static(default=None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return jax.checkpoint(lambda: self.body(*args, **kwargs), policy=self.policy)()
+
+    def summary(self) -> str:
+        return "recomputed for gradients"

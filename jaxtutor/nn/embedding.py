@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxtutor.effects import Ask
 from jaxtutor.tree.layer import Layer
+from jaxtutor.tree.node import static
 
 
 def _rows(table: Array, ids: Array) -> Array:
@@ -15,22 +16,25 @@ def _rows(table: Array, ids: Array) -> Array:
 
 
 class Embed(Layer):
-    """Looks up a vector for each token, and adds one for its position."""
+    """Looks up a vector for each token, and adds one for its position if there is such a table."""
 
     table: Ask
-    positions: Ask
-    position_table: Float[Array, "position width"]
+    positions: Ask | None
+    position_table: Float[Array, "position width"] | None
     dropout: Layer
+    multiplier: float = static(default=1.0, kw_only=True)
 
     def __call__(self, tokens: Int[Array, "*batch seq"]) -> Float[Array, "*batch seq width"]:
-        x = _rows(self.table(), tokens) + _rows(self.position_table, self.positions())
+        x = _rows(self.table(), tokens) * self.multiplier
+        if self.position_table is not None and self.positions is not None:
+            x = x + _rows(self.position_table, self.positions())
         return self.dropout(x)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         return {"position_table": ("position", "width")}
 
     def summary(self) -> str:
-        return "tokens and positions → vectors"
+        return f"tokens {'and positions ' * (self.position_table is not None)}→ vectors"
 
 
 class Unembed(Layer):

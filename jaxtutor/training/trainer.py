@@ -16,15 +16,16 @@ from tqdm import tqdm
 
 from jaxtutor.effects import Seed
 from jaxtutor.effects.random import seeded
-from jaxtutor.models.edits import inference
+from jaxtutor.models.capture import inference
+from jaxtutor.models.config import check_count
 from jaxtutor.models.tokenizers import CharTokenizer
-from jaxtutor.models.transformer import check_count, only_logits, transformer_in
+from jaxtutor.models.transformer import only_logits, transformer_in
 from jaxtutor.training.text import TextData
-from jaxtutor.tree.params import is_parameter
-from jaxtutor.tree.walk import Place, rewrite
+from jaxtutor.tree.params import trainable_parameters
+from jaxtutor.tree.walk import Place, is_array, rewrite
 
 Params = dict[str, Array]
-"""A model's parameters by path. This is the tree that the optimiser sees."""
+"""Arrays by path. The optimiser sees the trainable ones in this form."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -68,12 +69,14 @@ def train(
             f"least {context + 1}. Use a longer text or a shorter context."
         )
     optimizer = _default_optimizer(steps) if optimizer is None else optimizer
-    params, with_params = _split(model)
+    params, fixed, with_arrays = _split(model)
 
     @jax.jit
-    def step(params: Params, state: Any, windows: Array, key: Array) -> tuple[Any, Any, Array]:
+    def step(
+        params: Params, fixed: Params, state: Any, windows: Array, key: Array
+    ) -> tuple[Any, Any, Array]:
         loss, grads = jax.value_and_grad(
-            lambda params: _token_losses(seeded(with_params(params), key), windows).mean()
+            lambda params: _token_losses(seeded(with_arrays(params | fixed), key), windows).mean()
         )(params)
         updates, state = optimizer.update(grads, state, params)
         return optax.apply_updates(params, updates), state, loss
@@ -87,17 +90,19 @@ def train(
             for index in bar:
                 starts = rng.integers(len(data.train) - context, size=(batch, 1))
                 windows = data.train[starts + np.arange(context + 1)]
-                params, state, loss = step(params, state, windows, jax.random.fold_in(key, index))
+                params, state, loss = step(
+                    params, fixed, state, windows, jax.random.fold_in(key, index)
+                )
                 losses.append(float(loss))
                 if not math.isfinite(losses[-1]):
                     raise FloatingPointError(
                         f"The loss is {losses[-1]} at step {index + 1}. Lower the learning rate, "
-                        "or look for NaN among the weights with jt.show(model)."
+                        "or look for the layer with jt.find_nan(model, tokens)."
                     )
                 bar.set_postfix_str(f"loss {np.mean(losses[-20:]):.3f}", refresh=False)
         except KeyboardInterrupt:
             warnings.warn(f"Interrupted after {len(losses)} of {steps} steps.", stacklevel=2)
-    trained = with_params(params)
+    trained = with_arrays(params | fixed)
     return Run(trained, losses, _held_out_loss(trained, data, batch, context))
 
 
@@ -125,11 +130,16 @@ def _held_out_loss(model: Any, data: TextData, batch: int, context: int) -> floa
     return total / targets
 
 
-def _split(model: Any) -> tuple[Params, Callable[[Params], Any]]:
-    """A model's parameters, and a function that puts others in their place."""
-    places = [place for place in Place(model).walk() if is_parameter(place)]
-    params = {place.path: place.node for place in places}
-    return params, lambda params: rewrite(model, places, lambda place, _: params[place.path])
+def _split(model: Any) -> tuple[Params, Params, Callable[[Params], Any]]:
+    """A model's trainable arrays, its other arrays, and a function that puts new ones in place."""
+    params = {place.path: place.node for place in trainable_parameters(model)}
+    if not params:
+        raise ValueError(
+            "Every parameter is frozen. Use jt.unfreeze, or add adapters with jt.lora."
+        )
+    places = [place for place in Place(model).walk() if is_array(place.node)]
+    fixed = {place.path: place.node for place in places if place.path not in params}
+    return params, fixed, lambda arrays: rewrite(model, places, lambda at, _: arrays[at.path])
 
 
 @jax.jit

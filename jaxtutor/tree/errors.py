@@ -1,16 +1,21 @@
 """Puts a layer's path on the errors that it raises.
 
 A layer does not know its path. As an error rises, each layer that it passes looks for the
-culprit among its own nodes, so the path grows by itself and a call that succeeds pays nothing.
+culprit among its own nodes, so the path grows by itself. None of this is in compiled code.
 """
 
+import contextlib
 import dataclasses
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
-from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Address, Place, type_name
+from jaxtutor.tree.shapes import input_axes, shape_text
+from jaxtutor.tree.walk import Address, Place, is_array, type_name
 
 
 class LocatedError(Exception):
@@ -34,39 +39,110 @@ class Trail:
     address: Address = ()
     problem: str = ""
     note: str = ""
+    seen: Any = None  # the shape of the culprit's input
+    axes: tuple[str, ...] = ()  # the names found so far for its last axes
+    source: Any = None  # the layer that made that input, until it is found below the anchor
+    source_address: Address | None = None
 
 
 def trail_of(error: BaseException) -> Trail | None:
     return getattr(error, "_trail", None)
 
 
-def _search(root: Place, node: Any) -> Place | None:
-    alike = [place for place in root.walk() if type(place.node) is type(node)]
-    for place in alike:
+_latest = threading.local()
+
+
+def made(output: Any, layer: Any) -> Any:
+    """Notes which layer returned last, without keeping it or its output alive."""
+    with contextlib.suppress(TypeError):  # a tuple or a number takes no weak reference
+        _latest.made = weakref.ref(output), weakref.ref(layer)
+    return output
+
+
+def maker_of(value: Any) -> Any:
+    output, layer = getattr(_latest, "made", (None, None))
+    return layer() if output and layer and value is not None and output() is value else None
+
+
+def _search(root: Place, node: Any, *, or_copy: bool = True) -> Place | None:
+    alike, queue = [], deque([root])
+    while queue:  # level by level: of two uses of one object, the nearer is the one called here
+        place = queue.popleft()
         if place.node is node:
             return place
+        if or_copy and type(place.node) is type(node):
+            alike.append(place)
+        queue.extend(place.children())
     # `jit` and `scan` hand a copy to their function. Trust a likeness only if it is unique.
-    structure: Any = jax.tree.structure(node)
+    structure: Any = jax.tree.structure(node) if alike else None
     alike = [place for place in alike if structure == jax.tree.structure(place.node)]
     return alike[0] if len(alike) == 1 else None
 
 
-def locate(error: Exception, layer: Any, args: tuple[Any, ...] = ()) -> None:
+def point_at(error: Exception, layer: Any, address: Address) -> None:
+    """Says which of its nodes `layer` was calling, where it holds the same one twice."""
+    if (trail := trail_of(error)) and trail.anchor is Place(layer).at(address).node:
+        _climb(trail, layer, address)
+
+
+@contextlib.contextmanager
+def standing_in(copy: Any, layer: Any) -> Iterator[None]:
+    """While an edited copy runs in a layer's place, finds culprits in the copy."""
+    try:
+        yield
+    except Exception as error:
+        if trail := trail_of(error):
+            locate(error, copy)
+            if trail.anchor is copy:
+                trail.anchor = layer
+        raise
+
+
+def _climb(trail: Trail, layer: Any, address: Address) -> None:
+    trail.anchor, trail.address = layer, address + trail.address
+    if trail.source_address is not None:
+        trail.source_address = address + trail.source_address
+
+
+def _name_axes(trail: Trail, layer: Any, x: Any) -> None:
+    """Borrows names from a layer at or above the culprit, if its input is laid out the same."""
+    names, shape = input_axes(layer), trail.seen.shape
+    if not is_array(x) or x.shape[:-1] != shape[:-1] or not len(trail.axes) < len(names) <= x.ndim:
+        return
+    last = trail.axes[-1:] or (names[-1] if x.shape == shape else "",)
+    trail.axes = (*names[:-1], *last)
+
+
+def locate(error: Exception, layer: Any, args: tuple[Any, ...] = (), source: Any = None) -> None:
     """Rewrites an error that is leaving `layer`, to give the culprit's path from there."""
     trail = trail_of(error)
     if trail is None:
         inputs = ", ".join(map(shape_text, args))
-        trail = vars(error)["_trail"] = Trail(layer, problem=f"called with ({inputs})")
+        trail = vars(error)["_trail"] = Trail(layer, problem=f"called with ({inputs}).")
+    if trail.anchor is layer and not trail.address and args and is_array(args[0]):
+        trail.seen, trail.source = jax.ShapeDtypeStruct(args[0].shape, args[0].dtype), source
     root = Place(layer)
-    found = root if trail.anchor is layer else _search(root, trail.anchor)
+    found = _search(root, trail.anchor)
     if found is None:
         return
-    trail.anchor, trail.address = layer, found.address + trail.address
+    _climb(trail, layer, found.address)
+    if trail.source is not None and (maker := _search(root, trail.source, or_copy=False)):
+        trail.source, trail.source_address = None, maker.address
+    refused_it = isinstance(error, ShapeError) and not trail.address  # so its names don't apply
+    if trail.seen is not None and args and not refused_it:
+        _name_axes(trail, layer, args[0])
+
     culprit = root.at(trail.address)
-    where = culprit.bare_path or type_name(culprit.node)
+    where, text = culprit.bare_path or type_name(culprit.node), trail.problem
+    if trail.axes:
+        text = text.replace(shape_text(trail.seen), shape_text(trail.seen, trail.axes))
+    origin = ""
+    if trail.source_address is not None:
+        maker_path = root.at(trail.source_address).bare_path
+        origin = f"\nIts input comes from {maker_path}." if maker_path != culprit.bare_path else ""
     if isinstance(error, LocatedError):
-        error.args = (f"{where} {trail.problem}",)
+        error.args = (f"{where} {text}{origin * isinstance(error, ShapeError)}",)
     else:
         others = [note for note in getattr(error, "__notes__", ()) if note != trail.note]
-        trail.note = f"In {where}, {trail.problem}."
+        trail.note = f"In {where}, {text}{origin}"
         error.__notes__ = [*others, trail.note]

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jaxtutor.tree.errors import locate
+from jaxtutor.tree.errors import locate, made, maker_of
 from jaxtutor.tree.node import Node, static
 
 
@@ -14,10 +14,11 @@ def _locating_errors(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True  # IPython and pytest leave this frame out
+        source = maker_of(args[0]) if args else None
         try:
-            return call(self, *args, **kwargs)
+            return made(call(self, *args, **kwargs), self)
         except Exception as error:
-            locate(error, self, args)
+            locate(error, self, args, source)
             raise
 
     return __call__
@@ -44,10 +45,23 @@ class Layer(Node):
 
 
 class Wrapper(Layer):
-    """A layer that shares the path of its `body`, so that wrapping moves nothing."""
+    """A layer that shares the path of its `body`, so that wrapping moves nothing.
+
+    The body's attributes and items show through it too, for code that reads `self.linear.weight`.
+    """
 
     wraps = "body"
     body: Callable[..., Any]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or name == "body":
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return getattr(self.body, name)
+
+        def __getitem__(self, index: Any) -> Any:
+            return self.body[index]
 
 
 class Identity(Layer):

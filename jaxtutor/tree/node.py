@@ -1,11 +1,16 @@
 """The base class of everything in a model: a frozen dataclass that JAX sees as a pytree."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
+
+from jaxtutor.tree.registry import saveable
+
+T = TypeVar("T")
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False, repr: bool = True) -> Any:
@@ -19,7 +24,17 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False, repr: b
     return dataclasses.field(default=default, kw_only=kw_only, repr=repr, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def with_fields(node: T, **fields: Any) -> T:
+    """A copy with new fields. Unlike `dataclasses.replace`, it reruns no constructor."""
+    new = copy.copy(node)
+    for name, value in fields.items():
+        object.__setattr__(new, name, value)
+    return new
+
+
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
+)
 class Node:
     """Subclassing makes a frozen dataclass and registers it with JAX."""
 
@@ -41,18 +56,27 @@ class Node:
             _register_without_init(cls)
         else:
             jax.tree_util.register_dataclass(cls)
+        saveable(cls)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
-        """The names of the trailing axes of each array field."""
+        """The names of the trailing axes of each array field, and of each sublayer's output."""
         return {}
 
     def buffers(self) -> Iterable[tuple[str, ...]]:
         """The keys that lead from this node to each part that holds no parameters."""
         return ()
 
+    def with_setting(self, name: str, value: Any) -> Self:
+        """A copy with a new static field. Override it to keep other fields in step, or refuse."""
+        return with_fields(self, **{name: value})
+
     def summary(self) -> str:
         """A few words for the explorer to show beside the type."""
         return ", ".join(f"{name} {value}" for name, value in settings(self).items())
+
+    def _why_no_child(self, step: str) -> str:
+        """Sentences for the error about a path that takes this step from here."""
+        return ""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.summary()})"

@@ -1,12 +1,19 @@
-"""Tells a tree's parameters from the other things that it holds."""
+"""Tells a tree's parameters from the other things that it holds, and which of them are frozen."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 
-from jaxtutor.tree.node import Node
-from jaxtutor.tree.walk import Place, is_array
+from jaxtutor.tree import patterns
+from jaxtutor.tree.errors import standing_in
+from jaxtutor.tree.layer import Wrapper
+from jaxtutor.tree.node import Node, static, with_fields
+from jaxtutor.tree.select import Where, select
+from jaxtutor.tree.walk import Address, Place, is_array, rewrite
 
 
 def is_parameter(place: Place) -> bool:
@@ -22,12 +29,135 @@ def is_parameter(place: Place) -> bool:
     return True
 
 
-def count_params(tree: Any) -> int:
+def parameters(places: Iterable[Place]) -> list[Place]:
+    """The parameters at or below some places."""
+    return patterns.in_order(at for place in places for at in place.walk() if is_parameter(at))
+
+
+def trainable_parameters(tree: Any) -> list[Place]:
+    root = Place(tree)
+    frozen = {at.address for place in _frozen_places(root) for at in _held_by(place)}
+    return [place for place in parameters([root]) if place.address not in frozen]
+
+
+def count_params(tree: Any, *, trainable: bool = False) -> int:
     """The number of parameters in any pytree. A tied weight is one leaf, so it counts once.
 
-    Integer arrays, random keys, State and a Provide's `fixed` values are not parameters.
+    Integer arrays, random keys, State, patches and a Provide's `fixed` values are not parameters.
+    `trainable` leaves out the frozen ones too.
 
     >>> jt.count_params({"weight": jnp.ones((3, 4)), "bias": jnp.ones(3), "step": jnp.array(0)})
     15
     """
-    return sum(math.prod(place.node.shape) for place in Place(tree).walk() if is_parameter(place))
+    places = trainable_parameters(tree) if trainable else parameters([Place(tree)])
+    return sum(math.prod(place.node.shape) for place in places)
+
+
+def trainable(tree: Any) -> Any:
+    """A mask for optax: the same tree, with True at each parameter that is not frozen.
+
+    A frozen weight's gradient is zero, but without the mask weight decay would still move it.
+
+    >>> mask = jt.trainable(jt.freeze(model, "embedding"))
+    >>> mask.embedding, mask.norm.scale
+    (False, True)
+    """
+    chosen = {place.address for place in trainable_parameters(tree)}
+    return rewrite(tree, Place(tree).leaves(), lambda place, _: place.address in chosen)
+
+
+def holder_of(array: Place) -> tuple[Place, str]:
+    """The nearest layer that holds an array, and the array's path from that layer."""
+    for above in array.ancestors():
+        if callable(above.node):
+            start = Place(above.node).at(array.address[len(above.address) :])
+            return above, start.path
+    raise TypeError(
+        f"{array.path} is in no layer, so there is no call to change. To train part of a plain "
+        "tree, use jt.select(tree, where).partition()."
+    )
+
+
+class Frozen(Wrapper):
+    """Stops the gradient of some of its body's arrays. What is added later stays trainable."""
+
+    held: tuple[str, ...] = static()
+    until_merged: bool = static(default=False)  # `jt.lora` froze them, and merging thaws them
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        still = rewrite(self, self.arrays(), lambda _, x: jax.lax.stop_gradient(x))
+        with standing_in(still, self):
+            return still.body(*args, **kwargs)
+
+    def arrays(self) -> list[Place]:
+        return _held_by(Place(self))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            value = super().__getattr__(name)
+            is_followed = isinstance(value, jax.core.Tracer) and name in self.held
+            return jax.lax.stop_gradient(value) if is_followed else value
+
+    def summary(self) -> str:
+        return f"{', '.join(self.held)} frozen"
+
+
+def _frozen_places(root: Place) -> list[Place]:
+    return [place for place in root.walk() if isinstance(place.node, Frozen)]
+
+
+def _held_by(frozen: Place, paths: Iterable[str] | None = None) -> list[Place]:
+    body = frozen.chain()[1]
+    paths = frozen.node.held if paths is None else paths
+    return [at for path in paths for at in patterns.find([body], path) if is_array(at.node)]
+
+
+def freeze(model: Any, where: Where = "") -> Any:
+    """The model with no gradient for the parameters at or below `where`. `jt.train` skips them.
+
+    >>> jt.count_params(jt.unfreeze(jt.freeze(model), "norm"), trainable=True)
+    32
+    """
+    return freezing(model, _chosen(model, where))
+
+
+def freezing(model: Any, arrays: Iterable[Place], *, until_merged: bool = False) -> Any:
+    frozen = {
+        at.address
+        for place in _frozen_places(Place(model))
+        if until_merged or not place.node.until_merged
+        for at in _held_by(place)
+    }
+    holders: dict[Address, Place] = {}
+    held = defaultdict(list)
+    for array in arrays:
+        if array.address not in frozen:
+            holder, path = holder_of(array)
+            holders[holder.address] = holder
+            held[holder.address].append(path)
+    return rewrite(
+        model, holders.values(), lambda at, node: Frozen(node, (*held[at.address],), until_merged)
+    )
+
+
+def unfreeze(model: Any, where: Where = "") -> Any:
+    """The model with the parameters at or below `where` trainable again."""
+    chosen = {place.address for place in _chosen(model, where)}
+
+    def thaw(place: Place, node: Frozen) -> Any:
+        held = [
+            path
+            for path in node.held
+            if any(at.address not in chosen for at in _held_by(place, [path]))
+        ]
+        return with_fields(node, held=tuple(held)) if held else node.body
+
+    return rewrite(model, _frozen_places(Place(model)), thaw)
+
+
+def _chosen(model: Any, where: Where) -> list[Place]:
+    selection = select(model, where)
+    if not (found := parameters(selection._places)):
+        raise ValueError(f"There are no parameters at or below {', '.join(selection.paths[:3])}.")
+    return found

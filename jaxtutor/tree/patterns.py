@@ -1,4 +1,4 @@
-"""Finds the places that a dotted path names. The syntax is in docs/models.md."""
+"""Finds the places that a dotted path names. The syntax is in docs/selecting.md."""
 
 import difflib
 import fnmatch
@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Iterable
 
-from jaxtutor.tree.walk import Place, segment
+from jaxtutor.tree.node import Node
+from jaxtutor.tree.walk import Place, segment, type_name
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _KEY = rf'(?:{_QUOTED}|<{_QUOTED}>|[^.@"<>\s]+)'
@@ -35,7 +36,7 @@ def is_wildcard(step: str) -> bool:
 def _matches(place: Place, step: str) -> bool:
     if is_wildcard(step):
         return fnmatch.fnmatchcase(str(place.key), step.replace("[", "[[]"))
-    return step == segment(place.key) or (step == place.key and _needs_no_quotes(step))
+    return step == place.step or (step == place.key and _needs_no_quotes(step))
 
 
 def _needs_no_quotes(step: str) -> bool:
@@ -55,17 +56,29 @@ def _take(place: Place, step: str, after_tag: bool) -> list[Place]:
     return [child for child in place.chain()[-1].children() if _matches(child, step)]
 
 
+def _take_setting(place: Place, step: str, after_tag: bool) -> list[Place]:
+    for link in place.chain() if after_tag else reversed(place.chain()):
+        if found := [field for field in link.settings() if field.step == step]:
+            return found
+    return []
+
+
 def in_order(places: Iterable[Place]) -> list[Place]:
     """Each place once, parents first."""
     unique = {place.address: place for place in places}
     return [unique[address] for address in sorted(unique)]
 
 
-def find(roots: Iterable[Place], pattern: str) -> list[Place]:
-    """The places that the pattern names, starting from each root."""
+def find(roots: Iterable[Place], pattern: str, *, settings: bool = False) -> list[Place]:
+    """The places that the pattern names from each root, with or without static fields."""
     places, after_tag, parts = list(roots), False, steps(pattern)
     for step in parts:
-        places = in_order(found for place in places for found in _take(place, step, after_tag))
+        places = in_order(
+            found
+            for place in places
+            for found in _take(place, step, after_tag)
+            or (_take_setting(place, step, after_tag) if settings else [])
+        )
         after_tag = step.startswith("@")
     if any(map(is_wildcard, parts)):  # `**.bias` means the biases that exist
         return [place for place in places if place.node is not None]
@@ -76,3 +89,21 @@ def nearest(roots: Iterable[Place], pattern: str) -> list[str]:
     """The paths that look most like a pattern that found nothing."""
     paths = [place.path for root in roots for place in root.walk() if place.path]
     return difflib.get_close_matches(pattern, paths, n=3, cutoff=0)
+
+
+def hint(roots: Iterable[Place], pattern: str) -> str:
+    """Why a path leads nowhere, if the last node on the way can tell. Starts with a space."""
+    places, after_tag = list(roots), False
+    for step in steps(pattern):
+        below = [found for place in places for found in _take(place, step, after_tag)]
+        if places and not below:
+            node = places[0].chain()[-1].node
+            if isinstance(node, Node):
+                return node._why_no_child(step)
+            if step in getattr(node, "__dict__", ()):
+                return (
+                    f" {step} is a static attribute of {type_name(node)}, and only a dataclass's "
+                    "can be set. Build a new one with .apply."
+                )
+        places, after_tag = below, step.startswith("@")
+    return ""

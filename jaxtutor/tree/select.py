@@ -1,9 +1,12 @@
 """Picks nodes of any pytree, and edits them."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Any, cast
+
+import jax
 
 from jaxtutor.tree import patterns
 from jaxtutor.tree.layer import After, Before, Identity, Layer, as_layer
@@ -41,9 +44,11 @@ class Selection:
     def at(self, pattern: str) -> "Selection":
         """The nodes at this path below each selected node."""
         found, steps = patterns.find(self._places, pattern), patterns.steps(pattern)
+        found = found or patterns.find(self._places, pattern, settings=True)
         if not found and not self._allow_empty:
             nearest = ", ".join(patterns.nearest(self._places, pattern)) or "none"
-            raise _nothing(f"is at {pattern!r}. The nearest paths: {nearest}")
+            hint = patterns.hint(self._places, pattern)
+            raise _nothing(f"is at {pattern!r}.{hint} The nearest paths: {nearest}")
         return dataclasses.replace(
             self,
             _places=tuple(found),
@@ -63,6 +68,48 @@ class Selection:
             raise _nothing(f"passes the test, of the {len(self)} selected")
         return dataclasses.replace(self, _places=kept, _exact=False)
 
+    def nth(self, index: int) -> "Selection":
+        """One of the selected nodes, in the order of `paths`. -1 is the last."""
+        if not -len(self) <= index < len(self):
+            raise SelectionError(f"There is no node {index} among the {len(self)} selected.")
+        return dataclasses.replace(self, _places=(self._places[index],), _exact=True)
+
+    def invert(self) -> "Selection":
+        """The rest of the tree: the largest parts that neither hold nor are in a selected node.
+
+        >>> jt.select({"a": {"w": 1, "b": 2}, "c": [3, 4]}, "a.w").invert().paths
+        ['a.b', 'c']
+        """
+        chosen = {place.address for place in self._places}
+        above = {up.address for place in self._places for up in place.ancestors()}
+        rest, stack = [], [Place(self._tree)]
+        while stack:
+            place = stack.pop()
+            if place.address in chosen or place.node is None:
+                continue
+            if place.address in above:
+                stack.extend(reversed(place.children()))
+            else:
+                rest.append(place)
+        if not rest and not self._allow_empty:
+            raise _nothing("is left outside the selection")
+        return dataclasses.replace(self, _places=tuple(rest), _exact=False, _by_type=False)
+
+    def partition(self) -> tuple[Any, Any]:
+        """Two trees shaped like this one: with only the selected leaves, and with only the rest.
+
+        `None` stands where a leaf is missing, and `jt.combine` joins them again.
+
+        >>> jt.select({"w": 1, "b": 2}, "w").partition()
+        ({'w': 1, 'b': None}, {'w': None, 'b': 2})
+        """
+        inside = {leaf.address for place in self._places for leaf in place.leaves()}
+        leaves = list(Place(self._tree).leaves())
+        return (
+            rewrite(self._tree, [at for at in leaves if at.address not in inside], lambda *_: None),
+            rewrite(self._tree, [at for at in leaves if at.address in inside], lambda *_: None),
+        )
+
     def get(self) -> Any:
         """The node, if an exact path picked it. Otherwise a list, in the order of `paths`."""
         nodes = [place.node for place in self._places]
@@ -72,14 +119,21 @@ class Selection:
         """The tree with `value` in place of each selected node."""
         return self.apply(lambda _: value, resize=resize)
 
-    def apply(self, function: Callable[[Any], Any], *, resize: bool = False) -> Any:
+    def apply(
+        self, function: Callable[..., Any], *, with_path: bool = False, resize: bool = False
+    ) -> Any:
         """The tree with `function(node)` in place of each selected node, innermost first.
 
-        An array must keep its shape, unless `resize` is set.
+        `with_path` makes that `function(path, node)`. An array must keep its shape, unless
+        `resize` is set.
         """
 
         def change(place: Place, node: Any) -> Any:
-            new = _run(function, place, node)
+            new = _run(
+                functools.partial(function, place.path) if with_path else function, place, node
+            )
+            if place.address and place.address[-1] < 0:
+                _check_setting(place, new)
             if not resize:
                 _check_shapes(place, new)
             return as_layer(new) if isinstance(node, Layer) else new
@@ -98,8 +152,8 @@ class Selection:
         """The tree without the selected nodes.
 
         A wrapper that was picked by its type leaves its body. Any other layer goes with all that
-        wraps it, and leaves an `Identity` so that no path changes. An item leaves its dict, list
-        or tuple.
+        wraps it, and leaves an `Identity` so that no path changes. An item leaves its mapping,
+        list or tuple.
         """
 
         unwrapped = {
@@ -114,9 +168,9 @@ class Selection:
             if place.address in unwrapped:
                 return getattr(node, unwrapped[place.address])
             holder = place.parent.node if place.parent else None
-            if isinstance(node, Layer) and type(holder) is not dict:
+            if isinstance(node, Layer) and not isinstance(holder, Mapping):
                 return Identity()
-            if type(holder) in (dict, list, tuple):
+            if isinstance(holder, Mapping) or type(holder) in (list, tuple):
                 return REMOVED
             raise TypeError(
                 f"{_name(place)} is neither a layer nor an item of a dict, list or tuple, so it "
@@ -165,6 +219,27 @@ def select(tree: Any, where: Where = "", *, allow_empty: bool = False) -> Select
     raise TypeError(f"Select by one path, a type or a function, not by {where!r}.")
 
 
+def combine(first: Any, second: Any) -> Any:
+    """Joins the two trees of a `partition`, filling each `None` in one from the other.
+
+    >>> jt.combine({"w": 1, "b": None}, {"w": None, "b": 2})
+    {'w': 1, 'b': 2}
+    """
+    holes, stack = {}, [(Place(first), Place(second))]
+    while stack:
+        ours, theirs = stack.pop()
+        if ours.node is None:
+            holes[ours] = theirs.node
+        elif theirs.node is not None:
+            if jax.tree_util.all_leaves([ours.node]) or jax.tree_util.all_leaves([theirs.node]):
+                raise ValueError(f"{_name(ours)} has a value in both trees.")
+            children, others = ours.children(), {kid.step: kid for kid in theirs.children()}
+            if type(ours.node) is not type(theirs.node) or {c.step for c in children} != {*others}:
+                raise ValueError(f"{_name(ours)} does not have the same structure in both trees.")
+            stack.extend((child, others[child.step]) for child in children)
+    return rewrite(first, holes, lambda place, _: holes[place])
+
+
 def _name(place: Place) -> str:
     return place.path or "The root"
 
@@ -179,6 +254,16 @@ def _run(function: Callable[[Any], Any], place: Place, node: Any) -> Any:
     except Exception as error:
         error.add_note(f"At {place.path or 'the root'}, which is {shape_text(node)}.")
         raise
+
+
+def _check_setting(place: Place, new: Any) -> None:
+    try:
+        hash(new)
+    except TypeError:
+        raise TypeError(
+            f"{place.path} is a static field, which jax.jit must hash, so it can't be "
+            f"{shape_text(new)}."
+        ) from None
 
 
 def _check_shapes(place: Place, new: Any) -> None:

@@ -1,5 +1,7 @@
 """Writes shapes as `f32[head 12, dim 64]`."""
 
+import inspect
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +23,15 @@ def shape_text(value: Any, axes: Sequence[str] = ()) -> str:
 
 
 def axis_names(place: Place) -> tuple[str, ...]:
-    """The names that the layer above gives to this array's axes."""
+    """The names that the layer above gives to the axes of this array, or of this output."""
     if place.parent and isinstance(place.parent.node, Node):
         return place.parent.node.axes().get(place.key, ())
     return ()
+
+
+def input_axes(layer: Any) -> tuple[str, ...]:
+    """The trailing axes that a jaxtyping annotation names, on a layer's first argument."""
+    hints = getattr(type(layer).__call__, "__annotations__", {})
+    names = list(inspect.signature(type(layer).__call__).parameters)[1:2]
+    words = getattr(hints.get(names[0]), "dim_str", "").split() if names else []
+    return tuple(itertools.takewhile(str.isidentifier, reversed(words)))[::-1]

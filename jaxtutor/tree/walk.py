@@ -1,9 +1,11 @@
 """Visits and rebuilds pytrees one level at a time. Nothing recurses, so depth is no limit."""
 
+import copy
 import dataclasses
+import itertools
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,13 +13,13 @@ import jax
 import numpy as np
 from jax import tree_util
 
-from jaxtutor.tree.node import Node
+from jaxtutor.tree.node import Node, with_fields
 
 Address = tuple[int, ...]
-"""Which child to take at each level, from the root down."""
+"""Which child to take at each level, from the root down. Static fields count from -1 down."""
 
 REMOVED = object()
-"""As a replacement, takes an item out of its dict, list or tuple."""
+"""As a replacement, takes an item out of its mapping, list or tuple."""
 
 
 def is_array(value: Any) -> bool:
@@ -38,7 +40,16 @@ def segment(key: Any) -> str:
     return f"<{json.dumps(repr(key), ensure_ascii=False)}>"
 
 
-def _one_level(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
+def _segments(keys: Iterable[Any]) -> Iterator[str]:
+    """Each key's segment. Keys that print alike, as two NaNs do, are numbered."""
+    seen: Counter[str] = Counter()
+    for key in keys:
+        step = segment(key)
+        seen[step] += 1
+        yield step if seen[step] == 1 else f"<{json.dumps(f'{key!r} #{seen[step]}')}>"
+
+
+def one_level(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
     visits = iter([False])  # open the node itself, and nothing after it
     return tree_util.tree_flatten_with_path(node, is_leaf=lambda _: next(visits, True))
 
@@ -52,18 +63,45 @@ def _plain_key(entry: Any) -> Any:
 
 
 def _items(node: Any) -> list[tuple[Any, Any]]:
-    if type(node) is dict:  # JAX would sort the keys, and fail on mixed ones
+    if type(node) in (dict, defaultdict):  # JAX would sort the keys, and fail on mixed ones
         return list(node.items())
-    return [(_plain_key(path[0]), child) for path, child in _one_level(node)[0] if path]
+    return [(_plain_key(path[0]), child) for path, child in one_level(node)[0] if path]
+
+
+def _setting_names(node: Any) -> list[str]:
+    """A dataclass's fields that JAX does not see as its children, whatever library it is from."""
+    if not dataclasses.is_dataclass(node) or isinstance(node, type):
+        return []
+    children = [key for key, _ in _items(node)]
+    fields = [field.name for field in dataclasses.fields(node) if field.repr]
+    return [name for name in fields if name not in children and hasattr(node, name)]
 
 
 def _rebuild(node: Any, changes: Mapping[int, Any]) -> Any:
+    if max(changes) >= 0:
+        node = _with_children(node, changes)
+    for index in (index for index in changes if index < 0):
+        name, value = _setting_names(node)[-1 - index], changes[index]
+        if isinstance(node, Node):
+            node = node.with_setting(name, value)
+        else:
+            node = with_fields(node, **{name: value})
+    return node
+
+
+def _with_children(node: Any, changes: Mapping[int, Any]) -> Any:
     items = [(key, changes.get(index, child)) for index, (key, child) in enumerate(_items(node))]
-    if type(node) is dict:
-        return {key: child for key, child in items if child is not REMOVED}
+    kept = [(key, child) for key, child in items if child is not REMOVED]
+    if type(node) in (dict, defaultdict):
+        new = copy.copy(node)
+        new.clear()
+        new.update(kept)
+        return new
     if type(node) in (list, tuple):
-        return type(node)(child for _, child in items if child is not REMOVED)
-    return _one_level(node)[1].unflatten(child for _, child in items)
+        return type(node)(child for _, child in kept)
+    if len(kept) < len(items):
+        return type(node)(dict(kept))
+    return one_level(node)[1].unflatten(child for _, child in items)
 
 
 @dataclasses.dataclass(eq=False, slots=True, repr=False)
@@ -75,6 +113,7 @@ class Place:
     key: Any = None
     address: Address = ()
     bare_path: str = ""
+    step: str = ""  # the key, as a path writes it
 
     @property
     def wraps(self) -> str | None:
@@ -117,6 +156,14 @@ class Place:
     def children(self) -> list["Place"]:
         if is_array(self.node) or self.is_cycle:
             return []
+        return self._below(_items(self.node), itertools.count())
+
+    def settings(self) -> list["Place"]:
+        """This node's static fields. No walk visits them, but a path can name one."""
+        items = [(name, getattr(self.node, name)) for name in _setting_names(self.node)]
+        return self._below(items, itertools.count(-1, -1))
+
+    def _below(self, items: list[tuple[Any, Any]], indices: Iterator[int]) -> list["Place"]:
         wraps = self.wraps
         # A wrapper's other fields go under its type, where they can't clash with the body's.
         prefix = self.typed_path if wraps else self.bare_path
@@ -126,10 +173,11 @@ class Place:
                 child,
                 self,
                 key,
-                (*self.address, index),
-                self.bare_path if wraps and key == wraps else prefix + segment(key),
+                (*self.address, next(indices)),
+                self.bare_path if wraps and key == wraps else prefix + step,
+                step,
             )
-            for index, (key, child) in enumerate(_items(self.node))
+            for (key, child), step in zip(items, _segments(key for key, _ in items), strict=True)
         ]
 
     def outermost(self) -> "Place":
@@ -150,6 +198,10 @@ class Place:
             place = stack.pop()
             yield place
             stack.extend(reversed(place.children()))
+
+    def leaves(self) -> Iterator["Place"]:
+        """The leaves at or below this place, as JAX counts them."""
+        return (place for place in self.walk() if tree_util.all_leaves([place.node]))
 
     def at(self, address: Address) -> "Place":
         place = self
@@ -172,7 +224,12 @@ def rewrite(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], A
     for address in sorted(touched, key=lambda address: (-len(address), address)):
         node = touched[address].node
         if address in changes:
-            node = _rebuild(node, changes.pop(address))
+            try:
+                node = _rebuild(node, changes.pop(address))
+            except Exception as error:
+                where = touched[address].path or "the root"
+                error.add_note(f"While rebuilding the {type_name(node)} at {where}.")
+                raise
         if address in chosen:
             node = change(chosen[address], node)
         if not address:

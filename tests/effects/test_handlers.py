@@ -107,19 +107,6 @@ def test_seed_takes_old_and_new_keys_and_nothing_else():
         fx.Seed(Noise(), 3)(1.0)
 
 
-@pytest.fixture
-def compilations():
-    events = []
-
-    def listen(name, *args, **kwargs):
-        if name.endswith("backend_compile_duration"):
-            events.append(name)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 def test_a_long_lived_inner_jit_compiles_once_and_stays_right(compilations):
     inner = jax.jit(lambda layer, x: layer(x))
 

@@ -213,7 +213,12 @@ def seeded(layer):
         (fx.Stateful, Count(fx.State(0.0)), vmap, "calls is written by every lane"),
         (fx.Stateful, Count(fx.State(0.0)), solve, "calls is inside .*ODE solve"),
         (fx.Stateful, Count(fx.State(0.0)), while_loop, "calls is inside .*in_while=True"),
-        (fx.Stateful, Remember(fx.State(0.0)), grad(thrice), "last is written inside jax.grad"),
+        (
+            fx.Stateful,
+            Remember(fx.State(0.0)),
+            grad(thrice),
+            "last is given a value inside jax.grad",
+        ),
         (seeded, Noise(), while_loop, "rng is inside a while_loop.*frozen=True"),
         (seeded, Noise(), solve, "rng is inside .*frozen=True"),
         (seeded, Noise(), custom_vjp, "rng is inside a custom_vjp function"),
@@ -245,3 +250,69 @@ def test_each_shard_draws_its_own_numbers():
     sharded = jax.shard_map(seeded(Noise()), mesh=mesh, in_specs=spec, out_specs=spec)
     first, second = jax.jit(sharded)(jnp.ones(2)).tolist()
     assert first != second
+
+
+def lanes_by_hand(f, x):
+    return jnp.stack([f(x * lane) for lane in (1.0, 2.0, 3.0)])
+
+
+def noise_in_lanes(x):
+    keys = iter(jax.random.split(jax.random.fold_in(KEY, 0), 3))
+    return lanes_by_hand(lambda y: y * (1 + jax.random.uniform(next(keys))), x)
+
+
+def stacked_state(x):
+    stacked = jax.vmap(lambda start: Count(fx.State(start)))(x * jnp.arange(3.0))
+    y, new = fx.Stateful(Inside(stacked, lambda s, x: jax.vmap(lambda one: one(x))(s)))(x)
+    return jnp.stack([y, new.layer.calls.value])
+
+
+def frozen_solve(x):
+    return fx.Seed(Inside(Noise(), solve), KEY, frozen=True)(x)
+
+
+def frozen_solve_by_hand(x):
+    return x * jnp.exp(-fx.Seed(Inside(Noise(), lambda f, x: f(x)), KEY, frozen=True)(1.0))
+
+
+@pytest.mark.parametrize(
+    "handled, by_hand",
+    [
+        (lambda x: ask(vmap, x), lambda x: ask_by_hand(lanes_by_hand, x)),
+        (lambda x: random(vmap, x), noise_in_lanes),
+        (
+            lambda x: emit(vmap, x),
+            lambda x: jnp.hstack([lanes_by_hand(jnp.square, x), 3 * lanes_by_hand(abs, x)]),
+        ),
+        (stacked_state, lambda x: jnp.outer(jnp.array([x, 1]), x * jnp.arange(3) + 1)),
+        (lambda x: ask(solve, x), lambda x: x * jnp.exp(-2 * x)),
+        (frozen_solve, frozen_solve_by_hand),
+    ],
+    ids=["Ask vmap", "Random vmap", "Emit vmap", "State vmap", "Ask solve", "Random solve"],
+)
+def test_value_and_derivative_in_a_vmap_or_a_solve(handled, by_hand):
+    x = jnp.float32(0.6)
+    np.testing.assert_allclose(handled(x), by_hand(x), rtol=1e-4)
+    np.testing.assert_allclose(jax.jacrev(handled)(x), jax.jacrev(by_hand)(x), rtol=1e-3)
+
+
+def test_a_handled_model_is_the_vector_field_of_a_solve():
+    def end(rate):
+        body = nn.Sequential([Scale(), Report(), jnp.sqrt, Noise()])
+        field = fx.Collect(fx.Seed(fx.Provide(body, {"factor": rate}), KEY))
+        return solve(lambda y: field(y)[0], jnp.float32(1))
+
+    noise = 1 + jax.random.uniform(jax.random.fold_in(KEY, 0))
+    expected = jnp.exp(-0.5 * noise)
+    np.testing.assert_allclose(jax.value_and_grad(end)(0.5), [expected, -noise * expected], 1e-4)
+
+
+def test_vmap_of_vmap_gives_each_stacked_layer_its_own_state():
+    starts = jnp.arange(6.0).reshape(2, 3)
+    stacked = jax.vmap(jax.vmap(lambda start: Count(fx.State(start))))(starts)
+    each = Inside(stacked, lambda s, x: jax.vmap(jax.vmap(lambda one: one(x)))(s))
+    y, new = fx.Stateful(each)(2.0)
+    np.testing.assert_array_equal([y, new.layer.calls.value], [2 * (starts + 1), starts + 1])
+    shared = Inside(stacked, lambda s, x: vmap(lambda x: each.how(s, x), x))
+    with pytest.raises(fx.Refused, match="written by every lane"):
+        fx.Stateful(shared)(2.0)

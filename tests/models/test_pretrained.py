@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -5,12 +6,15 @@ import sys
 import jax
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import jaxtutor as jt
 from tests.models import reference
-from tests.support import ROOT
+from tests.support import ROOT, lacking
 
 IDS = [3, 0, 11, 7, 3]
+# From transformers 5.27 on PyTorch, in float32.
+PUBLISHED = json.loads((ROOT / "tests/models/published.json").read_text())
 TENSORS = reference.random_tensors()
 
 
@@ -19,21 +23,22 @@ def tiny(tmp_path_factory):
     return jt.load_pretrained(reference.write_checkpoint(tmp_path_factory.mktemp("gpt2"), TENSORS))
 
 
-def test_real_gpt2_matches_transformers(gpt2):
-    # From transformers 5.27 on PyTorch, in float32.
-    model, tokenizer = gpt2
-    ids = tokenizer.encode("The capital of France is")
-    assert ids == [464, 3139, 286, 4881, 318]
-    assert jt.count_params(model) == 124_439_808
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_real_checkpoint_matches_transformers(name):
+    try:
+        model, tokenizer = jt.load_pretrained(name)
+    except (ConnectionError, FileNotFoundError):
+        (lacking if "gpt2" in name else pytest.skip)(f"{name} is out of reach")
+    expected, ids = PUBLISHED[name], tokenizer.encode("The capital of France is")
+    assert ids == expected["ids"]
+    assert jt.count_params(model) == expected["params"]
     with jax.default_matmul_precision("highest"):
         logits, best = jax.lax.top_k(model(ids)[-1], 5)
         new = jt.generate(model, ids, max_new_tokens=16, temperature=0)
-    assert best.tolist() == [262, 783, 257, 4881, 6342]
-    expected = [-100.24978, -100.81754, -100.8555, -101.21019, -101.21424]
-    np.testing.assert_allclose(logits, expected, atol=1e-3, rtol=0)
-    republic = [262, 3139, 286, 262, 4141, 2066]
-    assert new.tolist() == [*republic, 11, 290, *republic, 318, 262]
-    assert tokenizer.decode(new).startswith(" the capital of the French Republic, and")
+    assert best.tolist() == expected["best"]
+    tolerance = 1e-2 if "pythia" in name else 1e-3
+    np.testing.assert_allclose(logits, expected["logits"], atol=tolerance, rtol=0)
+    assert new.tolist() == expected["greedy"]
 
 
 def test_the_tokenizer_round_trips_any_text(gpt2):
@@ -76,10 +81,14 @@ def test_prefixed_half_precision_weights_load_as_float32(tmp_path, dtype):
     "options, message",
     [
         ({"model_type": "bert"}, "model_type 'bert'"),
-        ({"scale_attn_weights": False}, "scale_attn_weights to False"),
+        ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx to True"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "own code"),
+        ({"tie_word_embeddings": False}, "no tensor lm_head.weight"),
+        ({"model_type": "llama"}, "does not give 'num_hidden_layers'"),
         ({"activation_function": "mish"}, "'mish'"),
         ({"n_layer": 12}, r"no tensor h\.11\."),
-        ({"n_layer": 3}, "more layers than the 3"),
+        ({"n_layer": 3}, "96 tensors that config.json gives no use for"),
         ({"n_positions": 4}, r"wpe\.weight .* is \(10, 8\), but config\.json implies \(4, 8\)"),
     ],
 )
@@ -89,13 +98,51 @@ def test_a_config_that_would_mislead_is_refused(tmp_path, options, message):
 
 
 @pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
-def test_a_cut_or_missing_file_is_named(tmp_path, name):
+def test_a_cut_file_is_named(tmp_path, name):
     path = reference.write_checkpoint(tmp_path, TENSORS) / name
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match=name):
         jt.load_pretrained(tmp_path)
-    path.unlink()
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_missing_file_is_named(tmp_path, name):
+    (reference.write_checkpoint(tmp_path, TENSORS) / name).unlink()
     with pytest.raises(FileNotFoundError, match=f"has no {name}"):
+        jt.load_pretrained(tmp_path)
+
+
+def test_weights_load_without_a_tokenizer(tmp_path):
+    (reference.write_checkpoint(tmp_path, TENSORS) / "tokenizer.json").unlink()
+    with pytest.warns(UserWarning, match="has no tokenizer.json"):
+        assert jt.load_pretrained(tmp_path)[1] is None
+
+
+def test_a_tied_table_may_be_stored_twice_but_not_differently(tmp_path):
+    table = TENSORS["wte.weight"]
+    model, _ = jt.load_pretrained(
+        reference.write_checkpoint(tmp_path, TENSORS | {"lm_head.weight": table})
+    )
+    assert jt.count_params(model) == sum(tensor.size for tensor in TENSORS.values())
+    with pytest.raises(ValueError, match=r"lm_head\.weight differs"):
+        jt.load_pretrained(
+            reference.write_checkpoint(tmp_path, TENSORS | {"lm_head.weight": -table})
+        )
+
+
+def test_shards_load_and_a_missing_or_outside_one_is_named(tmp_path, tiny):
+    (reference.write_checkpoint(tmp_path, TENSORS) / "model.safetensors").unlink()
+    shards = {name: f"part-{i % 2}.safetensors" for i, name in enumerate(TENSORS)}
+    for shard in set(shards.values()):
+        save_file({k: v for k, v in TENSORS.items() if shards[k] == shard}, tmp_path / shard)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": shards}))
+    assert not jt.diff(jt.load_pretrained(tmp_path)[0], tiny[0])
+    (tmp_path / "part-1.safetensors").unlink()
+    with pytest.raises(FileNotFoundError, match="has no part-1"):
+        jt.load_pretrained(tmp_path)
+    index.write_text(json.dumps({"weight_map": {"wte.weight": "../other.safetensors"}}))
+    with pytest.raises(ValueError, match="not a file beside it"):
         jt.load_pretrained(tmp_path)
 
 

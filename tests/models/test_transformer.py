@@ -9,13 +9,10 @@ import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.models.generate import cached
+from tests.support import close, greedy
 
 TOKENS = jnp.array([3, 0, 41, 0, 5, 9])
 KEY = jax.random.key(0)
-
-
-def close(actual, expected):
-    np.testing.assert_allclose(actual, expected, atol=2e-4)
 
 
 def test_plain_jit_and_vmap_accept_a_model(model):
@@ -101,7 +98,7 @@ def test_capture_changes_no_output_and_tells_wrapper_from_body(model):
     logits, acts = jax.jit(jt.capture(model, (nn.Residual, nn.MLP)))(TOKENS)
     close(logits, model(TOKENS))
     close(acts["blocks.1.mlp"], acts["blocks.1.attention"] + acts["blocks.1.mlp@MLP"])
-    with pytest.raises(TypeError, match="Capture takes layers"):
+    with pytest.raises(TypeError, match="Only layers have activations"):
         jt.capture(model, "embedding")
 
 
@@ -147,13 +144,6 @@ class Twice(nn.Wrapper):
         return self.body(self.body(x))
 
 
-def greedy(model, count=4):
-    ids = [3, 0, 41]
-    for _ in range(count):
-        ids.append(int(model(ids)[-1].argmax()))
-    return ids[3:]
-
-
 @pytest.mark.parametrize(
     "path, edit, cache",
     [
@@ -166,8 +156,10 @@ def greedy(model, count=4):
 )
 def test_an_edited_model_generates_what_its_own_logits_say(model, path, edit, cache):
     edited = edit(jt.select(model, path))
-    assert greedy(edited) != greedy(model)
-    assert jt.generate(edited, [3, 0, 41], 4, temperature=0, cache=cache).tolist() == greedy(edited)
+    assert greedy(edited, [3, 0, 41]) != greedy(model, [3, 0, 41])
+    assert jt.generate(edited, [3, 0, 41], 4, temperature=0, cache=cache).tolist() == greedy(
+        edited, [3, 0, 41]
+    )
 
 
 @pytest.mark.parametrize("cache", [False, True])
@@ -190,3 +182,31 @@ def test_nan_logits_give_no_tokens(model):
 def test_captured_names_survive_a_later_edit(model):
     edited = jt.ablate_heads(jt.capture(model, "blocks.0.attention.heads"), [(0, 0)])
     assert list(edited(TOKENS)[1]) == ["blocks.0.attention.heads"]
+
+
+@pytest.mark.parametrize("which", ["model", "modern"])
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_batch_of_unequal_prompts_gives_what_each_gives_alone(request, which, cache):
+    model, prompts = request.getfixturevalue(which), [[3, 0, 41, 0], [0, 9]]
+    tokens, mask = jt.pad(prompts)
+    close(model(tokens, mask)[1, 2:], model(prompts[1]))
+    new = jt.generate(model, tokens, 3, temperature=0, padding_mask=mask, cache=cache)
+    assert new.tolist() == [greedy(model, prompt, 3) for prompt in prompts]
+
+
+def test_unequal_or_right_padded_prompts_point_to_pad(model):
+    with pytest.raises(ValueError, match=r"unequal lengths.*jt\.pad"):
+        model([[1, 2], [3]])
+    with pytest.raises(ValueError, match="Pad on the left"):
+        jt.generate(model, [[1, 2]], 1, padding_mask=[[True, False]])
+
+
+def test_a_head_count_is_refused_by_name_and_a_context_can_be_set(model, modern):
+    with pytest.raises(ValueError, match=r"config\.heads can't go from 4 to 8"):
+        jt.select(model, "config.heads").set(8)
+    with pytest.raises(LookupError, match="axis of the weights"):
+        jt.select(model, "blocks.0.attention.num_heads")
+    with pytest.raises(ValueError, match="8 learned positions"):
+        jt.select(model, "config.context").set(9)
+    longer = jt.select(modern, "config.context").set(9)
+    assert jax.eval_shape(longer, jnp.arange(9)).shape == (9, 50)

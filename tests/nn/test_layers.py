@@ -40,7 +40,8 @@ def test_dropout_keeps_the_mean():
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
 def test_a_wrong_width_names_the_layer_and_both_sizes(model, transform):
     edited = jt.select(model, "blocks.2.mlp.norm").insert_after(lambda x: x[..., :9])
-    message = r"^blocks\.2\.mlp\.up takes width 16, but got f32\[3, 9\]"
+    message = r"^blocks\.2\.mlp\.up takes width 16, but got f32\[seq 3, 9\]\.\n"
+    message += r"Its input comes from blocks\.2\.mlp\.norm\."
     with pytest.raises(nn.ShapeError, match=message) as caught:
         transform(edited)(jnp.arange(3))
     assert str(copy.copy(caught.value)) == str(caught.value)
@@ -48,7 +49,8 @@ def test_a_wrong_width_names_the_layer_and_both_sizes(model, transform):
 
 def test_a_residual_add_does_not_broadcast(model):
     edited = jt.select(model, "blocks.1.mlp.down").insert_after(lambda x: x[..., :1])
-    with pytest.raises(nn.ShapeError, match=r"^blocks\.1\.mlp adds f32\[3, 1\] to .* f32\[3, 16\]"):
+    message = r"^blocks\.1\.mlp adds f32\[3, 1\] to its input f32\[seq 3, width 16\]"
+    with pytest.raises(nn.ShapeError, match=message):
         edited(jnp.arange(3))
 
 
@@ -56,7 +58,10 @@ def test_any_other_error_keeps_its_type_and_gains_the_path(model):
     edited = jt.select(model, "blocks.1.mlp.activation").set(nn.Lambda(lambda x: 1 // 0))
     with pytest.raises(ZeroDivisionError) as caught:
         edited(jnp.arange(3))
-    assert caught.value.__notes__ == ["In blocks.1.mlp.activation, called with (f32[3, 64])."]
+    assert caught.value.__notes__ == [
+        "In blocks.1.mlp.activation, called with (f32[seq 3, 64]).\n"
+        "Its input comes from blocks.1.mlp.up."
+    ]
 
 
 def test_a_constructor_runs_once_and_not_at_each_transformation():

@@ -24,7 +24,8 @@ keys = st.one_of(
     st.sampled_from(["*", "**", "a.b", '"', "0", "@Seed", "<b>", "-1", "\\", "a b", "True"]),
     st.integers(-2, 2),
     st.tuples(st.integers(0, 1)),
-    st.sampled_from([None, 0.5, True]),
+    st.sampled_from([None, 0.5, True, b"x"]),
+    st.builds(float, st.just("nan")),  # each is a different key, and all print alike
 )
 trees = st.recursive(
     st.builds(Leaf),
@@ -46,6 +47,46 @@ def test_every_printed_path_picks_exactly_its_node(tree):
         new = Leaf()
         if "@" not in path.rsplit(".", 1)[-1]:  # a tag names a type, which the edit changes
             assert jt.select(jt.select(tree, path).set(new), path).get() is new
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(trees, st.randoms(use_true_random=False))
+def test_partition_splits_the_leaves_and_combine_restores_them(tree, random):
+    def leaves(tree):
+        found = jt.select(tree, Leaf, allow_empty=True)
+        return dict(zip(found.paths, found.get(), strict=True))
+
+    chosen = jt.select(tree, lambda node: random.random() < 0.3, allow_empty=True)
+    inside, outside = chosen.partition()
+    assert [*leaves(inside)] == chosen.of_type(Leaf).paths
+    assert [*leaves(outside)] == chosen.invert().of_type(Leaf).paths
+    for joined in (jt.combine(inside, outside), jt.combine(outside, inside)):
+        assert leaves(joined) == leaves(tree) and not jt.diff(joined, tree)
+
+
+def test_combine_refuses_trees_that_overlap_or_differ():
+    with pytest.raises(ValueError, match="a has a value in both"):
+        jt.combine({"a": 1}, {"a": 2})
+    with pytest.raises(ValueError, match="a does not have the same structure"):
+        jt.combine({"a": [None]}, {"a": [1, 2]})
+
+
+def test_nth_and_apply_with_paths(model):
+    mlps = jt.select(model, "blocks.*.mlp")
+    assert mlps.nth(-1).get() is model.blocks[2].mlp
+    with pytest.raises(LookupError, match="no node 3 among the 3"):
+        mlps.nth(3)
+    named = jt.select({"a": [0, 0]}, int).apply(lambda path, _: path, with_path=True)
+    assert named == {"a": ["a.0", "a.1"]}
+
+
+def test_a_static_field_is_set_by_its_path(model):
+    assert jt.select(model, "norm.eps").set(0.5).norm.eps == 0.5
+    noisy = jt.select(model, "blocks.*.mlp.dropout.rate").set(0.5)
+    assert "blocks.1.mlp.dropout.rng" in fx.wiring(noisy)
+    assert jt.select(model, "**.bias").paths[-1] == "norm.bias", "arrays come before settings"
+    with pytest.raises(TypeError, match=r"norm\.eps is a static field"):
+        jt.select(model, "norm.eps").set(jnp.ones(()))
 
 
 def test_wildcards():
@@ -147,6 +188,7 @@ def test_deep_and_cyclic_trees():
     for _ in range(1500):
         deep = [deep]
     assert jt.select(jt.select(deep, int).set(2), int).get() == [2]
+    assert len(jt.diff(deep, jt.combine(*jt.select(deep, int).partition()))) == 0
     loop = {"w": jnp.ones(3)}
     loop["self"] = loop
     assert jt.count_params(loop) == 3

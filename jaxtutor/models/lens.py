@@ -1,0 +1,95 @@
+"""Reads the residual stream in terms of the logits."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtutor import nn
+from jaxtutor.models.capture import layers_at, quiet, tapped
+from jaxtutor.models.derivatives import gradients_at
+from jaxtutor.models.patching import patch
+from jaxtutor.models.transformer import only_logits, transformer_in
+from jaxtutor.nn.stack import unstacked
+from jaxtutor.tree.node import with_fields
+from jaxtutor.tree.select import select
+from jaxtutor.tree.shapes import shape_text
+
+
+def logit_lens(
+    model: Any, tokens: Any, padding_mask: Any = None
+) -> dict[str, Float[Array, "*batch seq vocab"]]:
+    """The logits that the model would give if it stopped after `embed`, and after each block.
+
+    >>> [*jt.logit_lens(model, [3, 1, 4])]
+    ['embed', 'blocks.0', 'blocks.1']
+    """
+    model = quiet(unstacked(model))
+    transformer_in(model)
+    sites = layers_at(model, "embed") + layers_at(model, "blocks.*")
+    _, streams = tapped(model, sites)(tokens, padding_mask)
+    ends = select(model, "blocks").set(nn.Identity())
+    return {
+        path: only_logits(patch(ends, {"blocks": stream})(tokens, padding_mask))
+        for path, stream in streams.items()
+    }
+
+
+def logit_attribution(
+    model: Any, tokens: Any, target: Any, against: Any = None, padding_mask: Any = None
+) -> dict[str, Array]:
+    """What each part writes directly to the logit of `target`, less that of `against`.
+
+    They are token ids: one, or one for each prompt or position. The result has `[..., seq]` for
+    `embed` and each `blocks.N.mlp`, and `[..., seq, head]` for each `blocks.N.attention.heads`.
+    With `rest` (the attention and norm biases, and whatever edits add elsewhere) they sum to the
+    logit, before any soft cap.
+
+    >>> parts = jt.logit_attribution(model, [3, 1, 4], target=7)
+    >>> parts["blocks.1.attention.heads"].shape
+    (3, 4)
+    """
+    model = _direct_paths_only(quiet(unstacked(model)))
+    transformer = transformer_in(model)
+    shape, vocab = transformer.checked(tokens).shape, len(transformer.embedding)
+    wanted = [_ids(it, shape, vocab) for it in ([target] if against is None else [target, against])]
+
+    def score(logits: Array) -> Array:
+        first, *other = (jnp.take_along_axis(only_logits(logits), it, -1)[..., 0] for it in wanted)
+        return first - sum(other)
+
+    labels = {"embed": "embed"}
+    for block in select(model, "blocks.*").paths:
+        labels[f"{block}.attention.heads"] = f"{block}.attention.heads"
+        labels[f"{block}.mlp.dropout"] = f"{block}.mlp"  # the last thing that an MLP does
+    sites = [at for path in labels for at in select(model, path, allow_empty=True)._places]
+    # Along direct paths the logit is affine in each part, and positions don't mix. So a part's
+    # share is its activation times its gradient, and one backward pass serves every position.
+    acts, grads = gradients_at(model, sites, lambda y: score(y).sum(), (tokens, padding_mask), {})
+    parts = {labels[path]: (acts[path] * grads[path]).sum(axis=-1) for path in acts}
+    explained = sum(part.reshape(*shape, -1).sum(axis=-1) for part in parts.values())
+    return {**parts, "rest": score(model(tokens, padding_mask)) - explained}
+
+
+def _direct_paths_only(model: Any) -> Any:
+    """The same model, but derivatives enter no branch and take each norm's size as fixed."""
+    norms = select(model, (nn.LayerNorm, nn.RMSNorm), allow_empty=True)
+    model = norms.apply(lambda norm: with_fields(norm, hold=True))
+    for path in ("blocks.*.attention.heads", "blocks.*.mlp.down"):
+        model = select(model, path, allow_empty=True).insert_before(jax.lax.stop_gradient)
+    return select(model, "cap").set(None)
+
+
+def _ids(given: Any, shape: tuple[int, ...], vocab: int) -> Array:
+    ids = np.asarray(given)
+    if ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= vocab)).any():
+        raise ValueError(f"Expected token ids from 0 to {vocab - 1}, not {given!r}.")
+    if ids.shape != shape[: ids.ndim]:
+        raise ValueError(
+            f"Give one id, or one a prompt or position of {shape}: not {shape_text(ids)}."
+        )
+    return jnp.broadcast_to(ids.reshape(ids.shape + (1,) * (len(shape) - ids.ndim)), shape)[
+        ..., None
+    ]

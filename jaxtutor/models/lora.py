@@ -1,0 +1,169 @@
+"""Low-rank adapters: train a small change to a weight, in place of the weight."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxtutor import nn
+from jaxtutor.effects.random import as_key
+from jaxtutor.models.capture import Model
+from jaxtutor.models.config import check_count
+from jaxtutor.nn.basic import check_input
+from jaxtutor.nn.stack import stacks_above
+from jaxtutor.tree import patterns
+from jaxtutor.tree.errors import standing_in
+from jaxtutor.tree.params import Frozen, freezing, holder_of, parameters
+from jaxtutor.tree.select import Where, select
+from jaxtutor.tree.shapes import axis_names, shape_text
+from jaxtutor.tree.walk import Place, is_array, rewrite
+
+
+class LoRA(nn.Wrapper):
+    """Runs its body as if `multiplier * up @ down` were added to the weight at `target`."""
+
+    down: Array  # [rank, *inputs]
+    up: Array  # [*outputs, rank]
+    target: str = nn.static()
+    multiplier: float = nn.static()
+    names: tuple[tuple[str, ...], tuple[str, ...]] = nn.static()  # of the outputs and the inputs
+    parts: tuple[int, ...] | None = nn.static(default=None)  # of the first output axis, in `up`
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if type(self.body) is nn.Linear and len(args) == 1:  # never build the full-size change
+            outputs, inputs = self.names
+            check_input(self, args[0], inputs, self.down.shape[1:])
+            hidden = nn.Linear(self.down, None, inputs, ("rank",))(*args)
+            up = nn.Linear(self._full_up(self.body.weight), None, ("rank",), outputs)
+            return self.body(*args) + self.multiplier * up(hidden)
+        adapted = self.adapted()
+        with standing_in(adapted, self):
+            return adapted.body(*args, **kwargs)
+
+    def adapted(self) -> "LoRA":
+        """A copy whose body holds the changed weight."""
+        if not (found := patterns.find([Place(self).chain()[1]], self.target)):
+            raise nn.ShapeError(self, f"has an adapter for {self.target}, which is gone.")
+        return rewrite(self, found, lambda _, weight: self._added_to(weight))
+
+    def _stacked(self) -> int:
+        return self.down.ndim - 1 - len(self.names[1])
+
+    def _full_up(self, weight: Array) -> Array:
+        if self.parts is None:
+            return self.up
+        stacked = self._stacked()
+        zeros = jnp.zeros(
+            (*weight.shape[: stacked + 1], *self.up.shape[stacked + 1 :]), self.up.dtype
+        )
+        return zeros.at[(*[slice(None)] * stacked, jnp.array(self.parts))].set(self.up)
+
+    def _added_to(self, weight: Array) -> Array:
+        stack, rank = self.down.shape[: self._stacked()], self.up.shape[-1]
+        up, down = (
+            self._full_up(weight).reshape(*stack, -1, rank),
+            self.down.reshape(*stack, rank, -1),
+        )
+        return weight + (self.multiplier * up @ down).reshape(weight.shape).astype(weight.dtype)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # A model may tie weights by reading `self.embed.weight`, and must see the change.
+            value = super().__getattr__(name)
+            return self._added_to(value) if name == self.target and is_array(value) else value
+
+    def axes(self) -> Mapping[str, tuple[str, ...]]:
+        return {"down": ("rank", *self.names[1]), "up": (*self.names[0], "rank")}
+
+    def summary(self) -> str:
+        rank = f"rank {self.up.shape[-1]} " if is_array(self.up) else ""
+        return f"{rank}adapter on {self.target}"
+
+
+def lora(
+    model: Model,
+    where: Where,
+    rank: int = 8,
+    *,
+    key: Array,
+    alpha: float | None = None,
+    parts: Iterable[int] | None = None,
+    freeze: bool = True,
+) -> Model:
+    """The model with an adapter on each weight at `where`, and all else frozen. It starts the same.
+
+    `where` picks arrays, such as the tied `embedding`, or layers, for every `weight` in them. The
+    change is scaled by `alpha / rank`, which is 1 by default. `parts` limits it to some of a fused
+    weight's first axis: `parts=[0, 2]` on `qkv` adapts queries and values.
+
+    >>> tuned = jt.lora(model, "blocks.*.attention.qkv", rank=2, key=jax.random.key(0))
+    >>> jt.count_params(tuned, trainable=True)  # in each of 2 blocks, 2 × (16 + 48)
+    256
+    """
+    check_count("rank", rank)
+    weights, parts = _weights(model, where), None if parts is None else tuple(parts)
+    multiplier = 1.0 if alpha is None else alpha / rank
+    adapters: dict[Any, list[Any]] = {}
+    holders = []
+    for place, own_key in zip(weights, jax.random.split(as_key(key), len(weights)), strict=True):
+        holder, target = holder_of(place)
+        down, up, names = _factors(place, rank, parts, own_key)
+        holders.append(holder)
+        adapters.setdefault(holder.address, []).append((down, up, target, multiplier, names, parts))
+
+    def wrap(place: Place, node: Any) -> Any:
+        for fields in adapters[place.address]:
+            node = LoRA(node, *fields)
+        return node
+
+    model = rewrite(model, holders, wrap)
+    base = [at for at in parameters([Place(model)]) if not _is_adapter(at)]
+    return freezing(model, base, until_merged=True) if freeze else model
+
+
+def _is_adapter(place: Place) -> bool:
+    return bool(place.parent and isinstance(place.parent.node, LoRA))
+
+
+def _weights(model: Any, where: Where) -> list[Place]:
+    selection = select(model, where)
+    named = {place.address for place in selection._places}
+    found = [
+        at
+        for at in parameters(selection._places)
+        if (at.address in named or at.key == "weight") and not _is_adapter(at)
+        if at.node.ndim - len(stacks_above(at)) >= 2
+    ]
+    if not found:
+        raise ValueError(
+            f"There is no weight matrix at {', '.join(selection.paths[:3])}. For a tied weight, "
+            "give the path of the array itself, such as 'embedding'."
+        )
+    return found
+
+
+def _factors(place: Place, rank: int, parts: Any, key: Array) -> tuple[Array, Array, Any]:
+    weight, stack, layer = place.node, stacks_above(place), place.parent and place.parent.node
+    shape = weight.shape[len(stack) :]
+    names = axis_names(place) or (*["out"] * (len(shape) - 1), "in")
+    split = len(layer.outputs) if isinstance(layer, nn.Linear) else -1
+    outputs, inputs = shape[:split], shape[split:]
+    if parts is not None:
+        if len(outputs) < 2 or not parts or len({*parts} & {*range(shape[0])}) < len(parts):
+            raise ValueError(
+                f"{place.path} is {shape_text(weight, names)}: it has no parts {parts}."
+            )
+        outputs = (len(parts), *outputs[1:])
+    down = jax.random.normal(key, (*stack, rank, *inputs), weight.dtype) * math.prod(inputs) ** -0.5
+    return down, jnp.zeros((*stack, *outputs, rank), weight.dtype), (names[:split], names[split:])
+
+
+def merge_lora(model: Model) -> Model:
+    """The model with each adapter added into its weight, and with what `lora` froze thawed."""
+    model = select(model, LoRA).apply(lambda adapter: adapter.adapted().body)
+    frozen = select(model, Frozen, allow_empty=True)
+    return frozen.where(lambda it: it.until_merged or not it.arrays()).remove()

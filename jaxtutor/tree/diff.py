@@ -1,0 +1,175 @@
+"""Compares two pytrees, path by path."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtutor.tree.node import Node
+from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.walk import Place, is_array, one_level, type_name
+
+Pair = tuple[Place | None, Place | None]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Change:
+    """One node that was added, removed or changed."""
+
+    kind: Literal["added", "removed", "changed"]
+    path: str
+    before: Any
+    after: Any
+    size: int
+    """How many array elements were added, were removed, or differ."""
+    largest: float | None = None
+    """For numbers, and arrays of one shape: the largest absolute difference."""
+    relative: float | None = None
+    """For the same: the norm of the difference, over the norm of `before`."""
+
+    def __repr__(self) -> str:
+        path = self.path or "the root"
+        if self.kind != "changed":
+            sign, node = ("+", self.after) if self.kind == "added" else ("-", self.before)
+            return f"{sign} {path}: {_describe(node)}" + f", {self.size:,} values" * bool(self.size)
+        before, after = _describe(self.before), _describe(self.after)
+        if self.largest is None or before != after:
+            return f"~ {path}: {before} → {after}"
+        return (
+            f"~ {path}: {self.size:,} of {before} differ, by up to {self.largest:.3g} "
+            f"({self.relative:.2%} of its norm)"
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Diff:
+    """The changes from one tree to another, by path. It is false if there are none."""
+
+    added: dict[str, Change]
+    removed: dict[str, Change]
+    changed: dict[str, Change]
+
+    def __iter__(self) -> Iterator[Change]:
+        return iter([*self.added.values(), *self.removed.values(), *self.changed.values()])
+
+    def __len__(self) -> int:
+        return len(self.added) + len(self.removed) + len(self.changed)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self)) or "No differences."
+
+
+def diff(before: Any, after: Any) -> Diff:
+    """What was added, removed and changed, static fields included. NaN equals NaN.
+
+    A new wrapper counts as one addition, and its body is still compared.
+
+    >>> jt.diff({"w": jnp.ones(4), "b": 0}, {"w": jnp.ones(4).at[0].set(2), "c": jnp.ones(2)})
+    + c: f32[2], 2 values
+    - b: 0
+    ~ w: 1 of f32[4] differ, by up to 1 (50.00% of its norm)
+    """
+    changes: list[Change] = []
+    stack: list[Pair] = [(Place(before), Place(after))]
+    while stack:
+        old, new = stack.pop()
+        if old is not None and new is not None and old.node is new.node:
+            continue
+        if old is None or old.node is None:
+            changes += [Change("added", new.path, None, new.node, _size(new))] if new else []
+        elif new is None or new.node is None:
+            changes.append(Change("removed", old.path, old.node, None, _size(old)))
+        else:
+            stack.extend(reversed(_compare_chains(old, new, changes)))
+    kinds = ("added", "removed", "changed")
+    return Diff(*({it.path: it for it in changes if it.kind == kind} for kind in kinds))
+
+
+def _compare_chains(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
+    """Notes how two nodes and their wrappers differ, and returns the pairs below them."""
+    (*old_wrappers, old_core), (*new_wrappers, new_core) = old.chain(), new.chain()
+    ours, theirs = ({at.tag: at for at in side} for side in (old_wrappers, new_wrappers))
+    if [tag for tag in ours if tag in theirs] != [tag for tag in theirs if tag in ours]:
+        changes.append(Change("changed", new.path, tuple(ours), tuple(theirs), 0))
+    below = []
+    for tag, at in (ours | theirs).items():
+        own = sum(_size(child) for child in at.children() if not child.is_wrapped)
+        if tag not in ours:
+            changes.append(Change("added", at.typed_path, None, at.node, own))
+        elif tag not in theirs:
+            changes.append(Change("removed", at.typed_path, at.node, None, own))
+        else:
+            below += _compare(ours[tag], at, changes)
+    return below + _compare(old_core, new_core, changes)
+
+
+def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
+    before, after = old.node, new.node
+    if _is_numeric(before) and _is_numeric(after):
+        changes += _compare_numbers(new.path, before, after)
+        return []
+    ours, theirs = (
+        {at.step: at for at in side.children() + side.settings() if not at.is_wrapped}
+        for side in (old, new)
+    )
+    if type(before) is not type(after):
+        same = False
+    elif isinstance(before, jax.ShapeDtypeStruct):
+        same = shape_text(before) == shape_text(after)
+    elif isinstance(before, dict | list | tuple | Node) or dataclasses.is_dataclass(before):
+        same = True
+    elif jax.tree_util.all_leaves([before]):
+        same = bool(np.all(before == after))
+    else:  # another library's node, whose static data we can compare but not name
+        same = ours.keys() != theirs.keys() or one_level(before)[1] == one_level(after)[1]
+    if not same:
+        changes.append(Change("changed", new.path, before, after, max(_size(old), _size(new))))
+        if type(before) is not type(after):
+            return []
+    return [(ours.get(step), theirs.get(step)) for step in ours | theirs]
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind not in "OSUMm"
+    return isinstance(value, jax.Array | float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
+def _compare_numbers(path: str, before: Any, after: Any) -> list[Change]:
+    x, y = _on_host(before), _on_host(after)
+    if x.shape != y.shape:
+        return [Change("changed", path, before, after, max(x.size, y.size))]
+    differs = (x != y) & ((x == x) | (y == y))
+    if not differs.any() and _describe(before) == _describe(after):
+        return []
+    wide = np.complex128 if "c" in x.dtype.kind + y.dtype.kind else np.float64
+    with np.errstate(all="ignore"):
+        gaps = np.abs(x[differs].astype(wide) - y[differs].astype(wide))
+        relative = np.linalg.norm(gaps) / np.linalg.norm(x.astype(wide)) if gaps.size else 0
+    return [
+        Change(
+            "changed", path, before, after, gaps.size, float(gaps.max(initial=0)), float(relative)
+        )
+    ]
+
+
+def _on_host(value: Any) -> np.ndarray:
+    is_key = is_array(value) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(value) if is_key else value)
+
+
+def _size(place: Place) -> int:
+    return sum(math.prod(at.node.shape) for at in place.walk() if is_array(at.node))
+
+
+def _describe(node: Any) -> str:
+    if is_array(node):
+        return shape_text(node)
+    is_plain = isinstance(node, Node | str | int | float) or (
+        type(node) is tuple and not _size(Place(node))
+    )
+    return repr(node) if is_plain else getattr(node, "__name__", type_name(node))

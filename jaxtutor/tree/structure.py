@@ -1,0 +1,226 @@
+"""A pytree as plain JSON and a dict of arrays, and back. The format is in docs/saving.md.
+
+The JSON is a flat list of records, children first, so depth is no limit and an object that stands
+at two paths is stored once. Decoding sets fields on blank instances, and runs no constructor.
+"""
+
+import collections
+import dataclasses
+import functools
+import inspect
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtutor.tree import registry
+from jaxtutor.tree.walk import Place, segment, type_name
+
+Record = dict[str, Any]
+Functions = Mapping[str, Callable[..., Any]]
+
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS = {"dict": dict, "OrderedDict": collections.OrderedDict}
+_NATIVE = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64"
+
+
+def encode(tree: Any, functions: Functions) -> tuple[list[Record], dict[str, np.ndarray]]:
+    """The records, of which the last is the root, and the tensors that they name."""
+    names = {id(it): name for name, it in {**registry.known_functions(), **functions}.items()}
+    paths = {id(at.node): at.path for at in reversed([*Place(tree).walk()])}
+    records: list[Record] = []
+    tensors: dict[str, np.ndarray] = {}
+    done: dict[int, tuple[int, Any]] = {}  # holds each object, so that its id is not reused
+    opened: set[int] = set()
+    stack: list[tuple[Any, str, Any]] = [(tree, "", None)]
+    while stack:
+        node, path, pending = stack.pop()
+        if id(node) in done:
+            continue
+        if pending is None:
+            if id(node) in opened:
+                raise ValueError(f"{path} contains itself, so it can't be saved.")
+            opened.add(id(node))
+            path = paths.get(id(node), path)
+            pending = _describe(node, path or "root", names, tensors)
+            stack.append((node, path, pending))
+            stack.extend((kid, f"{path}.{key}".lstrip("."), None) for key, kid in pending[1][::-1])
+        else:
+            record, children = pending
+            done[id(node)] = len(records), node
+            items = [done[id(child)][0] for _, child in children]
+            records.append(record | ({"items": items} if items else {}))
+    return records, tensors
+
+
+def _describe(
+    node: Any, path: str, functions: dict[int, str], tensors: dict[str, np.ndarray]
+) -> tuple[Record, list[tuple[str, Any]]]:
+    """A node's record, and the children that it needs."""
+    kind = type(node)
+    if node is None or kind in (bool, int, str):
+        return {"kind": "value", "value": node}, []
+    if kind in (float, complex):  # as text, since JSON has no NaN or inf
+        return {"kind": kind.__name__, "value": repr(node)}, []
+    if isinstance(node, jax.Array | np.ndarray | np.generic | bytes):
+        return _store(node, path, tensors), []
+    if kind in _SEQUENCES.values():
+        return {"kind": kind.__name__}, [(str(index), it) for index, it in enumerate(node)]
+    if kind in _MAPPINGS.values():
+        pairs = [(segment(key), it) for key, value in node.items() for it in (key, value)]
+        return {"kind": kind.__name__}, pairs
+    if registry.is_record(kind):
+        fields = _field_names(kind)
+        record = {"kind": "object", "class": registry.name_of(kind), "fields": fields}
+        return record, [(name, getattr(node, name)) for name in fields]
+    if isinstance(node, np.dtype) or (isinstance(node, type) and _is_scalar_type(node)):
+        return {"kind": "dtype", "value": np.dtype(node).name}, []
+    if id(node) in functions:
+        return {"kind": "function", "name": functions[id(node)]}, []
+    if kind is functools.partial:
+        return {"kind": "partial"}, [
+            ("func", node.func),
+            ("args", node.args),
+            ("kw", node.keywords),
+        ]
+    if callable(node) and not isinstance(node, type):
+        name = getattr(node, "__qualname__", "")
+        if name.isidentifier() and inspect.isfunction(inspect.unwrap(node)):
+            if name in functions.values():
+                raise TypeError(f"{path} is a second function named {name}. {_NAME_IT}")
+            functions[id(node)] = name
+            return {"kind": "function", "name": name}, []
+        raise TypeError(f"{path} is a function with no name to load it by. {_NAME_IT}")
+    raise TypeError(
+        f"{path} is a {type_name(node)}, which can't be saved. These can: layers, pytree "
+        "dataclasses, named tuples, dicts, lists, tuples, arrays, numbers, text and functions."
+    )
+
+
+_NAME_IT = "A file holds no code: pass functions={'some_name': it} to both jt.save and jt.load."
+
+
+def _is_scalar_type(cls: type) -> bool:
+    return issubclass(cls, np.generic) or isinstance(cls, type(jnp.float32))
+
+
+def _field_names(cls: Any) -> list[str]:
+    return [*cls._fields] if issubclass(cls, tuple) else [it.name for it in dataclasses.fields(cls)]
+
+
+def _store(node: Any, path: str, tensors: dict[str, np.ndarray]) -> Record:
+    record: Record = {"kind": "numpy"}
+    if isinstance(node, bytes):
+        record, node = {"kind": "bytes"}, np.frombuffer(node, np.uint8)
+    elif isinstance(node, np.generic):
+        record = {"kind": "scalar"}
+    elif isinstance(node, jax.Array):
+        record = {"kind": "array", "weak": jax.typeof(node).weak_type}
+        if jnp.issubdtype(node.dtype, jax.dtypes.prng_key):
+            record = {"kind": "key", "impl": str(jax.random.key_impl(node))}
+            node = jax.random.key_data(node)
+    array = np.asarray(node, order="C")  # safetensors would write a view's memory as it lies
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise TypeError(f"{path} is an array of {array.dtype}, and only numbers can be saved.")
+    if array.dtype.name not in _NATIVE.split():
+        record |= {"dtype": array.dtype.name, "shape": array.shape}
+        array = array.reshape(-1).view(np.uint8)
+    name = path.encode(errors="replace").decode()
+    name = f"{name} #{len(tensors)}" if name in tensors or name == "__metadata__" else name
+    tensors[name] = array
+    return record | {"tensor": name, "crc32": _checksum(array)}
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+
+
+class Undefined(LookupError):
+    """A saved model names a class or a function that this process does not have."""
+
+
+def decode(records: list[Record], tensor: Callable[[str], np.ndarray], functions: Functions) -> Any:
+    functions = {**registry.known_functions(), **functions}
+    _check_names(records, functions)
+    nodes: list[Any] = []
+    for record in records:
+        kind, items = record["kind"], [nodes[index] for index in record.get("items", ())]
+        if "tensor" in record:
+            node = _restore(record, tensor(record["tensor"]))
+        elif kind in _SEQUENCES:
+            node = _SEQUENCES[kind](items)
+        elif kind in _MAPPINGS:
+            node = _MAPPINGS[kind](zip(items[::2], items[1::2], strict=True))
+        elif kind == "object":
+            node = _instance(record["class"], dict(zip(record["fields"], items, strict=True)))
+        elif kind == "function":
+            node = functions[record["name"]]
+        elif kind == "partial":
+            node = functools.partial(items[0], *items[1], **items[2])
+        else:
+            read: Any = {
+                "value": lambda it: it,
+                "float": float,
+                "complex": complex,
+                "dtype": jnp.dtype,
+            }
+            node = read[kind](record["value"])
+        nodes.append(node)
+    return nodes[-1]
+
+
+def _check_names(records: list[Record], functions: Functions) -> None:
+    classes = {it["class"] for it in records if it["kind"] == "object"}
+    if missing := sorted(
+        name.replace(":", ".") for name in classes if not registry.find_class(name)
+    ):
+        raise Undefined(
+            f"it needs the class {', '.join(missing)}. Define or import that first: loading "
+            "imports nothing."
+        )
+    if missing := sorted({it["name"] for it in records if it["kind"] == "function"} - {*functions}):
+        pairs = ", ".join(f"{name!r}: ..." for name in missing)
+        raise Undefined(f"it needs functions that only you can give: pass functions={{{pairs}}}.")
+
+
+def _restore(record: Record, array: Any) -> Any:
+    if _checksum(array) != record["crc32"]:
+        raise ValueError(f"the tensor {record['tensor']} fails its checksum")
+    if "dtype" in record:
+        array = array.view(jnp.dtype(record["dtype"])).reshape(record["shape"])
+    match record["kind"]:
+        case "bytes":
+            return array.tobytes()
+        case "scalar":
+            return array[()]
+        case "key":
+            return jax.random.wrap_key_data(array, impl=record["impl"])
+        case "array":
+            if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+                raise Undefined(f"{record['tensor']} is {array.dtype}. Turn on jax_enable_x64.")
+            return jnp.asarray(array.item() if record["weak"] and not array.ndim else array)
+    return array
+
+
+def _instance(name: str, fields: dict[str, Any]) -> Any:
+    cls: Any = registry.find_class(name)
+    if not issubclass(cls, tuple):  # a field added since the model was saved takes its default
+        for field in dataclasses.fields(cls):
+            if field.name not in fields and field.default is not dataclasses.MISSING:
+                fields[field.name] = field.default
+            elif field.name not in fields and field.default_factory is not dataclasses.MISSING:
+                fields[field.name] = field.default_factory()
+    names = _field_names(cls)
+    if odd := sorted({*fields} ^ {*names}):
+        raise Undefined(
+            f"the class {name} has changed since: only one version has the fields {odd}."
+        )
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, [fields[name] for name in names])
+    node = object.__new__(cls)
+    for key, value in fields.items():
+        object.__setattr__(node, key, value)
+    return node

@@ -1,0 +1,142 @@
+"""Every family against transformers, on a tiny configuration with large random weights."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxtutor as jt
+from tests.support import close, lacking
+
+pytestmark = [pytest.mark.reference, pytest.mark.filterwarnings("ignore:.*no tokenizer.json")]
+
+IDS = [3, 0, 11, 7, 3, 25, 1, 1, 8, 30]
+SIZES = {
+    "vocab_size": 31,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 64,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+MLP = {"intermediate_size": 24}
+GROUPED = MLP | {"num_key_value_heads": 2}
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 50.0, "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+CAPS = {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 3}
+
+CASES = {
+    "gpt2": ("gpt2", {}),
+    "gpt2 untied": ("gpt2", {"tie_word_embeddings": False, "scale_attn_weights": False}),
+    "llama": ("llama", MLP | {"attention_bias": True, "mlp_bias": True, "head_dim": 6}),
+    "llama 3": ("llama", GROUPED | {"rope_parameters": LLAMA3, "tie_word_embeddings": True}),
+    "llama stretched": (
+        "llama",
+        GROUPED | {"rope_parameters": {"rope_type": "linear", "rope_theta": 9.0, "factor": 3.0}},
+    ),
+    "mistral": ("mistral", GROUPED | {"sliding_window": 3}),
+    "qwen2": (
+        "qwen2",
+        GROUPED | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
+    ),
+    "neox": ("gpt_neox", MLP | {"rotary_pct": 0.5, "rotary_emb_base": 20}),
+    "neox in series": ("gpt_neox", MLP | {"use_parallel_residual": False, "attention_bias": False}),
+    "gemma": ("gemma", MLP | {"num_key_value_heads": 1, "head_dim": 6, "hidden_act": "gelu"}),
+    "gemma2": ("gemma2", GROUPED | CAPS | {"head_dim": 6, "sliding_window": 3}),
+}
+
+
+@pytest.fixture(scope="module")
+def torch():
+    try:
+        import torch
+        import transformers  # noqa: F401
+    except ImportError:
+        lacking("needs the `reference` extra")
+    return torch
+
+
+def saved(torch, case, folder, dtype=None):
+    import transformers
+
+    kind, options = CASES[case]
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **options)
+    torch.manual_seed(0)
+    theirs = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    with torch.no_grad():
+        for weight in theirs.parameters():
+            weight += 0.3 * torch.randn_like(weight)
+    theirs.to(dtype).save_pretrained(folder, max_shard_size="20KB")
+    assert (folder / "model.safetensors.index.json").exists()
+    return theirs.float().eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logits_and_cached_generation_match(torch, case, tmp_path):
+    theirs = saved(torch, case, tmp_path)
+    ours, _ = jt.load_pretrained(tmp_path)
+    assert jt.count_params(ours) == sum(weight.numel() for weight in theirs.parameters())
+    close(jax.jit(ours)(np.array(IDS)), theirs(torch.tensor([IDS])).logits[0].numpy())
+    ids = IDS[:5]
+    for _ in range(5):
+        ids.append(int(theirs(torch.tensor([ids])).logits[0, -1].argmax()))
+    assert jt.generate(ours, IDS[:5], 5, temperature=0).tolist() == ids[5:]
+
+
+@pytest.mark.parametrize("case", ["gemma2", "neox"])
+def test_bfloat16_stays_bfloat16_and_close(torch, case, tmp_path):
+    expected = saved(torch, case, tmp_path, torch.bfloat16)(torch.tensor([IDS])).logits[0].numpy()
+    ours, _ = jt.load_pretrained(tmp_path, dtype="bfloat16")
+    logits = jax.jit(ours)(np.array(IDS))
+    assert {leaf.dtype.name for leaf in [logits, *jax.tree.leaves(ours)]} == {"bfloat16"}
+    assert np.linalg.norm(np.float32(logits) - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def rewrite_config(folder, drop=(), **options):
+    config = json.loads((folder / "config.json").read_text())
+    config = {name: value for name, value in config.items() if name not in drop}
+    (folder / "config.json").write_text(json.dumps(config | options))
+
+
+@pytest.mark.parametrize(
+    "case, older",
+    [
+        (
+            "llama 3",
+            {
+                "rope_theta": 50.0,
+                "rope_scaling": {k: v for k, v in LLAMA3.items() if k != "rope_theta"},
+            },
+        ),
+        ("llama stretched", {"rope_theta": 9.0, "rope_scaling": {"type": "linear", "factor": 3.0}}),
+        ("neox", {"rotary_pct": 0.5, "rotary_emb_base": 20}),
+        ("gemma2", {"rope_theta": 10000.0}),
+        ("qwen2", {"rope_theta": 10000.0, "rope_scaling": None}),
+    ],
+)
+def test_a_config_from_transformers_4_gives_the_same_model(torch, case, older, tmp_path):
+    saved(torch, case, tmp_path)
+    newer, _ = jt.load_pretrained(tmp_path)
+    rewrite_config(
+        tmp_path, ["rope_parameters", "dtype", "layer_types"], torch_dtype="float32", **older
+    )
+    assert not jt.diff(newer, jt.load_pretrained(tmp_path)[0])
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, "rope_type to 'yarn'"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, "rope_type to 'dynamic'"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor to 0.5"),
+        ({"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ({"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
+    ],
+)
+def test_an_option_that_is_not_implemented_is_named(torch, options, message, tmp_path):
+    saved(torch, "gemma2", tmp_path)
+    rewrite_config(tmp_path, **options)
+    with pytest.raises(ValueError, match=message):
+        jt.load_pretrained(tmp_path)

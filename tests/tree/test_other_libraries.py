@@ -1,0 +1,127 @@
+"""Selecting, editing, comparing and capturing in the trees of other libraries."""
+
+import equinox as eqx
+import flax.linen
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from penzai import pz
+
+import jaxtutor as jt
+from tests.support import close
+
+KEY, X = jax.random.key(0), jnp.arange(3.0)
+
+
+def penzai_model():
+    axes = {"input_axes": {"x": 3}, "output_axes": {"y": 4}}
+    return pz.freeze_variables(pz.nn.Sequential([pz.nn.Linear.from_config("w", KEY, **axes)]))
+
+
+@jax.tree_util.register_pytree_node_class
+class Strict:
+    def __init__(self, w, heads=2):
+        assert w.ndim == 2
+        self.w, self.heads = w, heads
+
+    def tree_flatten(self):
+        return [self.w], self.heads
+
+    @classmethod
+    def tree_unflatten(cls, heads, children):
+        return cls(*children, heads)
+
+
+TREES = {
+    "equinox": (lambda: eqx.nn.MLP(3, 2, 4, 1, key=KEY), "layers.0.weight"),
+    "linen": (lambda: flax.linen.Dense(4).init(KEY, X), "params.kernel"),
+    "frozen dict": (lambda: flax.core.freeze(flax.linen.Dense(4).init(KEY, X)), "params.kernel"),
+    "nnx": (lambda: nnx.state(nnx.Linear(3, 4, rngs=nnx.Rngs(0))), "kernel.value"),
+    "haiku": (lambda: hk.transform(lambda x: hk.nets.MLP([4])(x)).init(KEY, X), "mlp/~/linear_0.w"),
+    "optax": (lambda: optax.adam(0.1).init({"w": jnp.ones((3, 4))}), "0.nu.w"),
+    "penzai": (penzai_model, "sublayers.0.weights.value.data_array"),
+}
+
+
+@pytest.mark.parametrize("library", TREES)
+def test_select_edit_diff_and_partition(library):
+    build, path = TREES[library]
+    tree = build()
+    arrays = jt.select(tree, jax.Array)
+    assert len(arrays) == sum(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+    for printed, array in zip(arrays.paths, arrays.get(), strict=True):
+        assert jt.select(tree, printed).get() is array
+
+    edited = jt.select(tree, path).apply(lambda weight: weight + 1)
+    assert jax.tree.structure(edited) == jax.tree.structure(tree)
+    [change] = jt.diff(tree, edited)
+    assert (change.size, change.largest) == (12, pytest.approx(1))
+
+    chosen, rest = jt.select(tree, path).partition()
+    assert jax.tree.leaves(chosen) == [jt.select(tree, path).get()]
+    assert jax.tree.structure(jt.combine(chosen, rest)) == jax.tree.structure(tree)
+    assert not jt.diff(jt.combine(chosen, rest), tree)
+
+
+@pytest.mark.parametrize("library, path", [("frozen dict", "params"), ("nnx", "bias")])
+def test_removing_keeps_a_mappings_type(library, path):
+    tree = TREES[library][0]()
+    edited = jt.select(tree, path).remove()
+    assert type(edited) is type(tree) and {*edited} == {*tree} - {path}
+
+
+def test_a_class_with_a_strict_constructor_is_shown_and_edited():
+    tree = {"a": Strict(jnp.ones((2, 2)))}
+    assert "Strict" in jt.to_html(tree)
+    assert jt.select(tree, "a.0").apply(jnp.negative)["a"].w.sum() == -4
+    assert [*jt.diff(tree, {"a": Strict(tree["a"].w, heads=4)}).changed] == ["a"]
+    with pytest.raises(LookupError, match="heads is a static attribute of Strict"):
+        jt.select(tree, "a.heads")
+
+
+def test_an_equinox_static_field_is_set():
+    norm = jt.select([eqx.nn.LayerNorm(3)], "0.eps").set(1 / 3)[0]
+    close(norm(X), X - 1)
+
+
+class Tagger(eqx.Module):
+    embed: eqx.nn.Embedding
+    mlp: eqx.nn.MLP
+
+    def __call__(self, tokens):
+        return jax.vmap(self.mlp)(jax.vmap(self.embed)(tokens)) @ self.embed.weight.T
+
+
+@pytest.fixture(scope="module")
+def tagger():
+    return Tagger(eqx.nn.Embedding(5, 3, key=KEY), eqx.nn.MLP(3, 3, 4, 1, key=jax.random.key(1)))
+
+
+def test_capture_and_gradients_inside_an_equinox_model_that_vmaps(tagger):
+    tokens, (first, last) = jnp.array([4, 1]), tagger.mlp.layers
+    y, acts = eqx.filter_jit(jt.capture(tagger, (eqx.nn.Linear, eqx.nn.Embedding)))(tokens)
+    close(y, tagger(tokens))
+    close(acts["mlp.layers.0"], tagger.embed.weight[tokens] @ first.weight.T + first.bias)
+    _, grads = jt.activation_grads(tagger, "mlp", tokens, metric=lambda y: y[1, 2])
+    close(grads["mlp"], np.stack([np.zeros(3), tagger.embed.weight[2]]))
+    close(jt.patch(tagger, {"mlp.layers.0": 0.0})(tokens)[0], last.bias @ tagger.embed.weight.T)
+
+
+def test_lora_reaches_an_equinox_weight_that_is_also_read_directly(tagger, tmp_path):
+    tuned = jt.select(jt.lora(tagger, "embed", 2, key=KEY), "embed@LoRA.up").apply(jnp.ones_like)
+    tokens, merged = jnp.array([4, 1]), jt.merge_lora(tuned)
+    assert [*jt.diff(tagger, merged).changed] == ["embed.weight"]
+    close(tuned(tokens), merged(tokens))
+    functions = {"same": tagger.mlp.final_activation}
+    jt.save(tuned, tmp_path / "tagger", functions=functions)
+    close(jt.load(tmp_path / "tagger", functions=functions)(tokens), tuned(tokens))
+
+
+def test_capture_inside_a_penzai_model():
+    model, x = penzai_model(), pz.nx.wrap(X, "x")
+    _, acts = jt.capture(model, "sublayers.0")(x)
+    close(acts["sublayers.0"].unwrap("y"), model(x).unwrap("y"))
