@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= dev
 BIN := $(abspath $(VENV))/bin
 SOURCES := pyproject.toml hatch_build.py $(wildcard extension/package*.json extension/src/*)
 
@@ -36,5 +37,5 @@ $(VENV)/installed: $(VENV)/created $(SOURCES)
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/created $(SOURCES)
-	"$(BIN)/python" -m pip install -e ".[dev]"
+	"$(BIN)/python" -m pip install -e ".[$(EXTRAS)]"
 	touch $@ $(VENV)/installed

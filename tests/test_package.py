@@ -24,6 +24,7 @@ MAY_IMPORT = {
     "explorer": {"tree", "effects", "nn", "models"},
     "course": {"tree"},
 }
+PAGES = ["models", "selecting", "interpreting", "saving", "effects"]
 
 
 def imports(path):
@@ -70,7 +71,7 @@ def test_the_examples_in_docstrings():
     assert sum(result.failed for result in results) == 0 < sum(r.attempted for r in results)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md", "docs/effects.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{it}.md" for it in PAGES)])
 def test_the_examples_in_the_docs_run(page, request):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
     assert code

@@ -69,8 +69,9 @@ def perform(wire: Wire, args: Any, operation: str, in_vmap: InVmap, one_way: boo
 
 
 @_perform.def_effectful_abstract_eval
-def _result_types(*args: Any, call: Any) -> Any:
-    return [jax.core.ShapedArray(*it) for it in call.result.mapped(call.lanes).types], _effects()
+def _abstract_eval(*args: Any, call: Any) -> Any:
+    blanks = jax.tree.leaves(call.result.with_axes(call.lanes).blank())
+    return [jax.typeof(blank) for blank in blanks], _effects()
 
 
 def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, call: Any) -> Any:

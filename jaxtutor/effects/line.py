@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.tree.errors import LocatedError, Trail
+from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Address
 
@@ -82,18 +83,30 @@ class Layout(NamedTuple):
 
     structure: Any
     types: tuple[tuple[tuple[int, ...], Any], ...]
+    splits: tuple[Any, ...]  # each leaf's explicit sharding, or None
 
     @classmethod
     def of(cls, tree: Any) -> "Layout":
         leaves, structure = jax.tree.flatten(tree)
-        types = [leaf if hasattr(leaf, "dtype") else jax.typeof(leaf) for leaf in leaves]
-        return cls(structure, tuple((it.shape, it.dtype) for it in types))
+        types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        return cls(structure, types, tuple(map(split_of, leaves)))
 
-    def mapped(self, lanes: tuple[int, ...]) -> "Layout":
-        return Layout(self.structure, tuple((lanes + shape, dtype) for shape, dtype in self.types))
+    def with_axes(self, add: tuple[int, ...] = (), drop: int = 0) -> "Layout":
+        """With leading axes added, as by a vmap, or dropped, as by a scan."""
+        types = tuple((add + shape[drop:], dtype) for shape, dtype in self.types)
+        splits = (
+            it and it.update(spec=jax.P(*[None] * len(add), *it.spec[drop:])) for it in self.splits
+        )
+        return Layout(self.structure, types, tuple(splits))
+
+    def fits(self, tree: Any) -> bool:
+        return self[:2] == Layout.of(tree)[:2]
 
     def blank(self) -> Any:
-        return self.structure.unflatten(jax.ShapeDtypeStruct(*it) for it in self.types)
+        return self.structure.unflatten(
+            jax.ShapeDtypeStruct(*it, sharding=split)
+            for it, split in zip(self.types, self.splits, strict=True)
+        )
 
     def __str__(self) -> str:
         return str(jax.tree.map(shape_text, self.blank())).replace("'", "")
@@ -182,14 +195,14 @@ class Call:
         if not isinstance(reply, Reply):
             raise TypeError(f"A step returns an fx.Reply, but this one gave {shape_text(reply)}.")
         reply = jax.tree.map(jnp.asarray, reply)
-        if Layout.of(reply.state) != line.state:
+        if not line.state.fits(reply.state):
             raise self.refused(
                 f"made its handler's state {Layout.of(reply.state)}, where it was {line.state}. "
                 "A step must keep the state's shapes and dtypes."
             )
-        if self.result and Layout.of(reply.result) != self.result.mapped(self.lanes):
+        if self.result and not self.result.with_axes(self.lanes).fits(reply.result):
             raise self.refused(
-                f"is in a vmap, and needs the result {self.result.mapped(self.lanes)}, but its "
+                f"is in a vmap, and needs the result {self.result.with_axes(self.lanes)}, but its "
                 f"handler gave {Layout.of(reply.result)}. Lead with the axes in call.lanes."
             )
         return reply

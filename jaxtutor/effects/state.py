@@ -41,7 +41,7 @@ class State(Request):
         return self.perform(self._index(), operation="get", in_vmap="shared")
 
     def set(self, value: Any) -> None:
-        at, (structure, types) = self._index(), self.value.layout
+        at, (structure, types, _) = self._index(), self.value.layout
         leaves, given = jax.tree.flatten(value)
         if given != structure:
             raise ShapeError(self, f"holds {structure}, but was set to {given}.")
@@ -53,10 +53,12 @@ class State(Request):
         self.perform(at, structure.unflatten(leaves), operation="set", in_vmap="each")
 
     def in_use(self) -> Self:
-        structure, types = Layout.of(jax.tree.map(jnp.asarray, self.value))
-        stack = types[0][0][: max(len(types[0][0]) - self.rank, 0)] if types else ()
-        layout = Layout(structure, tuple((shape[len(stack) :], dtype) for shape, dtype in types))
-        return with_fields(self, value=InUse(tuple(jnp.indices(stack)), layout))
+        whole = Layout.of(jax.tree.map(jnp.asarray, self.value))
+        shape = whole.types[0][0] if whole.types else ()
+        stack = shape[: max(len(shape) - self.rank, 0)]
+        return with_fields(
+            self, value=InUse((*jnp.indices(stack),), whole.with_axes(drop=len(stack)))
+        )
 
     def _index(self) -> tuple[Any, ...]:
         self.linked()

@@ -14,6 +14,7 @@ from jaxtutor.effects import Ask, Handler, State
 from jaxtutor.effects.random import as_key
 from jaxtutor.models.block import Block, ParallelBlock, new_norm
 from jaxtutor.models.config import TransformerConfig
+from jaxtutor.tree.meshes import gathered, split_of
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, type_name
@@ -85,6 +86,10 @@ class Transformer(Handler):
     ) -> Float[Array, "*batch seq vocab"]:
         """`padding_mask` is true at real tokens. No position looks at the others."""
         tokens = self.checked(tokens)
+        # On a mesh with explicit axes only the batch stays split, which leaves JAX nothing to refuse.
+        tokens = gathered(tokens, keep=tokens.ndim - 1)
+        if any(map(split_of, jax.tree.leaves(self))):
+            return jax.tree.map(gathered, self)(tokens, padding_mask)
         if self.cursor is None:
             slots, real = jnp.arange(tokens.shape[-1]), self.real_tokens(tokens, padding_mask)
         else:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxtutor.effects import Ask, State
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Identity, Layer, Wrapper
+from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
 
 
@@ -152,6 +153,8 @@ class KVCache(Layer):
     def empty(cls, keys: Any, slots: int, stacked: int = 0) -> Self:
         """Room for `slots` positions of keys like these, whose first `stacked` axes are layers."""
         zeros = jnp.zeros((*keys.shape[:-2], slots, keys.shape[-1]), keys.dtype)
+        if split := split_of(keys):
+            zeros = jax.sharding.reshard(zeros, split)
         state = State(zeros, rank=zeros.ndim - stacked)
         return cls(state, dataclasses.replace(state), Ask("slots"))
 

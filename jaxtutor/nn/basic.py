@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxtutor.effects import Random
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Lambda, Layer
+from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import is_array
@@ -57,10 +58,13 @@ class Linear(Layer):
     def __call__(self, x: Array) -> Array:
         out_shape, in_shape = self._shapes()
         check_input(self, x, self.inputs, in_shape)
-        # One plain matrix product is much faster on a CPU than a batched one.
-        size = math.prod(in_shape)
-        y = jnp.einsum("ni,oi->no", x.reshape(-1, size), self.weight.reshape(-1, size))
-        y = y.reshape(x.shape[: -len(in_shape)] + out_shape)
+        if split_of(x) or split_of(self.weight):  # axes that are split over devices can't be merged
+            last = tuple(range(-len(in_shape), 0))
+            y = jnp.tensordot(x, self.weight, (last, last))
+        else:  # one plain matrix product is much faster on a CPU than a batched one
+            size = math.prod(in_shape)
+            y = jnp.einsum("ni,oi->no", x.reshape(-1, size), self.weight.reshape(-1, size))
+            y = y.reshape(x.shape[: -len(in_shape)] + out_shape)
         return y if self.bias is None else y + self.bias
 
     def _shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

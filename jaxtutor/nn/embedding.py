@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxtutor.effects import Ask
 from jaxtutor.tree.layer import Layer
+from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
 
 
 def _rows(table: Array, ids: Array) -> Array:
+    split = split_of(ids)
+    split = split and split.update(spec=jax.P(*split.spec, None))
     # JAX can't raise inside `jit`, and would pick some other row. NaN is at least not plausible.
-    return jnp.asarray(table).at[ids].get(mode="fill", wrap_negative_indices=False)
+    rows = jnp.asarray(table).at[ids]
+    return rows.get(mode="fill", wrap_negative_indices=False, out_sharding=split)
 
 
 class Embed(Layer):

@@ -51,7 +51,7 @@ def test_a_padded_batch_patched_with_its_own_activations_is_unchanged(modern):
 @pytest.mark.filterwarnings("ignore:A patch covers")
 @pytest.mark.parametrize("path", ["blocks.0", PATTERN, "blocks.0.attention.values"])
 def test_a_patched_model_generates_what_its_uncached_logits_say(modern, path):
-    patched = jt.patch(modern, {path: 9 * activation(modern, path, CLEAN[:3])}, positions=[0, -1])
+    patched = jt.patch(modern, {path: -9 * activation(modern, path, CLEAN[:3])}, positions=[0, -1])
     expected = greedy(patched, OTHER[:3])
     assert expected != greedy(modern, OTHER[:3])
     assert jt.generate(patched, OTHER[:3], 4, temperature=0, cache=True).tolist() == expected

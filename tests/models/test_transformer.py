@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 
 import jax
@@ -210,3 +211,22 @@ def test_a_head_count_is_refused_by_name_and_a_context_can_be_set(model, modern)
         jt.select(model, "config.context").set(9)
     longer = jt.select(modern, "config.context").set(9)
     assert jax.eval_shape(longer, jnp.arange(9)).shape == (9, 50)
+
+
+@pytest.mark.parametrize("context", [jax.set_mesh, contextlib.nullcontext])
+def test_a_mesh_with_explicit_axes_changes_no_result(modern, context):
+    mesh, batch = jax.make_mesh((2,), ("data",)), TOKENS.reshape(2, 3)
+
+    def run(model, tokens):
+        slope = jax.jit(jax.grad(lambda model: model(tokens).sum()))(model).embedding
+        logits, acts = jax.jit(lambda model: jt.capture(model, "blocks.0")(tokens))(model)
+        return slope, logits, acts["blocks.0"], jt.generate(model, tokens, 2, temperature=0)
+
+    def split(array, axis):
+        return jax.device_put(array, jax.NamedSharding(mesh, jax.P(*[None] * axis, "data")))
+
+    with context(mesh):
+        found = run(jax.tree.map(lambda it: split(it, it.ndim - 1), modern), split(batch, 0))
+    assert found[1].sharding.spec[0] == "data"
+    for ours, expected in zip(found, run(modern, batch), strict=True):
+        close(ours, expected, atol=2e-3)
