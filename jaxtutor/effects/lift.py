@@ -175,6 +175,11 @@ def _trace(function: Callable[[], Any], wire: Wire) -> tuple[Any, Any]:
         )
         raise
     except (AssertionError, ValueError) as error:
+        if "got axis spec None but output was batched" in str(error):
+            raise wire.refused(
+                "(or another request of its handler) differs between the lanes of a vmap that "
+                "needs one result for all, as jacfwd and hessian do. Move the handler inside it."
+            ) from error
         if not _tried_to_batch_the_token(error):
             raise
         raise wire.refused(

@@ -9,6 +9,7 @@ from jaxtutor import nn
 from jaxtutor.effects import Ask, Collect, Emit, Provide, Request
 from jaxtutor.effects.protocol import handler_of, requests_in, served_by
 from jaxtutor.nn.stack import stacks_above, unstacked
+from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.shapes import shape_text
@@ -50,7 +51,7 @@ def layers_at(model: Any, where: Where) -> list[Place]:
     return layers
 
 
-class Tap(nn.Wrapper):
+class Tap(Observer):
     """Emits its body's output, or its input."""
 
     emit: Emit

@@ -12,6 +12,7 @@ from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.models.capture import Model, by_label, layers_at, quiet, tapped
 from jaxtutor.models.sweep import scalar
+from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.select import Where
 from jaxtutor.tree.shapes import shape_text
@@ -25,7 +26,7 @@ class Nudge(fx.Request):
         return self.perform(y, in_vmap="each")
 
 
-class Probe(nn.Wrapper):
+class Probe(Observer):
     nudge: Nudge
     label: str = nn.static()
 

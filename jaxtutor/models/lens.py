@@ -13,7 +13,9 @@ from jaxtutor.models.derivatives import gradients_at
 from jaxtutor.models.patching import patch
 from jaxtutor.models.transformer import only_logits, transformer_in
 from jaxtutor.nn.stack import unstacked
+from jaxtutor.tree.layer import Before
 from jaxtutor.tree.node import with_fields
+from jaxtutor.tree.patterns import in_order
 from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
 
@@ -60,15 +62,15 @@ def logit_attribution(
         first, *other = (jnp.take_along_axis(only_logits(logits), it, -1)[..., 0] for it in wanted)
         return first - sum(other)
 
-    labels = {"embed": "embed"}
-    for block in select(model, "blocks.*").paths:
-        labels[f"{block}.attention.heads"] = f"{block}.attention.heads"
-        labels[f"{block}.mlp.dropout"] = f"{block}.mlp"  # the last thing that an MLP does
-    sites = [at for path in labels for at in select(model, path, allow_empty=True)._places]
+    heads = select(model, "blocks.*.attention.heads", allow_empty=True)._places
+    mlps = [
+        at.chain()[1] for at in select(model, "blocks.*.mlp@Residual", allow_empty=True)._places
+    ]
+    sites = in_order([*layers_at(model, "embed"), *heads, *mlps])
     # Along direct paths the logit is affine in each part, and positions don't mix. So a part's
     # share is its activation times its gradient, and one backward pass serves every position.
     acts, grads = gradients_at(model, sites, lambda y: score(y).sum(), (tokens, padding_mask), {})
-    parts = {labels[path]: (acts[path] * grads[path]).sum(axis=-1) for path in acts}
+    parts = {at.bare_path: (acts[at.path] * grads[at.path]).sum(axis=-1) for at in sites}
     explained = sum(part.reshape(*shape, -1).sum(axis=-1) for part in parts.values())
     return {**parts, "rest": score(model(tokens, padding_mask)) - explained}
 
@@ -77,8 +79,9 @@ def _direct_paths_only(model: Any) -> Any:
     """The same model, but derivatives enter no branch and take each norm's size as fixed."""
     norms = select(model, (nn.LayerNorm, nn.RMSNorm), allow_empty=True)
     model = norms.apply(lambda norm: with_fields(norm, hold=True))
-    for path in ("blocks.*.attention.heads", "blocks.*.mlp.down"):
-        model = select(model, path, allow_empty=True).insert_before(jax.lax.stop_gradient)
+    model = select(model, "blocks.*.*@Residual", allow_empty=True).apply(
+        lambda branch: nn.Residual(Before(branch.body, nn.Lambda(jax.lax.stop_gradient)))
+    )
     return select(model, "cap").set(None)
 
 

@@ -11,6 +11,7 @@ from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.models.capture import is_layer, quiet
 from jaxtutor.nn.stack import unstacked
+from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.walk import Place, is_array, rewrite, type_name
 
 
@@ -40,7 +41,7 @@ class Check(fx.Request):
         self.perform(event, _badness(values), in_vmap="each")
 
 
-class Watch(nn.Wrapper):
+class Watch(Observer):
     check: Check
     number: int = nn.static()
 

@@ -86,7 +86,7 @@ class Transformer(Handler):
     ) -> Float[Array, "*batch seq vocab"]:
         """`padding_mask` is true at real tokens. No position looks at the others."""
         tokens = self.checked(tokens)
-        # On a mesh with explicit axes only the batch stays split, which leaves JAX nothing to refuse.
+        # On a mesh with explicit axes only the batch stays split, so JAX has nothing to refuse.
         tokens = gathered(tokens, keep=tokens.ndim - 1)
         if any(map(split_of, jax.tree.leaves(self))):
             return jax.tree.map(gathered, self)(tokens, padding_mask)

@@ -63,6 +63,20 @@ class Wrapper(Layer):
         def __getitem__(self, index: Any) -> Any:
             return self.body[index]
 
+        def __iter__(self) -> Any:
+            name, body = type(self).__name__, type(self.body).__name__
+            raise TypeError(
+                f"Taking the layers out of {name}({body}) would lose the {name}. "
+                f"Select the {body} itself, by its type."
+            )
+
+
+class Observer(Wrapper):
+    """A wrapper that only watches, so a caller that loops over its body's layers loses nothing."""
+
+    def __iter__(self) -> Any:
+        return iter(self.body)  # type: ignore[call-overload]
+
 
 class Identity(Layer):
     """Returns its input. It gives an activation a path, to capture it or to edit it."""

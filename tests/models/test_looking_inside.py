@@ -49,6 +49,7 @@ def test_attribution_matches_the_textbook_formula(model):
 
 def test_without_biases_attribution_leaves_no_rest(modern):
     edited = jt.ablate(modern, "blocks.1.attention@Attention")
+    edited = jt.select(edited, "blocks.2.mlp@MLP").set(jnp.sin)
     tokens, mask = jt.pad([[3, 0, 41], [5]])
     parts = jt.logit_attribution(edited, tokens, target=[7, 9], padding_mask=mask)
     close(parts["rest"], np.zeros((2, 3)))

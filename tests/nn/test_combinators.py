@@ -60,6 +60,8 @@ def test_mistakes_with_a_stack_are_named(model):
         stacked(jt.ablate_heads(model, [(1, 0)]))
     with pytest.raises(LookupError, match="share the path `each`"):
         jt.select(stacked(model), "blocks.1.mlp")
+    with pytest.raises(TypeError, match="would lose the After"):
+        stacked(jt.select(model, "blocks").insert_after(jnp.tanh))
     mlp = jt.select(stacked(model), "blocks.each.mlp.norm")
     with pytest.raises(nn.ShapeError, match=r"^blocks has 3 layers, but .*scale is f32\[16\]"):
         mlp.set(nn.RMSNorm.init(16))(TOKENS)
