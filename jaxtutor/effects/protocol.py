@@ -20,7 +20,7 @@ from jaxtutor.effects.line import (
     Wire,
     open_lines,
 )
-from jaxtutor.tree.errors import standing_in, trail_of
+from jaxtutor.tree.errors import locate, standing_in, trail_of
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.node import Node, static, with_fields
 from jaxtutor.tree.walk import Place, rewrite
@@ -91,6 +91,12 @@ class Handler(Layer):
 
     handles: ClassVar[type[Request]]
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        kind = getattr(cls, "handles", None)
+        if not (isinstance(kind, type) and issubclass(kind, Request)):
+            raise TypeError(f"{cls.__name__} must name one kind of request: `handles = MyRequest`.")
+        super().__init_subclass__(**options)
+
     @property
     def effect(self) -> str:
         return self.handles.effect
@@ -158,6 +164,14 @@ class Handler(Layer):
         try:
             with standing_in(wired, self):
                 result = run(wired)
+        except Unhandled as error:
+            locate(error, self)
+            addresses = [at.address for at in links]
+            if (trail := trail_of(error)) and trail.anchor is self and trail.address in addresses:
+                trail.problem = (
+                    "was reached through its handler itself. Use the copy given to `run`."
+                )
+            raise
         finally:
             for link in links.values():
                 link.close()

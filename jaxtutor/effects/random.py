@@ -1,19 +1,18 @@
 """Random and Seed: a fresh key at every use."""
 
-import dataclasses
 import zlib
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.effects.line import Call, Reply
-from jaxtutor.effects.protocol import Handler, Request
+from jaxtutor.effects.line import Answer, Call, Reply
+from jaxtutor.effects.protocol import Handler, Request, requests_in
 from jaxtutor.tree.layer import Wrapper
-from jaxtutor.tree.node import static
+from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import is_array
+from jaxtutor.tree.walk import Place, is_array, rewrite
 
 
 class Random(Request):
@@ -78,9 +77,19 @@ def seeded(model: Any, key: jax.Array) -> Seed:
 
     def vary(seed: Seed) -> Seed:
         salted = jax.random.fold_in(as_key(seed.key), jax.random.bits(key, dtype=jnp.uint32))
-        return dataclasses.replace(seed, key=salted)
+        return with_fields(seed, key=salted)
 
     return Seed(select(model, Seed, allow_empty=True).apply(vary, resize=True), key)
+
+
+def numbered(layer: Any, index: jax.Array) -> Any:
+    """One of several stacked layers. They share a path, so a frozen Seed gave them one key."""
+    linked = [at for at in requests_in(Place(layer)) if isinstance(at.node.link, Answer)]
+    return rewrite(
+        layer,
+        [at for at in linked if isinstance(at.node, Random)],
+        lambda _, it: with_fields(it, link=Answer(jax.random.fold_in(it.link.value, index))),
+    )
 
 
 def as_key(key: Any) -> jax.Array:

@@ -102,16 +102,22 @@ def ablate_heads(
 
 def _by_path(model: Any, heads: Iterable[tuple[int, int]]) -> dict[str, set[int]]:
     config = transformer_in(model).config
+    if select(model, "blocks@Stack", allow_empty=True):
+        raise ValueError(
+            "The layers of a Stack can only be edited alike. "
+            "Convert it with jt.select(model, nn.Stack).apply(nn.Sequential)."
+        )
+    layers = len(select(model, "blocks.*"))  # an edit may have added or dropped some
     by_path = defaultdict(set)
     for pair in heads:
         try:
             layer, head = map(operator.index, pair)
         except (TypeError, ValueError):
             raise TypeError(f"Give (layer, head) pairs, as in [(0, 1)], not {pair!r}.") from None
-        if not (0 <= layer < config.layers and 0 <= head < config.heads):
+        if not (0 <= layer < layers and 0 <= head < config.heads):
             raise IndexError(
                 f"There is no head {head} in layer {layer}: the model has layers 0 to "
-                f"{config.layers - 1}, each with heads 0 to {config.heads - 1}."
+                f"{layers - 1}, each with heads 0 to {config.heads - 1}."
             )
         by_path[f"blocks.{layer}.attention.heads"].add(head)
     return by_path

@@ -1,18 +1,20 @@
 """Reads what passes between a model's layers, in our models and in any built from pytrees."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
 
 from jaxtutor import nn
-from jaxtutor.effects import Ask, Collect, Emit, Provide, Request
+from jaxtutor.effects import Ask, Collect, Emit, Handler, Provide, Request
 from jaxtutor.effects.protocol import handler_of, requests_in, served_by
 from jaxtutor.nn.stack import stacks_above, unstacked
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.variables import is_callable
 from jaxtutor.tree.walk import Place, is_array, rewrite
 
 Model = TypeVar("Model")
@@ -38,17 +40,44 @@ def quiet(model: Model) -> Model:
 
 
 def is_layer(place: Place) -> bool:
-    return callable(place.node) and not isinstance(place.node, Request)
+    return is_callable(place.node) and not isinstance(place.node, Request)
+
+
+@dataclasses.dataclass(eq=False, slots=True, repr=False)
+class Site(Place):
+    """A layer together with the edits around it, under the path that the layer was picked by."""
+
+    label: str = ""
+
+    @property
+    def path(self) -> str:
+        return self.label
 
 
 def layers_at(model: Any, where: Where) -> list[Place]:
+    """The layers at `where`. One picked by type, as by `mlp@MLP`, comes with its earlier edits."""
     found = select(model, where)._places
     if not (layers := [at for at in found if is_layer(at) and min(at.address, default=0) >= 0]):
         raise TypeError(
             f"Only layers have activations, but {found[0].path} is {shape_text(found[0].node)}. "
             "To read or change it, use jt.select(model, path)."
         )
-    return layers
+    taken, sites = {at.address for at in layers}, []
+    for layer in layers:
+        at = layer
+        while (
+            at.parent and at.is_wrapped and _is_edit(at.parent) and at.parent.address not in taken
+        ):
+            at = at.parent
+        sites.append(
+            Site(at.node, at.parent, at.key, at.address, at.bare_path, at.step, layer.path)
+        )
+    return [*sites]
+
+
+def _is_edit(wrapper: Place) -> bool:
+    is_ours = type(wrapper.node).__module__.startswith("jaxtutor.")
+    return is_ours and not isinstance(wrapper.node, nn.Residual | Handler)
 
 
 class Tap(Observer):

@@ -19,6 +19,7 @@ from jaxtutor.models.transformer import Cursor, Transformer, only_logits, transf
 from jaxtutor.nn.attention import KVCache
 from jaxtutor.nn.stack import stacks_above, unstacked
 from jaxtutor.tree.layer import After
+from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place, is_array, rewrite
 
@@ -54,6 +55,7 @@ def generate(
     model = inference(model)
     transformer = transformer_in(model)
     context = transformer.config.context
+    given = ids
     if slide and np.ndim(ids):
         ids = jnp.asarray(ids)[..., -context:]
         padding_mask = None if padding_mask is None else jnp.asarray(padding_mask)[..., -context:]
@@ -66,7 +68,7 @@ def generate(
     ):
         raise ValueError("A prompt ends in padding. Pad on the left, as jt.pad does.")
     model = select(model, Patch, allow_empty=True).apply(
-        lambda patch: dataclasses.replace(patch, prompt_length=prompt.shape[-1])
+        lambda patch: with_fields(patch, prompt_length=prompt.shape[-1])
     )
     if prompt.shape[-1] + max_new_tokens > context and not slide:
         raise ValueError(
@@ -74,6 +76,10 @@ def generate(
             f"{prompt.shape[-1] + max_new_tokens}, but the model's context is {context}. Ask for "
             "fewer, or pass slide=True to let the model forget the oldest."
         )
+    slides = np.shape(given)[-1] + max_new_tokens - 1 > context
+    for patch in select(model, Patch, allow_empty=True).get() if slides else ():
+        if patch.has_rows or patch.at_positions or patch.marked is not None:
+            raise ValueError("A patch goes by position, so the window can't slide. Ask for fewer.")
     keys = jax.random.split(jax.random.key(0) if key is None else as_key(key), max_new_tokens)
     text = prompt
     if max_new_tokens and (_is_cacheable(model) if cache is None else cache):

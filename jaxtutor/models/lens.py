@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtutor import nn
+from jaxtutor.models.block import Block
 from jaxtutor.models.capture import layers_at, quiet, tapped
 from jaxtutor.models.derivatives import gradients_at
 from jaxtutor.models.patching import patch
@@ -18,6 +19,7 @@ from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.patterns import in_order
 from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.walk import Place
 
 
 def logit_lens(
@@ -30,7 +32,7 @@ def logit_lens(
     """
     model = quiet(unstacked(model))
     transformer_in(model)
-    sites = layers_at(model, "embed") + layers_at(model, "blocks.*")
+    sites = layers_at(model, "embed") + _blocks(model)
     _, streams = tapped(model, sites)(tokens, padding_mask)
     ends = select(model, "blocks").set(nn.Identity())
     return {
@@ -62,11 +64,9 @@ def logit_attribution(
         first, *other = (jnp.take_along_axis(only_logits(logits), it, -1)[..., 0] for it in wanted)
         return first - sum(other)
 
-    heads = select(model, "blocks.*.attention.heads", allow_empty=True)._places
-    mlps = [
-        at.chain()[1] for at in select(model, "blocks.*.mlp@Residual", allow_empty=True)._places
-    ]
-    sites = in_order([*layers_at(model, "embed"), *heads, *mlps])
+    heads = select(model, "blocks.**.attention.heads", allow_empty=True)._places
+    mlps = select(model, "blocks.**.mlp@Residual", allow_empty=True)._places
+    sites = in_order([*layers_at(model, "embed"), *heads, *(at.chain()[1] for at in mlps)])
     # Along direct paths the logit is affine in each part, and positions don't mix. So a part's
     # share is its activation times its gradient, and one backward pass serves every position.
     acts, grads = gradients_at(model, sites, lambda y: score(y).sum(), (tokens, padding_mask), {})
@@ -75,19 +75,44 @@ def logit_attribution(
     return {**parts, "rest": score(model(tokens, padding_mask)) - explained}
 
 
+def _blocks(model: Any) -> list[Place]:
+    """The layers that the stream passes through, out of any lists that they are grouped in."""
+    found, stack = [], [*select(model, "blocks")._places]
+    while stack:
+        core = (place := stack.pop()).chain()[-1]
+        if isinstance(core.node, list):
+            stack.extend(reversed(core.children()))
+        else:
+            found.append(place)
+    return found
+
+
+def _check_only_adds(block: Place) -> None:
+    core = block.chain()[-1]
+    for part in core.children() if isinstance(core.node, Block) else [block]:
+        if not any(isinstance(at.node, nn.Residual | nn.Identity) for at in part.chain()):
+            raise ValueError(
+                f"{part.path} is not an nn.Residual, so what it adds to the stream can't be told "
+                "from what passes through it."
+            )
+
+
 def _direct_paths_only(model: Any) -> Any:
     """The same model, but derivatives enter no branch and take each norm's size as fixed."""
+    for block in _blocks(model):
+        _check_only_adds(block)
     norms = select(model, (nn.LayerNorm, nn.RMSNorm), allow_empty=True)
     model = norms.apply(lambda norm: with_fields(norm, hold=True))
-    model = select(model, "blocks.*.*@Residual", allow_empty=True).apply(
+    model = select(model, "blocks.**@Residual", allow_empty=True).apply(
         lambda branch: nn.Residual(Before(branch.body, nn.Lambda(jax.lax.stop_gradient)))
     )
     return select(model, "cap").set(None)
 
 
 def _ids(given: Any, shape: tuple[int, ...], vocab: int) -> Array:
-    ids = np.asarray(given)
-    if ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= vocab)).any():
+    traced = isinstance(given, jax.core.Tracer)
+    ids = given if traced else np.asarray(given)
+    if ids.dtype.kind not in "iu" or (not traced and ((ids < 0) | (ids >= vocab)).any()):
         raise ValueError(f"Expected token ids from 0 to {vocab - 1}, not {given!r}.")
     if ids.shape != shape[: ids.ndim]:
         raise ValueError(

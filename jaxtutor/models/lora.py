@@ -1,8 +1,9 @@
 """Low-rank adapters: train a small change to a weight, in place of the weight."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,13 @@ from jaxtutor.nn.basic import check_input
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree import patterns
 from jaxtutor.tree.errors import standing_in
+from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.params import Frozen, freezing, holder_of, parameters
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.shapes import axis_names, shape_text
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.walk import Place, edited, is_array, rewrite
+
+_WEIGHT = re.compile(r"(^|\.)(weight|kernel)(\.value)?$")  # as we, Equinox and NNX name it
 
 
 class LoRA(nn.Wrapper):
@@ -33,21 +37,36 @@ class LoRA(nn.Wrapper):
     parts: tuple[int, ...] | None = nn.static(default=None)  # of the first output axis, in `up`
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if type(self.body) is nn.Linear and len(args) == 1:  # never build the full-size change
+        *wrappers, core = (at.node for at in Place(self).chain())
+        is_linear = type(core) is nn.Linear and all(type(it) in (LoRA, Frozen) for it in wrappers)
+        if is_linear and len(args) == 1:  # never build the full-size change
             outputs, inputs = self.names
             check_input(self, args[0], inputs, self.down.shape[1:])
             hidden = nn.Linear(self.down, None, inputs, ("rank",))(*args)
-            up = nn.Linear(self._full_up(self.body.weight), None, ("rank",), outputs)
+            up = nn.Linear(self._full_up(core.weight), None, ("rank",), outputs)
             return self.body(*args) + self.multiplier * up(hidden)
         adapted = self.adapted()
         with standing_in(adapted, self):
             return adapted.body(*args, **kwargs)
 
-    def adapted(self) -> "LoRA":
-        """A copy whose body holds the changed weight."""
+    def merged(self, *, still: bool = False) -> "LoRA":
+        """A copy whose body holds the changed weight. `still` gives the old one no gradient."""
         if not (found := patterns.find([Place(self).chain()[1]], self.target)):
             raise nn.ShapeError(self, f"has an adapter for {self.target}, which is gone.")
-        return rewrite(self, found, lambda _, weight: self._added_to(weight))
+        return rewrite(
+            self, found, lambda _, it: self._added_to(jax.lax.stop_gradient(it) if still else it)
+        )
+
+    def adapted(self) -> "LoRA":
+        """The copy to run. A Frozen inside would stop the adapter's gradient with the weight's."""
+        chain = Place(self).chain()
+        locks = [at for at in chain if isinstance(at.node, Frozen) and self.target in at.node.held]
+        thawed = rewrite(
+            self,
+            locks,
+            lambda _, it: with_fields(it, held=tuple(at for at in it.held if at != self.target)),
+        )
+        return thawed.merged(still=bool(locks))
 
     def _stacked(self) -> int:
         return self.down.ndim - 1 - len(self.names[1])
@@ -69,12 +88,11 @@ class LoRA(nn.Wrapper):
         )
         return weight + (self.multiplier * up @ down).reshape(weight.shape).astype(weight.dtype)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            # A model may tie weights by reading `self.embed.weight`, and must see the change.
-            value = super().__getattr__(name)
-            return self._added_to(value) if name == self.target and is_array(value) else value
+    def _body_for(self, attribute: str) -> Any:
+        # A model may tie weights through `self.embed.weight` or a method, and must see the change.
+        fields = getattr(Place(self).chain()[-1].node, "__dict__", ())
+        is_unchanged = attribute in fields and attribute != patterns.steps(self.target)[0]
+        return self.body if is_unchanged or not is_array(self.up) else self.adapted().body
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         return {"down": ("rank", *self.names[1]), "up": (*self.names[0], "rank")}
@@ -94,7 +112,7 @@ def lora(
     parts: Iterable[int] | None = None,
     freeze: bool = True,
 ) -> Model:
-    """The model with an adapter on each weight at `where`, and all else frozen. It starts the same.
+    """The model with an adapter on each weight at `where`, and the base frozen. It starts the same.
 
     `where` picks arrays, such as the tied `embedding`, or layers, for every `weight` in them. The
     change is scaled by `alpha / rank`, which is 1 by default. `parts` limits it to some of a fused
@@ -120,7 +138,7 @@ def lora(
             node = LoRA(node, *fields)
         return node
 
-    model = rewrite(model, holders, wrap)
+    model = edited(model, holders, wrap)
     base = [at for at in parameters([Place(model)]) if not _is_adapter(at)]
     return freezing(model, base, until_merged=True) if freeze else model
 
@@ -135,13 +153,13 @@ def _weights(model: Any, where: Where) -> list[Place]:
     found = [
         at
         for at in parameters(selection._places)
-        if (at.address in named or at.key == "weight") and not _is_adapter(at)
+        if (at.address in named or _WEIGHT.search(at.path)) and not _is_adapter(at)
         if at.node.ndim - len(stacks_above(at)) >= 2
     ]
     if not found:
         raise ValueError(
-            f"There is no weight matrix at {', '.join(selection.paths[:3])}. For a tied weight, "
-            "give the path of the array itself, such as 'embedding'."
+            f"There is no weight matrix at {', '.join(selection.paths[:3]) or 'the root'}. "
+            "For a tied weight, give the path of the array itself, such as 'embedding'."
         )
     return found
 
@@ -149,7 +167,12 @@ def _weights(model: Any, where: Where) -> list[Place]:
 def _factors(place: Place, rank: int, parts: Any, key: Array) -> tuple[Array, Array, Any]:
     weight, stack, layer = place.node, stacks_above(place), place.parent and place.parent.node
     shape = weight.shape[len(stack) :]
-    names = axis_names(place) or (*["out"] * (len(shape) - 1), "in")
+    names = axis_names(place) or ("out", "in")
+    if len(names) != len(shape):
+        raise ValueError(
+            f"{place.path} is {shape_text(weight)}, and nothing says which axes are its inputs. "
+            "Only a matrix, or the weight of an nn.Linear, can have an adapter."
+        )
     split = len(layer.outputs) if isinstance(layer, nn.Linear) else -1
     outputs, inputs = shape[:split], shape[split:]
     if parts is not None:
@@ -164,6 +187,6 @@ def _factors(place: Place, rank: int, parts: Any, key: Array) -> tuple[Array, Ar
 
 def merge_lora(model: Model) -> Model:
     """The model with each adapter added into its weight, and with what `lora` froze thawed."""
-    model = select(model, LoRA).apply(lambda adapter: adapter.adapted().body)
+    model = select(model, LoRA).apply(lambda adapter: adapter.merged().body)
     frozen = select(model, Frozen, allow_empty=True)
     return frozen.where(lambda it: it.until_merged or not it.arrays()).remove()

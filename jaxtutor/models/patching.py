@@ -58,6 +58,7 @@ class Patch(nn.Wrapper):
 
     patch: Any  # an array, or a layer that maps the output to one
     slots: Ask | None  # only a Transformer says where its tokens are
+    marked: Array | None  # [..., seq], 1 at the positions to patch, if they differ by prompt
     names: tuple[str, ...] = nn.static(repr=False)
     at_positions: tuple[int, ...] | None = nn.static(default=None)
     at_heads: tuple[int, ...] | None = nn.static(default=None)
@@ -69,7 +70,7 @@ class Patch(nn.Wrapper):
         if is_array(y) and self.names:
             new, chosen = self._by_position(y, jnp.asarray(new))
             return jnp.where(chosen & self._by_head(y), fitted(self, new, y, self.names), y)
-        if self.at_positions is not None or self.at_heads is not None:
+        if self.at_positions or self.at_heads or self.marked is not None:
             raise nn.ShapeError(self, f"gives a {shape_text(y)}. Patch one of its parts instead.")
         return jax.tree.map(
             lambda new, old: jax.tree.map(lambda it: fitted(self, new, it, ()), old), new, y
@@ -82,8 +83,8 @@ class Patch(nn.Wrapper):
         if y.ndim < len(self.names) or y.shape[axis] != len(slots):
             raise nn.ShapeError(self, f"gives {shape_text(y)}, whose axes are not {self.names}.")
         chosen = jnp.ones(len(slots), bool)
-        length = new.shape[axis] if new.ndim >= -axis else 1
-        if self.slots and length > 1 and not callable(self.patch):
+        if self.has_rows:
+            length = new.shape[axis]
             self._check_length(y, new, length, len(slots))
             if self.names[-1] == "key" and new.shape[-1] == length:  # later keys are masked anyway
                 new = jnp.take(new, jnp.arange(y.shape[-1]), -1, mode="fill", fill_value=0)
@@ -95,7 +96,23 @@ class Patch(nn.Wrapper):
                 problem = f"is patched at positions {[*self.at_positions]}, but got {end} tokens."
                 raise nn.ShapeError(self, problem)
             chosen &= (slots[:, None] == wanted).any(axis=-1)
-        return new, along(chosen, axis)
+        if self.marked is not None:
+            *batch, length = self.marked.shape
+            if y.shape[: -len(self.names)][-len(batch) :] != (*batch,) and batch:
+                problem = f"gives {shape_text(y)}, but its positions are {shape_text(self.marked)}."
+                raise nn.ShapeError(self, problem)
+            self._check_length(y, self.marked, length, len(slots))
+            chosen &= jnp.take(self.marked, slots, -1, mode="fill", fill_value=0) > 0
+        shape = [len(slots) if at == axis else 1 for at in range(-len(self.names), 0)]
+        return new, chosen.reshape(*chosen.shape[:-1], *shape)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the patch has a row for each position. One row broadcasts, if there are more."""
+        axis = axis_of(self.names, "position")
+        if not (self.slots and axis and is_array(self.patch) and self.patch.ndim >= -axis):
+            return False
+        return self.patch.shape[axis] > 1 or self.prompt_length == 1
 
     def _check_length(self, y: Array, new: Array, length: int, tokens: int) -> None:
         tokens = self.prompt_length or tokens
@@ -113,13 +130,13 @@ class Patch(nn.Wrapper):
         if self.at_heads is None:
             return True
         axis = axis_of(self.names, "head") or 0
-        if any(not 0 <= head < y.shape[axis] for head in self.at_heads):
+        if any(not -y.shape[axis] <= head < y.shape[axis] for head in self.at_heads):
             problem = f"has {y.shape[axis]} heads, but is patched at heads {[*self.at_heads]}."
             raise nn.ShapeError(self, problem)
-        return along(jnp.array([head in self.at_heads for head in range(y.shape[axis])]), axis)
+        return along(jnp.zeros(y.shape[axis], bool).at[np.array(self.at_heads)].set(True), axis)
 
     def buffers(self) -> Iterable[tuple[str, ...]]:
-        return [] if callable(self.patch) else [("patch",)]
+        return [("marked",)] if callable(self.patch) else [("marked",), ("patch",)]
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         return {"patch": self.names}
@@ -136,7 +153,7 @@ def patch(
 
     A value is a whole activation, as from `jt.capture`, anything that broadcasts to one, or a
     function of the output. Its rows go by absolute position, so tokens that `jt.generate` adds
-    after them are left alone.
+    after them are left alone. `positions` may also be a boolean array shaped like the tokens.
 
     >>> _, acts = jt.capture(model, "blocks.1")(jnp.array([3, 1, 4]))
     >>> patched = jt.patch(model, acts, positions=-1)
@@ -151,10 +168,12 @@ def patch(
     return patched(model, sites, positions, heads)
 
 
-def patched(model: Model, sites: Mapping[Place, Any], positions: Indices, heads: Indices) -> Model:
+def patched(model: Model, sites: Mapping[Place, Any], positions: Any, heads: Indices) -> Model:
     if len({place.address for place in sites}) < len(sites):
         raise ValueError("Two of the paths name the same layer.")
-    positions, heads = _indices("positions", positions), _indices("heads", heads)
+    if not (is_array(positions) and positions.dtype == bool):
+        positions = _indices("positions", positions)
+    heads = _indices("heads", heads)
     return rewrite(model, sites, lambda at, node: _patch(at, node, sites[at], positions, heads))
 
 
@@ -171,7 +190,9 @@ def _patch(place: Place, node: Any, value: Any, positions: Any, heads: Any) -> P
         raise TypeError(f"The patch for {place.path} is a list. Give one array.")
     if not callable(value):
         value = jax.tree.map(lambda it: with_stack_axes(place, it), value)
-    axis = axis_of(names, "position") or 0
+    axis, marked = axis_of(names, "position") or 0, None
+    if is_array(positions):  # as floats, since plain jax.grad takes no other leaves
+        marked, positions = jnp.broadcast_to(positions, stack + positions.shape).astype(float), None
     if positions and is_array(value) and value.ndim - len(stack) >= -axis and value.shape[axis] > 1:
         length = value.shape[axis]
         if not all(-length <= at < length for at in positions):
@@ -180,7 +201,7 @@ def _patch(place: Place, node: Any, value: Any, positions: Any, heads: Any) -> P
                 f"{[*positions]}. Give the whole activation, or one vector for all of them."
             )
         positions = tuple(at % length for at in positions)
-    return Patch(node, value, Ask("slots") if inside else None, names, positions, heads)
+    return Patch(node, value, Ask("slots") if inside else None, marked, names, positions, heads)
 
 
 def with_stack_axes(place: Place, value: Any) -> Array:
@@ -200,5 +221,5 @@ def _indices(name: str, given: Any) -> tuple[int, ...] | None:
         given if is_array(given) or not isinstance(given, Iterable) else [*given]
     )
     if values.ndim != 1 or values.dtype.kind not in "iu":
-        raise TypeError(f"{name} takes one integer or more, not {given!r}.")
+        raise TypeError(f"{name} takes an integer, or a list or range of them, not {given!r}.")
     return tuple(map(operator.index, values))

@@ -12,6 +12,7 @@ from jaxtutor import nn
 from jaxtutor.models.capture import layers_at, quiet, tapped
 from jaxtutor.models.patching import along, axis_of, fitted, output_axes, with_stack_axes
 from jaxtutor.nn.stack import stacks_above
+from jaxtutor.tree.layer import as_layer
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, is_array, rewrite
 
@@ -19,7 +20,7 @@ from jaxtutor.tree.walk import Place, is_array, rewrite
 class Switch(nn.Wrapper):
     """Replaces its body's output wherever `on` is true. `on` has an axis for each of `over`."""
 
-    patch: Array
+    patch: Any
     on: Array
     over: tuple[int, ...] = nn.static()
     names: tuple[str, ...] = nn.static()
@@ -27,7 +28,8 @@ class Switch(nn.Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Array:
         y = self.body(*args, **kwargs)
         on = self.on[tuple(along(jnp.arange(y.shape[axis]), axis) for axis in self.over)]
-        return jnp.where(on, fitted(self, self.patch, y, self.names), y)
+        new = self.patch(y) if callable(self.patch) else self.patch
+        return jnp.where(on, fitted(self, new, y, self.names), y)
 
 
 def sweep(
@@ -58,7 +60,10 @@ def sweep(
             for at, split in zip(sites, axes, strict=True)
         ]
     )
-    patches = [with_stack_axes(at, value) for at, value in sites.items()]
+    patches = [
+        as_layer(value) if callable(value) else with_stack_axes(at, value)
+        for at, value in sites.items()
+    ]
     arrays = {at.address: at.node for at in Place(model).leaves() if is_array(at.node)}
 
     @jax.jit

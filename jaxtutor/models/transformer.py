@@ -114,6 +114,9 @@ class Transformer(Handler):
     def real_tokens(self, tokens: Array, padding_mask: Any) -> Array:
         if padding_mask is None:
             return jnp.ones(tokens.shape[-1], bool)
+        traced = isinstance(padding_mask, jax.core.Tracer)
+        if not traced and not np.isin(np.asarray(padding_mask), [0, 1]).all():
+            raise nn.ShapeError(self, "takes a padding mask of 1 at real tokens and 0 at padding.")
         real = jnp.asarray(padding_mask, bool)
         if real.shape != tokens.shape:
             problem = f"got tokens {shape_text(tokens)} with a padding mask {shape_text(real)}."
@@ -124,6 +127,9 @@ class Transformer(Handler):
         """The tokens as an array, if this model can read them."""
         if isinstance(tokens, str):
             raise nn.ShapeError(self, "takes token ids, not text. Use tokenizer.encode(text).")
+        if isinstance(tokens, tuple) and tokens and getattr(tokens[-1], "dtype", None) == "bool":
+            problem = "got tokens and their mask as one. Unpack them: tokens, mask = jt.pad(...)."
+            raise nn.ShapeError(self, problem)
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tokens))
         try:
             ids: Any = jnp.asarray(tokens) if traced else np.asarray(tokens)

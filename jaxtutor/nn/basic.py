@@ -147,7 +147,7 @@ class MLP(Layer):
         return self.dropout(y if self.out_norm is None else self.out_norm(y))
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
-        return {"activation": ("seq", "hidden")}
+        return dict.fromkeys(["gate", "up", "activation"], ("seq", "hidden"))
 
     def summary(self) -> str:
         if not (isinstance(self.up, Linear) and isinstance(self.activation, Lambda)):

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.tree.errors import ShapeError, point_at
+from jaxtutor.tree.errors import ShapeError, locate, point_at
 from jaxtutor.tree.layer import Layer, Wrapper, as_layer
 from jaxtutor.tree.node import static
 from jaxtutor.tree.shapes import shape_text
@@ -29,6 +29,8 @@ class Sequential(Layer):
             try:
                 x = layer(x)
             except Exception as error:
+                if not isinstance(layer, Layer):  # another library's says nothing of itself
+                    locate(error, layer, (x,))
                 point_at(error, self, (0, index))
                 raise
         return x

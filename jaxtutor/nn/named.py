@@ -36,6 +36,8 @@ def _reduction(function: Any) -> Any:
         """Reduces the named axes given, or all of them."""
         names = names or self.names
         axes = tuple(range(len(names)))
+        if len(names) != 1 and function in (jnp.argmax, jnp.argmin):
+            raise ValueError(f"{function.__name__} takes one name, not {names}.")
         return nmap(lambda x: function(x, axis=axes[0] if len(axes) == 1 else axes))(
             self.untag(*names)
         )
@@ -52,13 +54,17 @@ class NamedArray(Node):
 
     data: Any
     names: tuple[str, ...] = static()
+    lengths: tuple[int, ...] = static(default=(), repr=False)  # to notice a map over a named axis
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "lengths", self.data.shape[self.data.ndim - len(self.names) :])
 
     @property
     def positional_shape(self) -> tuple[int, ...]:
-        if self.data.ndim < len(self.names):
+        if self.names and self.data.shape[-len(self.names) :] != self.lengths:
             raise ValueError(
-                f"An array named {self.names} is down to {shape_text(self.data)}. "
-                "Untag an axis before you scan or vmap over it."
+                f"An array named {self.names}, of sizes {self.lengths}, became "
+                f"{shape_text(self.data)}. Untag an axis to scan or vmap over, and keep it first."
             )
         return self.data.shape[: self.data.ndim - len(self.names)]
 
@@ -209,7 +215,10 @@ def nmap(function: Callable[..., Any], *, outer: bool = False) -> Callable[..., 
         def call(*plain: jax.Array) -> Any:
             rest = iter(plain)
             args, kwargs = structure.unflatten(next(rest) if _is_named(it) else it for it in leaves)
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if any(map(_is_named, jax.tree.leaves(result, _is_named))):
+                raise TypeError("nmap's function made a named array. Pass it in as an argument.")
+            return result
 
         lifted: Callable[..., Any] = call
         for name in names:  # the last vmap is outermost, and takes the last axis

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxtutor.effects.random import numbered
 from jaxtutor.nn.combinators import Sequential
 from jaxtutor.tree.diff import diff
 from jaxtutor.tree.errors import ShapeError
@@ -47,7 +48,7 @@ class Stack(Layer):
 
     def __call__(self, x: Any) -> Any:
         self._check()
-        return jax.lax.scan(_step, x, self.each, self.length)[0]
+        return jax.lax.scan(_step, x, (self.each, jnp.arange(self.length)))[0]
 
     def __getitem__(self, index: int) -> Any:
         self._check()
@@ -77,8 +78,8 @@ class Stack(Layer):
         )
 
 
-def _step(x: Any, layer: Any) -> tuple[Any, None]:
-    return layer(x), None
+def _step(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
+    return numbered(*layer_and_index)(x), None
 
 
 def unstacked(model: Model) -> Model:

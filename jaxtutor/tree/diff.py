@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.variables import opaque_kinds
 from jaxtutor.tree.walk import Place, is_array, one_level, type_name
 
 Pair = tuple[Place | None, Place | None]
@@ -120,6 +122,10 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
         same = False
     elif isinstance(before, jax.ShapeDtypeStruct):
         same = shape_text(before) == shape_text(after)
+    elif isinstance(before, OrderedDict):
+        same = [key for key in before if key in after] == [key for key in after if key in before]
+    elif isinstance(before, opaque_kinds()):
+        same = before.label == after.label
     elif isinstance(before, dict | list | tuple | Node) or dataclasses.is_dataclass(before):
         same = True
     elif jax.tree_util.all_leaves([before]):

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 
-from jaxtutor.tree.shapes import input_axes, shape_text
+from jaxtutor.tree.shapes import axis_names, input_axes, shape_text
 from jaxtutor.tree.walk import Address, Place, is_array, type_name
 
 
@@ -133,6 +133,11 @@ def locate(error: Exception, layer: Any, args: tuple[Any, ...] = (), source: Any
         _name_axes(trail, layer, args[0])
 
     culprit = root.at(trail.address)
+    if trail.seen is not None and not any(trail.axes) and not isinstance(error, ShapeError):
+        # The layer above may name what passes through the culprit, as Attention does.
+        maker = None if trail.source_address is None else root.at(trail.source_address)
+        names = axis_names((maker or culprit).outermost())
+        trail.axes = names if 0 < len(names) <= trail.seen.ndim else trail.axes
     where, text = culprit.bare_path or type_name(culprit.node), trail.problem
     if trail.axes:
         text = text.replace(shape_text(trail.seen), shape_text(trail.seen, trail.axes))

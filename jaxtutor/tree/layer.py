@@ -48,17 +48,28 @@ class Wrapper(Layer):
     """A layer that shares the path of its `body`, so that wrapping moves nothing.
 
     The body's attributes and items show through it too, for code that reads `self.linear.weight`.
+    So does the class of another library's layer, for code that asks `isinstance`.
     """
 
     wraps = "body"
     body: Callable[..., Any]
+
+    def _body_for(self, attribute: str) -> Any:
+        """The body to read an attribute from, with any change that this wrapper makes to it."""
+        return self.body
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_") or name == "body":
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            return getattr(self.body, name)
+            return getattr(self._body_for(name), name)
+
+        @property
+        def __class__(self) -> type:
+            kind = vars(self).get("body").__class__
+            is_foreign = jax.tree_util.is_tree_node(kind) and not issubclass(kind, Node)
+            return kind if is_foreign and callable(self.body) else type(self)
 
         def __getitem__(self, index: Any) -> Any:
             return self.body[index]

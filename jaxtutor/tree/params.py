@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,8 @@ from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import Node, static, with_fields
 from jaxtutor.tree.select import Where, select
-from jaxtutor.tree.walk import Address, Place, is_array, rewrite
+from jaxtutor.tree.variables import is_callable
+from jaxtutor.tree.walk import Address, Place, edited, is_array, rewrite
 
 
 def is_parameter(place: Place) -> bool:
@@ -69,7 +70,7 @@ def trainable(tree: Any) -> Any:
 def holder_of(array: Place) -> tuple[Place, str]:
     """The nearest layer that holds an array, and the array's path from that layer."""
     for above in array.ancestors():
-        if callable(above.node):
+        if is_callable(above.node):
             start = Place(above.node).at(array.address[len(above.address) :])
             return above, start.path
     raise TypeError(
@@ -85,19 +86,19 @@ class Frozen(Wrapper):
     until_merged: bool = static(default=False)  # `jt.lora` froze them, and merging thaws them
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        still = rewrite(self, self.arrays(), lambda _, x: jax.lax.stop_gradient(x))
+        still = self._still()
         with standing_in(still, self):
             return still.body(*args, **kwargs)
 
     def arrays(self) -> list[Place]:
         return _held_by(Place(self))
 
-    if not TYPE_CHECKING:
+    def _still(self) -> "Frozen":
+        followed = [at for at in self.arrays() if isinstance(at.node, jax.core.Tracer)]
+        return rewrite(self, followed, lambda _, array: jax.lax.stop_gradient(array))
 
-        def __getattr__(self, name: str) -> Any:
-            value = super().__getattr__(name)
-            is_followed = isinstance(value, jax.core.Tracer) and name in self.held
-            return jax.lax.stop_gradient(value) if is_followed else value
+    def _body_for(self, attribute: str) -> Any:
+        return self._still().body
 
     def summary(self) -> str:
         return f"{', '.join(self.held)} frozen"
@@ -136,7 +137,7 @@ def freezing(model: Any, arrays: Iterable[Place], *, until_merged: bool = False)
             holder, path = holder_of(array)
             holders[holder.address] = holder
             held[holder.address].append(path)
-    return rewrite(
+    return edited(
         model, holders.values(), lambda at, node: Frozen(node, (*held[at.address],), until_merged)
     )
 

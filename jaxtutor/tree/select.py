@@ -7,11 +7,13 @@ from types import UnionType
 from typing import Any, cast
 
 import jax
+import numpy as np
 
 from jaxtutor.tree import patterns
-from jaxtutor.tree.layer import After, Before, Identity, Layer, as_layer
+from jaxtutor.tree.layer import After, Before, Identity, Layer, Wrapper, as_layer
 from jaxtutor.tree.shapes import axis_names, shape_text
-from jaxtutor.tree.walk import REMOVED, Place, is_array, rewrite, type_name
+from jaxtutor.tree.variables import is_callable
+from jaxtutor.tree.walk import REMOVED, Place, edited, is_array, rewrite, type_name
 
 Kind = type | tuple[type, ...] | UnionType
 Where = str | Kind | Callable[[Any], bool]
@@ -59,7 +61,7 @@ class Selection:
     def of_type(self, kind: Kind) -> "Selection":
         """The nodes of this type, at or below each selected node."""
         name = getattr(kind, "__name__", kind)
-        return self._search(lambda node: isinstance(node, kind), f"is of type {name}")
+        return self._search(lambda node: _is_of(node, kind), f"is of type {name}")
 
     def where(self, predicate: Callable[[Any], bool]) -> "Selection":
         """The selected nodes that pass the test."""
@@ -103,7 +105,9 @@ class Selection:
         >>> jt.select({"w": 1, "b": 2}, "w").partition()
         ({'w': 1, 'b': None}, {'w': None, 'b': 2})
         """
-        inside = {leaf.address for place in self._places for leaf in place.leaves()}
+        inside = {
+            at.address for place in self._places for at in (*place.leaves(), *place.ancestors())
+        }
         leaves = list(Place(self._tree).leaves())
         return (
             rewrite(self._tree, [at for at in leaves if at.address not in inside], lambda *_: None),
@@ -138,7 +142,7 @@ class Selection:
                 _check_shapes(place, new)
             return as_layer(new) if isinstance(node, Layer) else new
 
-        return rewrite(self._tree, self._places, change)
+        return edited(self._tree, self._places, change)
 
     def insert_before(self, layer: Callable[..., Any]) -> Any:
         """The tree with `layer` run on the input of each selected layer. No path changes."""
@@ -177,7 +181,7 @@ class Selection:
                 "can't be removed. If the field is optional, use .set(None)."
             )
 
-        return rewrite(self._tree, places, change)
+        return edited(self._tree, places, change)
 
     def _search(self, test: Callable[[Any], bool], description: str) -> "Selection":
         below = patterns.in_order(place for top in self._places for place in top.walk())
@@ -191,9 +195,9 @@ class Selection:
         if not callable(layer):
             raise TypeError(f"Insert a layer or a function, not {shape_text(layer)}.")
         for place in self._places:
-            if not callable(place.node):
+            if not is_callable(place.node):
                 raise TypeError(f"{_name(place)} is {shape_text(place.node)}, not a layer.")
-        return rewrite(self._tree, self._places, lambda _, node: wrapper(node, as_layer(layer)))
+        return edited(self._tree, self._places, lambda _, node: wrapper(node, as_layer(layer)))
 
 
 def select(tree: Any, where: Where = "", *, allow_empty: bool = False) -> Selection:
@@ -240,6 +244,11 @@ def combine(first: Any, second: Any) -> Any:
     return rewrite(first, holes, lambda place, _: holes[place])
 
 
+def _is_of(node: Any, kind: Kind) -> bool:
+    # A wrapper passes for another library's layer, but it is the layer that is wanted here.
+    return issubclass(type(node), kind) if isinstance(node, Wrapper) else isinstance(node, kind)
+
+
 def _name(place: Place) -> str:
     return place.path or "The root"
 
@@ -268,14 +277,18 @@ def _check_setting(place: Place, new: Any) -> None:
 
 def _check_shapes(place: Place, new: Any) -> None:
     """Refuses an array that changed its shape, unless the node became one of another kind."""
-    if not is_array(place.node) and type(new) is not type(place.node):
+    olds = [at for at in place.walk() if is_array(at.node)]
+    if is_array(new) and len(olds) == 1 and not is_callable(place.node):  # as for an NNX Param
+        pairs = [(olds[0], new)]
+    elif is_array(place.node) or type(new) is type(place.node):
+        news = {at.path: at.node for at in dataclasses.replace(place, node=new).walk()}
+        pairs = [(old, news.get(old.path)) for old in olds]
+    else:
         return
-    replaced = dataclasses.replace(place, node=new)
-    shapes = {below.path: below.node for below in replaced.walk()}
-    for old in place.walk():
-        value = shapes.get(old.path)
-        comparable = is_array(value) or isinstance(value, int | float)
-        if is_array(old.node) and comparable and getattr(value, "shape", ()) != old.node.shape:
+    for old, value in pairs:
+        is_numbers = isinstance(value, list) and all(isinstance(it, int | float) for it in value)
+        comparable = is_array(value) or is_numbers or isinstance(value, int | float)
+        if comparable and np.shape(value) != old.node.shape:
             raise ValueError(
                 f"{_name(old)} is {shape_text(old.node, axis_names(old))}, but its replacement "
                 f"is {shape_text(value)}. Pass resize=True if that is what you want."

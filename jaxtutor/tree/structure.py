@@ -86,7 +86,7 @@ def _describe(
             ("args", node.args),
             ("kw", node.keywords),
         ]
-    if callable(node) and not isinstance(node, type):
+    if callable(node) and not isinstance(node, type) and jax.tree_util.all_leaves([node]):
         name = getattr(node, "__qualname__", "")
         if name.isidentifier() and inspect.isfunction(inspect.unwrap(node)):
             if name in functions.values():

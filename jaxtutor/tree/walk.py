@@ -14,6 +14,7 @@ import numpy as np
 from jax import tree_util
 
 from jaxtutor.tree.node import Node, with_fields
+from jaxtutor.tree.variables import opaque_kinds, variable_kinds
 
 Address = tuple[int, ...]
 """Which child to take at each level, from the root down. Static fields count from -1 down."""
@@ -65,6 +66,8 @@ def _plain_key(entry: Any) -> Any:
 def _items(node: Any) -> list[tuple[Any, Any]]:
     if type(node) in (dict, defaultdict):  # JAX would sort the keys, and fail on mixed ones
         return list(node.items())
+    if isinstance(node, opaque_kinds()):
+        return [("value", node.value)]
     return [(_plain_key(path[0]), child) for path, child in one_level(node)[0] if path]
 
 
@@ -73,7 +76,7 @@ def _setting_names(node: Any) -> list[str]:
     if not dataclasses.is_dataclass(node) or isinstance(node, type):
         return []
     children = [key for key, _ in _items(node)]
-    fields = [field.name for field in dataclasses.fields(node) if field.repr]
+    fields = [field.name for field in dataclasses.fields(node)]
     return [name for name in fields if name not in children and hasattr(node, name)]
 
 
@@ -99,6 +102,8 @@ def _with_children(node: Any, changes: Mapping[int, Any]) -> Any:
         return new
     if type(node) in (list, tuple):
         return type(node)(child for _, child in kept)
+    if isinstance(node, opaque_kinds()):
+        return with_fields(node, **dict(items))
     if len(kept) < len(items):
         return type(node)(dict(kept))
     return one_level(node)[1].unflatten(child for _, child in items)
@@ -201,7 +206,13 @@ class Place:
 
     def leaves(self) -> Iterator["Place"]:
         """The leaves at or below this place, as JAX counts them."""
-        return (place for place in self.walk() if tree_util.all_leaves([place.node]))
+        stack = [self]
+        while stack:
+            place = stack.pop()
+            if tree_util.all_leaves([place.node]):
+                yield place
+            else:
+                stack.extend(reversed(place.children()))
 
     def at(self, address: Address) -> "Place":
         place = self
@@ -236,3 +247,11 @@ def rewrite(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], A
             return node
         changes[address[:-1]][address[-1]] = node
     return tree
+
+
+def edited(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], Any]) -> Any:
+    """`rewrite`, but with mutable variables copied, so that training the result spares the tree."""
+    tree, kinds = rewrite(tree, places, change), variable_kinds()
+    variables = [at for at in Place(tree).walk() if isinstance(at.node, kinds)] if kinds else []
+    copies = {id(at.node): _with_children(at.node, {}) for at in variables}  # a tie stays a tie
+    return rewrite(tree, variables, lambda at, _: copies[id(at.node)])

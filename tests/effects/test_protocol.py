@@ -78,6 +78,18 @@ def test_a_step_that_breaks_the_rules_is_told_which():
         run(lambda state, call, x: fx.Reply(state, x, x), loop)
 
 
+def test_a_handler_that_is_written_wrongly_is_told_how():
+    with pytest.raises(TypeError, match="handles = "):
+        type("Aimless", (nn.Wrapper, fx.Handler), {})
+
+    class Unwired(Budget):
+        def __call__(self, x):
+            return self.thread(lambda _: self.body(x), pay, 1.0)
+
+    with pytest.raises(fx.Unhandled, match=r"^layer was reached .* Use the copy"):
+        Unwired(Inside(Spend(), scan), 1.0)(jnp.ones(2))
+
+
 def test_a_users_handler_can_answer_a_built_in_request():
     class Ones(nn.Wrapper, fx.Handler):
         handles = fx.Ask

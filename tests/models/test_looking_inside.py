@@ -23,6 +23,20 @@ def test_capture_turns_off_only_the_dropout_that_has_no_seed(model):
     close(jt.capture(seeded, "norm")(TOKENS)[0], seeded(TOKENS))
 
 
+def test_one_tap_inserted_after_every_softmax_gives_each_layers_own_pattern(model):
+    class Tap(nn.Layer):
+        out: fx.Emit
+
+        def __call__(self, x):
+            self.out(x)
+            return x
+
+    _, log = fx.Collect(jt.select(model, nn.Softmax).insert_after(Tap(fx.Emit())))(TOKENS)
+    _, acts = jt.capture(model, nn.Softmax)(TOKENS)
+    close(np.concatenate([*log.values()]), np.stack([*acts.values()]))
+    assert len({float(pattern[0, -1, 0]) for [pattern] in log.values()}) == 3
+
+
 def test_the_logit_lens_is_the_model_cut_short(modern):
     lens = jt.logit_lens(modern, TOKENS)
     for count, logits in enumerate(lens.values()):
@@ -132,3 +146,14 @@ def test_first_means_first_to_run_and_a_callers_own_arithmetic_is_its_own():
 def test_error_context_adds_nothing_to_compiled_code():
     layer = nn.Residual(nn.Sequential([jnp.sin, nn.Identity()]))
     assert str(jax.make_jaxpr(layer)(1.0)) == str(jax.make_jaxpr(lambda x: x + jnp.sin(x))(1.0))
+
+
+def test_grouping_blocks_changes_neither_lens_nor_attribution(model):
+    a, b, c = model.blocks
+    grouped = jt.select(model, "blocks").set(nn.Sequential([nn.Sequential([a, b]), c]))
+    for tool in (jt.logit_lens, lambda model, tokens: jt.logit_attribution(model, tokens, 7)):
+        pairs = zip(tool(grouped, TOKENS).values(), tool(model, TOKENS).values(), strict=True)
+        for ours, expected in pairs:
+            close(ours, expected)
+    with pytest.raises(ValueError, match=r"blocks\.1 is not an nn\.Residual"):
+        jt.logit_attribution(jt.select(model, "blocks.1").set(jnp.tanh), TOKENS, 7)

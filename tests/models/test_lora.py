@@ -65,10 +65,20 @@ def test_frozen_weights_get_no_gradient_and_the_mask_stops_their_decay(model):
 def test_training_moves_only_adapters_and_never_the_original(model):
     data = jt.TextData.from_text("".join(map(chr, range(65, 115))) * 20)
     before = jax.tree.map(np.array, model)
-    tuned = jt.lora(jt.freeze(model), QKV, 2, key=KEY)
+    tuned = jt.lora(model, QKV, 2, key=KEY)
     run = jt.train(tuned, data, steps=30, optimizer=optax.adamw(0.03, weight_decay=0.1))
     assert [*jt.diff(tuned, run.model).changed] == [f"{QKV}@LoRA.down", f"{QKV}@LoRA.up"]
     assert run.validation_loss < jt.evaluate(model, data)
     assert not jt.diff(before, model)
     with pytest.raises(ValueError, match="Every parameter is frozen"):
         jt.train(jt.freeze(model), data, steps=1)
+
+
+@pytest.mark.parametrize("path, weight", [(QKV, f"{QKV}.weight"), ("embedding", "embedding")])
+@pytest.mark.parametrize("before", [lambda model: model, jt.freeze])
+def test_an_adapter_has_its_gradient_whichever_was_frozen_first(model, path, weight, before):
+    slope = jax.jit(jax.grad(lambda model: model(TOKENS)[-1, 7]))
+    tuned = jt.lora(before(model), path, 2, key=KEY)
+    grads, down = slope(tuned), jt.select(tuned, "**@LoRA.down").nth(0).get()
+    [up] = jt.select(grads, jax.Array).where(lambda it: it.any()).get()
+    close(up, jt.select(slope(model), weight).get() @ down.T)

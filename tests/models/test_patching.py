@@ -115,3 +115,27 @@ def test_gpt2s_induction_heads_are_the_published_ones(gpt2):
     _, acts = jt.capture(gpt2[0], "blocks.*.attention.pattern")(jnp.tile(half, 2))
     scores = jnp.stack([pattern.diagonal(-39, 1, 2).mean(-1) for pattern in acts.values()])
     assert jnp.argwhere(scores > 0.7).tolist() == [[5, 1], [5, 5], [6, 9], [7, 2], [7, 10]]
+
+
+def test_a_later_edit_of_a_branch_sees_and_overrides_an_earlier_one(model):
+    path = "blocks.0.mlp@MLP"
+    ablated = jt.ablate(model, path)
+    assert not activation(ablated, path, CLEAN).any()
+    close(jt.patch(ablated, {path: activation(model, path, CLEAN)})(CLEAN), model(CLEAN))
+    [doubled] = jt.sweep(ablated, {path: lambda y: 2 * y}, CLEAN, metric=metric).values()
+    close(doubled, metric(ablated(CLEAN)))
+
+
+@pytest.mark.parametrize("path", [HEADS, PATTERN])
+def test_each_prompt_can_have_its_own_positions(model, path):
+    marked = np.arange(6) == np.array([[1], [4]])
+    logits = jt.ablate(model, path, positions=marked, heads=-1)([CLEAN, OTHER])
+    close(logits[0], jt.ablate(model, path, positions=1, heads=3)(CLEAN))
+    close(logits[1], jt.ablate(model, path, positions=4, heads=3)(OTHER))
+
+
+def test_a_prompts_own_activations_leave_generation_as_it_was(modern):
+    patched = jt.patch(modern, {"blocks.1": activation(modern, "blocks.1", [9])})
+    assert jt.generate(patched, [9], 4, temperature=0).tolist() == greedy(modern, [9])
+    with pytest.raises(ValueError, match="can't slide"):
+        jt.generate(patched, [9], 12, slide=True)

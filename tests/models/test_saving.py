@@ -152,3 +152,4 @@ def test_a_file_in_format_1_still_loads():
     saved = jt.load(ROOT / "tests/models/format-1.safetensors")
     for model, logits in zip(saved["models"], saved["logits"], strict=True):
         close(model(saved["tokenizer"].encode("abca")), logits)
+    assert saved["others"][-1].encode("b a") == [1, 0]

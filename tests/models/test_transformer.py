@@ -198,6 +198,10 @@ def test_a_batch_of_unequal_prompts_gives_what_each_gives_alone(request, which, 
 def test_unequal_or_right_padded_prompts_point_to_pad(model):
     with pytest.raises(ValueError, match=r"unequal lengths.*jt\.pad"):
         model([[1, 2], [3]])
+    with pytest.raises(ValueError, match="Unpack them"):
+        model(jt.pad([[1, 2], [3]]))
+    with pytest.raises(ValueError, match="1 at real tokens"):
+        model([1, 2], [-1e9, 0])
     with pytest.raises(ValueError, match="Pad on the left"):
         jt.generate(model, [[1, 2]], 1, padding_mask=[[True, False]])
 

@@ -95,3 +95,8 @@ def test_a_window_hides_older_keys(modern):
     _, acts = jt.capture(modern, "blocks.0.attention.pattern")(TOKENS)
     seen = acts["blocks.0.attention.pattern"][0] > 0
     np.testing.assert_array_equal(seen, np.tri(6) - np.tri(6, k=-3))
+
+
+def test_a_frozen_seed_gives_each_layer_of_a_stack_its_own_key():
+    y = fx.Seed(nn.Stack.of([nn.Dropout(0.5)] * 4), KEY, frozen=True)(jnp.ones(8000))
+    assert (y > 0).mean() == pytest.approx(0.5**4, abs=0.01)

@@ -59,9 +59,16 @@ def test_any_other_error_keeps_its_type_and_gains_the_path(model):
     with pytest.raises(ZeroDivisionError) as caught:
         edited(jnp.arange(3))
     assert caught.value.__notes__ == [
-        "In blocks.1.mlp.activation, called with (f32[seq 3, 64]).\n"
+        "In blocks.1.mlp.activation, called with (f32[seq 3, hidden 64]).\n"
         "Its input comes from blocks.1.mlp.up."
     ]
+
+
+def test_an_error_inside_attention_has_its_axes(model):
+    edited = jt.select(model, "blocks.0.attention.pattern").set(lambda x: x @ jnp.ones(7))
+    message = r"In blocks\.0\.attention\.pattern, called with \(f32\[head 4, query 3, key 3\]"
+    with pytest.raises(TypeError, match=message):
+        jax.jit(edited)(jnp.arange(3))
 
 
 def test_a_constructor_runs_once_and_not_at_each_transformation():

@@ -12,6 +12,7 @@ from flax import nnx
 from penzai import pz
 
 import jaxtutor as jt
+from jaxtutor import nn
 from tests.support import close
 
 KEY, X = jax.random.key(0), jnp.arange(3.0)
@@ -125,3 +126,55 @@ def test_capture_inside_a_penzai_model():
     model, x = penzai_model(), pz.nx.wrap(X, "x")
     _, acts = jt.capture(model, "sublayers.0")(x)
     close(acts["sublayers.0"].unwrap("y"), model(x).unwrap("y"))
+
+
+def test_a_model_that_tests_its_layers_types_is_not_changed_by_wrappers():
+    class Picky(eqx.Module):
+        layer: eqx.Module
+
+        def __call__(self, x):
+            return -self.layer(x) if isinstance(self.layer, eqx.nn.Linear) else x
+
+    model = Picky(eqx.nn.Linear(3, 2, key=KEY))
+    tuned = jt.lora(model, "layer", 2, key=KEY)
+    close(eqx.filter_jit(tuned)(X), model(X))
+    close(eqx.filter_jit(tuned.layer)(X), -model(X))
+    close(jt.capture(tuned, "layer")(X)[0], model(X))
+    assert jt.select(tuned, eqx.nn.Linear).paths == ["layer@Linear"]
+
+
+def test_freezing_and_lora_reach_an_nnx_layer_and_its_other_methods():
+    class Twice(nnx.Linear):
+        def doubled(self, x):
+            return 2 * self(x)
+
+    layer = Twice(3, 2, rngs=nnx.Rngs(0))
+    tuned = jt.select(jt.lora(layer, "", 2, key=KEY), "@LoRA.up").apply(jnp.ones_like)
+    merged = jt.merge_lora(tuned)
+    assert not np.allclose(merged(X), layer(X))
+    close(tuned(X), merged(X))
+    close(tuned.doubled(X), 2 * merged(X))
+    grads = jax.grad(lambda it: (it(X) + it.doubled(X)).sum())(tuned)
+    moving = jt.select(grads, jax.Array).where(lambda it: it.any())
+    assert moving.paths == ["@LoRA.down", "@LoRA.up"]
+
+
+def test_an_edited_copy_shares_no_mutable_variable():
+    layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
+    jt.select(layer, "kernel.value").apply(jnp.negative).bias[...] += 1
+    assert not layer.bias[...].any()
+    with pytest.raises(ValueError, match="resize=True"):
+        jt.select(layer, "kernel").set(jnp.ones((9, 9)))
+
+
+def test_penzais_parameters_are_opened():
+    model = pz.nn.Linear.from_config("w", KEY, input_axes={"x": 3}, output_axes={"y": 4})
+    edited = jt.select(model, "**.weights.value.data_array").apply(jnp.zeros_like)
+    x = pz.nx.wrap(X, "x")
+    assert model(x).unwrap("y").any() and not edited(x).unwrap("y").any()
+    assert [change.size for change in jt.diff(model, edited)] == [jt.count_params(model)] == [12]
+
+
+def test_an_error_in_an_equinox_layer_of_a_sequential_has_its_path():
+    with pytest.raises(TypeError, match=r"In 1, called with \(f32\[3\]\)"):
+        nn.Sequential([jnp.sin, eqx.nn.Linear(4, 2, key=KEY)])(X)
