@@ -83,7 +83,9 @@ def _step(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
 
 
 def unstacked(model: Model) -> Model:
-    return select(model, Stack, allow_empty=True).apply(Sequential)
+    while stacks := select(model, Stack, allow_empty=True):
+        model = stacks.nth(0).apply(Sequential)  # the outermost first, since its axis leads
+    return model
 
 
 def stacks_above(place: Place) -> tuple[int, ...]:

@@ -100,3 +100,9 @@ def test_a_window_hides_older_keys(modern):
 def test_a_frozen_seed_gives_each_layer_of_a_stack_its_own_key():
     y = fx.Seed(nn.Stack.of([nn.Dropout(0.5)] * 4), KEY, frozen=True)(jnp.ones(8000))
     assert (y > 0).mean() == pytest.approx(0.5**4, abs=0.01)
+
+
+def test_a_stack_of_stacks_is_taken_apart_from_the_outside():
+    layers = [nn.Linear(jnp.full((1, 1), weight, float)) for weight in (1, 2, jnp.inf, 4, 5, 6)]
+    nested = nn.Stack.of([nn.Stack.of(layers[:3]), nn.Stack.of(layers[3:])])
+    assert jt.find_nan(nested, jnp.ones(1)).path == "0.2"
