@@ -63,8 +63,8 @@ def test_the_keyboard_folds_and_picks_and_python_sees_the_selection(lab):
 
 def test_wires_join_requests_to_handlers_and_an_unhandled_one_is_red(lab):
     lab.open()
-    noisy = "jt.select(model, 'blocks.1.mlp.dropout').set(nn.Dropout(0.1))"
-    view = lab.show(f"{SETUP}jt.show(jt.capture({noisy}, 'norm'))")
+    noisy = "jt.select(jt.capture(model, 'norm'), 'blocks.1.mlp.dropout').set(nn.Dropout(0.1))"
+    view = lab.show(f"{SETUP}jt.show({noisy})")
     for path in ("blocks.1", "blocks.1.mlp", "blocks.1.mlp.dropout", "blocks.1.mlp.dropout.rng"):
         mark = view.locator(f'.jt-request[data-from="{path}"][data-effect="unhandled"]')
         expect(mark).to_have_css("color", "rgb(207, 46, 38)")
