@@ -54,6 +54,10 @@ class Wrapper(Layer):
     wraps = "body"
     body: Callable[..., Any]
 
+    def _goes_with_body(self) -> bool:
+        """Whether this is about the wrapper just inside it, and means nothing without that."""
+        return False
+
     def _body_for(self, attribute: str) -> Any:
         """The body to read an attribute from, with any change that this wrapper makes to it."""
         return self.body
@@ -70,6 +74,9 @@ class Wrapper(Layer):
             kind = vars(self).get("body").__class__
             is_foreign = jax.tree_util.is_tree_node(kind) and not issubclass(kind, Node)
             return kind if is_foreign and callable(self.body) else type(self)
+
+        def __reduce_ex__(self, protocol: int) -> Any:
+            return object.__new__, (type(self),), vars(self)  # pickle would go by `__class__`
 
         def __getitem__(self, index: Any) -> Any:
             return self.body[index]

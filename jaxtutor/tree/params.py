@@ -97,6 +97,9 @@ class Frozen(Wrapper):
         followed = [at for at in self.arrays() if isinstance(at.node, jax.core.Tracer)]
         return rewrite(self, followed, lambda _, array: jax.lax.stop_gradient(array))
 
+    def _goes_with_body(self) -> bool:
+        return all(path.startswith("@") for path in self.held)
+
     def _body_for(self, attribute: str) -> Any:
         return self._still().body
 

@@ -167,6 +167,11 @@ class Selection:
         }
         # Left behind, a Residual would add its input to itself.
         places = [at if at.address in unwrapped else at.outermost() for at in self._places]
+        for at in places:
+            up = at.parent if at.address in unwrapped and at.is_wrapped else None
+            if up and isinstance(up.node, Wrapper) and up.node._goes_with_body():
+                unwrapped[up.address] = "body"
+                places.append(up)
 
         def change(place: Place, node: Any) -> Any:
             if place.address in unwrapped:

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import functools
 import inspect
+import warnings
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -181,6 +182,9 @@ def _check_names(records: list[Record], functions: Functions) -> None:
             f"it needs the class {', '.join(missing)}. Define or import that first: loading "
             "imports nothing."
         )
+    for name in classes:
+        if (found := registry.name_of(registry.find_class(name))) != name:
+            warnings.warn(f"{name} is not defined, so {found} stands in for it.", stacklevel=4)
     if missing := sorted({it["name"] for it in records if it["kind"] == "function"} - {*functions}):
         pairs = ", ".join(f"{name!r}: ..." for name in missing)
         raise Undefined(f"it needs functions that only you can give: pass functions={{{pairs}}}.")

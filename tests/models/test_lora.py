@@ -82,3 +82,9 @@ def test_an_adapter_has_its_gradient_whichever_was_frozen_first(model, path, wei
     grads, down = slope(tuned), jt.select(tuned, "**@LoRA.down").nth(0).get()
     [up] = jt.select(grads, jax.Array).where(lambda it: it.any()).get()
     close(up, jt.select(slope(model), weight).get() @ down.T)
+
+
+def test_removing_a_frozen_adapter_does_not_freeze_the_next(model):
+    first = jt.freeze(jt.lora(model, QKV, 2, key=KEY))
+    second = jt.select(jt.lora(first, QKV, 3, key=KEY), f"{QKV}@LoRA").remove()
+    assert jt.count_params(second, trainable=True) == 3 * (16 + 48)

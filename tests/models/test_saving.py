@@ -116,13 +116,16 @@ def test_a_file_can_name_only_what_is_defined(tmp_path, monkeypatch, old, new, m
 
 
 def test_loading_runs_no_constructor():
-    class Doubled(nn.Layer):
+    class Twofold(nn.Layer):
         weight: jax.Array
 
         def __post_init__(self):
             object.__setattr__(self, "weight", 2 * self.weight)
 
-    assert again(Doubled(jnp.ones(()))).weight == 2
+    assert again(Twofold(jnp.ones(()))).weight == 2
+    tamper("model.safetensors", f"{__name__}:", "notebook:")
+    with pytest.warns(UserWarning, match="notebook:.*Twofold is not defined"):
+        assert type(jt.load("model.safetensors")) is Twofold
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Selecting, editing, comparing and capturing in the trees of other libraries."""
 
+import pickle
+
 import equinox as eqx
 import flax.linen
 import haiku as hk
@@ -140,6 +142,7 @@ def test_a_model_that_tests_its_layers_types_is_not_changed_by_wrappers():
     close(eqx.filter_jit(tuned)(X), model(X))
     close(eqx.filter_jit(tuned.layer)(X), -model(X))
     close(jt.capture(tuned, "layer")(X)[0], model(X))
+    close(pickle.loads(pickle.dumps(tuned.layer))(X), -model(X))
     assert jt.select(tuned, eqx.nn.Linear).paths == ["layer@Linear"]
 
 
