@@ -52,6 +52,8 @@ def read_config(options: Options) -> tuple[Family, TransformerConfig]:
     for name in _UNSET:
         if options.get(name):
             raise _not_implemented(name, options[name])
+    if options.get("is_causal") is False:
+        raise _not_implemented("is_causal", False)
     if "AutoModelForCausalLM" in (options.get("auto_map") or ()):
         raise ValueError("auto_map names the model's own code, which is never run here.")
     family = FAMILIES[kind]
@@ -89,7 +91,8 @@ def _rope(options: Options, *, can_be_partial: bool = False) -> dict[str, Any]:
     if kind != "default":
         found["rope_stretch"] = rope["factor"]
     if kind == "llama3":
-        trained = rope.get("original_max_position_embeddings", options["max_position_embeddings"])
+        name = "original_max_position_embeddings"
+        trained = options.get(name) or rope.get(name) or options["max_position_embeddings"]
         found["rope_band"] = trained / rope["high_freq_factor"], trained / rope["low_freq_factor"]
     return found
 
@@ -119,10 +122,10 @@ def _sizes(options: Options) -> dict[str, Any]:
 def _gpt2(options: Options) -> TransformerConfig:
     return TransformerConfig(
         vocab=options["vocab_size"],
-        context=options["n_positions"],
-        layers=options["n_layer"],
-        heads=options["n_head"],
-        width=options["n_embd"],
+        context=options.get("max_position_embeddings", options["n_positions"]),
+        layers=options.get("num_hidden_layers", options["n_layer"]),
+        heads=options.get("num_attention_heads", options["n_head"]),
+        width=options.get("hidden_size", options["n_embd"]),
         hidden=options.get("n_inner"),
         eps=options.get("layer_norm_epsilon", 1e-5),
         activation=_activation(options.get("activation_function", "gelu_new")),

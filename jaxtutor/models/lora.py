@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.params import Frozen, freezing, holder_of, parameters
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.shapes import axis_names, shape_text
+from jaxtutor.tree.variables import variable_kinds
 from jaxtutor.tree.walk import Place, edited, is_array, rewrite
 
 _WEIGHT = re.compile(r"(^|\.)(weight|kernel)(\.value)?$")  # as we, Equinox and NNX name it
@@ -44,7 +46,8 @@ class LoRA(nn.Wrapper):
             check_input(self, args[0], inputs, self.down.shape[1:])
             hidden = nn.Linear(self.down, None, inputs, ("rank",))(*args)
             up = nn.Linear(self._full_up(core.weight), None, ("rank",), outputs)
-            return self.body(*args) + self.multiplier * up(hidden)
+            y = self.body(*args)
+            return y + (self.multiplier * up(hidden)).astype(y.dtype)
         adapted = self.adapted()
         with standing_in(adapted, self):
             return adapted.body(*args, **kwargs)
@@ -124,6 +127,10 @@ def lora(
     """
     check_count("rank", rank)
     weights, parts = _weights(model, where), None if parts is None else tuple(parts)
+    if any(at.parent and isinstance(at.parent.node, variable_kinds()) for at in weights):
+        warnings.warn(
+            "Adapters are plain arrays: train them with jax.grad and optax.", stacklevel=2
+        )
     multiplier = 1.0 if alpha is None else alpha / rank
     adapters: dict[Any, list[Any]] = {}
     holders = []
@@ -181,8 +188,9 @@ def _factors(place: Place, rank: int, parts: Any, key: Array) -> tuple[Array, Ar
                 f"{place.path} is {shape_text(weight, names)}: it has no parts {parts}."
             )
         outputs = (len(parts), *outputs[1:])
-    down = jax.random.normal(key, (*stack, rank, *inputs), weight.dtype) * math.prod(inputs) ** -0.5
-    return down, jnp.zeros((*stack, *outputs, rank), weight.dtype), (names[:split], names[split:])
+    dtype = jnp.promote_types(weight.dtype, jnp.float32)  # bfloat16 would round small updates away
+    down = jax.random.normal(key, (*stack, rank, *inputs), dtype) * math.prod(inputs) ** -0.5
+    return down, jnp.zeros((*stack, *outputs, rank), dtype), (names[:split], names[split:])
 
 
 def merge_lora(model: Model) -> Model:

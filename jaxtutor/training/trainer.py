@@ -20,6 +20,7 @@ from jaxtutor.models.capture import inference
 from jaxtutor.models.config import check_count
 from jaxtutor.models.tokenizers import CharTokenizer
 from jaxtutor.models.transformer import only_logits, transformer_in
+from jaxtutor.nn.norms import widened
 from jaxtutor.training.text import TextData
 from jaxtutor.tree.params import trainable_parameters
 from jaxtutor.tree.walk import Place, is_array, rewrite
@@ -132,14 +133,25 @@ def _held_out_loss(model: Any, data: TextData, batch: int, context: int) -> floa
 
 def _split(model: Any) -> tuple[Params, Params, Callable[[Params], Any]]:
     """A model's trainable arrays, its other arrays, and a function that puts new ones in place."""
-    params = {place.path: place.node for place in trainable_parameters(model)}
+    # bfloat16 would round small updates away, so they are summed in float32.
+    params = {place.path: widened(place.node) for place in trainable_parameters(model)}
     if not params:
         raise ValueError(
             "Every parameter is frozen. Use jt.unfreeze, or add adapters with jt.lora."
         )
     places = [place for place in Place(model).walk() if is_array(place.node)]
     fixed = {place.path: place.node for place in places if place.path not in params}
-    return params, fixed, lambda arrays: rewrite(model, places, lambda at, _: arrays[at.path])
+
+    def put(arrays: Params) -> Any:
+        return rewrite(
+            model,
+            places,
+            lambda at, old: (
+                arrays[at.path].astype(old.dtype) if at.path in params else arrays[at.path]
+            ),
+        )
+
+    return params, fixed, put
 
 
 @jax.jit

@@ -112,9 +112,11 @@ def _frozen_places(root: Place) -> list[Place]:
 
 
 def _held_by(frozen: Place, paths: Iterable[str] | None = None) -> list[Place]:
-    body = frozen.chain()[1]
+    # Its paths start at its body: a wrapper further out must not change what `@LoRA` means.
+    body, inside = Place(frozen.node.body), frozen.chain()[1]
     paths = frozen.node.held if paths is None else paths
-    return [at for path in paths for at in patterns.find([body], path) if is_array(at.node)]
+    found = [at for path in paths for at in patterns.find([body], path) if is_array(at.node)]
+    return [inside.at(place.address) for place in found]
 
 
 def freeze(model: Any, where: Where = "") -> Any:

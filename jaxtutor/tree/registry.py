@@ -65,14 +65,4 @@ def find_class(name: str) -> type | None:
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # getattr could trigger a lazy import
-    for candidate in (_registered.get(name), found):
-        if is_record(candidate):
-            return candidate
-    # A layer that moved, as from a notebook into a module, is known by its own name.
-    moved = [
-        cls
-        for known, cls in _registered.items()
-        if is_record(cls) and cls.__name__ == qualified.rpartition(".")[2]
-        if not known.startswith("jaxtutor:")
-    ]
-    return moved[0] if len(moved) == 1 and module != "jaxtutor" else None
+    return next(filter(is_record, [_registered.get(name), found]), None)

@@ -8,7 +8,6 @@ import collections
 import dataclasses
 import functools
 import inspect
-import warnings
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.tree import registry
+from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place, segment, type_name
 
 Record = dict[str, Any]
@@ -75,10 +75,16 @@ def _describe(
         return {"kind": kind.__name__}, pairs
     if registry.is_record(kind):
         fields = _field_names(kind)
+        for name in vars(node) if isinstance(node, Node) else ():
+            if name not in fields and not hasattr(kind, name):
+                raise TypeError(f"{path} has the attribute {name}, which is no field. Declare it.")
         record = {"kind": "object", "class": registry.name_of(kind), "fields": fields}
         return record, [(name, getattr(node, name)) for name in fields]
-    if isinstance(node, np.dtype) or (isinstance(node, type) and _is_scalar_type(node)):
-        return {"kind": "dtype", "value": np.dtype(node).name}, []
+    if isinstance(node, np.dtype | type(jnp.float32)) or _is_numpy_type(node):
+        spelling = (
+            "dtype" if isinstance(node, np.dtype) else "numpy" if _is_numpy_type(node) else "jax"
+        )
+        return {"kind": "dtype", "value": np.dtype(node).name, "as": spelling}, []
     if id(node) in functions:
         return {"kind": "function", "name": functions[id(node)]}, []
     if kind is functools.partial:
@@ -104,8 +110,8 @@ def _describe(
 _NAME_IT = "A file holds no code: pass functions={'some_name': it} to both jt.save and jt.load."
 
 
-def _is_scalar_type(cls: type) -> bool:
-    return issubclass(cls, np.generic) or isinstance(cls, type(jnp.float32))
+def _is_numpy_type(node: Any) -> bool:
+    return isinstance(node, type) and issubclass(node, np.generic)
 
 
 def _field_names(cls: Any) -> list[str]:
@@ -161,13 +167,13 @@ def decode(records: list[Record], tensor: Callable[[str], np.ndarray], functions
             node = functions[record["name"]]
         elif kind == "partial":
             node = functools.partial(items[0], *items[1], **items[2])
+        elif kind == "dtype":
+            dtype = jnp.dtype(record["value"])
+            node = {"dtype": dtype, "numpy": dtype.type, "jax": vars(jnp).get(dtype.name)}[
+                record["as"]
+            ]
         else:
-            read: Any = {
-                "value": lambda it: it,
-                "float": float,
-                "complex": complex,
-                "dtype": jnp.dtype,
-            }
+            read: Any = {"value": lambda it: it, "float": float, "complex": complex}
             node = read[kind](record["value"])
         nodes.append(node)
     return nodes[-1]
@@ -182,9 +188,6 @@ def _check_names(records: list[Record], functions: Functions) -> None:
             f"it needs the class {', '.join(missing)}. Define or import that first: loading "
             "imports nothing."
         )
-    for name in classes:
-        if (found := registry.name_of(registry.find_class(name))) != name:
-            warnings.warn(f"{name} is not defined, so {found} stands in for it.", stacklevel=4)
     if missing := sorted({it["name"] for it in records if it["kind"] == "function"} - {*functions}):
         pairs = ", ".join(f"{name!r}: ..." for name in missing)
         raise Undefined(f"it needs functions that only you can give: pass functions={{{pairs}}}.")
@@ -205,7 +208,9 @@ def _restore(record: Record, array: Any) -> Any:
         case "array":
             if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
                 raise Undefined(f"{record['tensor']} is {array.dtype}. Turn on jax_enable_x64.")
-            return jnp.asarray(array.item() if record["weak"] and not array.ndim else array)
+            if record["weak"]:  # only an array that began as a Python number is weak
+                return jnp.full(array.shape, array.dtype.type().item()).at[...].set(array)
+            return jnp.asarray(array)
     return array
 
 

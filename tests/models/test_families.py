@@ -32,6 +32,10 @@ CASES = {
     "gpt2 untied": ("gpt2", {"tie_word_embeddings": False, "scale_attn_weights": False}),
     "llama": ("llama", MLP | {"attention_bias": True, "mlp_bias": True, "head_dim": 6}),
     "llama 3": ("llama", GROUPED | {"rope_parameters": LLAMA3, "tie_word_embeddings": True}),
+    "llama 3, overridden": (
+        "llama",
+        MLP | {"rope_parameters": {**LLAMA3}, "original_max_position_embeddings": 16},
+    ),
     "llama stretched": (
         "llama",
         GROUPED | {"rope_parameters": {"rope_type": "linear", "rope_theta": 9.0, "factor": 3.0}},

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
+from jaxtutor.models.lora import LoRA
 from tests.support import close, greedy
 
 TOKENS, KEY = jnp.array([3, 0, 41, 0, 5, 9]), jax.random.key(0)
@@ -13,8 +16,9 @@ QKV = "blocks.1.attention.qkv"
 
 
 def trained(model):
-    ups = jt.select(model, "**@LoRA.up")
-    return ups.apply(lambda up: 0.3 * jax.random.normal(KEY, up.shape))
+    return jt.select(model, LoRA).apply(
+        lambda it: dataclasses.replace(it, up=0.3 * jax.random.normal(KEY, it.up.shape))
+    )
 
 
 def test_an_adapter_starts_as_nothing_and_moves_no_path(model):
@@ -88,3 +92,23 @@ def test_removing_a_frozen_adapter_does_not_freeze_the_next(model):
     first = jt.freeze(jt.lora(model, QKV, 2, key=KEY))
     second = jt.select(jt.lora(first, QKV, 3, key=KEY), f"{QKV}@LoRA").remove()
     assert jt.count_params(second, trainable=True) == 3 * (16 + 48)
+
+
+def test_freezing_holds_each_of_several_adapters_on_one_weight(model):
+    twice = jt.lora(jt.freeze(jt.lora(model, QKV, 2, key=KEY)), QKV, 3, key=KEY)
+    thrice = trained(jt.lora(jt.freeze(twice), QKV, 4, key=KEY))
+    assert jt.count_params(thrice, trainable=True) == 4 * (16 + 48)
+    grads = jax.jit(jax.grad(lambda model: model(TOKENS)[-1, 7]))(thrice)
+    moving = jt.select(grads, jax.Array).where(lambda it: it.any())
+    assert moving.paths == jt.select(jt.trainable(thrice), lambda it: it is True).paths
+
+
+def test_small_updates_add_up_in_a_bfloat16_model(model):
+    data = jt.TextData.from_text("".join(map(chr, range(65, 115))) * 20)
+    half = jax.tree.map(lambda it: it.astype(jnp.bfloat16), model)
+    tuned = jt.unfreeze(jt.lora(half, QKV, 2, key=KEY), "norm.scale")
+    assert jax.eval_shape(tuned, TOKENS).dtype == jnp.bfloat16
+    nudge = optax.stateless(lambda grads, _: jax.tree.map(lambda it: 0 * it + 1e-3, grads))
+    scale = jt.train(tuned, data, steps=100, optimizer=nudge).model.norm.scale
+    assert scale.dtype == jnp.bfloat16
+    close(np.float32(scale), np.float32(half.norm.scale) + 0.1, atol=0.01)

@@ -82,6 +82,7 @@ def test_prefixed_half_precision_weights_load_as_float32(tmp_path, dtype):
     [
         ({"model_type": "bert"}, "model_type 'bert'"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx to True"),
+        ({"is_causal": False}, "is_causal to False"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "own code"),
         ({"tie_word_embeddings": False}, "no tensor lm_head.weight"),

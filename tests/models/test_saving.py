@@ -58,10 +58,17 @@ def test_odd_values_round_trip():
         (1, "b"): collections.OrderedDict(z=shared, y=None),
         "view": np.arange(6).reshape(2, 3).T,
         "arrays": [jnp.ones(2, it) for it in (jnp.bfloat16, jnp.float8_e4m3fn, jnp.int4, complex)],
-        "scalars": [jnp.array(2.0), jnp.float32(2), np.float32(1), float("inf"), jnp.ones((0, 2))],
+        "scalars": [
+            jnp.full(2, 2.0),
+            jnp.float32(2),
+            np.float32(1),
+            float("inf"),
+            jnp.ones((0, 2)),
+        ],
         "keys": [KEY, jax.random.PRNGKey(1), jax.random.key(2, impl="rbg")],
         "__metadata__": jnp.zeros(1),
         "state": optax.adam(0.1).init({"w": jnp.ones(2)}),
+        "types": [jnp.bfloat16, np.float32, np.dtype("int8")],
         "deep": deep,
     }
     loaded = again(tree)
@@ -115,6 +122,15 @@ def test_a_file_can_name_only_what_is_defined(tmp_path, monkeypatch, old, new, m
     assert "planted" not in sys.modules
 
 
+def test_an_attribute_that_would_be_lost_is_refused():
+    class Hoarder(nn.Layer):
+        def __post_init__(self):
+            object.__setattr__(self, "factor", 3)
+
+    with pytest.raises(TypeError, match="attribute factor, which is no field"):
+        again(Hoarder())
+
+
 def test_loading_runs_no_constructor():
     class Twofold(nn.Layer):
         weight: jax.Array
@@ -124,8 +140,8 @@ def test_loading_runs_no_constructor():
 
     assert again(Twofold(jnp.ones(()))).weight == 2
     tamper("model.safetensors", f"{__name__}:", "notebook:")
-    with pytest.warns(UserWarning, match="notebook:.*Twofold is not defined"):
-        assert type(jt.load("model.safetensors")) is Twofold
+    with pytest.raises(ValueError, match=r"needs the class notebook\..*Twofold"):
+        jt.load("model.safetensors")
 
 
 @pytest.mark.parametrize(

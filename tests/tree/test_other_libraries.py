@@ -152,7 +152,9 @@ def test_freezing_and_lora_reach_an_nnx_layer_and_its_other_methods():
             return 2 * self(x)
 
     layer = Twice(3, 2, rngs=nnx.Rngs(0))
-    tuned = jt.select(jt.lora(layer, "", 2, key=KEY), "@LoRA.up").apply(jnp.ones_like)
+    with pytest.warns(UserWarning, match="train them with jax.grad"):
+        tuned = jt.lora(layer, "", 2, key=KEY)
+    tuned = jt.select(tuned, "@LoRA.up").apply(jnp.ones_like)
     merged = jt.merge_lora(tuned)
     assert not np.allclose(merged(X), layer(X))
     close(tuned(X), merged(X))
