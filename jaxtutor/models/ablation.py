@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxtutor import nn
-from jaxtutor.models.capture import Model, layers_at, quiet, tapped
+from jaxtutor.models.capture import Model, capture, layers_at
 from jaxtutor.models.patching import Indices, output_axes, patched
 from jaxtutor.models.transformer import transformer_in
 from jaxtutor.nn.stack import stacks_above
@@ -29,7 +29,7 @@ def ablate(
     """The model with the outputs at `where` set to zero, or to their mean over the given tokens.
 
     The mean is over all prompts and positions, without padding. A bare `blocks.0.mlp` is the
-    whole residual stream after the MLP: to ablate only what it adds, say `blocks.0.mlp@MLP`.
+    MLP's input plus what it adds: to ablate only what it adds, say `blocks.0.mlp@MLP`.
 
     >>> jt.select(jt.ablate(model, "blocks.0.mlp@MLP", positions=0), "blocks.0.mlp@Patch").get()
     Patch(patched · positions [0])
@@ -44,10 +44,9 @@ def _means(model: Any, where: Where, tokens: Any, padding_mask: Any) -> dict[str
         if padding_mask is not None:
             raise ValueError("padding_mask describes the tokens in mean_over, but there are none.")
         return {}
-    model = quiet(model)
-    places = layers_at(model, where)
-    _, acts = tapped(model, places)(*[tokens] + [padding_mask] * (padding_mask is not None))
-    return {at.path: _mean(at, acts.get(at.path), padding_mask) for at in places}
+    args = (tokens,) if padding_mask is None else (tokens, padding_mask)
+    _, acts = capture(model, where)(*args)
+    return {at.path: _mean(at, acts.get(at.path), padding_mask) for at in layers_at(model, where)}
 
 
 def _mean(place: Place, act: Any, padding_mask: Any) -> Array:

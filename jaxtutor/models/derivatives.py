@@ -10,7 +10,8 @@ from jaxtyping import Array
 
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.models.capture import Model, by_label, layers_at, quiet, tapped
+from jaxtutor.effects.protocol import served_by
+from jaxtutor.models.capture import Model, by_label, capture, layers_at, quiet, tapped
 from jaxtutor.models.sweep import scalar
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
@@ -79,7 +80,7 @@ def gradients_at(
     if not places:
         raise ValueError(f"{first.path} does not give a floating-point array in this call.")
     probed = Nudging(rewrite(model, places, lambda at, node: Probe(node, Nudge(), at.path)))
-    labels = by_label(probed, {path: [path] for path in probed.requests()})
+    labels = {at.parent.node.label: at.path for at in served_by(probed) if at.parent}
     zeros = {path: _zeros_for(seen[label]) for label, path in labels.items()}
 
     def measure(zeros: dict[str, Array]) -> tuple[Array, Any]:
@@ -139,8 +140,7 @@ def linearize(model: Model, where: Where, *args: Any, **kwargs: Any) -> Model:
     >>> jt.linearize(nn.Lambda(jnp.square), "", 3.0)(4.0).item()  # 9 + 6 * (4 - 3)
     15.0
     """
-    calm = quiet(model)
-    _, inputs = tapped(calm, layers_at(calm, where), inputs=True)(*args, **kwargs)
+    _, inputs = capture(model, where, inputs=True)(*args, **kwargs)
     places = layers_at(model, where)
     points: dict[str, Any] = {at.path: inputs.get(at.path) for at in places}
     for path, point in points.items():

@@ -64,7 +64,8 @@ def sweep(
         as_layer(value) if callable(value) else with_stack_axes(at, value)
         for at, value in sites.items()
     ]
-    arrays = {at.address: at.node for at in Place(model).leaves() if is_array(at.node)}
+    arrays = [at for at in Place(model).leaves() if is_array(at.node)]
+    weights = [at.node for at in arrays]
 
     @jax.jit
     def measure(weights: list[Array], patches: list[Array], index: int) -> Array:
@@ -75,12 +76,11 @@ def sweep(
         def change(place: Place, node: Any) -> Any:
             if place in settings:
                 return Switch(node, *settings[place], output_axes(place))
-            return given[place.address]
+            return given[place]
 
-        leaves = [at for at in Place(model).leaves() if at.address in given]
-        return scalar(metric(rewrite(model, [*leaves, *sites], change)(*args, **kwargs)))
+        return scalar(metric(rewrite(model, [*arrays, *sites], change)(*args, **kwargs)))
 
-    results = [measure([*arrays.values()], patches, index) for index in range(blank.size)]
+    results = [measure(weights, patches, index) for index in range(blank.size)]
     by_site = unravel(jnp.array(jax.device_get(results), blank.dtype))
     return {at.path: result for at, result in zip(sites, by_site, strict=True)}
 

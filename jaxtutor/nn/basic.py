@@ -24,6 +24,10 @@ def check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int
         raise ShapeError(layer, f"takes {wanted}, but got {shape_text(x)}.")
 
 
+def widened(x: Array) -> Array:
+    return jnp.asarray(x, jnp.promote_types(x.dtype, jnp.float32))
+
+
 class Linear(Layer):
     """Maps the last axes of its input to new ones. The weight's axes are outputs, then inputs.
 
@@ -84,8 +88,7 @@ class Softmax(Layer):
     """Turns scores into weights that sum to 1 along the last axis."""
 
     def __call__(self, x: Array) -> Array:
-        precise = jnp.promote_types(x.dtype, jnp.float32)
-        return jax.nn.softmax(x.astype(precise), axis=-1).astype(jnp.result_type(x, 1.0))
+        return jax.nn.softmax(widened(x), axis=-1).astype(jnp.result_type(x, 1.0))
 
 
 class SoftCap(Layer):

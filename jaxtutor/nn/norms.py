@@ -7,13 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxtutor.nn.basic import check_input
+from jaxtutor.nn.basic import check_input, widened
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.node import static
-
-
-def widened(x: Array) -> Array:
-    return jnp.asarray(x, jnp.promote_types(x.dtype, jnp.float32))
 
 
 def _unit_rms(x: Array, eps: float, hold: bool) -> Array:

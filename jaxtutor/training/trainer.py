@@ -20,7 +20,7 @@ from jaxtutor.models.capture import inference
 from jaxtutor.models.config import check_count
 from jaxtutor.models.tokenizers import CharTokenizer
 from jaxtutor.models.transformer import only_logits, transformer_in
-from jaxtutor.nn.norms import widened
+from jaxtutor.nn.basic import widened
 from jaxtutor.training.text import TextData
 from jaxtutor.tree.params import trainable_parameters
 from jaxtutor.tree.walk import Place, is_array, rewrite
