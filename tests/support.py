@@ -14,6 +14,15 @@ def lacking(reason):
     pytest.skip(reason)
 
 
+def import_nnx():
+    """NNX uses private parts of JAX, so a new JAX can break its import. Mark such a test `nnx`."""
+    try:
+        from flax import nnx
+    except ImportError as error:
+        lacking(f"Flax NNX does not import with this JAX: {error}")
+    return nnx
+
+
 def close(actual, expected, atol=2e-4):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, atol=atol, rtol=1e-5, equal_nan=False)

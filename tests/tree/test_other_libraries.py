@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from penzai import pz
 
 import jaxtutor as jt
 from jaxtutor import nn
-from tests.support import close
+from tests.support import close, import_nnx
 
 KEY, X = jax.random.key(0), jnp.arange(3.0)
 
@@ -23,6 +22,11 @@ KEY, X = jax.random.key(0), jnp.arange(3.0)
 def penzai_model():
     axes = {"input_axes": {"x": 3}, "output_axes": {"y": 4}}
     return pz.freeze_variables(pz.nn.Sequential([pz.nn.Linear.from_config("w", KEY, **axes)]))
+
+
+def nnx_state():
+    nnx = import_nnx()
+    return nnx.state(nnx.Linear(3, 4, rngs=nnx.Rngs(0)))
 
 
 @jax.tree_util.register_pytree_node_class
@@ -43,14 +47,16 @@ TREES = {
     "equinox": (lambda: eqx.nn.MLP(3, 2, 4, 1, key=KEY), "layers.0.weight"),
     "linen": (lambda: flax.linen.Dense(4).init(KEY, X), "params.kernel"),
     "frozen dict": (lambda: flax.core.freeze(flax.linen.Dense(4).init(KEY, X)), "params.kernel"),
-    "nnx": (lambda: nnx.state(nnx.Linear(3, 4, rngs=nnx.Rngs(0))), "kernel.value"),
+    "nnx": (nnx_state, "kernel.value"),
     "haiku": (lambda: hk.transform(lambda x: hk.nets.MLP([4])(x)).init(KEY, X), "mlp/~/linear_0.w"),
     "optax": (lambda: optax.adam(0.1).init({"w": jnp.ones((3, 4))}), "0.nu.w"),
     "penzai": (penzai_model, "sublayers.0.weights.value.data_array"),
 }
 
 
-@pytest.mark.parametrize("library", TREES)
+@pytest.mark.parametrize(
+    "library", [pytest.param(it, marks=pytest.mark.nnx if it == "nnx" else ()) for it in TREES]
+)
 def test_select_edit_diff_and_partition(library):
     build, path = TREES[library]
     tree = build()
@@ -70,7 +76,9 @@ def test_select_edit_diff_and_partition(library):
     assert not jt.diff(jt.combine(chosen, rest), tree)
 
 
-@pytest.mark.parametrize("library, path", [("frozen dict", "params"), ("nnx", "bias")])
+@pytest.mark.parametrize(
+    "library, path", [("frozen dict", "params"), pytest.param("nnx", "bias", marks=pytest.mark.nnx)]
+)
 def test_removing_keeps_a_mappings_type(library, path):
     tree = TREES[library][0]()
     edited = jt.select(tree, path).remove()
@@ -146,7 +154,10 @@ def test_a_model_that_tests_its_layers_types_is_not_changed_by_wrappers():
     assert jt.select(tuned, eqx.nn.Linear).paths == ["layer@Linear"]
 
 
+@pytest.mark.nnx
 def test_freezing_and_lora_reach_an_nnx_layer_and_its_other_methods():
+    nnx = import_nnx()
+
     class Twice(nnx.Linear):
         def doubled(self, x):
             return 2 * self(x)
@@ -164,7 +175,9 @@ def test_freezing_and_lora_reach_an_nnx_layer_and_its_other_methods():
     assert moving.paths == ["@LoRA.down", "@LoRA.up"]
 
 
+@pytest.mark.nnx
 def test_an_edited_copy_shares_no_mutable_variable():
+    nnx = import_nnx()
     layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
     jt.select(layer, "kernel.value").apply(jnp.negative).bias[...] += 1
     assert not layer.bias[...].any()
