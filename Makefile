@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= dev
 BIN := $(abspath $(VENV))/bin
-SOURCES := pyproject.toml hatch_build.py $(wildcard extension/package*.json extension/src/*)
+SOURCES := pyproject.toml hatch_build.py $(wildcard extension/*.json extension/plugin/*.json)
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES += $(shell find extension/src extension/plugin/src -not -path "*/.*")
 
 .PHONY: lab test lint lessons screenshots
 

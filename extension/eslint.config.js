@@ -1,4 +1,8 @@
 import js from "@eslint/js";
 import ts from "typescript-eslint";
 
-export default [js.configs.recommended, ...ts.configs.strict];
+export default [
+  { ignores: ["plugin/lib/", "plugin/dist/"] },
+  js.configs.recommended,
+  ...ts.configs.strict,
+];
