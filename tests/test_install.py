@@ -1,5 +1,6 @@
 """Installs the package as a user would: outside the checkout, with no Node on the PATH."""
 
+import json
 import os
 import shutil
 import site
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import jaxtutor
 from tests.browser.lab import Lab, chromium, server
 from tests.support import ROOT, lacking
 
@@ -53,26 +55,36 @@ def repository(tmp_path_factory, no_node):
     return folder
 
 
-@pytest.mark.parametrize("source", ["git", "wheel"])
+@pytest.mark.parametrize("source", ["git", "wheel", "editable"])
 def test_an_install_gives_a_working_lab(source, repository, no_node, tmp_path):
-    target = f"git+{repository.as_uri()}"
+    target = [f"git+{repository.as_uri()}"]
     if source == "wheel":  # built from the sdist, which tests that too
         run(sys.executable, "-m", "build", repository, "--outdir", tmp_path, env=no_node)
-        [target] = tmp_path.glob("*.whl")
+        target = [*tmp_path.glob("*.whl")]
+    if source == "editable":  # from a clone, since building a wheel leaves the front end built
+        run("git", "clone", repository, tmp_path / "clone")
+        target = ["-e", tmp_path / "clone"]
 
     # The dependencies are borrowed from this environment. Its .pth files, which lead back to the
     # checkout, are not read.
     home = tmp_path / "env"
     venv.create(home, with_pip=True, symlinks=True)
-    run(home / "bin/python", "-m", "pip", "install", "--no-deps", target, env=no_node)
+    run(home / "bin/python", "-m", "pip", "install", "--no-deps", *target, env=no_node)
     packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    shutil.copytree(Path(sys.prefix, "share/jupyter"), home / "share/jupyter")
+    # Our plugin must come from the install alone.
+    plugin = home / "share/jupyter/labextensions/jaxtutor/package.json"
+    assert json.loads(plugin.read_text())["version"] == jaxtutor.__version__
+    ours = shutil.ignore_patterns("jaxtutor*")
+    shared = Path(sys.prefix, "share/jupyter")
+    shutil.copytree(shared, home / "share/jupyter", ignore=ours, dirs_exist_ok=True)
+    code = tmp_path / "clone" if source == "editable" else packages
 
     with chromium() as browser, server(tmp_path, [home / "bin/jaxtutor"], no_node) as address:
         lab = Lab(browser, address, tmp_path)
         lab.open("00-tour.ipynb")
-        expect(lab.run("import jaxtutor as jt; print(jt.__file__)")).to_contain_text(str(packages))
+        expect(lab.run("import jaxtutor as jt; print(jt.__file__)")).to_contain_text(str(code))
+        expect(lab.page.locator("body")).to_have_attribute("data-jaxtutor-plugin", "true")
         expect(lab.show("jt.show({'answer': 42})").get_by_role("treeitem").last).to_contain_text(
             "42"
         )
