@@ -81,6 +81,11 @@ class Node:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.summary()})"
 
+    def __treescope_repr__(self, path: str | None, subtree_renderer: Any) -> Any:
+        from jaxtutor.tree.treescope_repr import render
+
+        return render(self, path, subtree_renderer)
+
 
 def _register_without_init(cls: Any) -> None:
     """`register_dataclass` is faster, but would rerun the constructor at each `jit` or `grad`."""
