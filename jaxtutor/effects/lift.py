@@ -8,6 +8,7 @@ way. This is the only module that uses `jax.extend` and `jax.interpreters`.
 import concurrent.futures
 import dataclasses
 import functools
+import inspect
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -83,6 +84,8 @@ def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, cal
         )
     if call.in_vmap == "shared" and all(dim is None for dim in dims):
         return _perform.bind(*operands, call=call), [None] * len(call.result.types)
+    if call.result.types and _is_in_jacfwd(call.wire.line):
+        raise call.refused(_ONE_RESULT)
     args = [
         jnp.broadcast_to(arg, (axis.size, *jnp.shape(arg)))
         if d is None
@@ -92,6 +95,22 @@ def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, cal
     shared = call.shared | {index for index, dim in enumerate(dims) if dim is None}
     call = dataclasses.replace(call, lanes=(axis.size, *call.lanes), shared=shared)
     return _perform.bind(operands[0], *args, call=call), [0] * len(call.result.types)
+
+
+_ONE_RESULT = (
+    "differs between the lanes of a vmap that needs one result for all, as jacfwd and hessian do. "
+    "Move the handler inside it."
+)
+
+
+def _is_in_jacfwd(line: Line) -> bool:
+    """From JAX 0.12.2 on, jacfwd accepts lanes that differ. Only the call stack gives it away."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_code is interpret.__code__ and frame.f_locals["line"] == line:
+            break
+        if frame.f_code.co_qualname.startswith("jacfwd.<locals>."):
+            return True
+    return False
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> Any:
@@ -176,10 +195,7 @@ def _trace(function: Callable[[], Any], wire: Wire) -> tuple[Any, Any]:
         raise
     except (AssertionError, ValueError) as error:
         if "got axis spec None but output was batched" in str(error):
-            raise wire.refused(
-                "(or another request of its handler) differs between the lanes of a vmap that "
-                "needs one result for all, as jacfwd and hessian do. Move the handler inside it."
-            ) from error
+            raise wire.refused(f"(or another request of its handler) {_ONE_RESULT}") from error
         if not _tried_to_batch_the_token(error):
             raise
         raise wire.refused(
@@ -193,7 +209,7 @@ def _tried_to_batch_the_token(error: Exception) -> bool:
     if isinstance(error, AssertionError):
         line = traceback.extract_tb(error.__traceback__)[-1].line or "assert"
         return not error.args and "assert" not in line.lower()
-    return "Ref{int32[]} to a primitive: broadcast_in_dim" in str(error)
+    return "{int32[]} to a primitive: broadcast_in_dim" in str(error)
 
 
 def _calls(eqns: Sequence[Any], line: Line) -> Iterator[Call]:

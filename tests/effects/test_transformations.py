@@ -223,6 +223,7 @@ def seeded(layer):
         (seeded, Noise(), solve, "rng is inside .*frozen=True"),
         (seeded, Noise(), custom_vjp, "rng is inside a custom_vjp function"),
         (seeded, Noise(), lambda f, x: jax.jacfwd(f)(x), "rng .*as jacfwd"),
+        (seeded, Noise(), lambda f, x: jax.hessian(jax.jit(f))(x), "rng .*and hessian do"),
         (seeded, Noise(), lanes_choose, "rng .*both branches would run"),
         (lambda body: fx.Seed(body, KEY, in_while=True), Noise(), lanes_stop, "rng .*finished"),
     ],
