@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 # A name's module is imported at first use, so this package alone loads neither JAX nor Jupyter.
 _HOMES = {
+    "Tap": "models.capture",
     "TextData": "training.text",
     "Transformer": "models.transformer",
     "TransformerConfig": "models.config",
@@ -39,9 +40,11 @@ _HOMES = {
     "pad": "models.transformer",
     "patch": "models.patching",
     "progress": "course.learner",
+    "reinit": "models.reinit",
     "save": "models.saving",
     "select": "tree.select",
     "show": "explorer.view",
+    "show_by_default": "explorer.default",
     "sweep": "models.sweep",
     "to_html": "explorer.snapshot",
     "train": "training.trainer",
@@ -52,10 +55,11 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from jaxtutor.course.learner import check, hint, progress
+    from jaxtutor.explorer.default import show_by_default
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.explorer.view import show
     from jaxtutor.models.ablation import ablate, ablate_heads
-    from jaxtutor.models.capture import capture, inference, isolate
+    from jaxtutor.models.capture import Tap, capture, inference, isolate
     from jaxtutor.models.config import TransformerConfig
     from jaxtutor.models.derivatives import activation_grads, linearize
     from jaxtutor.models.generate import generate
@@ -64,6 +68,7 @@ if TYPE_CHECKING:
     from jaxtutor.models.nans import find_nan
     from jaxtutor.models.patching import patch
     from jaxtutor.models.pretrained import load_pretrained
+    from jaxtutor.models.reinit import reinit
     from jaxtutor.models.saving import load, save
     from jaxtutor.models.sweep import sweep
     from jaxtutor.models.transformer import Transformer, pad

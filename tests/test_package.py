@@ -24,7 +24,7 @@ MAY_IMPORT = {
     "explorer": {"tree", "effects", "nn", "models"},
     "course": {"tree"},
 }
-PAGES = ["models", "selecting", "interpreting", "saving", "effects"]
+PAGES = ["models", "selecting", "interpreting", "saving", "effects", "explorer"]
 
 
 def imports(path):

@@ -1,121 +1,200 @@
-/** The explorer widget: a header, the tree beside the inspector, a legend, and the edits' code. */
+/** The explorer widget: a header, four tabs, and the edits' code. */
 
-import type { RenderProps } from "@anywidget/types";
-import { copyButton, html } from "./dom";
-import "./explorer.css";
-import { bytes, count } from "./format";
-import { Inspector } from "./inspector";
-import { Kernel } from "./kernel";
-import { Outline } from "./outline";
-import { Tree } from "./tree";
-import type { Row, Structure, Traits } from "./types";
+import type { AnyModel, RenderProps } from "@anywidget/types";
+import { changes } from "./changes";
+import { CompiledPage } from "./compiled";
+import { button, html, put } from "./dom";
+import { Footer } from "./footer";
+import { bytes, count, plural } from "./format";
+import type { Host } from "./host";
+import { Kernel, type Status } from "./kernel";
+import { RunPage } from "./run/page";
+import { StructurePage } from "./structure/page";
+import "./styles/base.css";
+import "./styles/tree.css";
+import "./styles/inspector.css";
+import "./styles/pages.css";
+import { Tabs, answering } from "./tabs";
+import type { Comparison, Structure, Traits } from "./types";
 
-function header(structure: Structure): HTMLElement[] {
-  const [root] = structure.rows;
-  const size = `${count(root.params)} parameters · ${bytes(structure.bytes)}`;
-  return [html("strong", {}, root.type || "Array"), html("span", { class: "jt-text" }, size)];
-}
+const STATUSES: Record<Status, [label: string, meaning: string]> = {
+  connecting: ["connecting", "Waiting for the kernel's first answer."],
+  live: ["live", "The kernel is answering."],
+  working: ["working", "The kernel is working on what you asked for."],
+  busy: ["kernel busy", "The kernel answers between cells. Folding still works."],
+  disconnected: ["disconnected", "The connection is lost. The view goes on when it is back."],
+  gone: ["no kernel", "The kernel has gone. Run the cell again to bring this view back."],
+};
 
-function legend({ requests }: Structure): HTMLElement[] {
-  return [
-    html("span", {}, "■ handler"),
-    html("span", {}, "○ requests"),
-    ...Object.entries(requests).map(([effect, n]) =>
-      html(
-        "span",
-        { "data-effect": effect },
-        effect === "unhandled" ? `┄ ${n} unhandled` : `━ ${effect} ${n}`,
+class Explorer implements Host {
+  readonly element: HTMLElement;
+  readonly kernel: Kernel;
+  readonly viewports = new Map();
+  private readonly title = html("div", { class: "jt-title" });
+  private readonly status = html("span", { class: "jt-status", role: "status" }, "connecting");
+  private readonly undo = button("↶", () => this.travel("undo"), {
+    "aria-label": "Undo",
+    title: "Undo",
+  });
+  private readonly redo = button("↷", () => this.travel("redo"), {
+    "aria-label": "Redo",
+    title: "Redo",
+  });
+  private readonly footer = new Footer(this);
+  private readonly compiled: CompiledPage;
+  private readonly tree: StructurePage;
+  private readonly tabs: Tabs<"Structure" | "Run" | "Changes" | "Compiled">;
+  private version = -1;
+  private comparison?: Promise<Comparison>;
+  private isChecking = false;
+
+  constructor(private readonly model: AnyModel<Traits>) {
+    this.kernel = new Kernel(model, (status) => {
+      [this.status.textContent, this.status.title] = STATUSES[status];
+      this.status.dataset.state = status;
+    });
+    this.tree = new StructurePage(this, () => this.tabs.show("Structure"));
+    this.compiled = new CompiledPage(this);
+    const pages = {
+      Structure: this.tree,
+      Run: new RunPage(this),
+      Changes: answering(
+        () => this.kernel.ask("changes", {}),
+        (found) => changes(this, found.changes, found.total),
       ),
-    ),
-  ];
-}
-
-function render({ model, el }: RenderProps<Traits>): () => void {
-  const status = html("span", { class: "jt-status", role: "status" }, "connecting");
-  const kernel = new Kernel(model, (isWaiting) => {
-    status.textContent = isWaiting ? "kernel busy or gone" : "live";
-    status.dataset.state = isWaiting ? "waiting" : "live";
-  });
-  const outline = new Outline(model.get("_structure"));
-  const loading = new Set<string>();
-
-  function pick(ids: string[]): void {
-    model.set("_picked", ids);
-    model.save_changes();
-  }
-
-  async function load(row: Row): Promise<void> {
-    if (loading.has(row.id)) return;
-    loading.add(row.id);
-    try {
-      outline.add(await kernel.ask("children", { row: row.id }));
-    } catch (error) {
-      outline.setOpen(row, false);
-      status.textContent = (error as Error).message;
-    }
-    loading.delete(row.id);
-    tree.render();
-  }
-
-  const picked = () => model.get("_picked");
-  const tree = new Tree(outline, {
-    picked,
-    pick,
-    load,
-    edited: () => model.get("_structure").edited,
-  });
-  const inspector = new Inspector(kernel, outline, (id) => {
-    pick([id]);
-    tree.moveTo(id);
-  });
-
-  const [top, key, code] = [html("header"), html("div", { class: "jt-legend" }), html("pre")];
-  const footer = html("footer", {}, code, copyButton("Copy code", code));
-
-  function onStructure(): void {
-    const structure = model.get("_structure");
-    outline.reset(structure);
-    top.replaceChildren(...header(structure), status);
-    key.replaceChildren(...legend(structure));
-    key.hidden = Object.keys(structure.requests).length === 0;
-    code.textContent = model.get("code");
-    footer.hidden = structure.edited.length === 0;
-    tree.render();
-  }
-
-  function onPick(): void {
-    const last = picked().at(-1);
-    tree.render();
-    void inspector.show(last === undefined ? undefined : outline.get(last));
-  }
-
-  el.append(
-    html(
+      Compiled: this.compiled,
+    };
+    const { isDiff, run, root } = this.structure();
+    this.tabs = new Tabs(
+      "Explorer",
+      pages,
+      isDiff ? "Changes" : run && !run.error && !root.kids ? "Compiled" : "Structure",
+    );
+    const tools = html(
+      "div",
+      { class: "jt-tools" },
+      this.tabs.list,
+      this.undo,
+      this.redo,
+      this.status,
+    );
+    this.element = html(
       "div",
       // Without this attribute, JupyterLab would take the arrow keys to move between cells.
       { class: "jt-explorer", "data-lm-suppress-shortcuts": true },
-      top,
-      html("div", { class: "jt-body" }, tree.element, inspector.element),
-      key,
-      footer,
+      html("header", {}, this.title, this.tree.search.box, tools),
+      this.tabs.body,
+      this.footer.element,
       html("style", {}, `.${model.get("_snapshot_class")}{display:none}`),
-    ),
-  );
-  model.on("msg:custom", kernel.receive);
-  model.on("change:_structure", onStructure);
-  model.on("change:_picked", onPick);
-  onStructure();
-  onPick();
-  void kernel.ask("ping", {});
+    );
+    this.element.addEventListener("keydown", (event) => this.onKey(event));
+  }
 
-  const theme = new MutationObserver(() => inspector.picture?.paint());
+  structure(): Structure {
+    return this.model.get("_structure");
+  }
+
+  picked(): string[] {
+    return this.model.get("_picked");
+  }
+
+  pick(ids: string[]): void {
+    this.model.set("_picked", ids);
+    this.model.save_changes();
+  }
+
+  goTo(id: string): void {
+    const isPicked = String(this.picked()) === id && this.picked().length === 1;
+    this.tree.search.clear();
+    this.tabs.show("Structure");
+    if (isPicked) void this.tree.onPick();
+    else this.pick([id]);
+  }
+
+  goToJaxpr(id: string): void {
+    this.compiled.aimAt(id);
+    this.tabs.show("Compiled", true);
+  }
+
+  predictions(): Promise<Comparison> {
+    return (this.comparison ??= this.kernel.ask("predictions", {}));
+  }
+
+  readonly onPick = (): void => void this.tree.onPick();
+
+  readonly onCode = (): void => this.footer.setCode(this.model.get("code"));
+
+  readonly onStructure = (): void => {
+    const structure = this.structure();
+    if (structure.version === this.version) return this.tree.reflag();
+    this.version = structure.version;
+    this.comparison = undefined;
+    const { root, name, devices, canUndo, canRedo } = structure;
+    const where = devices.length > 1 ? plural(devices.length, "device") : devices[0];
+    const facts = [
+      root.params && `${count(root.params)} parameters`,
+      structure.bytes && bytes(structure.bytes),
+      where,
+    ];
+    put(
+      this.title,
+      html("strong", {}, name ?? root.type ?? "Array"),
+      html("span", {}, facts.filter(Boolean).join(" · ")),
+    );
+    [this.undo.disabled, this.redo.disabled] = [!canUndo, !canRedo];
+    if (this.tabs.current !== "Structure") this.tree.reflag(); // a pick may come while it is hidden
+    this.tabs.refresh();
+    this.footer.refresh();
+    requestAnimationFrame(() => setTimeout(() => this.check())); // after the first painting
+  };
+
+  /** Has the kernel look for NaN, in slices short enough for a cell to run between them. */
+  private async check(): Promise<void> {
+    if (this.isChecking) return;
+    this.isChecking = true;
+    let isDone = this.structure().checked;
+    for (let version = this.version; !isDone || version !== this.version;) {
+      version = this.version;
+      isDone = await this.kernel.ask("check", {}).catch(() => true);
+    }
+    this.isChecking = false;
+  }
+
+  private travel(way: "undo" | "redo"): void {
+    this.kernel.ask(way, {}).catch((error: Error) => (this.status.title = error.message));
+  }
+
+  private onKey(event: KeyboardEvent): void {
+    if ((event.target as Element).matches("input, textarea, select")) return;
+    if (event.key === "/") this.tree.search.box.focus();
+    else if ((event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z")
+      (event.shiftKey ? this.redo : this.undo).click();
+    else return;
+    event.preventDefault();
+  }
+}
+
+function render({ model, el }: RenderProps<Traits>): () => void {
+  const explorer = new Explorer(model);
+  const listeners = {
+    code: explorer.onCode,
+    _structure: explorer.onStructure,
+    _picked: explorer.onPick,
+  };
+  el.append(explorer.element);
+  for (const [name, listener] of Object.entries(listeners)) model.on(`change:${name}`, listener);
+  explorer.onCode();
+  explorer.onStructure();
+
+  const theme = new MutationObserver(() => {
+    for (const it of el.querySelectorAll("[data-themed]")) it.dispatchEvent(new Event("jt-theme"));
+  });
   theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
 
   return () => {
     theme.disconnect();
-    model.off("msg:custom", kernel.receive);
-    model.off("change:_structure", onStructure);
-    model.off("change:_picked", onPick);
+    explorer.kernel.dispose();
+    for (const [name, listener] of Object.entries(listeners)) model.off(`change:${name}`, listener);
   };
 }
 

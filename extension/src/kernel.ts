@@ -1,55 +1,123 @@
 /** Requests to the kernel, which answers only between cells, and not at all once it has gone. */
 
 import type { AnyModel } from "@anywidget/types";
-import type { Details, Row, Traits } from "./types";
+import type { Operations, Traits } from "./types";
 
-const PATIENCE_MS = 3000;
+export type Status = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
 
-interface Operations {
-  ping(args: object): null;
-  children(args: { row: string }): Row[];
-  inspect(args: { row: string }): Details;
-  /** HTML from treescope. */
-  picture(args: { row: string; index: number[] }): string;
-  ablate(args: { row: string; head: number; zeroed: boolean }): null;
-}
+const PATIENCE_MS = 700;
+const GONE = "The kernel has gone. Run the cell again to bring this view back.";
 
 interface Reply {
   ticket: string;
+  /** Sent as soon as the kernel takes a request, which tells slow work from a busy kernel. */
+  started?: true;
   result?: unknown;
   error?: string;
 }
 
+interface Pending {
+  message: { ticket: string; operation: string; arguments: unknown };
+  since: number;
+  started: boolean;
+  settle(reply: Reply): void;
+}
+
+/** JupyterLab's own connection, which other hosts do not have. */
+interface Connection {
+  status: string;
+  connectionStatus: string;
+  isDisposed: boolean;
+  statusChanged: Record<"connect" | "disconnect", (slot: () => void) => void>;
+}
+
 export class Kernel {
-  private readonly pending = new Map<string, (reply: Reply) => void>();
+  private readonly pending = new Map<string, Pending>();
+  private readonly connection: Connection | undefined;
+  private readonly timer = setInterval(() => this.update(), 250);
+  private status: Status = "connecting";
+  private hasAnswered = false;
+  private busySince = Infinity;
 
   constructor(
     private readonly model: AnyModel<Traits>,
-    private readonly onWaiting: (isWaiting: boolean) => void,
-  ) {}
+    private readonly onStatus: (status: Status) => void,
+  ) {
+    this.connection = (model.widget_manager as { kernel?: Connection } | undefined)?.kernel;
+    this.connection?.statusChanged.connect(this.onKernelStatus);
+    model.on("msg:custom", this.receive);
+    this.ask("ping", {}).catch(() => this.update());
+  }
 
-  readonly receive = (reply: Reply): void => this.pending.get(reply.ticket)?.(reply);
+  dispose(): void {
+    clearInterval(this.timer);
+    this.connection?.statusChanged.disconnect(this.onKernelStatus);
+    this.model.off("msg:custom", this.receive);
+  }
 
-  /** A slow answer is reported as waiting, and is still used when it comes. */
+  /** A slow answer changes the status, and is still used when it comes. */
   ask<Name extends keyof Operations>(
     operation: Name,
-    args: Parameters<Operations[Name]>[0],
-  ): Promise<ReturnType<Operations[Name]>> {
+    args: Operations[Name][0],
+  ): Promise<Operations[Name][1]> {
     const ticket = Math.random().toString(36).slice(2); // several views can share one widget
+    const message = { ticket, operation, arguments: args };
     return new Promise((resolve, reject) => {
-      const timer = setTimeout(() => this.onWaiting(true), PATIENCE_MS);
-      this.pending.set(ticket, ({ result, error }) => {
-        clearTimeout(timer);
-        this.pending.delete(ticket);
-        this.onWaiting(false);
-        if (error) reject(new Error(error));
-        else resolve(result as ReturnType<Operations[Name]>);
-      });
-      try {
-        this.model.send({ ticket, operation, arguments: args });
-      } catch {
-        this.onWaiting(true);
-      }
+      if (this.status === "gone") return reject(new Error(GONE));
+      const settle = ({ result, error }: Reply) =>
+        error ? reject(new Error(error)) : resolve(result as Operations[Name][1]);
+      this.pending.set(ticket, { message, since: Date.now(), started: false, settle });
+      this.send(message);
     });
+  }
+
+  private send(message: Pending["message"]): void {
+    try {
+      this.model.send(message);
+    } catch {
+      // It stays pending, and the status says why.
+    }
+  }
+
+  private readonly receive = (reply: Reply): void => {
+    const request = this.pending.get(reply.ticket);
+    if (!request) return;
+    this.hasAnswered = request.started = true;
+    this.busySince = Infinity;
+    if (!reply.started) {
+      this.pending.delete(reply.ticket);
+      request.settle(reply);
+    }
+    this.update();
+  };
+
+  private readonly onKernelStatus = (): void => {
+    const status = this.connection?.status ?? "";
+    this.busySince = status === "busy" ? Math.min(this.busySince, Date.now()) : Infinity;
+    if (["restarting", "autorestarting", "terminating", "dead"].includes(status)) this.set("gone");
+  };
+
+  private update(): void {
+    const late = Date.now() - PATIENCE_MS;
+    const requests = [...this.pending.values()];
+    const running = requests.find((request) => request.started);
+    const isKeptWaiting = this.busySince < late || requests.some(({ since }) => since < late);
+    if (this.connection?.isDisposed) this.set("gone");
+    else if ((this.connection?.connectionStatus ?? "connected") !== "connected")
+      this.set("disconnected");
+    else if (running) this.set(running.since < late ? "working" : "live");
+    else if (isKeptWaiting) this.set("busy");
+    else this.set(this.hasAnswered ? "live" : "connecting");
+  }
+
+  private set(status: Status): void {
+    const old = this.status;
+    if (old === "gone" || old === status) return;
+    this.status = status;
+    for (const [ticket, request] of this.pending) {
+      if (status === "gone") request.settle({ ticket, error: GONE });
+      else if (old === "disconnected") this.send(request.message); // its answer may have been lost
+    }
+    this.onStatus(status);
   }
 }

@@ -1,7 +1,7 @@
 """What every request and handler is built from, and the one rule that pairs them."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, get_args
 
 import jax
@@ -67,11 +67,8 @@ class Request(Node):
 
     def remedy(self) -> str:
         """How to give this request a handler."""
-        kinds = [Handler]
-        for kind in kinds:
-            if isinstance(self, getattr(kind, "handles", ())):
-                return f"wrap the model in {kind.__name__}"
-            kinds.extend(kind.__subclasses__())
+        if kind := handler_class_for(self):
+            return f"wrap the model in {kind.__name__}"
         return f"define an fx.Handler with `handles = {self.effect}`, and wrap the model in it"
 
     def linked(self) -> Any:
@@ -186,18 +183,31 @@ def _definite(leaf: Any) -> jax.Array:
     return array.astype(array.dtype) if jax.typeof(array).weak_type else array
 
 
+def handler_class_for(request: Request) -> type[Handler] | None:
+    kinds = [Handler]
+    for kind in kinds:
+        if isinstance(request, getattr(kind, "handles", ())):
+            return kind
+        kinds.extend(reversed(kind.__subclasses__()))  # the newest, if a cell was run twice
+    return None
+
+
 def _serves(node: Any, request: Request) -> bool:
     return isinstance(node, Handler) and isinstance(request, node.handles) and node.serves(request)
 
 
-def handler_of(request: Place) -> Place | None:
-    """The nearest handler that serves a request. Running and drawing both use this rule."""
+def handlers_of(request: Place) -> Iterator[Place]:
+    """Every handler that could serve a request, nearest first."""
     below = request
     for above in request.ancestors():
         if (below.is_wrapped or not above.wraps) and _serves(above.node, request.node):
-            return above
+            yield above
         below = above
-    return None
+
+
+def handler_of(request: Place) -> Place | None:
+    """The nearest handler that serves a request. Running and drawing both use this rule."""
+    return next(handlers_of(request), None)
 
 
 def requests_in(root: Place) -> list[Place]:

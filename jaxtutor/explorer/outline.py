@@ -1,160 +1,247 @@
-"""Lays a pytree out as the rows of the explorer. It reads shapes, and never values."""
+"""Lays any object out as rows. It reads shapes, and never values."""
 
-import collections
 import dataclasses
+import itertools
 import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 
-from jaxtutor.effects.protocol import Handler, Request, handler_of
+from jaxtutor.effects import Ask, Handler, Request
+from jaxtutor.effects.protocol import handlers_of
+from jaxtutor.explorer.row import Row
+from jaxtutor.tree import foreign
+from jaxtutor.tree.arrays import is_inexact, is_parameter
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.params import is_parameter
-from jaxtutor.tree.shapes import axis_names, shape_text
-from jaxtutor.tree.walk import Address, Place, is_array, segment, type_name
+from jaxtutor.tree.params import Frozen, held_by
+from jaxtutor.tree.variables import kinds_in, variable_kinds
+from jaxtutor.tree.walk import Address, Place, is_array, one_level
 
-PAGE = 100
-"""A row with more children than this groups them into ranges."""
-
-Wire = tuple[str | None, str]
-"""The id of a handler's row, or None if there is no handler, and the effect."""
-
-
-@dataclasses.dataclass(eq=False)
-class Row:
-    """One line of the tree. Wrappers share their body's line, except that a handler has its own."""
-
-    id: str
-    label: str
-    chain: list[Place]  # from the outermost wrapper in; empty for a range
-    children: list["Row"] = dataclasses.field(default_factory=list)
-    params: int = 0
-    wire: Wire | None = None  # this row's own request
-    wires: collections.Counter[Wire] = dataclasses.field(default_factory=collections.Counter)
-    """The requests at or below this row that no handler below it answers."""
-
-    @property
-    def node(self) -> Any:
-        return self.chain[-1].node if self.chain else None
-
-    @property
-    def effect(self) -> str | None:
-        return self.node.effect if isinstance(self.node, Request | Handler) else None
-
-    @property
-    def type(self) -> str:
-        """Such as `Residual(MLP)`. Arrays have a shape instead."""
-        shown = [at.node for at in self.chain if not is_array(at.node)]
-        if len(shown) > 1 and isinstance(shown[-1], list | tuple):
-            shown.pop()
-        return "(".join(map(type_name, shown)) + ")" * (len(shown) - 1)
-
-    @property
-    def text(self) -> str:
-        return " · ".join(filter(None, map(_describe, self.chain)))
-
-    def to_json(self) -> dict[str, Any]:
-        """This is `Row` in extension/src/types.ts."""
-        return {
-            "id": self.id,
-            "label": self.label,
-            "type": self.type,
-            "text": self.text,
-            "params": self.params,
-            "children": [child.id for child in self.children],
-            "role": self.role,
-            "effect": self.effect,
-            "wires": [[*wire, count] for wire, count in self.wires.items()],
-        }
-
-    @property
-    def role(self) -> str:
-        if not self.chain:
-            return "range"
-        return "request" if self.wire else "handler" if self.effect else "node"
-
-
-def _describe(place: Place) -> str:
-    node = place.node
-    if is_array(node):
-        return shape_text(node, axis_names(place))
-    if place.is_cycle:
-        return "contains itself"
-    try:
-        if isinstance(node, Node):
-            return node.summary()
-        if isinstance(node, dict | list | tuple):
-            return "" if place.is_wrapped else f"{len(node)} item{'s' * (len(node) != 1)}"
-        text = repr(node) if node is not None and jax.tree_util.all_leaves([node]) else ""
-    except Exception as error:  # one broken object must not hide the rest of the tree
-        return f"could not be described ({type(error).__name__})"
-    return text if len(text) <= 80 else text[:79] + "…"
+MAX_ROWS, MAX_DEPTH = 400_000, 1_000
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_CONTAINERS = (dict, list, tuple)
 
 
 class Outline:
-    """Every row of a tree, with parameter totals and wires summed up to the root."""
+    """Every row of a tree, with parameters and wires summed up to the root."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: Any, edited: Iterable[str] = ()) -> None:
         self.rows: dict[str, Row] = {}
+        self.arrays: list[Row] = []
         self.bytes = 0
-        self.requests: collections.Counter[str] = collections.Counter()
-        self._holders: dict[Address, Row] = {}
-        self.root = self._add(Place(tree), "model" if callable(tree) else "tree")
+        self.requests: Counter[str] = Counter()
+        self._uses: dict[Any, list[Row]] = defaultdict(list)
+        self._frozen: set[Address] = set()
+        self._has_buffers = False
+        self._boxes, self._variables = foreign.box_kinds(), variable_kinds()
+
+        self.root = self._add(Place(tree), "model" if callable(tree) else "tree", None)
         order = [self.root]
         for row in order:
-            if row.chain:
-                row.children = self._paged(row, self._children(row))
-            order.extend(row.children)
+            if not row.is_array:
+                self._open(row)
+                order.extend(row.children)
+        for path in edited:
+            if path in self.rows:
+                self.rows[path].mark("edited")
+        self._mark_shared()
         for row in reversed(order):
-            for child in row.children:
-                row.params += child.params
-                row.wires.update({to: n for to, n in child.wires.items() if to[0] != child.id})
-        self._by_level = order
+            if not row.is_array:
+                row.add_up()
+                below = [(child.label, child.signature) for child in row.children]
+                row.signature = hash((row.signature, *below))
+            if row.marks:
+                row.signature = hash((row.signature, "edited" in row.marks))
 
-    def first(self, count: int) -> list[Row]:
-        """The rows nearest to the root."""
-        return self._by_level[:count]
+    def row_of(self, place: Place) -> Row:
+        """The row that shows a place: its own, its wrapper's or its owner's."""
+        return next(
+            self.rows[at.path] for at in (place, *place.ancestors()) if at.path in self.rows
+        )
 
-    def _add(self, place: Place, label: str) -> Row:
-        chain = []
-        for link in place.chain():
-            chain.append(link)
-            if isinstance(link.node, Handler):
-                break
-        row = self.rows[place.path] = Row(place.path, label, chain)
-        self._holders.update({link.address: row for link in chain})
-        if is_parameter(chain[-1]):
-            row.params = math.prod(row.node.shape)
-            self.bytes += row.params * row.node.dtype.itemsize
-        if isinstance(row.node, Request):
-            handler = handler_of(chain[-1])
-            row.wire = (self._holders[handler.address].id if handler else None, row.node.effect)
-            row.wires[row.wire] = 1
-            self.requests[row.node.effect if handler else "unhandled"] += 1
+    def sharing(self, row: Row) -> list[Row]:
+        """The other rows that hold the same object."""
+        uses = self._uses.get(_identity(row), []) if "shared" in row.marks else []
+        return [other for other in uses if other is not row]
+
+    def _add(self, place: Place, label: str, parent: Row | None) -> Row:
+        row = Row(place.path if parent and not label else place.bare_path, label, [place], parent)
+        row.is_read_only = bool(parent and parent.is_read_only)
+        self.rows[row.id] = row
+        if not is_array(place.node):
+            self._unwrap(row)
+        if is_array(row.node) or foreign.is_tensor(row.node):
+            self._count(row)
+        elif issubclass(type(row.node), Request):
+            self._connect(row)
         return row
 
-    def _children(self, row: Row) -> list[Row]:
-        found = []
+    def _unwrap(self, row: Row) -> None:
         for link in row.chain:
-            for child in link.children():
-                is_unused_field = child.node is None and isinstance(link.node, Node)
-                if child.address in self._holders or is_unused_field:
+            node = link.node
+            if type(node) is Frozen:
+                self._frozen.update(at.address for at in held_by(link))
+            if issubclass(type(node), Handler):
+                return
+            if link.wraps and not link.is_cycle:
+                row.chain.extend(child for child in link.children() if child.is_wrapped)
+            elif isinstance(node, self._boxes):
+                inside = link.children()
+                if len(inside) == 1 and _is_boxable(inside[0].node, self._boxes):
+                    row.chain.extend(inside)
+
+    def _count(self, row: Row) -> None:
+        array, (shape, dtype) = row.node, row.array_type
+        row.is_array, row.signature = True, hash((shape, dtype))
+        self.arrays.append(row)
+        uses, size = self._uses[_identity(row)], math.prod(shape)
+        uses.append(row)
+        if is_array(array):
+            counts = is_parameter(row.place) if self._has_buffers else is_inexact(dtype)
+            # JAX trains each use of one array separately. Only a mutable box is truly tied.
+            is_tied = len(row.chain) > 1 and isinstance(row.chain[0].node, self._variables)
+            is_frozen = bool(self._frozen) and row.place.address in self._frozen
+        else:
+            is_weight = isinstance(array, kinds_in("torch.nn", "Parameter"))
+            in_module = bool(row.parent) and foreign.is_torch_module(row.parent and row.parent.node)
+            counts = is_weight or (array.is_floating_point() and not in_module)
+            is_tied, is_frozen, row.is_read_only = True, is_weight and not array.requires_grad, True
+        if len(uses) == 1:
+            self.bytes += size * array.dtype.itemsize
+        if counts and not (is_tied and len(uses) > 1):
+            row.params, row.frozen = size, size * is_frozen
+
+    def _connect(self, row: Row) -> None:
+        row.handlers = tuple(self.row_of(handler).id for handler in handlers_of(row.place))
+        row.wires = Counter({(next(iter(row.handlers), None), row.node.effect): 1})
+        self.requests[row.node.effect if row.handlers else "unhandled"] += 1
+
+    def _open(self, row: Row) -> None:
+        row.signature = hash(type(row.node))
+        if type(row.node) in _PLAIN:
+            return
+        if row.chain[0].is_cycle:
+            row.note = "contains itself"
+            return
+        try:
+            row.children = self._children(row)
+        except Exception as error:  # one broken object must not hide the rest of the tree
+            row.note = f"could not be opened ({type(error).__name__})"
+        if row.children:
+            self._uses[_identity(row)].append(row)
+
+    def _children(self, row: Row) -> list[Row]:
+        found, statics = [], []
+        for link in row.chain:
+            node, is_last = link.node, link is row.place
+            own = f"@{link.tag}." if link.wraps and not is_last else ""
+            is_ours = isinstance(node, Node)
+            self._has_buffers |= is_ours and any(True for _ in node.buffers())
+            for child in self._inside(row, link):
+                if (is_ours and child.node is None) or (not is_last and child in row.chain):
                     continue
-                own = f"@{link.tag}." if link.wraps and link is not row.chain[-1] else ""
-                found.append(self._add(child, "" if child.is_wrapped else own + segment(child.key)))
+                found.append(self._add(child, "" if child.is_wrapped else own + child.step, row))
+            if type(node) not in _CONTAINERS and not row.is_read_only:
+                settings = link.settings()
+                row.signature = hash((row.signature, type(node), *map(_fingerprint, settings)))
+                statics += [(at, own) for at in _static_arrays(link, settings)]
+        for place, own in statics:
+            found.append(static := Row(place.path, own + place.step, [place], row))
+            self.rows[static.id] = static
+            static.is_array, static.is_read_only = is_array(place.node), True
+            static.note = "an array in a static field: jit can't hash it, and it gets no gradient"
+            static.mark("static")
         return sorted(found, key=lambda child: not child.label)  # a handler's body comes last
 
-    def _paged(self, parent: Row, rows: list[Row]) -> list[Row]:
-        while len(rows) > PAGE:
-            pages = [rows[start : start + PAGE] for start in range(0, len(rows), PAGE)]
-            rows = []
-            for page in pages:
-                label = f"{_end(page[0], 0).label} … {_end(page[-1], -1).label}"
-                # No path holds a bare space, so this id is free.
-                rows.append(Row(f"{parent.id} {len(self.rows)}", label, [], page))
-                self.rows[rows[-1].id] = rows[-1]
-        return rows
+    def _inside(self, row: Row, link: Place) -> list[Place]:
+        """A node's children, or as many as there is room for."""
+        node = link.node
+        room = max(MAX_ROWS - len(self.rows), 0) if len(link.address) < MAX_DEPTH else 0
+        items: Iterable[tuple[Any, Any]]
+        if type(node) in _CONTAINERS:
+            items = node.items() if type(node) is dict else enumerate(node)
+            if len(node) > room:
+                room = min(room, 1000)  # so that one endless list is refused quickly
+        elif children := link.children():
+            wrapped = row.chain[row.chain.index(link) + 1 :][:1]
+            if link is not row.place:  # the body is in this row already
+                return [child for child in children if child.address != wrapped[0].address]
+            items = [(child.key, child.node) for child in children] if len(children) > room else []
+            if not items:
+                return children
+        elif jax.tree_util.is_tree_node(type(node)):
+            return []
+        else:
+            items = foreign.contents(node)
+            row.is_read_only = row.is_read_only or bool(items)
+        kept = list(itertools.islice(items, room + 1))
+        if len(kept) > room:
+            row.note = f"cut off after {room:,}: the limit is {MAX_ROWS:,} rows, {MAX_DEPTH:,} deep"
+            row.mark("truncated")
+        return link.below(kept[:room], itertools.count())
+
+    def _mark_shared(self) -> None:
+        shared = [row for uses in self._uses.values() if len(uses) > 1 for row in uses]
+        ids = {row.id for row in shared}
+        for row in shared:
+            if not (row.parent and row.parent.id in ids):
+                row.marks |= {"shared"}
+        if self.requests["Ask"]:
+            self._mark_provided()
+
+    def _mark_provided(self) -> None:
+        """An array that its handler gives to several Asks is shared too."""
+        asks = [row for row in self.rows.values() if row.handlers and isinstance(row.node, Ask)]
+        for (handler, name), count in Counter(
+            (it.handlers[0], it.node.name) for it in asks
+        ).items():
+            parts = [part for part in self.rows[handler].children if part.label]
+            parts += [it for part in parts if part.label == "values" for it in part.children]
+            for part in parts:
+                if count > 1 and part.is_array and part.place.key == name:
+                    part.note = f"asked for by {count} layers"
+                    part.marks |= {"shared"}
 
 
-def _end(row: Row, index: int) -> Row:
-    return row if row.chain else _end(row.children[index], index)
+def _is_boxable(node: Any, boxes: tuple[type, ...]) -> bool:
+    return is_array(node) or isinstance(node, boxes)
+
+
+def _identity(row: Row) -> Any:
+    node = row.chain[0].node
+    if row.is_array and foreign.is_tensor(node) and all(row.array_type[0]):
+        # A state dict holds a tied weight as two tensors over the same memory.
+        is_dense = str(node.layout) == "torch.strided"
+        return (
+            (node.data_ptr(), node.shape, node.stride())
+            if is_dense and node.data_ptr()
+            else id(node)
+        )
+    return id(node)
+
+
+def _fingerprint(setting: Place) -> int:
+    field = setting.parent and setting.parent.node.__dataclass_fields__[setting.key]
+    try:
+        return hash(setting.node) if isinstance(field, dataclasses.Field) and field.repr else 0
+    except TypeError:
+        return 0
+
+
+def _static_arrays(place: Place, settings: list[Place]) -> list[Place]:
+    """The fields that hold an array where JAX expects something hashable."""
+    node = place.node
+    if not jax.tree_util.is_tree_node(type(node)):
+        return []
+    if dataclasses.is_dataclass(node):
+        return [at for at in settings if any(map(is_array, _leaves(at.node)))]
+    arrays = [leaf for leaf in _leaves(one_level(node)[1].node_data()[1]) if is_array(leaf)]
+    names = {id(value): name for name, value in getattr(node, "__dict__", {}).items()}
+    items = [(names.get(id(array), "static"), array) for array in arrays]
+    return place.below(items, itertools.count(-1, -1))
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [] if type(value) in _PLAIN else [at.node for at in Place(value).leaves()]

@@ -1,23 +1,35 @@
 """The explorer without a kernel: a foldable tree in plain HTML.
 
 An untrusted notebook loses scripts, `<style>` and `<svg>`. So folding is `<details>`, colours are
-inline and readable on both light and dark, and wires are written out.
+inline and readable on both light and dark, and a wire is a border that runs down from its handler.
 """
 
 from html import escape
 from typing import Any
 
-from jaxtutor.explorer.outline import Outline, Row
+from jaxtutor.explorer.row import Row
+from jaxtutor.explorer.scene import Scene
+from jaxtutor.explorer.subject import Subject
 
-MAX_ROWS, MAX_DEPTH = 600, 40
-_COLOURS = {"Ask": "#2b87c8", "Emit": "#12966b", "Random": "#b87a00", "State": "#a865c9"}
+NOTEBOOK_ROWS, NOTEBOOK_BYTES, PAGE_ROWS = 600, 90_000, 20_000
+MAX_DEPTH = 60  # browsers flatten elements that nest much deeper
+
+_LOOKS = {
+    "Ask": ("#2b87c8", "○", "solid"),
+    "Emit": ("#12966b", "△", "dashed"),
+    "Random": ("#b87a00", "◇", "dotted"),
+    "State": ("#a865c9", "⬡", "double"),
+}
+_OTHER = ("#c2568c", "☆", "solid")
 _GREY, _RED = "#858585", "#e0443a"
+_ALARMS = {"nan", "inf", "failed", "static", "truncated"}
 
 # JupyterLab shows an error where a widget has lost its kernel. The snapshot says it better.
 _STYLE = (
     "<style>.jp-OutputArea-child:has(.jt-snapshot)+.jp-OutputArea-child:not(:has(.jt-explorer))"
     ":has(.jupyter-widgets),.jp-OutputArea-child:has(.jt-snapshot):has(+* .jt-explorer)"
-    "{display:none!important}.jt-snapshot summary{display:list-item;cursor:pointer}</style>"
+    "{display:none!important}.jt-snapshot summary{display:list-item;cursor:pointer}"
+    ".jt-snapshot p{margin:0!important;padding-left:14px;line-height:inherit}</style>"
 )
 
 
@@ -30,59 +42,86 @@ def count_text(count: int) -> str:
 
 
 def _tint(text: str, colour: str) -> str:
-    return f' <span style="color:{colour}">{escape(text)}</span>' if text else ""
+    return f" <span style='color:{colour}'>{escape(text, quote=False)}</span>" if text else ""
 
 
-def _line(row: Row, outline: Outline) -> str:
-    facts = [
-        row.text,
-        f"{count_text(row.params)} parameters" if row.params and row.children else "",
-    ]
-    kind = (
-        _tint(row.type, _COLOURS.get(row.effect, _GREY)) if row.effect else " " + escape(row.type)
-    )
-    line = f"<b>{escape(row.label)}</b>{kind}{_tint(' · '.join(filter(None, facts)), _GREY)}"
-    for (handler, effect), count in row.wires.items():
+def _line(row: Row, scene: Scene) -> str:
+    fields = scene.row_json(row)
+    flags, output = fields.get("flags", []), fields.get("out")
+    facts = [row.text, output and f"→ {output}", *(it for it in flags if it not in _ALARMS)]
+    facts += [f"{count_text(row.params)} parameters"] * bool(row.params and row.children)
+    line = f"<b>{escape(row.label)}</b>"
+    if row.effect:
+        line += _tint("■ " * (row.role == "handler") + row.type, _LOOKS.get(row.effect, _OTHER)[0])
+    elif row.type:
+        line += " " + escape(row.type)
+    line += _tint(" · ".join(filter(None, facts)), _GREY)
+    line += _tint(" · ".join(flag for flag in flags if flag in _ALARMS), _RED)
+    for (handler, effect), count in (row.wires or {}).items():
+        colour, glyph, _ = _LOOKS.get(effect, _OTHER)
         if handler is None:
             line += _tint(f"⚠ {count} {effect} with no handler", _RED)
-        elif row.wire:
-            path = outline.rows[handler].chain[-1].typed_path
-            line += _tint(f"→ {path}", _COLOURS.get(effect, _GREY))
+        elif row.role == "request":
+            line += _tint(f"{glyph} → {scene.outline.rows[handler].place.typed_path}", colour)
+        else:
+            line += _tint(f"{glyph} {count} {effect}", colour)
+    if scene.shapes and scene.shapes.failed is row:
+        line += _tint(scene.shapes.error or "", _RED)
     return line
 
 
-def snapshot(outline: Outline, css_class: str = "") -> str:
+def _tree(scene: Scene, limit: int) -> str:
     """The rows nearest to the root, with a mark wherever some are left out."""
-    shown = set(outline.first(MAX_ROWS))
+    branches = dict(scene.groups.below(scene.outline.root, limit))
 
     def render(row: Row, depth: int, is_open: bool) -> str:
         if not row.children:
-            return f"<div>{_line(row, outline)}</div>"
-        kept = [child for child in row.children if child in shown and depth < MAX_DEPTH]
-        inner = "".join(render(child, depth + 1, not child.label) for child in kept)
-        if missing := len(row.children) - len(kept):
-            inner += f"<div>{_tint(f'… {missing} more, left out of this snapshot', _GREY)}</div>"
+            return f"<p>{_line(row, scene)}</p>"
+        lines = branches.get(row, []) if depth < MAX_DEPTH else []
+        inner = "".join(render(line, depth + 1, not line.label) for line in lines)
+        if not lines:
+            inner = (
+                f"<p>{_tint(f'… {len(row.children)} more, left out of this snapshot', _GREY)}</p>"
+            )
+        style = "margin-left:20px"
+        if row.role == "handler":
+            colour, _, dashes = _LOOKS.get(row.effect or "", _OTHER)
+            style = f"margin-left:4px;padding-left:13px;border-left:3px {dashes} {colour}"
         return (
-            f"<details{' open' * is_open}><summary>{_line(row, outline)}</summary>"
-            f'<div style="margin-left:24px">{inner}</div></details>'
+            f"<details{' open' * is_open}><summary>{_line(row, scene)}</summary>"
+            f"<div style='{style}'>{inner}</div></details>"
         )
 
-    return (
-        f'<div class="jt-snapshot {css_class}" style="font-size:13px;line-height:24px">{_STYLE}'
-        f"{render(outline.root, 0, True)}"
-        f"<div>{_tint('A snapshot. jt.show in a running notebook gives the live explorer.', _GREY)}"
-        "</div></div>"
-    )
+    return render(scene.outline.root, 0, True)
 
 
-def to_html(tree: Any) -> str:
-    """A page that shows any pytree and its wiring, with no kernel, script or network.
+def _framed(tree: str, css_class: str = "") -> str:
+    note = _tint("A snapshot. jt.show in a running notebook gives the live explorer.", _GREY)
+    style = "font-size:13px;line-height:24px"
+    return f"<div class='jt-snapshot {css_class}' style='{style}'>{_STYLE}{tree}<p>{note}</p></div>"
+
+
+def snapshot(scene: Scene, css_class: str = "") -> str:
+    """Small enough to be saved in a notebook."""
+    limit = NOTEBOOK_ROWS
+    while len((tree := _tree(scene, limit)).encode()) > NOTEBOOK_BYTES and limit:
+        limit = limit * 2 // 3
+    return _framed(tree, css_class)
+
+
+def to_html(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> str:
+    """A page that shows any object and its wiring, with no kernel, script or network.
+
+    It takes what `jt.show` takes, and an input adds each layer's shape.
 
     >>> "Transformer" in jt.to_html(model)
     True
     """
+    subject = Subject(tree, args, kwargs, tokenizer)
+    subject.check()
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxtutor</title>'
         '<meta name="color-scheme" content="light dark">'
-        f'<body style="font-family:system-ui,sans-serif">{snapshot(Outline(tree))}</body></html>'
+        '<body style="font-family:system-ui,sans-serif">'
+        f"{_framed(_tree(subject.scene, PAGE_ROWS))}</body></html>"
     )

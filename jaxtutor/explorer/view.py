@@ -1,29 +1,21 @@
-"""The explorer widget. The browser sends it named operations, and never code."""
+"""The explorer widget. It keeps its traits in step with a `Subject`, and passes requests to it."""
 
-import inspect
-import math
+import threading
 import uuid
+from collections import deque
 from pathlib import Path
 from typing import Any
 
 import anywidget
-import jax
 import traitlets
 
-from jaxtutor.explorer import values
-from jaxtutor.explorer.edits import Edits, site_at
-from jaxtutor.explorer.outline import Outline, Row
+from jaxtutor.explorer import lifetime
+from jaxtutor.explorer.operations import answer
 from jaxtutor.explorer.snapshot import count_text, snapshot
-from jaxtutor.tree.node import Node
-from jaxtutor.tree.params import is_parameter
-from jaxtutor.tree.select import Selection
-from jaxtutor.tree.shapes import axis_names
-from jaxtutor.tree.walk import is_array
+from jaxtutor.explorer.subject import Subject
+from jaxtutor.tree.select import Selection, select
 
 _STATIC = Path(__file__).parent / "static"
-
-ROWS_SENT = 1500
-"""This many rows travel with the widget, so that folding a model needs no kernel."""
 
 
 class _ByIdentity(traitlets.Any):
@@ -43,125 +35,135 @@ class Explorer(anywidget.AnyWidget):
     _esm = (_STATIC / "explorer.js").read_text("utf-8")
     _css = (_STATIC / "explorer.css").read_text("utf-8")
 
-    tree = _ByIdentity(read_only=True)
-    selection = _ByIdentity(read_only=True)
+    tree = _ByIdentity()
+    selection = _ByIdentity()
     code = traitlets.Unicode(read_only=True).tag(sync=True)
 
     _structure = traitlets.Dict().tag(sync=True)
     _picked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, tree: Any) -> None:
-        super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}")
-        self._original = tree
-        self._show(Edits())
-        self.on_msg(self._reply)
+    _subject: Subject | None = None
 
-    def _show(self, edits: Edits) -> None:
-        tree = edits.apply(self._original)
-        self._edits, self._outline = edits, Outline(tree)
-        with self.hold_sync():
-            self._structure = {
-                "rows": [row.to_json() for row in self._outline.first(ROWS_SENT)],
-                "bytes": self._outline.bytes,
-                "requests": dict(sorted(self._outline.requests.items())),
-                "edited": edits.paths(),
-            }
-            self.set_trait("code", edits.code())
-            self._select()
-            self.set_trait("tree", tree)
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}")
+        self._lock = threading.RLock()  # with subshells, requests come on a thread of their own
+        self._answered: deque[Any] = deque(maxlen=200)
+        self._subject = subject
+        self._publish(subject)
+        self.on_msg(self._reply)
+        lifetime.hold_weakly(self)
+
+    def _publish(self, subject: Subject) -> None:
+        """An observer of any trait sees the new value of all."""
+        scene, picked = subject.scene, list(self._picked)
+        with self.hold_sync(), self.hold_trait_notifications():
+            self._structure = subject.structure(picked)
+            self.set_trait("code", subject.code())
+            if self.selection is None or self.selection._tree is not scene.tree:
+                self.selection = _selection(subject, picked)
+            self.tree = scene.tree
+
+    @traitlets.observe("tree")
+    def _on_tree(self, _: Any) -> None:
+        with self._lock:
+            if self._subject and self.tree is not self._subject.scene.tree:
+                self._subject.start(self.tree)
+                self._publish(self._subject)
+
+    @traitlets.validate("selection")
+    def _as_selection(self, proposal: Any) -> Selection | None:
+        if self._subject is None:
+            return None
+        value, tree = proposal["value"], self._subject.scene.tree
+        if isinstance(value, Selection) and value._tree is tree:
+            return value
+        if not isinstance(value, Selection | list | None):
+            return select(tree, value)
+        paths = value.paths if isinstance(value, Selection) else value or []
+        return Selection(tree, tuple(at for path in paths for at in select(tree, path)._places))
+
+    @traitlets.observe("selection")
+    def _on_selection(self, _: Any) -> None:
+        if self._subject and self.selection is not None:
+            self._picked = _ids(self._subject, self.selection)
 
     @traitlets.observe("_picked")
-    def _select(self, _: Any = None) -> None:
-        rows = [self._outline.rows[path] for path in self._picked if path in self._outline.rows]
-        places = tuple(row.chain[0] for row in rows if row.chain)
-        self.set_trait("selection", Selection(self._outline.root.chain[0].node, places))
+    def _on_picked(self, _: Any) -> None:
+        if self._subject and _ids(self._subject, self.selection) != self._picked:
+            self.selection = _selection(self._subject, self._picked)
 
-    def _reply(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
-        operations: dict[str, Any] = {
-            "ping": lambda: None,
-            "children": self._children,
-            "inspect": self._inspect,
-            "picture": self._picture,
-            "ablate": self._ablate,
-        }
-        try:
-            reply = {"result": operations[request["operation"]](**request["arguments"])}
-        except Exception as error:  # a callback's traceback would reach no cell
-            reply = {"error": f"{type(error).__name__}: {error}"}
-        self.send({"ticket": request.get("ticket"), **reply})
+    def _reply(self, _widget: Any, request: Any, _buffers: Any) -> None:
+        with self._lock:
+            subject, ticket = self._subject, request.get("ticket")
+            if subject is None:
+                return
+            self.send({"ticket": ticket, "started": True})
+            before = subject.version, subject.findings
+            # After a lost connection the browser asks again, but an edit must happen once.
+            reply = {"result": None} if ticket in self._answered else answer(subject, request)
+            if subject.version != before[0]:
+                self._answered.append(ticket)
+            try:
+                if (subject.version, subject.findings) != before:
+                    self._publish(subject)
+            finally:  # a user's observer may raise
+                self.send({"ticket": ticket, **reply})
 
-    def _children(self, row: str) -> list[dict[str, Any]]:
-        return [child.to_json() for child in self._outline.rows[row].children]
-
-    def _inspect(self, row: str) -> dict[str, Any]:
-        """This is `Details` in extension/src/types.ts."""
-        found = self._outline.rows[row]
-        place, node = found.chain[-1], found.node
-        details: dict[str, Any] = {"about": _about(found)}
-        if is_array(node):
-            details["facts"] = _array_facts(node, is_parameter(place))
-            details["values"] = values.describe(node, axis_names(place))
-        if found.wire and found.wire[0] is None:
-            details["remedy"] = node.remedy()
-        if attention := site_at(self.tree, place):
-            site, count = attention
-            details["heads"] = {
-                "layer": site.layer,
-                "count": count,
-                "zeroed": site.zeroed_in(self.tree),
-                "fixed": site.zeroed_in(self._original),
-            }
-        return details
-
-    def _picture(self, row: str, index: list[int]) -> str:
-        place = self._outline.rows[row].chain[-1]
-        return values.picture(place.node, axis_names(place), index)
-
-    def _ablate(self, row: str, head: int, zeroed: bool) -> None:
-        attention = site_at(self.tree, self._outline.rows[row].chain[-1])
-        if attention is None or type(head) is not int:
-            raise ValueError(f"There is no head {head!r} at {row}.")
-        self._show(self._edits.with_head(attention[0], head, zeroed))
+    def close(self) -> None:
+        """Lets go of the tree, even though the notebook's `Out` may keep the view."""
+        self._subject = None
+        self._trait_values.update(tree=None, selection=None)
+        if getattr(self, "comm", None) is not None:
+            lifetime.release(self)
+            super().close()
+            self.layout.close()
 
     def _ipython_display_(self) -> None:
-        # Two outputs, since a saved widget's own HTML is ignored once its kernel has gone.
         from IPython.display import display
 
-        html = snapshot(self._outline, self._snapshot_class)
+        if self._subject is None:
+            print(self)
+            return
+        lifetime.hold_for_cell(self)
+        # Two outputs, since a saved widget's own HTML is ignored once its kernel has gone.
+        html = snapshot(self._subject.scene, self._snapshot_class)
         display({"text/html": html, "text/plain": repr(self)}, raw=True)
         if bundle := self._repr_mimebundle_():
             display({**bundle[0], "text/plain": ""}, metadata=bundle[1], raw=True)
 
+    def _repr_html_(self) -> str | None:
+        """For a host with no widgets."""
+        return snapshot(self._subject.scene) if self._subject else None
+
     def __repr__(self) -> str:
-        root = self._outline.root
+        if self._subject is None:
+            return "Explorer(closed)"
+        root = self._subject.scene.outline.root
         return f"Explorer({root.type or root.text}, {count_text(root.params)} parameters)"
 
 
-def _about(row: Row) -> str:
-    """The first paragraph of each layer's docstring."""
-    layers = [type(place.node) for place in row.chain if isinstance(place.node, Node)]
-    docs = [(layer.__name__, inspect.cleandoc(layer.__doc__ or "")) for layer in layers]
-    # A dataclass without a docstring is given its signature as one.
-    written = [doc.split("\n\n")[0] for name, doc in docs if not doc.startswith(f"{name}(")]
-    return " ".join(written).replace("\n", " ")
+def _selection(subject: Subject, ids: list[str]) -> Selection:
+    rows = subject.scene.outline.rows
+    return Selection(subject.scene.tree, tuple(rows[id].chain[0] for id in ids if id in rows))
 
 
-def _array_facts(array: Any, trainable: bool) -> list[str]:
-    facts = [f"{math.prod(array.shape):,} {'parameters' if trainable else 'values, not trained'}"]
-    is_held = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
-    if is_held and not array.is_deleted():
-        facts.append("on " + ", ".join(sorted(map(str, array.devices()))))
-    return facts
+def _ids(subject: Subject, selection: Selection) -> list[str]:
+    return list(dict.fromkeys(subject.scene.outline.row_of(at).id for at in selection._places))
 
 
-def show(tree: Any) -> Explorer:
-    """An explorer for a model or any other pytree. Leave it as a cell's last line to see it.
+def show(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> Explorer:
+    """An explorer for a model or any other object. Leave it as a cell's last line to see it.
+
+    Other arguments are an input to call the model with, which adds shapes, activations and the
+    compiled program. With a `tokenizer`, the input can be text. A `jt.diff` opens on its changes.
 
     Edits never change what you pass in. `view.tree` is the edited tree, `view.selection` holds the
     picked nodes, and `view.code` is the source of an `edit(model)` that repeats the edits.
 
-    >>> jt.show(model).tree is model
-    True
+    >>> view = jt.show(model, [3, 1, 4])
+    >>> view.selection = "blocks.*.mlp"
+    >>> view.tree is model, view.selection.paths
+    (True, ['blocks.0.mlp', 'blocks.1.mlp'])
     """
-    return Explorer(tree)
+    return Explorer(Subject(tree, args, kwargs, tokenizer))

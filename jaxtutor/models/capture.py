@@ -81,16 +81,24 @@ def _is_edit(wrapper: Place) -> bool:
 
 
 class Tap(Observer):
-    """Emits its body's output, or its input."""
+    """Emits its body's output, or its input, for an `fx.Collect` to gather.
 
-    emit: Emit
-    label: str = nn.static()
+    >>> _, log = fx.Collect(jt.select(model, "norm").apply(jt.Tap))(jnp.array([3, 1, 4]))
+    >>> [*log]
+    ['norm@Tap.emit']
+    """
+
+    emit: Emit = dataclasses.field(default_factory=Emit)
+    label: str = nn.static(default="", repr=False)
     reads_input: bool = nn.static(default=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         output = self.body(*args, **kwargs)
         self.emit((args[0] if len(args) == 1 else args) if self.reads_input else output)
         return output
+
+    def summary(self) -> str:
+        return "emits its input" if self.reads_input else ""
 
 
 class Capture(Collect):
@@ -179,18 +187,18 @@ class Spy(nn.Wrapper):
     asks: dict[str, Ask]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.emit(_Parcel.of((args, {name: ask() for name, ask in self.asks.items()})))
+        self.emit(Parcel.of((args, {name: ask() for name, ask in self.asks.items()})))
         return self.body(*args, **kwargs)
 
 
-class _Parcel(Node):
+class Parcel(Node):
     """Lets an Emit carry a pytree that also holds strings, functions or Python numbers."""
 
     arrays: list[Any]
     rest: Any = nn.static()
 
     @classmethod
-    def of(cls, tree: Any) -> "_Parcel":
+    def of(cls, tree: Any) -> "Parcel":
         leaves, structure = jax.tree.flatten(tree)
         rest = tuple(None if is_array(leaf) else leaf for leaf in leaves)
         return cls([leaf for leaf in leaves if is_array(leaf)], (structure, rest))

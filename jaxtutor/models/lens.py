@@ -1,5 +1,6 @@
 """Reads the residual stream in terms of the logits."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -30,15 +31,18 @@ def logit_lens(
     >>> [*jt.logit_lens(model, [3, 1, 4])]
     ['embed', 'blocks.0', 'blocks.1']
     """
+    return dict(lens_stages(model, tokens, padding_mask))
+
+
+def lens_stages(model: Any, tokens: Any, padding_mask: Any = None) -> Iterator[tuple[str, Array]]:
+    """The items of `logit_lens` one at a time, since together they can take gigabytes."""
     model = quiet(unstacked(model))
     transformer_in(model)
     sites = layers_at(model, "embed") + _blocks(model)
     _, streams = tapped(model, sites)(tokens, padding_mask)
     ends = select(model, "blocks").set(nn.Identity())
-    return {
-        path: only_logits(patch(ends, {"blocks": stream})(tokens, padding_mask))
-        for path, stream in streams.items()
-    }
+    for path, stream in streams.items():
+        yield path, only_logits(patch(ends, {"blocks": stream})(tokens, padding_mask))
 
 
 def logit_attribution(

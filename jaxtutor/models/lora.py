@@ -17,9 +17,10 @@ from jaxtutor.models.config import check_count
 from jaxtutor.nn.basic import check_input
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree import patterns
+from jaxtutor.tree.arrays import parameters
 from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.node import with_fields
-from jaxtutor.tree.params import Frozen, freezing, holder_of, parameters
+from jaxtutor.tree.params import Frozen, freezing, holder_of
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.shapes import axis_names, shape_text
 from jaxtutor.tree.variables import variable_kinds

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtutor.tree.foreign import TensorType, is_tensor, on_host
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.shapes import shape_text, type_text
 from jaxtutor.tree.variables import opaque_kinds
 from jaxtutor.tree.walk import Place, is_array, one_level, type_name
 
@@ -33,18 +34,21 @@ class Change:
     relative: float | None = None
     """For the same: the norm of the difference, over the norm of `before`."""
 
-    def __repr__(self) -> str:
-        path = self.path or "the root"
+    def summary(self) -> str:
         if self.kind != "changed":
-            sign, node = ("+", self.after) if self.kind == "added" else ("-", self.before)
-            return f"{sign} {path}: {_describe(node)}" + f", {self.size:,} values" * bool(self.size)
+            node = self.after if self.kind == "added" else self.before
+            return _describe(node) + f", {self.size:,} values" * bool(self.size)
         before, after = _describe(self.before), _describe(self.after)
         if self.largest is None or before != after:
-            return f"~ {path}: {before} → {after}"
+            return f"{before} → {after}"
         return (
-            f"~ {path}: {self.size:,} of {before} differ, by up to {self.largest:.3g} "
+            f"{self.size:,} of {before} differ, by up to {self.largest:.3g} "
             f"({self.relative:.2%} of its norm)"
         )
+
+    def __repr__(self) -> str:
+        sign = {"added": "+", "removed": "-", "changed": "~"}[self.kind]
+        return f"{sign} {self.path or 'the root'}: {self.summary()}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +58,8 @@ class Diff:
     added: dict[str, Change]
     removed: dict[str, Change]
     changed: dict[str, Change]
+    before: Any = None
+    after: Any = None
 
     def __iter__(self) -> Iterator[Change]:
         return iter([*self.added.values(), *self.removed.values(), *self.changed.values()])
@@ -87,8 +93,11 @@ def diff(before: Any, after: Any) -> Diff:
             changes.append(Change("removed", old.path, old.node, None, _size(old)))
         else:
             stack.extend(reversed(_compare_chains(old, new, changes)))
-    kinds = ("added", "removed", "changed")
-    return Diff(*({it.path: it for it in changes if it.kind == kind} for kind in kinds))
+    added, removed, changed = (
+        {it.path: it for it in changes if it.kind == kind}
+        for kind in ("added", "removed", "changed")
+    )
+    return Diff(added, removed, changed, before, after)
 
 
 def _compare_chains(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
@@ -142,7 +151,11 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
 def _is_numeric(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind not in "OSUMm"
-    return isinstance(value, jax.Array | float) or (isinstance(value, int) and abs(value) < 2**63)
+    return (
+        isinstance(value, jax.Array | float)
+        or is_tensor(value)
+        or (isinstance(value, int) and abs(value) < 2**63)
+    )
 
 
 def _compare_numbers(path: str, before: Any, after: Any) -> list[Change]:
@@ -165,7 +178,7 @@ def _compare_numbers(path: str, before: Any, after: Any) -> list[Change]:
 
 def _on_host(value: Any) -> np.ndarray:
     is_key = is_array(value) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value)
+    return on_host(jax.random.key_data(value) if is_key else value)
 
 
 def _size(place: Place) -> int:
@@ -175,6 +188,8 @@ def _size(place: Place) -> int:
 def _describe(node: Any) -> str:
     if is_array(node):
         return shape_text(node)
+    if is_tensor(node):
+        return type_text(*TensorType.of(node))
     is_plain = isinstance(node, Node | str | int | float) or (
         type(node) is tuple and not _size(Place(node))
     )

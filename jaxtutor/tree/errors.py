@@ -146,7 +146,8 @@ def locate(error: Exception, layer: Any, args: tuple[Any, ...] = (), source: Any
         maker_path = root.at(trail.source_address).bare_path
         origin = f"\nIts input comes from {maker_path}." if maker_path != culprit.bare_path else ""
     if isinstance(error, LocatedError):
-        error.args = (f"{where} {text}{origin * isinstance(error, ShapeError)}",)
+        advice = origin and f"{origin} Run jt.show(model, input) to see every shape."
+        error.args = (f"{where} {text}{advice * isinstance(error, ShapeError)}",)
     else:
         others = [note for note in getattr(error, "__notes__", ()) if note != trail.note]
         trail.note = f"In {where}, {text}{origin}"

@@ -1,4 +1,4 @@
-"""Tells a tree's parameters from the other things that it holds, and which of them are frozen."""
+"""Counts a tree's parameters, and freezes some of them."""
 
 import math
 from collections import defaultdict
@@ -6,38 +6,20 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxtutor.tree import patterns
+from jaxtutor.tree.arrays import parameters
 from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.layer import Wrapper
-from jaxtutor.tree.node import Node, static, with_fields
+from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.variables import is_callable
 from jaxtutor.tree.walk import Address, Place, edited, is_array, rewrite
 
 
-def is_parameter(place: Place) -> bool:
-    """Whether this is a floating-point array that no node above calls a buffer."""
-    if not (is_array(place.node) and jnp.issubdtype(place.node.dtype, jnp.inexact)):
-        return False
-    keys = [place.key]
-    for above in place.ancestors():
-        buffers = above.node.buffers() if isinstance(above.node, Node) else ()
-        if any(tuple(keys[: len(buffer)]) == buffer for buffer in buffers):
-            return False
-        keys.insert(0, above.key)
-    return True
-
-
-def parameters(places: Iterable[Place]) -> list[Place]:
-    """The parameters at or below some places."""
-    return patterns.in_order(at for place in places for at in place.walk() if is_parameter(at))
-
-
 def trainable_parameters(tree: Any) -> list[Place]:
     root = Place(tree)
-    frozen = {at.address for place in _frozen_places(root) for at in _held_by(place)}
+    frozen = {at.address for place in _frozen_places(root) for at in held_by(place)}
     return [place for place in parameters([root]) if place.address not in frozen]
 
 
@@ -91,7 +73,7 @@ class Frozen(Wrapper):
             return still.body(*args, **kwargs)
 
     def arrays(self) -> list[Place]:
-        return _held_by(Place(self))
+        return held_by(Place(self))
 
     def _still(self) -> "Frozen":
         followed = [at for at in self.arrays() if isinstance(at.node, jax.core.Tracer)]
@@ -111,7 +93,7 @@ def _frozen_places(root: Place) -> list[Place]:
     return [place for place in root.walk() if isinstance(place.node, Frozen)]
 
 
-def _held_by(frozen: Place, paths: Iterable[str] | None = None) -> list[Place]:
+def held_by(frozen: Place, paths: Iterable[str] | None = None) -> list[Place]:
     # Its paths start at its body: a wrapper further out must not change what `@LoRA` means.
     body, inside = Place(frozen.node.body), frozen.chain()[1]
     paths = frozen.node.held if paths is None else paths
@@ -125,7 +107,7 @@ def freeze(model: Any, where: Where = "") -> Any:
     >>> jt.count_params(jt.unfreeze(jt.freeze(model), "norm"), trainable=True)
     32
     """
-    return freezing(model, _chosen(model, where))
+    return freezing(model, select(model, where).parameters()._places)
 
 
 def freezing(model: Any, arrays: Iterable[Place], *, until_merged: bool = False) -> Any:
@@ -133,7 +115,7 @@ def freezing(model: Any, arrays: Iterable[Place], *, until_merged: bool = False)
         at.address
         for place in _frozen_places(Place(model))
         if until_merged or not place.node.until_merged
-        for at in _held_by(place)
+        for at in held_by(place)
     }
     holders: dict[Address, Place] = {}
     held = defaultdict(list)
@@ -149,21 +131,14 @@ def freezing(model: Any, arrays: Iterable[Place], *, until_merged: bool = False)
 
 def unfreeze(model: Any, where: Where = "") -> Any:
     """The model with the parameters at or below `where` trainable again."""
-    chosen = {place.address for place in _chosen(model, where)}
+    chosen = {place.address for place in select(model, where).parameters()._places}
 
     def thaw(place: Place, node: Frozen) -> Any:
         held = [
             path
             for path in node.held
-            if any(at.address not in chosen for at in _held_by(place, [path]))
+            if any(at.address not in chosen for at in held_by(place, [path]))
         ]
         return with_fields(node, held=tuple(held)) if held else node.body
 
     return rewrite(model, _frozen_places(Place(model)), thaw)
-
-
-def _chosen(model: Any, where: Where) -> list[Place]:
-    selection = select(model, where)
-    if not (found := parameters(selection._places)):
-        raise ValueError(f"There are no parameters at or below {', '.join(selection.paths[:3])}.")
-    return found

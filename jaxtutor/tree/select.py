@@ -9,7 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from jaxtutor.tree import patterns
+from jaxtutor.tree import arrays, patterns
 from jaxtutor.tree.layer import After, Before, Identity, Layer, Wrapper, as_layer
 from jaxtutor.tree.shapes import axis_names, shape_text
 from jaxtutor.tree.variables import is_callable
@@ -62,6 +62,18 @@ class Selection:
         """The nodes of this type, at or below each selected node."""
         name = getattr(kind, "__name__", kind)
         return self._search(lambda node: _is_of(node, kind), f"is of type {name}")
+
+    def parameters(self) -> "Selection":
+        """The floating-point arrays at or below each selected node, without State and buffers.
+
+        >>> jt.select(model, "norm").parameters().paths
+        ['norm.scale', 'norm.bias']
+        """
+        found = arrays.parameters(self._places)
+        if not found and not self._allow_empty:
+            where = ", ".join(path or "the root" for path in self.paths[:3])
+            raise ValueError(f"There are no parameters at or below {where}.")
+        return dataclasses.replace(self, _places=tuple(found), _exact=False, _by_type=False)
 
     def where(self, predicate: Callable[[Any], bool]) -> "Selection":
         """The selected nodes that pass the test."""

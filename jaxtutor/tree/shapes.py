@@ -1,5 +1,6 @@
 """Writes shapes as `f32[head 12, dim 64]`."""
 
+import functools
 import inspect
 import itertools
 import re
@@ -16,10 +17,15 @@ def shape_text(value: Any, axes: Sequence[str] = ()) -> str:
     """An array's dtype and shape, with `axes` naming the last axes. For other values, the type."""
     if not is_array(value):
         return type_name(value)
-    dtype = re.sub(r"^[a-z]+(?=\d)", lambda word: _SHORT.get(word[0], word[0]), str(value.dtype))
-    names = [""] * len(value.shape) + list(axes)
-    sizes = zip(names[len(axes) :], value.shape, strict=True)
-    return f"{dtype}[{', '.join(f'{name} {size}'.strip() for name, size in sizes)}]"
+    return type_text(value.shape, value.dtype, tuple(axes))
+
+
+@functools.lru_cache(4096)
+def type_text(shape: tuple[int, ...], dtype: Any, axes: tuple[str, ...] = ()) -> str:
+    short = re.sub(r"^[a-z]+(?=\d)", lambda word: _SHORT.get(word[0], word[0]), str(dtype))
+    names = [""] * len(shape) + list(axes)
+    sizes = zip(names[len(axes) :], shape, strict=True)
+    return f"{short}[{', '.join(f'{name} {size}'.strip() for name, size in sizes)}]"
 
 
 def axis_names(place: Place) -> tuple[str, ...]:

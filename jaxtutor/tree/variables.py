@@ -4,18 +4,19 @@ import sys
 from typing import Any
 
 
-def _kinds(module: str, *names: str) -> tuple[type, ...]:
+def kinds_in(module: str, *names: str) -> tuple[type, ...]:
+    """These classes of a module, if it has been imported."""
     found = (getattr(sys.modules.get(module), name, None) for name in names)
     return tuple(kind for kind in found if kind)
 
 
 def opaque_kinds() -> Any:
     """The boxes that JAX takes for leaves. We look inside, at their `value`."""
-    return _kinds("penzai.core.variables", "Parameter", "StateVariable")
+    return kinds_in("penzai.core.variables", "Parameter", "StateVariable")
 
 
 def variable_kinds() -> tuple[type, ...]:
-    return _kinds("flax.nnx", "Variable") + opaque_kinds()
+    return kinds_in("flax.nnx", "Variable") + opaque_kinds()
 
 
 def is_callable(node: Any) -> bool:

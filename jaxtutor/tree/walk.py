@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -22,10 +22,12 @@ Address = tuple[int, ...]
 REMOVED = object()
 """As a replacement, takes an item out of its mapping, list or tuple."""
 
+_ARRAYS = (jax.Array, np.ndarray, np.generic, jax.ShapeDtypeStruct)
+
 
 def is_array(value: Any) -> bool:
     """Whether a value has a shape and a dtype, as tracers and `ShapeDtypeStruct`s do too."""
-    return isinstance(value, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct)
+    return isinstance(value, _ARRAYS)
 
 
 def type_name(node: Any) -> str:
@@ -43,10 +45,10 @@ def segment(key: Any) -> str:
 
 def _segments(keys: Iterable[Any]) -> Iterator[str]:
     """Each key's segment. Keys that print alike, as two NaNs do, are numbered."""
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     for key in keys:
         step = segment(key)
-        seen[step] += 1
+        seen[step] = seen.get(step, 0) + 1
         yield step if seen[step] == 1 else f"<{json.dumps(f'{key!r} #{seen[step]}')}>"
 
 
@@ -66,6 +68,8 @@ def _plain_key(entry: Any) -> Any:
 def _items(node: Any) -> list[tuple[Any, Any]]:
     if type(node) in (dict, defaultdict):  # JAX would sort the keys, and fail on mixed ones
         return list(node.items())
+    if type(node) in (list, tuple):
+        return list(enumerate(node))
     if isinstance(node, opaque_kinds()):
         return [("value", node.value)]
     return [(_plain_key(path[0]), child) for path, child in one_level(node)[0] if path]
@@ -161,14 +165,15 @@ class Place:
     def children(self) -> list["Place"]:
         if is_array(self.node) or self.is_cycle:
             return []
-        return self._below(_items(self.node), itertools.count())
+        return self.below(_items(self.node), itertools.count())
 
     def settings(self) -> list["Place"]:
         """This node's static fields. No walk visits them, but a path can name one."""
         items = [(name, getattr(self.node, name)) for name in _setting_names(self.node)]
-        return self._below(items, itertools.count(-1, -1))
+        return self.below(items, itertools.count(-1, -1))
 
-    def _below(self, items: list[tuple[Any, Any]], indices: Iterator[int]) -> list["Place"]:
+    def below(self, items: list[tuple[Any, Any]], indices: Iterator[int]) -> list["Place"]:
+        """A place under this one for each key and node."""
         wraps = self.wraps
         # A wrapper's other fields go under its type, where they can't clash with the body's.
         prefix = self.typed_path if wraps else self.bare_path

@@ -1,0 +1,132 @@
+/** Everything about one array: statistics, a histogram, a heatmap, its shards, and treescope. */
+
+import { type Child, Slot, awaited, bar, button, html, note, select, themed } from "../dom";
+import { decimal, plural } from "../format";
+import type { Host } from "../host";
+import type { Axis, Shard, Source, Statistics } from "../types";
+import { limitOf } from "./colours";
+import { Heatmap } from "./heatmap";
+
+function statistics(values: Statistics): HTMLElement {
+  const tiles = {
+    mean: decimal(values.mean),
+    std: decimal(values.std),
+    "nan / inf": `${values.nan} / ${values.inf}`,
+    min: decimal(values.min),
+    max: decimal(values.max),
+    zeros: `${decimal((100 * values.zeros) / values.size)}%`,
+  };
+  const isBad = (name: string) =>
+    (name === "nan / inf" && values.nan + values.inf > 0) || undefined;
+  return html(
+    "div",
+    { class: "jt-statistics" },
+    ...Object.entries(tiles).map(([name, value]) =>
+      html("div", { "data-bad": isBad(name) }, html("span", {}, name), html("b", {}, value)),
+    ),
+  );
+}
+
+function histogram(counts: number[], { min, max }: Statistics): Child {
+  if (min === null || max === null || min === max) return null;
+  const most = Math.max(...counts);
+  const edge = (bin: number) => decimal(min + ((max - min) * bin) / counts.length);
+  const bars = counts.map((n, bin) =>
+    html(
+      "span",
+      { title: `${plural(n, "value")} from ${edge(bin)} to ${edge(bin + 1)}` },
+      html("i", { style: `height:${n && Math.max(2, (100 * n) / most)}%` }),
+    ),
+  );
+  const label = "Histogram of the values, from min to max";
+  return html("div", { class: "jt-histogram", role: "img", "aria-label": label }, ...bars);
+}
+
+/** The array as a rectangle, cut where its shards meet. Further split axes are cut across too. */
+function shardPicture(shards: Shard[], axes: Axis[]): Child[] {
+  const cuts = axes.map((_, axis) =>
+    [...new Set(shards.map(({ spans }) => spans[axis]?.[0] ?? 0))].sort((a, b) => a - b),
+  );
+  const split = axes.flatMap((_, axis) => ((cuts[axis]?.length ?? 0) > 1 ? [axis] : []));
+  const down = split.length > 1 || split[0] !== axes.length - 1 ? split.slice(0, 1) : [];
+  const slot = ({ spans }: Shard, along: number[]) =>
+    1 +
+    along.reduce(
+      (sum, axis) =>
+        sum * (cuts[axis]?.length ?? 1) + (cuts[axis]?.indexOf(spans[axis]?.[0] ?? 0) ?? 0),
+      0,
+    );
+  const blocks = shards.map((shard, index) => {
+    const spans = split.map(
+      (axis) =>
+        `${axes[axis]?.name} ${shard.spans[axis]?.[0]}–${(shard.spans[axis]?.[1] ?? 0) - 1}`,
+    );
+    const area = `${slot(shard, down)}/${slot(shard, split.slice(down.length))}`;
+    const style = `grid-area:${area};--hue:${(205 + 137 * index) % 360}`;
+    return html(
+      "div",
+      { style },
+      html("b", {}, shard.devices.join(", ")),
+      spans.join(", ") || "a whole copy each",
+    );
+  });
+  return [html("h4", {}, "Shards"), html("div", { class: "jt-shards" }, ...blocks)];
+}
+
+export function treescope(host: Host, source: Source): HTMLElement {
+  const slot = new Slot();
+  const toggle = button(
+    "treescope",
+    () => {
+      toggle.ariaPressed = String(toggle.ariaPressed !== "true");
+      if (toggle.ariaPressed !== "true") return slot.show();
+      void slot.fill(host.kernel.ask("treescope", { source }), (markup) => {
+        const frame = html("div", { class: "jt-treescope" });
+        // Unlike innerHTML, this runs treescope's scripts, which must find themselves in the page.
+        // They read the theme once, so a new theme needs them run again.
+        const insert = () =>
+          frame.replaceChildren(document.createRange().createContextualFragment(markup));
+        return [themed(frame, insert)];
+      });
+    },
+    { "aria-pressed": false, title: "treescope's own view of this" },
+  );
+  return html("div", {}, bar(toggle), slot.element);
+}
+
+export function values(host: Host, source: Source, tallest = 160): HTMLElement {
+  return awaited(host.kernel.ask("describe", { source }), (found) => {
+    const { statistics: numbers, axes = [], shards } = found;
+    if (!numbers) return [note(found.note)];
+    const limit = source.kind === "attention" ? 1 : limitOf(numbers);
+    const heatmap =
+      axes.length > 0 &&
+      new Heatmap(host, source, axes, limit, (numbers.min ?? 0) < 0, tallest).element;
+    if (source.kind === "attention") return [heatmap];
+    return [
+      found.note && note(found.note),
+      statistics(numbers),
+      histogram(found.histogram ?? [], numbers),
+      heatmap,
+      ...(shards ? shardPicture(shards, axes) : []),
+      source.kind !== "node" && treescope(host, source),
+    ];
+  });
+}
+
+/** One of several arrays, with a way to choose among them. */
+export function choiceOfValues(
+  host: Host,
+  labels: string[],
+  source: (index: number) => Source,
+  tallest?: number,
+): Child[] {
+  if (!labels.length) return [note("There is no array in this.")];
+  const slot = new Slot();
+  const show = (index: number) => slot.show(values(host, source(index), tallest));
+  show(0);
+  return [
+    labels.length > 1 ? bar(select("Which array", labels, 0, show)) : note(labels[0]),
+    slot.element,
+  ];
+}

@@ -1,0 +1,34 @@
+"""Tells a tree's parameters from the other arrays that it holds."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxtutor.tree import patterns
+from jaxtutor.tree.node import Node
+from jaxtutor.tree.walk import Place, is_array
+
+
+@functools.cache
+def is_inexact(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
+def is_parameter(place: Place) -> bool:
+    """Whether this is a floating-point array that no node above calls a buffer."""
+    if not (is_array(place.node) and is_inexact(place.node.dtype)):
+        return False
+    keys = [place.key]
+    for above in place.ancestors():
+        buffers = above.node.buffers() if isinstance(above.node, Node) else ()
+        if any(tuple(keys[: len(buffer)]) == buffer for buffer in buffers):
+            return False
+        keys.insert(0, above.key)
+    return True
+
+
+def parameters(places: Iterable[Place]) -> list[Place]:
+    """The parameters at or below some places."""
+    return patterns.in_order(at for place in places for at in place.walk() if is_parameter(at))
