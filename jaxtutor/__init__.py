@@ -43,7 +43,7 @@ _HOMES = {
     "reinit": "models.reinit",
     "save": "models.saving",
     "select": "tree.select",
-    "show": "explorer.view",
+    "show": "explorer.show",
     "show_by_default": "explorer.default",
     "sweep": "models.sweep",
     "to_html": "explorer.snapshot",
@@ -56,8 +56,8 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from jaxtutor.course.learner import check, hint, progress
     from jaxtutor.explorer.default import show_by_default
+    from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
-    from jaxtutor.explorer.view import show
     from jaxtutor.models.ablation import ablate, ablate_heads
     from jaxtutor.models.capture import Tap, capture, inference, isolate
     from jaxtutor.models.config import TransformerConfig

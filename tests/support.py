@@ -34,3 +34,12 @@ def greedy(model, prompt, count=4):
     for _ in range(count):
         ids.append(int(model(ids)[-1].argmax()))
     return ids[len(prompt) :]
+
+
+def import_torch():
+    """Mark such a test `reference`."""
+    try:
+        import torch
+    except ImportError:
+        lacking("this needs PyTorch: install the `reference` extra")
+    return torch

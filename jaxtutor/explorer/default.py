@@ -5,7 +5,7 @@ from typing import Any
 from IPython.core.formatters import IPythonDisplayFormatter
 
 from jaxtutor.explorer.lifetime import current_shell
-from jaxtutor.explorer.view import show
+from jaxtutor.explorer.show import show
 from jaxtutor.tree.diff import Diff
 from jaxtutor.tree.foreign import holds_arrays
 

@@ -40,7 +40,7 @@ class Outline:
         self.root = self._add(Place(tree), "model" if callable(tree) else "tree", None)
         order = [self.root]
         for row in order:
-            if not row.is_array:
+            if not (row.is_array or "static" in row.marks):
                 self._open(row)
                 order.extend(row.children)
         for path in edited:
@@ -233,7 +233,7 @@ def _fingerprint(setting: Place) -> int:
 def _static_arrays(place: Place, settings: list[Place]) -> list[Place]:
     """The fields that hold an array where JAX expects something hashable."""
     node = place.node
-    if not jax.tree_util.is_tree_node(type(node)):
+    if isinstance(node, dict) or not jax.tree_util.is_tree_node(type(node)):
         return []
     if dataclasses.is_dataclass(node):
         return [at for at in settings if any(map(is_array, _leaves(at.node)))]

@@ -12,6 +12,7 @@ from jaxtutor.explorer.scene import Scene
 from jaxtutor.explorer.subject import Subject
 
 NOTEBOOK_ROWS, NOTEBOOK_BYTES, PAGE_ROWS = 600, 90_000, 20_000
+TEXT_LINES = 40
 MAX_DEPTH = 60  # browsers flatten elements that nest much deeper
 
 _LOOKS = {
@@ -45,29 +46,61 @@ def _tint(text: str, colour: str) -> str:
     return f" <span style='color:{colour}'>{escape(text, quote=False)}</span>" if text else ""
 
 
-def _line(row: Row, scene: Scene) -> str:
+def _words(row: Row, scene: Scene) -> list[tuple[str, str | None]]:
+    """What follows a row's label, in pieces that each have a colour or none."""
     fields = scene.row_json(row)
     flags, output = fields.get("flags", []), fields.get("out")
     facts = [row.text, output and f"→ {output}", *(it for it in flags if it not in _ALARMS)]
     facts += [f"{count_text(row.params)} parameters"] * bool(row.params and row.children)
-    line = f"<b>{escape(row.label)}</b>"
-    if row.effect:
-        line += _tint("■ " * (row.role == "handler") + row.type, _LOOKS.get(row.effect, _OTHER)[0])
-    elif row.type:
-        line += " " + escape(row.type)
-    line += _tint(" · ".join(filter(None, facts)), _GREY)
-    line += _tint(" · ".join(flag for flag in flags if flag in _ALARMS), _RED)
+    words = [
+        (
+            "■ " * (row.role == "handler") + row.type,
+            row.effect and _LOOKS.get(row.effect, _OTHER)[0],
+        ),
+        (" · ".join(filter(None, facts)), _GREY),
+        (" · ".join(flag for flag in flags if flag in _ALARMS), _RED),
+    ]
     for (handler, effect), count in (row.wires or {}).items():
         colour, glyph, _ = _LOOKS.get(effect, _OTHER)
         if handler is None:
-            line += _tint(f"⚠ {count} {effect} with no handler", _RED)
+            words.append((f"⚠ {count} {effect} with no handler", _RED))
         elif row.role == "request":
-            line += _tint(f"{glyph} → {scene.outline.rows[handler].place.typed_path}", colour)
+            words.append((f"{glyph} → {scene.outline.rows[handler].place.typed_path}", colour))
         else:
-            line += _tint(f"{glyph} {count} {effect}", colour)
+            words.append((f"{glyph} {count} {effect}", colour))
     if scene.shapes and scene.shapes.failed is row:
-        line += _tint(scene.shapes.error or "", _RED)
-    return line
+        words.append((scene.shapes.error or "", _RED))
+    return [(text, colour) for text, colour in words if text]
+
+
+def _line(row: Row, scene: Scene) -> str:
+    rest = (
+        _tint(text, colour) if colour else f" {escape(text)}" for text, colour in _words(row, scene)
+    )
+    return f"<b>{escape(row.label)}</b>{''.join(rest)}"
+
+
+def as_text(scene: Scene) -> str:
+    """For a terminal: the top of the tree, and the first of each run of rows that are alike."""
+    lines: list[str] = []
+    branches: dict[Row, list[Row]] = {}
+    queue = [scene.outline.root]
+    for row in queue:
+        below = scene.groups.lines(row) if row.children else []
+        if (
+            row.parent is None
+            or len(queue) + len(below[: 1 if not row.chain else None]) <= TEXT_LINES
+        ):
+            branches[row] = below if row.chain else below[:1]
+            queue += branches[row]
+    stack = [(scene.outline.root, 0)]
+    while stack:
+        row, depth = stack.pop()
+        arrow = " " if not row.children else "▾" if row in branches else "▸"
+        words = [row.label, *(text for text, _ in _words(row, scene))]
+        lines.append(f"{'  ' * depth}{arrow} {'  '.join(filter(None, words))}")
+        stack += [(line, depth + 1) for line in reversed(branches.get(row, []))]
+    return "\n".join(lines)
 
 
 def _tree(scene: Scene, limit: int) -> str:
@@ -107,6 +140,20 @@ def snapshot(scene: Scene, css_class: str = "") -> str:
     while len((tree := _tree(scene, limit)).encode()) > NOTEBOOK_BYTES and limit:
         limit = limit * 2 // 3
     return _framed(tree, css_class)
+
+
+class Still:
+    """Stands in for the explorer where there are no widgets."""
+
+    def __init__(self, subject: Subject) -> None:
+        subject.check()
+        self._scene, self.tree, self.code = subject.scene, subject.scene.tree, subject.code()
+
+    def _repr_html_(self) -> str:
+        return snapshot(self._scene)
+
+    def __repr__(self) -> str:
+        return as_text(self._scene)
 
 
 def to_html(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> str:

@@ -11,7 +11,7 @@ import traitlets
 
 from jaxtutor.explorer import lifetime
 from jaxtutor.explorer.operations import answer
-from jaxtutor.explorer.snapshot import count_text, snapshot
+from jaxtutor.explorer.snapshot import as_text, snapshot
 from jaxtutor.explorer.subject import Subject
 from jaxtutor.tree.select import Selection, select
 
@@ -20,6 +20,8 @@ _STATIC = Path(__file__).parent / "static"
 
 class _ByIdentity(traitlets.Any):
     """A trait for pytrees, on which `==` may raise or compare every weight."""
+
+    allow_none = False  # or else None would skip the validators
 
     def set(self, obj: Any, value: Any) -> None:
         assert self.name is not None
@@ -137,10 +139,7 @@ class Explorer(anywidget.AnyWidget):
         return snapshot(self._subject.scene) if self._subject else None
 
     def __repr__(self) -> str:
-        if self._subject is None:
-            return "Explorer(closed)"
-        root = self._subject.scene.outline.root
-        return f"Explorer({root.type or root.text}, {count_text(root.params)} parameters)"
+        return as_text(self._subject.scene) if self._subject else "Explorer(closed)"
 
 
 def _selection(subject: Subject, ids: list[str]) -> Selection:
@@ -150,20 +149,3 @@ def _selection(subject: Subject, ids: list[str]) -> Selection:
 
 def _ids(subject: Subject, selection: Selection) -> list[str]:
     return list(dict.fromkeys(subject.scene.outline.row_of(at).id for at in selection._places))
-
-
-def show(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> Explorer:
-    """An explorer for a model or any other object. Leave it as a cell's last line to see it.
-
-    Other arguments are an input to call the model with, which adds shapes, activations and the
-    compiled program. With a `tokenizer`, the input can be text. A `jt.diff` opens on its changes.
-
-    Edits never change what you pass in. `view.tree` is the edited tree, `view.selection` holds the
-    picked nodes, and `view.code` is the source of an `edit(model)` that repeats the edits.
-
-    >>> view = jt.show(model, [3, 1, 4])
-    >>> view.selection = "blocks.*.mlp"
-    >>> view.tree is model, view.selection.paths
-    (True, ['blocks.0.mlp', 'blocks.1.mlp'])
-    """
-    return Explorer(Subject(tree, args, kwargs, tokenizer))

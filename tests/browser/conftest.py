@@ -16,3 +16,4 @@ def lab(running):
     yield lab
     lab.close()
     assert not [url for url in lab.requests if url.startswith("http") and "//127.0.0.1:" not in url]
+    assert not [error for error in lab.errors if "blob:" in error]  # where anywidget puts our code

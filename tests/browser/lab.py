@@ -125,7 +125,7 @@ class Lab:
     def show(self, source):
         """Runs a cell that ends in an explorer, and returns that once it is live."""
         view = self.run(source).locator(".jt-explorer")
-        expect(view.get_by_role("status")).to_have_text("live")
+        expect(view.locator(".jt-status")).to_have_text("live")
         return view
 
     def theme(self, name):
@@ -142,3 +142,31 @@ class Lab:
 
 def row(view, path):
     return view.locator(f'[role="treeitem"][data-path="{path}"]')
+
+
+def press(view, name):
+    view.get_by_role("button", name=name, exact=True).click()
+
+
+def tab(view, name):
+    view.get_by_role("tab", name=name, exact=True).click()
+
+
+def open_to(view, path):
+    """Clicks down to a row, through any run of blocks on the way."""
+    steps = path.split(".")
+    for count in range(1, len(steps) + 1):
+        here, above = ".".join(steps[:count]), ".".join(steps[: count - 1])
+        if not row(view, here).count():
+            view.locator(f'[data-path^="{above} run"][aria-expanded="false"]').first.click()
+        row(view, here).click()
+
+
+SETUP = """
+import os; os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+import jax, jax.numpy as jnp, numpy as np
+import jaxtutor as jt
+from jaxtutor import nn, effects as fx
+key = jax.random.key(0)
+model = jt.Transformer.init(jt.TransformerConfig(20, 8, 3, 4, 16), key)
+"""

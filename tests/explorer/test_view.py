@@ -1,158 +1,93 @@
+"""The widget as Python sees it: its traits, its memory, and being the default display."""
+
 import gc
-import json
 import weakref
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
 
 import jaxtutor as jt
-from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.explorer.outline import Outline
-
-TOKENS = jnp.array([3, 1, 4])
+from tests.explorer.asking import ask, edit, rows
 
 
-def ask(view, operation, **arguments):
-    """Makes a request as the browser would, and returns the reply after a trip through JSON."""
-    replies = []
-    view.send = replies.append
-    view._reply(view, {"ticket": "t", "operation": operation, "arguments": arguments}, [])
-    return json.loads(json.dumps(replies[0], allow_nan=False))
+def test_an_observer_sees_every_trait_already_changed(model):
+    view, seen = jt.show(model), []
+    view.selection = "norm.bias"
+    for name in ("tree", "code", "selection"):
+        view.observe(lambda _: seen.append((view.tree, view.code, view.selection.get())), name)
+    edit(view, "zero", "norm.bias")
+    assert len(seen) == 3
+    for tree, code, picked in seen:
+        assert picked is tree.norm.bias and not picked.any() and "zeros_like" in code
 
 
-def inspect(array):
-    view = jt.show([array])
-    values = ask(view, "inspect", row="0")["result"]["values"]
-    if "sliders" in values:
-        assert (
-            "treescope"
-            in ask(view, "picture", row="0", index=[0] * len(values["sliders"]))["result"]
-        )
-    return values
+def test_setting_the_tree_starts_afresh_and_keeps_the_input_and_the_pick(model):
+    view = jt.show(model, [3, 1, 4])
+    view.selection = ["norm", "blocks.2"]
+    edit(view, "zero", "norm")
+    shorter = jt.select(model, "blocks").apply(lambda blocks: nn.Sequential(blocks.layers[:1]))
+    view.tree = shorter
+    assert view.tree is shorter and "zeros_like" not in view.code
+    assert "blocks.1" not in rows(view) and rows(view)["norm"]["out"] == "f32[seq 3, width 16]"
+    assert view.selection.get() is model.norm
+    view.tree = {"w": np.ones(3)}
+    assert [*rows(view)] == ["", "w"]
 
 
-def test_rows_total_parameters_and_draw_the_wires_that_would_run(model):
-    model = fx.Seed(
-        jt.select(model, "blocks.*.mlp.dropout").set(nn.Dropout(0.1)), jax.random.key(0)
-    )
-    model = jt.select(model, "blocks.1").apply(lambda block: fx.Provide(block, {"mask": True}))
-    outline = Outline(model)
-    assert outline.root.params == (50 + 8 + 2) * 16 + 3 * (12 * 16**2 + 13 * 16)
-    drawn = {
-        row.id: outline.rows[row.wire[0]].chain[-1].typed_path
-        for row in outline.rows.values()
-        if row.wire
-    }
-    assert drawn == fx.wiring(model)
-    assert outline.rows["blocks"].wires == {("", "Random"): 3, ("@Transformer", "Ask"): 2}
-    assert outline.rows["blocks.0.attention.out.weight"].text == "f32[width 16, head 4, dim 4]"
-
-
-def test_the_code_repeats_an_edit_wherever_the_model_is(model):
-    key = "it's \"a.b\"\n'); raise SystemExit #"
-    original = {key: jt.ablate_heads(model, [(2, 0)]), "other": model}
-    view, seen = jt.show(original), []
-    view.observe(seen.append, "tree")
-    path = jt.select(original, "*.blocks.2").paths[0]
-    assert ask(view, "ablate", row=path, head=3, zeroed=True) == {"ticket": "t", "result": None}
-
-    namespace = {}
-    exec(view.code, namespace)
-    expected = jt.ablate_heads(model, [(2, 0), (2, 3)])(TOKENS)
-    for tree in (view.tree, namespace["edit"](original)):
-        np.testing.assert_array_equal(tree[key](TOKENS), expected)
-        assert tree["other"] is model
-    assert len(seen) == 1
-    heads = ask(view, "inspect", row=path)["result"]["heads"]
-    assert heads == {"layer": 2, "count": 4, "zeroed": [0, 3], "fixed": [0]}
-
-
-@pytest.mark.parametrize(
-    "operation, arguments",
-    [
-        ("ablate", {"row": "blocks.0", "head": 99, "zeroed": True}),
-        ("ablate", {"row": "blocks.0", "head": "print(1)", "zeroed": True}),
-        ("ablate", {"row": "norm", "head": 0, "zeroed": True}),
-        ("inspect", {"row": "nowhere"}),
-        ("close", {}),
-    ],
-)
-def test_a_bad_request_gets_an_error_and_changes_nothing(model, operation, arguments):
+def test_the_selection_goes_both_ways(model):
     view = jt.show(model)
-    assert "error" in ask(view, operation, **arguments)
-    assert view.tree is model and "ablate" not in view.code
+    view.selection = jt.select(jt.freeze(model), "blocks.*.mlp@MLP")
+    assert view._picked == [f"blocks.{n}.mlp" for n in range(3)]
+    assert view.selection.get()[0] is model.blocks[0].mlp.body
+    view.selection = nn.Unembed
+    assert view._picked == ["unembed"]
+    view.set_state({"_picked": ["norm.scale"]})
+    assert view.selection.get() is model.norm.scale
+    with pytest.raises(LookupError, match="nearest paths: norm"):
+        view.selection = "nrom"
+    assert view.selection.paths == ["norm.scale"]
+    view.selection = None
+    assert view._picked == []
 
 
-@pytest.mark.parametrize("convert", [jnp.asarray, np.asarray])
-def test_statistics_match_numpy_on_the_finite_values(convert):
-    finite = np.random.default_rng(0).normal(3e20, 1e20, 997).astype(np.float32)
-    values = inspect(convert(np.hstack([finite, np.float32([np.nan, np.inf, np.inf])])))
-    wide = finite.astype(float)
-    expected = {"mean": wide.mean(), "std": wide.std(), "min": wide.min(), "max": wide.max()}
-    counts = {"nan": 1, "inf": 2, "zeros": 0, "size": 1000}
-    assert values["statistics"] == pytest.approx(expected | counts, rel=1e-5)
-    assert values["histogram"] == np.histogram(wide, 41)[0].tolist()
-
-
-@pytest.mark.parametrize(
-    "dtype", ["bfloat16", "float8_e4m3fn", "int4", "int32", "bool", "complex64", "uint8"]
-)
-@pytest.mark.parametrize("shape", [(), (2, 3, 4)])
-def test_every_dtype_can_be_inspected(dtype, shape):
-    assert inspect(jnp.ones(shape, dtype))["statistics"]["mean"] == 1
-
-
-def test_a_sharded_array_and_one_of_only_nan():
-    mesh = jax.make_mesh((2,), ("data",))
-    sharded = jax.device_put(jnp.ones((256, 256)), jax.NamedSharding(mesh, jax.P("data")))
-    assert inspect(sharded)["statistics"]["mean"] == 1
-    assert inspect(jnp.full(3, jnp.nan))["statistics"]["mean"] is None
-
-
-def test_an_array_without_values_says_why():
-    deleted = jnp.ones(3)
-    deleted.delete()
-    for array, reason in [
-        (deleted, "deleted"),
-        (jnp.ones((0, 3)), "empty"),
-        (jax.random.key(0), "random key"),
-        (jax.ShapeDtypeStruct((2,), jnp.float32), "no values"),
-        (np.array(["a"]), "not hold numbers"),
-    ]:
-        assert reason in inspect(array)["note"]
-
-
-def test_a_closed_view_lets_go_of_its_tree():
-    view = jt.show({"w": jnp.ones(3)})
-    weight = weakref.ref(view.tree["w"])
-    view.close()
+@pytest.mark.parametrize("closed", [True, False])
+def test_views_that_are_closed_or_dropped_let_go_of_their_weights(closed):
+    kept, weights = [], []
+    for n in range(50):
+        view = jt.show(nn.Sequential([nn.Linear(jnp.full((2, 2), n, float))]), jnp.ones(2))
+        weights.append(weakref.ref(view.tree[0].weight))
+        for operation in ("check", "costs", "steps")[: 3 if n < 2 else 0]:
+            ask(view, operation)
+        if closed:
+            view.close()
+            kept.append(view)
     del view
     gc.collect()
-    assert weight() is None
+    assert not [weight for weight in weights if weight() is not None]
 
 
-def test_awkward_trees_show():
-    class Broken:
-        def __repr__(self):
-            raise RuntimeError
-
-    deep = []
-    for _ in range(500):
-        deep = [deep]
-    tree = {"a": {}, "b": None, "broken": Broken(), "deep": deep, "<script>": "</div><script>"}
-    tree["loop"] = tree
-    rows = {row["id"]: row["text"] for row in jt.show(tree)._structure["rows"]}
-    assert rows["loop"] == "contains itself" and "RuntimeError" in rows["broken"]
-    assert {"a", "b", "deep" + ".0" * 500} < set(rows)
-    page = jt.to_html(tree)
-    assert "<script" not in page and "&lt;script&gt;" in page and "left out" in page
+@pytest.fixture
+def shell():
+    yield InteractiveShell.instance()
+    InteractiveShell.clear_instance()
 
 
-def test_a_snapshot_of_gpt2s_size_is_whole_and_small():
-    config = jt.TransformerConfig(50257, 1024, 12, 12, 768, dropout=0.1)
-    page = jt.to_html(jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0))))
-    assert page.count("→ @Transformer") == 15 and "25 Random with no handler" in page
-    assert "left out" not in page and len(page.encode()) < 100_000
+def test_the_explorer_is_the_default_display_only_when_asked_and_only_for_trees(shell, model):
+    def is_explored(value):
+        with capture_output() as captured:
+            shell.display_formatter.format(value)
+        return any("jt-snapshot" in it.data.get("text/html", "") for it in captured.outputs)
+
+    assert not is_explored(model)
+    jt.show_by_default()
+    jt.show_by_default()
+    assert all(map(is_explored, [model, {"w": np.ones(100)}, jt.diff(1, 2), jt.show(1)]))
+    assert not any(
+        map(is_explored, [3, "text", [1, 2], (jnp.ones(()), jnp.ones(3)), {1: 2, "a": 3}])
+    )
+    jt.show_by_default(False)
+    assert not is_explored(model) and is_explored(jt.show(1))

@@ -1,0 +1,209 @@
+"""Shapes, activations, the steps of a run, and what a language model predicts."""
+
+import json
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxtutor as jt
+from jaxtutor import effects as fx
+from jaxtutor import nn
+from jaxtutor.models.tokenizers import CharTokenizer
+from tests.explorer.asking import ask, edit, found, reply, rows, tile
+from tests.support import close
+
+TOKENS, KEY = [3, 1, 4], jax.random.key(0)
+LETTERS = CharTokenizer("abcdefghij")  # fewer than the model's vocabulary, as Pythia's is
+
+
+def output(row, part=0):
+    return {"kind": "output", "row": row, "part": part}
+
+
+def test_shapes_need_no_weights_and_no_compiling(compilations):
+    config = jt.TransformerConfig(50257, 1024, 2, 12, 768)
+    model = jax.eval_shape(lambda: jt.Transformer.init(config, KEY))
+    compilations.clear()
+    shown = rows(jt.show(model, np.zeros((2, 14), int)))
+    assert shown[""]["out"] == "f32[2, seq 14, vocab 50257]"
+    assert shown["blocks.1.attention.pattern"]["out"] == "f32[2, head 12, query 14, key 14]"
+    assert shown["blocks.0.mlp.up"]["out"] == "f32[2, seq 14, hidden 3072]"
+    assert not compilations
+
+
+def test_an_activation_is_what_the_layer_gives_also_in_a_stack(model):
+    view = jt.show(model, TOKENS)
+    x = model.embedding[jnp.array(TOKENS)] + model.embed.position_table[:3]
+    close(tile(view, output("embed"), [0, 0]), x)
+    assert ask(view, "activation", row="blocks.0.attention.cache") == [
+        "0 f32[4, 3, 4]",
+        "1 f32[4, 3, 4]",
+    ]
+
+    stacked = jt.show(jt.select(model, "blocks").apply(nn.Stack.of), TOKENS)
+    assert ask(stacked, "activation", row="blocks.each") == ["f32[layer 3, seq 3, width 16]"]
+    close(
+        tile(stacked, output("blocks.each"), [1, 0, 0], 1, 2),
+        tile(view, output("blocks.1"), [0, 0]),
+    )
+
+
+def test_another_librarys_model_with_keywords_and_a_second_result():
+    class WithAux(eqx.Module):
+        layer: eqx.nn.Linear
+
+        def __call__(self, x, *, shift):
+            return self.layer(x) + shift, {"name": "a", "norm": x @ x}
+
+    model, x = WithAux(eqx.nn.Linear(3, 2, key=KEY)), jnp.arange(3.0)
+    view = jt.show(model, x, shift=1.0)
+    assert [row.get("out") for row in rows(view).values()][:2] == ["(f32[2], dict of 2)", "f32[2]"]
+    assert ask(view, "activation", row="") == ["0 f32[2]", "1.norm f32[]"]
+    close(tile(view, output("layer"), [0], -1, 0)[0], model.layer.weight @ x + model.layer.bias)
+    edit(view, "zero", "layer")
+    assert tile(view, output(""), [0], -1, 0).tolist() == [[1, 1]]
+    close(tile(view, {"kind": "original", "part": 0}, [0], -1, 0)[0], model(x, shift=1.0)[0])
+
+
+@pytest.mark.parametrize(
+    "path, layer, tokens, failed, message",
+    [
+        ("blocks.2.mlp.norm", lambda x: x[..., :9], TOKENS, "blocks.2.mlp.up", "takes width 16"),
+        ("blocks.1.mlp.dropout", nn.Dropout(0.5), TOKENS, "blocks.1.mlp.dropout", "no handler"),
+        ("norm", lambda x: 1 // 0, TOKENS, "norm", "ZeroDivisionError"),
+        ("norm", nn.Identity(), [1001], "", "token id 1001"),
+        ("norm", nn.Identity(), [[1, 2], [3]], "", "unequal lengths"),
+    ],
+)
+def test_a_run_that_fails_marks_the_failing_layer(model, path, layer, tokens, failed, message):
+    view = jt.show(jt.select(model, path).set(layer), tokens)
+    assert found(view, "failed") == [failed] and "failed" in rows(view)[""]["flags"]
+    assert message in ask(view, "inspect", rows=[failed])["error"]
+    assert message in view._repr_html_()
+
+
+def test_a_model_that_needs_values_is_no_failure():
+    view = jt.show(nn.Sequential([jnp.sin, lambda x: x if x[0] > 0 else -x]), jnp.ones(2))
+    assert (
+        view._structure["run"]["error"] is None and "needs values" in view._structure["run"]["note"]
+    )
+    assert rows(view)["0"]["out"] == "f32[2]" and ask(view, "activation", row="") == ["f32[2]"]
+
+
+def test_an_input_that_cannot_be_used_is_refused(model):
+    with pytest.raises(ValueError, match="tokenizer=tokenizer"):
+        jt.show(model, "some text")
+    with pytest.raises(TypeError, match="dict can't be called"):
+        jt.show({"w": 1}, TOKENS)
+    with pytest.raises(TypeError, match="encode and decode"):
+        jt.show(model, "abc", tokenizer="gpt2")
+
+
+class Tally(nn.Layer):
+    scale: fx.Ask
+    rng: fx.Random
+    total: fx.State
+    out: fx.Emit
+
+    def __call__(self, x):
+        def step(x, _):
+            self.total.set(self.total.get() + self.scale() * x)
+            self.out(jax.random.key_data(self.rng()))
+            return x + 1, None
+
+        return jax.lax.scan(step, x, length=3)[0]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_steps_follow_a_scan_in_order_with_the_values_of_a_real_run(frozen):
+    layer = Tally(fx.Ask("scale"), fx.Random(), fx.State(0.0), fx.Emit())
+    model = fx.Collect(fx.Seed(fx.Stateful(fx.Provide(layer, {"scale": 10.0})), KEY, frozen=frozen))
+    view = jt.show(model, jnp.float32(1))
+    steps = ask(view, "steps")["steps"]
+    assert [(it["row"], it["answerer"]) for it in steps] == 3 * [
+        ("total", "@Stateful"),
+        ("scale", "@Provide"),
+        ("total", "@Stateful"),
+        ("rng", "@Seed"),
+        ("out", "@Collect"),
+    ]
+    totals = [
+        (it["what"], it["values"][0]["way"], it["values"][0]["first"])
+        for it in steps
+        if it["row"] == "total"
+    ]
+    assert totals[-3:] == [("set", "sent", "30"), ("get", "got", "30"), ("set", "sent", "60")]
+    keys = model(jnp.float32(1))[1]["out"][0]
+    assert (
+        tile(view, {"kind": "step", "step": 8, "part": 0}, [0], -1, 0)[0].tolist()
+        == keys[1].tolist()
+    )
+
+
+def test_steps_run_up_to_a_failure_and_leave_a_large_value_on_its_device():
+    model = jt.Transformer.init(jt.TransformerConfig(5000, 4, 1, 1, 4), KEY)
+    run = ask(jt.show(jt.select(model, "blocks.0.mlp.dropout.rate").set(0.5), TOKENS), "steps")
+    assert [it["row"] for it in run["steps"]] == [
+        "embed.table",
+        "embed.positions",
+        "blocks.0.attention.mask",
+    ]
+    assert [it["values"][0]["whole"] for it in run["steps"]] == [False, True, True]
+    assert "blocks.0.mlp.dropout.rng has no handler" in run["error"]
+
+
+def test_predictions_and_losses_before_and_after_an_edit(model):
+    view = jt.show(model, "dbe", tokenizer=LETTERS)
+    assert ask(view, "predictions")["before"] is None
+    edit(view, "remove", "blocks.1")
+    edit(view, "tap", "norm")
+    result = ask(view, "predictions")
+    assert result["tokens"] == ["d", "b", "e"]
+    for side, logits in [("before", model(TOKENS)), ("after", view.tree(TOKENS)[0])]:
+        close(
+            result[side]["losses"],
+            optax.softmax_cross_entropy_with_integer_labels(logits[:-1], jnp.array([1, 4])),
+        )
+        best, (label, chance) = int(logits[-1].argmax()), result[side]["guesses"][-1][0]
+        assert label == (LETTERS.alphabet[best] if best < 10 else f"#{best}")
+        close(chance, jax.nn.softmax(logits[-1]).max())
+    lens = ask(view, "lens")["stages"]
+    assert len(lens) == 4 and lens[-1]["guesses"] == [it[0] for it in result["after"]["guesses"]]
+
+
+def test_a_new_prompt_replaces_the_input_and_a_bad_one_does_not(model):
+    view = jt.show(model, tokenizer=LETTERS)
+    ask(view, "prompt", text="abcab")
+    assert "alphabet" in reply(view, "prompt", text="xyz")["error"]
+    assert "empty" in reply(view, "prompt", text="")["error"]
+    assert rows(view)[""]["out"] == "f32[seq 5, vocab 50]"
+    plain = jt.show(model)
+    ask(plain, "prompt", text="3, 1 4")
+    assert ask(plain, "predictions")["tokens"] == ["3", "1", "4"]
+
+
+def test_one_sequence_of_a_padded_batch_reads_as_it_does_alone(modern):
+    batch, alone = jt.show(modern, *jt.pad([[5, 6, 7, 8, 9], TOKENS])), jt.show(modern, TOKENS)
+    ask(batch, "example", index=1)
+    close(*(ask(view, "predictions")["after"]["losses"] for view in (batch, alone)))
+    head = {"kind": "attention", "layer": 2, "head": 3}
+    expected = jt.capture(modern, "blocks.2.attention.pattern")(TOKENS)[1].popitem()[1][3]
+    close(tile(batch, head, [0, 0]), expected)
+    assert ask(batch, "describe", source=head)["axes"][1] == {
+        "name": "key",
+        "size": 3,
+        "labels": ["3", "1", "4"],
+    }
+
+
+def test_of_144_long_patterns_only_thumbnails_and_the_viewed_tile_travel():
+    model = jt.Transformer.init(jt.TransformerConfig(4, 512, 12, 12, 12), KEY)
+    view = jt.show(model, np.zeros(512, int))
+    grid = ask(view, "attention")
+    assert [(it["heads"], it["side"]) for it in grid] == [(12, 16)] * 12
+    assert len(json.dumps(grid)) < 60_000
+    assert tile(view, {"kind": "attention", "layer": 11, "head": 5}, [0, 0]).shape == (128, 128)
