@@ -99,7 +99,8 @@ export class Slot {
   async fill<T>(asking: Promise<T>, draw: (answer: T) => Child[]): Promise<void> {
     const turn = ++this.turn;
     this.element.setAttribute("aria-busy", "true");
-    if (!this.element.hasChildNodes()) this.element.append(note("Asking the kernel…"));
+    if (!this.element.hasChildNodes())
+      this.element.append(html("p", { class: "jt-note jt-late" }, "Asking the kernel…"));
     try {
       const answer = await asking;
       if (turn === this.turn) this.show(...draw(answer));

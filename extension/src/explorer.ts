@@ -3,11 +3,12 @@
 import type { AnyModel, RenderProps } from "@anywidget/types";
 import { changes } from "./changes";
 import { CompiledPage } from "./compiled";
-import { button, html, put } from "./dom";
+import { bar, button, html, put } from "./dom";
 import { Footer } from "./footer";
 import { bytes, count, plural } from "./format";
 import type { Host } from "./host";
 import { Kernel, type Status } from "./kernel";
+import { keepKeys } from "./keys";
 import { RunPage } from "./run/page";
 import { StructurePage } from "./structure/page";
 import "./styles/base.css";
@@ -40,6 +41,7 @@ class Explorer implements Host {
     "aria-label": "Redo",
     title: "Redo",
   });
+  private readonly drawer = html("section", { class: "jt-drawer", hidden: true });
   private readonly footer = new Footer(this);
   private readonly compiled: CompiledPage;
   private readonly tree: StructurePage;
@@ -80,13 +82,14 @@ class Explorer implements Host {
     );
     this.element = html(
       "div",
-      // Without this attribute, JupyterLab would take the arrow keys to move between cells.
-      { class: "jt-explorer", "data-lm-suppress-shortcuts": true },
+      { class: "jt-explorer" },
       html("header", {}, this.title, this.tree.search.box, tools),
       this.tabs.body,
+      this.drawer,
       this.footer.element,
       html("style", {}, `.${model.get("_snapshot_class")}{display:none}`),
     );
+    keepKeys(this.element);
     this.element.addEventListener("keydown", (event) => this.onKey(event));
   }
 
@@ -116,6 +119,13 @@ class Explorer implements Host {
     this.tabs.show("Compiled", true);
   }
 
+  openDrawer(title: string, content: HTMLElement): void {
+    const close = button("Close", () => (this.drawer.hidden = true));
+    put(this.drawer, bar(html("h4", {}, title), close), content);
+    this.drawer.hidden = false;
+    this.drawer.scrollIntoView({ block: "nearest" });
+  }
+
   predictions(): Promise<Comparison> {
     return (this.comparison ??= this.kernel.ask("predictions", {}));
   }
@@ -129,6 +139,7 @@ class Explorer implements Host {
     if (structure.version === this.version) return this.tree.reflag();
     this.version = structure.version;
     this.comparison = undefined;
+    this.drawer.hidden = true;
     const { root, name, devices, canUndo, canRedo } = structure;
     const where = devices.length > 1 ? plural(devices.length, "device") : devices[0];
     const facts = [
@@ -141,7 +152,8 @@ class Explorer implements Host {
       html("strong", {}, name ?? root.type ?? "Array"),
       html("span", {}, facts.filter(Boolean).join(" · ")),
     );
-    [this.undo.disabled, this.redo.disabled] = [!canUndo, !canRedo];
+    // A button that is really disabled would drop the focus.
+    [this.undo.ariaDisabled, this.redo.ariaDisabled] = [String(!canUndo), String(!canRedo)];
     if (this.tabs.current !== "Structure") this.tree.reflag(); // a pick may come while it is hidden
     this.tabs.refresh();
     this.footer.refresh();
@@ -161,6 +173,7 @@ class Explorer implements Host {
   }
 
   private travel(way: "undo" | "redo"): void {
+    if (this[way].ariaDisabled === "true") return;
     this.kernel.ask(way, {}).catch((error: Error) => (this.status.title = error.message));
   }
 

@@ -21,6 +21,13 @@ export function decimal(value: number | null): string {
   return (isExtreme ? value.toExponential(2) : String(digits)).replace("-", "−");
 }
 
+/** An integer in full, or seven digits of another number. */
+export function exact(value: number): string {
+  if (!Number.isFinite(value)) return decimal(value);
+  if (Number.isSafeInteger(value)) return String(value);
+  return Math.abs(value) >= 1e7 ? value.toExponential(6) : String(Number(value.toPrecision(7)));
+}
+
 export const plural = (n: number, noun: string) =>
   `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 

@@ -13,6 +13,8 @@ export interface Host {
   goTo(id: string): void;
   /** Brings a layer's equations into view in the Compiled tab. */
   goToJaxpr(id: string): void;
+  /** Shows something across the whole width, under the tabs. */
+  openDrawer(title: string, content: HTMLElement): void;
   /** Asked once for each version, since two places show them. */
   predictions(): Promise<Comparison>;
   /** Where each heatmap was looking, so that an edit does not move it. */

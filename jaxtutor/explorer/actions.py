@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,9 @@ from jaxtutor.explorer.row import Row, brief
 from jaxtutor.explorer.targets import compressed
 from jaxtutor.models.ablation import Ablate
 from jaxtutor.models.capture import Tap, is_layer
+from jaxtutor.models.lora import is_adaptable
 from jaxtutor.models.transformer import Transformer
+from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.params import Frozen
 from jaxtutor.tree.patterns import find, steps
 from jaxtutor.tree.variables import is_callable
@@ -44,16 +47,17 @@ def offered(row: Row) -> list[str]:
         return []
     top, found = row.chain[0], []
     in_layer = any(is_callable(at.node) for at in (row.place, *row.place.ancestors()))
-    first = next((it for it in row.walk() if it.is_array and it.params), row)
+    weights = (it for it in row.walk() if it.is_weight and not it.is_read_only)
+    first = next(weights, row)
     has_values = first.is_array and not why_unreadable(first.node)
     if has_values and not is_key(first.node):
-        found += ["zero", *["scale", "reinit", "cast"] * bool(row.params)]
-    if row.params and in_layer:
-        found += ["freeze"] * (row.frozen < row.params) + ["unfreeze"] * (row.frozen > 0)
-        matrices = (it for it in row.walk() if it.is_array and it.params and it.node.ndim > 1)
+        found += ["zero", *["scale", "reinit", "cast"] * first.is_weight]
+    if first.is_weight and in_layer:
+        found += ["freeze"] * (row.frozen < max(row.params, 1)) + ["unfreeze"] * (row.frozen > 0)
+        matrices = (is_adaptable(it.place, it is row) for it in itertools.chain([first], weights))
         found += ["lora"] * (has_values and any(matrices))
-    if is_layer(top):
-        found += ["tap", "wrap"]
+    if is_layer(top):  # a Seed's key would need the layer axis of a Stack
+        found += ["tap", *["wrap"] * (not stacks_above(top) and not inspect.isroutine(top.node))]
     holder = top.outermost().parent
     is_item = holder is not None and type(holder.node) in (dict, list, tuple)
     is_part = (

@@ -13,6 +13,7 @@ import jax
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row, brief
 from jaxtutor.explorer.run import Input, probed
+from jaxtutor.tree.meshes import no_mesh
 from jaxtutor.tree.shapes import type_text
 
 MAX_EQUATIONS, MAX_TEXT = 30_000, 2_000_000
@@ -89,9 +90,7 @@ class Program:
                 self._names.update(zip(jaxpr.invars, inputs, strict=True))
             takes = f"takes {' '.join(map(self._name, jaxpr.invars))}"[:300]
             body = line if len(inner) == 1 and name != "scan" else Line("", "body", takes, layer)
-            self._add(
-                body, jaxpr, layer, repeats * (equation.params["length"] if name == "scan" else 1)
-            )
+            self._add(body, jaxpr, layer, repeats * _runs(equation))
             if body is not line:
                 line.children.append(body)
                 line.flops += body.flops
@@ -204,6 +203,17 @@ def _jaxprs_in(equation: Any) -> Iterator[Any]:
             yield from filter(None, map(_as_jaxpr, value if type(value) is tuple else [value]))
 
 
+def _runs(equation: Any) -> int:
+    """How many times an equation's body runs, as far as is known."""
+    name, params = equation.primitive.name, equation.params
+    if name == "shard_map":
+        return math.prod(
+            params["mesh"].shape[axis]
+            for axis in params.get("manual_axes", params["mesh"].axis_names)
+        )
+    return params["length"] if name == "scan" else 1
+
+
 def _options(equation: Any) -> Iterator[str]:
     for name, value in equation.params.items():
         if name in ("name", "axes", "axis", "length", "permutation", "dimension_numbers", "y"):
@@ -218,6 +228,7 @@ def _bytes(aval: Any) -> int:
     return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0
 
 
+@no_mesh()
 def _xla_flops(equation: Any) -> float | None:
     """XLA's own count for one equation, or None if it has none."""
     primitive = equation.primitive
@@ -226,9 +237,10 @@ def _xla_flops(equation: Any) -> float | None:
         options = primitive.get_bind_params(equation.params)
         options = {name: None if name == "out_sharding" else it for name, it in options.items()}
         with jax.default_device(jax.devices("cpu")[0]):
-            cost: Any = (
-                jax.jit(lambda *xs: primitive.bind(*xs, **options)).lower(*blanks).cost_analysis()
-            )
+            lowered = jax.jit(lambda *xs: primitive.bind(*xs, **options)).lower(*blanks)
+        if "custom_call" in lowered.as_text():  # a library's routine, such as LAPACK's
+            return None
+        cost: Any = lowered.cost_analysis()
         flops = cost.get("flops", 0)
         return flops + cost.get("transcendentals", 0) if flops >= 0 else None
     except Exception:  # such as a collective, which means nothing outside its mesh

@@ -21,7 +21,7 @@ from jaxtutor.tree.params import freeze, unfreeze
 from jaxtutor.tree.select import Selection, select
 from jaxtutor.tree.walk import is_array
 
-DTYPES = ["float32", "bfloat16", "float16", "float8_e4m3fn"]
+DTYPES = ["float32", "bfloat16", "float16"]
 
 JAX, JNP, NP = "import jax", "import jax.numpy as jnp", "import numpy as np"
 FX = "from jaxtutor import effects as fx"
@@ -51,9 +51,9 @@ def _number(name: str, value: Any) -> float:
     return value
 
 
-def _whole(name: str, value: Any) -> int:
-    if type(value) is not int or not 0 <= value < 2**31:
-        raise ValueError(f"The {name} must be a whole number from 0 up, not {value!r}.")
+def _whole(name: str, value: Any, lowest: int = 0) -> int:
+    if type(value) is not int or not lowest <= value < 2**31:
+        raise ValueError(f"The {name} must be a whole number from {lowest} up, not {value!r}.")
     return value
 
 
@@ -74,7 +74,7 @@ def parsed(text: str, like: Any = None) -> Any:
     kinds = {bool: (bool,), int: (int,), float: (int, float), tuple: (tuple,)}.get(type(like))
     if kinds and value is not None and type(value) not in kinds:
         raise TypeError(f"This holds {like!r}, so it can't be {value!r}, which is of another type.")
-    return value
+    return float(value) if type(like) is float and value is not None else value
 
 
 def is_plain(value: Any) -> bool:
@@ -134,7 +134,7 @@ def fresh(tree: Any, path: str, std: float, seed: int) -> Edit:
 
 
 def adapt(tree: Any, path: str, rank: int, seed: int) -> Edit:
-    rank, seed = _whole("rank", rank), _whole("seed", seed)
+    rank, seed = _whole("rank", rank, 1), _whole("seed", seed)
     code = f"jt.lora(model, {literal(path)}, rank={rank}, key=jax.random.key({seed}))"
     return Edit(code, lambda model: lora(model, path, rank, key=jax.random.key(seed)), (JAX,))
 
@@ -157,7 +157,9 @@ def remove(tree: Any, path: str) -> Edit:
 
 
 def assign(tree: Any, path: str, value: str) -> Edit:
-    new = parsed(value, like=select(tree, path)._places[0].node)
+    old = select(tree, path)._places[0]
+    is_setting = old.address[-1] < 0  # which keeps its type, since its layer relies on that
+    new = parsed(value, like=old.node if is_setting or isinstance(old.node, str | float) else None)
     code = f"jt.select(model, {literal(path)}).set({literal(new)})"
     return Edit(code, lambda model: select(model, path).set(new))
 

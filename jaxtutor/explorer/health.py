@@ -12,6 +12,7 @@ from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.pieces import pieces, why_unreadable
 from jaxtutor.tree.arrays import is_inexact
 from jaxtutor.tree.foreign import is_tensor
+from jaxtutor.tree.meshes import no_mesh
 
 
 def _grade(piece: Any, xp: Any) -> Any:
@@ -21,12 +22,16 @@ def _grade(piece: Any, xp: Any) -> Any:
 _grade_on_device = jax.jit(lambda piece: _grade(piece, jnp))
 
 
+@no_mesh()
 def _faults(array: Any) -> list[str]:
     if not (is_tensor(array) or is_inexact(array.dtype)) or why_unreadable(array):
         return []
     grade = 0
-    for it in pieces(array):
-        grade |= int(_grade_on_device(it) if isinstance(it, jax.Array) else _grade(it, np))
+    try:
+        for it in pieces(array):
+            grade |= int(_grade_on_device(it) if isinstance(it, jax.Array) else _grade(it, np))
+    except Exception:  # as when its device is full. That must not pass for a clean array.
+        return ["unchecked"]
     return ["nan"] * (grade & 1) + ["inf"] * (grade >> 1)
 
 

@@ -15,6 +15,7 @@ from jaxtutor.models.lens import lens_stages
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.nn.stack import unstacked
 from jaxtutor.tree.layer import After
+from jaxtutor.tree.meshes import no_mesh
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, is_array
 
@@ -89,6 +90,8 @@ class Prompt:
         self.examples, self.example = tokens[..., 0].size, example
         self._which = np.unravel_index(example, tokens.shape[:-1]) if tokens.ndim > 1 else ()
         self._shape, self._real = tokens.shape, np.flatnonzero(real[self._which])
+        if not self._real.size:  # all padding, which is then all that there is to show
+            self._real = np.arange(tokens.shape[-1])
         self.ids = tokens[self._which][self._real]
         self.all_labels = [self._label(id) for id in tokens[self._which]]
         self.labels = [self.all_labels[position] for position in self._real]
@@ -106,12 +109,14 @@ class Prompt:
         except Exception:  # a model's table is often padded past its tokenizer's vocabulary
             return f"#{id}"
 
+    @no_mesh()
     def _mine(self, array: Any) -> Any:
         """This example's part of an array that leads with the batch."""
-        if isinstance(array, jax.Array) and len(array.devices()) > 1:
-            array = jax.device_put(array, jax.local_devices()[0])
+        if isinstance(array, jax.Array):
+            array = jax.device_put(array, min(array.devices(), key=lambda device: device.id))
         return array[self._which]
 
+    @no_mesh()
     def _read(self, output: Any, count: int, last: int = 0) -> Any:
         logits = _logits_in(output)
         if not is_array(logits) or logits.shape[:-1] != self._shape:
@@ -146,17 +151,17 @@ class Prompt:
             if at.key == "pattern" and at.parent and isinstance(at.parent.node, nn.Attention)
         ]
         found = outputs(model, layers, self._given) if layers else {}
-        return [
-            (path, self._mine(pattern)[:, self._real][:, :, self._real])
-            for path, calls in found.items()
-            for pattern in calls
-        ]
+        with no_mesh():
+            mine = [(path, self._mine(it)) for path, calls in found.items() for it in calls]
+            return [(path, it[:, self._real][:, :, self._real]) for path, it in mine]
 
+    @no_mesh()
     def head(self, pattern: jax.Array, head: int) -> Shown:
         labels = dict.fromkeys(["query", "key"], self.labels)
         return Shown(pattern[range(len(pattern))[head]], ("query", "key"), labels)
 
 
+@no_mesh()
 def grid(patterns: list[tuple[str, jax.Array]]) -> list[dict[str, Any]]:
     """This is `AttentionLayer[]` in extension/src/types.ts."""
     small = [(path, np.asarray(_thumbnails(pattern))) for path, pattern in patterns]

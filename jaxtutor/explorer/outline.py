@@ -99,7 +99,8 @@ class Outline:
         uses, size = self._uses[_identity(row)], math.prod(shape)
         uses.append(row)
         if is_array(array):
-            counts = is_parameter(row.place) if self._has_buffers else is_inexact(dtype)
+            is_plain = not self._has_buffers and len(row.chain) == 1  # which spares a slower test
+            counts = is_inexact(dtype) if is_plain else is_parameter(row.place)
             # JAX trains each use of one array separately. Only a mutable box is truly tied.
             is_tied = len(row.chain) > 1 and isinstance(row.chain[0].node, self._variables)
             is_frozen = bool(self._frozen) and row.place.address in self._frozen
@@ -110,6 +111,7 @@ class Outline:
             is_tied, is_frozen, row.is_read_only = True, is_weight and not array.requires_grad, True
         if len(uses) == 1:
             self.bytes += size * array.dtype.itemsize
+        row.is_weight = counts
         if counts and not (is_tied and len(uses) > 1):
             row.params, row.frozen = size, size * is_frozen
 
@@ -138,9 +140,11 @@ class Outline:
             node, is_last = link.node, link is row.place
             own = f"@{link.tag}." if link.wraps and not is_last else ""
             is_ours = isinstance(node, Node)
-            self._has_buffers |= is_ours and any(True for _ in node.buffers())
+            self._has_buffers |= link.key == "batch_stats" or (
+                is_ours and any(True for _ in node.buffers())
+            )
             for child in self._inside(row, link):
-                if (is_ours and child.node is None) or (not is_last and child in row.chain):
+                if _is_clutter(child):
                     continue
                 found.append(self._add(child, "" if child.is_wrapped else own + child.step, row))
             if type(node) not in _CONTAINERS and not row.is_read_only:
@@ -203,6 +207,12 @@ class Outline:
                 if count > 1 and part.is_array and part.place.key == name:
                     part.note = f"asked for by {count} layers"
                     part.marks |= {"shared"}
+
+
+def _is_clutter(place: Place) -> bool:
+    """A field that a layer does not use, or the bookkeeping of NNX."""
+    is_unused = place.node is None and callable(place.parent and place.parent.node)
+    return is_unused or place.key in ("_pytree__state", "_object__state")
 
 
 def _is_boxable(node: Any, boxes: tuple[type, ...]) -> bool:

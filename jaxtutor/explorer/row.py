@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from jaxtutor.effects.protocol import Handler, Request
+from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.foreign import TensorType, is_tensor, is_torch_module
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.params import Frozen
@@ -32,6 +33,7 @@ class Row:
     parent: "Row | None"
     children: Sequence["Row"] = ()
     is_array: bool = False
+    is_weight: bool = False  # even if it is tied, and so counted elsewhere
     is_read_only: bool = False
     params: int = 0
     frozen: int = 0
@@ -98,7 +100,8 @@ class Row:
         if type_name(box) == "NamedArray":  # Penzai's
             return tuple(map(str, box.named_axes))
         try:
-            return tuple(axis_names(self.place))
+            names, stacks = tuple(axis_names(self.place)), len(stacks_above(self.place))
+            return ("layer",) * stacks * (self.node.ndim == len(names) + stacks) + names
         except Exception:  # a layer's `axes` may not expect the tree that it was mapped into
             return ()
 
@@ -164,8 +167,11 @@ def _describe(place: Place) -> str:
         if isinstance(node, dict | list | tuple):
             return "" if place.is_wrapped else f"{len(node):,} item{'s' * (len(node) != 1)}"
         if jax.tree_util.is_tree_node(type(node)):
-            plain = [at for at in place.settings() if isinstance(at.node, int | float | str)]
-            return ", ".join(f"{at.key} {brief(at.node)}" for at in plain)[:200]
+            plain = {at.key: at.node for at in place.settings()} or getattr(node, "__dict__", {})
+            shown = {name: it for name, it in plain.items() if isinstance(it, int | float | str)}
+            return ", ".join(f"{name} {brief(it)}" for name, it in shown.items() if name[0] != "_")[
+                :200
+            ]
         if dataclasses.is_dataclass(node):
             return ""
         if type(node).__repr__ is object.__repr__:

@@ -9,13 +9,14 @@ import jax
 import numpy as np
 
 from jaxtutor import nn
-from jaxtutor.effects import Emit, Maybe
+from jaxtutor.effects import Emit, Maybe, Refused
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row, brief
 from jaxtutor.models.capture import Capture, Parcel, is_layer
 from jaxtutor.models.patching import output_axes
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.nn.stack import stacks_above
+from jaxtutor.tree.copies import detached
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.shapes import axis_names, shape_text
 from jaxtutor.tree.walk import Place, edited, is_array, rewrite, type_name
@@ -29,12 +30,22 @@ class Input:
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def to(self, model: Any) -> Any:
-        """The result of calling a copy, since an NNX or Penzai model may change as it runs."""
-        return edited(model, [], lambda _, node: node)(*self.args, **self.kwargs)
+        """The result of a call that can't change the model or the input."""
+        return self.spare().inside_trace(model)
+
+    def inside_trace(self, model: Any) -> Any:
+        model, args, kwargs = detached((model, self.args, self.kwargs))
+        return model(*args, **kwargs)
+
+    def spare(self, kinds: Any = (jax.Array, np.ndarray)) -> "Input":
+        """With copies of its arrays, for a function that donates them or writes into them."""
+        both = self.args, self.kwargs
+        arrays = [at for at in Place(both).walk() if isinstance(at.node, kinds)]
+        return Input(*edited(both, arrays, lambda _, array: array.copy()))
 
     def trace(self, model: Any) -> None:
         """Goes through a call without computing anything."""
-        staged = self.staged(model, inputs_too=False)
+        staged = self.spare(np.ndarray).staged(model, inputs_too=False)
         jax.eval_shape(staged.function(), *staged.blanks)
 
     def staged(self, model: Any, *, inputs_too: bool) -> "Staged":
@@ -70,7 +81,7 @@ class Staged:
         def model(*arrays: Any) -> list[Any]:
             given = dict(zip(self.places, arrays, strict=True))
             whole = rewrite(self.whole, given, lambda at, _: given[at])
-            output = Input(whole["args"], whole["kwargs"]).to(whole["model"])
+            output = Input(whole["args"], whole["kwargs"]).inside_trace(whole["model"])
             return [at.node for at in Place(output).walk() if is_array(at.node)]
 
         return model
@@ -138,27 +149,27 @@ class Shapes:
     """What every layer takes and gives in one call, found without computing anything."""
 
     def __init__(self, outline: Outline, given: Input) -> None:
-        self._outline, self._given = outline, given
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, Any] = {}
         self.error: str | None = None
         self.failed: Row | None = None
         self.note: str | None = None
-        try:
-            given.trace(probed(outline, _recorder(self._inputs, self._outputs)))
-        except Exception as error:
-            self._explain(vars(error).get("_row", ""))
-
-    def _explain(self, culprit: str) -> None:
-        """The error to show is the one that the model gives without our probes in it."""
-        try:
-            self._given.trace(self._outline.root.chain[0].node)
-            self.note = "Some shapes are missing: this model does not run with its layers watched."
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            self.note = "Some shapes are missing: this model needs values, so it can't be traced."
-        except Exception as error:
-            self.error, self.failed = error_text(error), self._outline.rows[culprit]
+        model = outline.root.chain[0].node
+        watched = probed(outline, _recorder(self._inputs, self._outputs))
+        run: Callable[[Any], Any] = given.trace
+        error = _error_of(run, watched)
+        if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            # Only a real call tells a model that branches on its values from one that is broken.
+            run = given.to
+            if not (error := _error_of(run, watched)):
+                self.note = (
+                    "This model needs values and can't be traced, so it was run for its shapes."
+                )
+        if error and (own := _error_of(run, model)):  # its message, without our probes in it
+            self.error, self.failed = error_text(own), outline.rows[vars(error).get("_row", "")]
             self.failed.mark("failed")
+        elif error:
+            self.note = "Some shapes are missing: this model does not run with its layers watched."
 
     def ran(self, row: Row) -> bool:
         return row.id in self._outputs
@@ -191,6 +202,14 @@ class Shapes:
         pairs = zip(names[::-1], output.shape[::-1], strict=False)
         fits = len(names) <= output.ndim and all(sizes.get(name, n) == n for name, n in pairs)
         return names if fits else ()
+
+
+def _error_of(run: Callable[[Any], Any], model: Any) -> Exception | None:
+    try:
+        run(model)
+    except Exception as error:
+        return error
+    return None
 
 
 def _recorder(inputs: dict[str, Any], outputs: dict[str, Any]) -> Callable[[str], Any]:
@@ -226,19 +245,35 @@ class Copied(nn.Wrapper):
     """Runs a copy that is made inside the trace, which is the only place NNX lets it change."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return Input(args, kwargs).to(self.body)
+        return Input(args, kwargs).inside_trace(self.body)
 
 
 def outputs(model: Any, layers: list[Place], given: Input) -> dict[str, list[Any]]:
     """What each layer returns, by its path, each time that it runs."""
     channel = "explorer"
     watched = rewrite(model, layers, lambda at, it: Report(it, Emit(channel), at.path))
-    _, found = Capture(Copied(watched), channel)(*given.args, **given.kwargs)
+    spare = given.spare()
+    try:
+        _, found = Capture(Copied(watched), channel)(*spare.args, **spare.kwargs)
+    except Refused as error:
+        if "@Report.emit" not in str(error):
+            raise
+        raise ValueError(
+            "No output can leave a while loop, an ODE solve or a custom derivative."
+        ) from None
     calls = {path: it if isinstance(it, list) else [it] for path, it in found.items()}
-    return {
-        path: [(it.value if isinstance(it, Maybe) else it).values() for it in calls[path]]
-        for path in calls
-    }
+    return {path: [output for it in calls[path] for output in _if_taken(it)] for path in calls}
+
+
+def _if_taken(call: Any) -> list[Any]:
+    """A branch of a cond that did not run leaves zeros, which must not pass for its output."""
+    if not isinstance(call, Maybe):
+        return [call.values()]
+    if call.taken.all():
+        return [call.value.values()]
+    return [{"zeros_unless_taken": call.value.values(), "taken": call.taken}] * bool(
+        call.taken.any()
+    )
 
 
 class Part(NamedTuple):

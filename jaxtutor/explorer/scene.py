@@ -14,8 +14,9 @@ from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.steps import Steps
 from jaxtutor.explorer.values import Shown
-from jaxtutor.tree.diff import Change, diff
+from jaxtutor.tree.diff import Change, Diff, diff
 from jaxtutor.tree.foreign import is_tensor, on_host
+from jaxtutor.tree.params import Frozen
 from jaxtutor.tree.walk import is_array
 
 
@@ -30,8 +31,10 @@ class Scene:
         prompt: language.Prompt | None = None,
         edited: Iterable[str] = (),
         earlier: "Scene | None" = None,
+        known: Diff | None = None,
     ) -> None:
         self.tree, self.baseline, self.given, self.prompt = tree, baseline, given, prompt
+        self._diff = known if known is not None and known.after is tree else None
         self.outline = Outline(tree, edited=edited)
         self.groups = Groups(self.outline)
         self.health: Health = Health(self.outline, earlier.health if earlier else None)
@@ -118,7 +121,9 @@ class Scene:
 
     @functools.cached_property
     def changes(self) -> list[Change]:
-        return list(diff(self.baseline, self.tree))
+        found = diff(self.baseline, self.tree) if self._diff is None else self._diff
+        # One LoRA freezes every layer, which would bury the changes that were wanted.
+        return sorted(found, key=lambda it: type(it.after) is Frozen)
 
     def shown(self, source: dict[str, Any]) -> Shown:
         """The array that a `Source` in extension/src/types.ts stands for."""

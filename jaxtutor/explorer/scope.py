@@ -9,11 +9,13 @@ import numpy as np
 import treescope
 
 from jaxtutor.explorer.pieces import is_key, why_unreadable
+from jaxtutor.tree.meshes import no_mesh
 from jaxtutor.tree.walk import Place, is_array, rewrite
 
 MAX_NODES = 1500
 
 
+@no_mesh()
 def render(node: Any) -> str:
     """HTML with scripts, which must run in the page's light DOM."""
     places = list(itertools.islice(Place(node).walk(), MAX_NODES + 1))

@@ -38,27 +38,25 @@ def needs_values(query: str) -> bool:
 def search(outline: Outline, query: str) -> list[Row]:
     """The rows that match every word. One word at least must be about the row, not its parents."""
     terms = _TERM.findall(query.lower())
-    tests = [(_own_test(term), _is_text(term) and term) for term in terms]
+    tests = [(_own_test(term), term) for term in terms]
     found = []
     for row in outline.root.walk():
         is_own = False
-        for test, text in tests:
-            if test(row):
+        for test, term in tests:
+            if test(row) or _in_path(term, row.label.lower(), whole=term in _FLAGS):
                 is_own = True
-            elif not (text and _in_path(text, row.id.lower())):
+            elif term in _FLAGS or not _in_path(term, row.id.lower()):
                 break
         else:
             found += [row] * is_own
     return found
 
 
-def _is_text(term: str) -> bool:
-    return not (term in _FLAGS or _SHAPE.fullmatch(term))
-
-
-def _in_path(term: str, path: str) -> bool:
-    """Like `in`, except that `blocks.1` is not part of `blocks.10`."""
-    return term in path and bool(re.search(_whole_numbers(term), path))
+def _in_path(term: str, path: str, whole: bool = False) -> bool:
+    """Like `in`, except that `blocks.1` is not part of `blocks.10`, nor `inf` of `info`."""
+    return term in path and bool(
+        re.search(rf"(?<![a-z]){term}(?![a-z])" if whole else _whole_numbers(term), path)
+    )
 
 
 def _whole_numbers(term: str) -> str:
@@ -73,7 +71,7 @@ def _own_test(term: str) -> Callable[[Row], bool]:
         shape = tuple(map(int, re.findall(r"\d+", sizes)))
         return lambda row: row.is_array and row.array_type[0] == shape and _has_dtype(row, dtype)
     if "*" in term:
-        glob = re.compile(fnmatch.translate(term.replace("[", "[[]")))
+        glob = re.compile(r"(.*\.)?" + fnmatch.translate(term.replace("[", "[[]")))
         return lambda row: bool(glob.match(row.id.lower()))
     anywhere, is_dtype = re.compile(_whole_numbers(term)), bool(_DTYPE.fullmatch(term))
 

@@ -17,20 +17,22 @@ MAX_DEPTH = 60  # browsers flatten elements that nest much deeper
 
 _LOOKS = {
     "Ask": ("#2b87c8", "○", "solid"),
-    "Emit": ("#12966b", "△", "dashed"),
+    "Emit": ("#12966b", "▷", "dashed"),
     "Random": ("#b87a00", "◇", "dotted"),
     "State": ("#a865c9", "⬡", "double"),
 }
 _OTHER = ("#c2568c", "☆", "solid")
 _GREY, _RED = "#858585", "#e0443a"
-_ALARMS = {"nan", "inf", "failed", "static", "truncated"}
+_ALARMS = {"nan", "inf", "failed", "static", "truncated", "unchecked"}
 
 # JupyterLab shows an error where a widget has lost its kernel. The snapshot says it better.
 _STYLE = (
     "<style>.jp-OutputArea-child:has(.jt-snapshot)+.jp-OutputArea-child:not(:has(.jt-explorer))"
     ":has(.jupyter-widgets),.jp-OutputArea-child:has(.jt-snapshot):has(+* .jt-explorer)"
     "{display:none!important}.jt-snapshot summary{display:list-item;cursor:pointer}"
-    ".jt-snapshot p{margin:0!important;padding-left:14px;line-height:inherit}</style>"
+    ".jt-snapshot p{margin:0!important;padding-left:14px;line-height:inherit;text-align:left}"
+    ".jt-snapshot em{font-style:normal;margin:0 3px;padding:1px 6px;border-radius:4px;"
+    "background:#8882}</style>"
 )
 
 
@@ -50,7 +52,7 @@ def _words(row: Row, scene: Scene) -> list[tuple[str, str | None]]:
     """What follows a row's label, in pieces that each have a colour or none."""
     fields = scene.row_json(row)
     flags, output = fields.get("flags", []), fields.get("out")
-    facts = [row.text, output and f"→ {output}", *(it for it in flags if it not in _ALARMS)]
+    facts = [output and f"→ {output}", row.text, *(it for it in flags if it not in _ALARMS)]
     facts += [f"{count_text(row.params)} parameters"] * bool(row.params and row.children)
     words = [
         (
@@ -74,15 +76,17 @@ def _words(row: Row, scene: Scene) -> list[tuple[str, str | None]]:
 
 
 def _line(row: Row, scene: Scene) -> str:
-    rest = (
+    words = [
         _tint(text, colour) if colour else f" {escape(text)}" for text, colour in _words(row, scene)
-    )
-    return f"<b>{escape(row.label)}</b>{''.join(rest)}"
+    ]
+    if row.type:
+        words[0] = f" <em>{words[0].strip()}</em>"
+    return f"<b>{escape(row.label)}</b>{''.join(words)}"
 
 
 def as_text(scene: Scene) -> str:
     """For a terminal: the top of the tree, and the first of each run of rows that are alike."""
-    lines: list[str] = []
+    lines = _changes(scene, TEXT_LINES)
     branches: dict[Row, list[Row]] = {}
     queue = [scene.outline.root]
     for row in queue:
@@ -101,6 +105,14 @@ def as_text(scene: Scene) -> str:
         lines.append(f"{'  ' * depth}{arrow} {'  '.join(filter(None, words))}")
         stack += [(line, depth + 1) for line in reversed(branches.get(row, []))]
     return "\n".join(lines)
+
+
+def _changes(scene: Scene, limit: int) -> list[str]:
+    if scene.baseline is scene.tree:
+        return []
+    more = len(scene.changes) - limit
+    lines = [*map(repr, scene.changes[:limit]), *[f"… and {more:,} more changes"] * (more > 0)]
+    return lines or ["No differences."]
 
 
 def _tree(scene: Scene, limit: int) -> str:
@@ -125,12 +137,13 @@ def _tree(scene: Scene, limit: int) -> str:
             f"<div style='{style}'>{inner}</div></details>"
         )
 
-    return render(scene.outline.root, 0, True)
+    changes = (f"<p>{escape(line)}</p>" for line in _changes(scene, limit // 3))
+    return "".join(changes) + render(scene.outline.root, 0, True)
 
 
 def _framed(tree: str, css_class: str = "") -> str:
     note = _tint("A snapshot. jt.show in a running notebook gives the live explorer.", _GREY)
-    style = "font-size:13px;line-height:24px"
+    style = "font-size:13px;line-height:25px;white-space:nowrap;overflow-x:auto"
     return f"<div class='jt-snapshot {css_class}' style='{style}'>{_STYLE}{tree}<p>{note}</p></div>"
 
 

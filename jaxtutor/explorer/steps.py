@@ -93,7 +93,7 @@ def _witness(steps: list[Step], row: str) -> Callable[..., None]:
                     values.append(Value(way, text))
                 else:
                     sample = next(rest)
-                    whole = sample if sample.size >= size else None
+                    whole = sample if sample.size >= size > 4 else None  # or `first` says it all
                     values.append(Value(way, text, _first(sample, size), whole))
             steps.append(Step(row, operation, values))
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import re
 import sys
 from typing import Any
 
@@ -34,6 +35,8 @@ class Subject:
                 f"A tokenizer has encode and decode, which {type_name(tokenizer)} lacks."
             )
         model = tree.after if isinstance(tree, Diff) else tree
+        if kwargs and "tokens" in kwargs and not args and language.is_transformer(model):
+            args = (kwargs.pop("tokens"),)
         if args or kwargs or tokenizer is not None:
             _check_runs(model)
         if (
@@ -50,8 +53,8 @@ class Subject:
 
     def start(self, tree: Any) -> None:
         """Shows another tree, with no edits."""
-        self._is_diff = isinstance(tree, Diff)
-        self._baseline, tree = (tree.before, tree.after) if self._is_diff else (tree, tree)
+        self.diff = tree if isinstance(tree, Diff) else None
+        self._baseline, tree = (tree.before, tree.after) if self.diff is not None else (tree, tree)
         self.history, self._name = History(tree), _name_of(tree)
         self._is_language = _runs(tree) and (
             self._tokenizer is not None or language.is_transformer(tree)
@@ -75,8 +78,9 @@ class Subject:
     def refresh(self) -> None:
         state = self.history.state
         tree, edited = self.history.tree_of(state), [it for step in state for it in step.edit.paths]
+        edited += [re.sub(r"@[\w:]+$", "", change.path) for change in self.diff or ()]
         given, earlier = self._given if _runs(tree) else None, getattr(self, "scene", None)
-        self.scene = Scene(tree, self._baseline, given, self._prompt, edited, earlier)
+        self.scene = Scene(tree, self._baseline, given, self._prompt, edited, earlier, self.diff)
         self.version += 1
 
     def read(self, text: str) -> None:
@@ -125,7 +129,7 @@ class Subject:
             "edits": len(self.history.state),
             "canUndo": bool(self.history.earlier),
             "canRedo": bool(self.history.undone),
-            "isDiff": self._is_diff,
+            "isDiff": self.diff is not None,
             "runs": _runs(scene.tree),
             "run": shapes
             and {"error": shapes.error, "failed": failed and failed.id, "note": shapes.note},

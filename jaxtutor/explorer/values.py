@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.explorer.pieces import is_key, pieces, placement, real, take, why_unreadable
+from jaxtutor.tree.meshes import no_mesh
 
 BINS = 41
 TILE = 128
@@ -33,6 +34,7 @@ class Shown:
     axes: tuple[str, ...] = ()
     labels: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
+    @no_mesh()
     def describe(self) -> dict[str, Any]:
         """This is `Values` in extension/src/types.ts."""
         if reason := why_unreadable(self.array):
@@ -42,7 +44,7 @@ class Shown:
             note = "A typed random key, shown by the words that it holds."
         elif "complex" in str(array.dtype):
             note = "Complex values are shown by magnitude."
-        names = [f"axis {axis}" for axis in range(array.ndim)]
+        names = [f"axis{axis}" for axis in range(array.ndim)]
         given = (*self.axes, "word") if is_key(self.array) else self.axes
         names[max(array.ndim - len(given), 0) :] = given[max(len(given) - array.ndim, 0) :]
         axes = [
@@ -52,6 +54,7 @@ class Shown:
         ]
         return {"note": note, "axes": axes, "shards": placement(array), **statistics(array)}
 
+    @no_mesh()
     def tile(self, index: Sequence[int], down: int, across: int, stride: Sequence[int]) -> Any:
         """Up to TILE by TILE values, from `index` on along two axes. -1 stands for no axis."""
         if reason := why_unreadable(self.array):

@@ -1,5 +1,7 @@
 """The explorer widget. It keeps its traits in step with a `Subject`, and passes requests to it."""
 
+import gc
+import sys
 import threading
 import uuid
 from collections import deque
@@ -63,7 +65,7 @@ class Explorer(anywidget.AnyWidget):
             self._structure = subject.structure(picked)
             self.set_trait("code", subject.code())
             if self.selection is None or self.selection._tree is not scene.tree:
-                self.selection = _selection(subject, picked)
+                self.selection = _selection(subject, picked, self.selection)
             self.tree = scene.tree
 
     @traitlets.observe("tree")
@@ -114,12 +116,14 @@ class Explorer(anywidget.AnyWidget):
 
     def close(self) -> None:
         """Lets go of the tree, even though the notebook's `Out` may keep the view."""
-        self._subject = None
+        was_open, self._subject = self._subject is not None, None
         self._trait_values.update(tree=None, selection=None)
         if getattr(self, "comm", None) is not None:
             lifetime.release(self)
             super().close()
             self.layout.close()
+        if was_open and not sys.is_finalizing():
+            gc.collect()  # rows refer to their parents
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -142,9 +146,15 @@ class Explorer(anywidget.AnyWidget):
         return as_text(self._subject.scene) if self._subject else "Explorer(closed)"
 
 
-def _selection(subject: Subject, ids: list[str]) -> Selection:
-    rows = subject.scene.outline.rows
-    return Selection(subject.scene.tree, tuple(rows[id].chain[0] for id in ids if id in rows))
+def _selection(subject: Subject, ids: list[str], old: Selection | None = None) -> Selection:
+    """The rows' nodes. Where `old` picked one inside its wrappers, as by type, so does this."""
+    outline = subject.scene.outline
+    inner = {at.bare_path: at.path for at in old._places if at.is_wrapped} if old else {}
+    rows = [outline.rows[id] for id in ids if id in outline.rows]
+    places = [
+        next((at for at in row.chain if at.path == inner.get(row.id)), row.chain[0]) for row in rows
+    ]
+    return Selection(subject.scene.tree, tuple(places))
 
 
 def _ids(subject: Subject, selection: Selection) -> list[str]:

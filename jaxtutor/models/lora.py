@@ -155,15 +155,20 @@ def _is_adapter(place: Place) -> bool:
     return bool(place.parent and isinstance(place.parent.node, LoRA))
 
 
+def is_adaptable(array: Place, is_named: bool) -> bool:
+    """Whether a parameter is a weight matrix. One picked by its own path need not be called so."""
+    is_weight = _WEIGHT.search(array.path) or (is_named and array.key != "bias")
+    return (
+        bool(is_weight)
+        and not _is_adapter(array)
+        and array.node.ndim - len(stacks_above(array)) >= 2
+    )
+
+
 def _weights(model: Any, where: Where) -> list[Place]:
     selection = select(model, where)
     named = {place.address for place in selection._places}
-    found = [
-        at
-        for at in parameters(selection._places)
-        if (at.address in named or _WEIGHT.search(at.path)) and not _is_adapter(at)
-        if at.node.ndim - len(stacks_above(at)) >= 2
-    ]
+    found = [at for at in parameters(selection._places) if is_adaptable(at, at.address in named)]
     if not found:
         raise ValueError(
             f"There is no weight matrix at {', '.join(selection.paths[:3]) or 'the root'}. "

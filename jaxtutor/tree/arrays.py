@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxtutor.tree import patterns
 from jaxtutor.tree.node import Node
+from jaxtutor.tree.variables import is_state
 from jaxtutor.tree.walk import Place, is_array
 
 
@@ -22,6 +23,8 @@ def is_parameter(place: Place) -> bool:
         return False
     keys = [place.key]
     for above in place.ancestors():
+        if is_state(above.node) or above.key == "batch_stats":  # as Linen calls them
+            return False
         buffers = above.node.buffers() if isinstance(above.node, Node) else ()
         if any(tuple(keys[: len(buffer)]) == buffer for buffer in buffers):
             return False

@@ -1,6 +1,7 @@
 """Compares two pytrees, path by path."""
 
 import dataclasses
+import itertools
 import math
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.tree.foreign import TensorType, is_tensor, on_host
+from jaxtutor.tree.foreign import TensorType, contents, is_tensor, is_torch_module, on_host
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.shapes import shape_text, type_text
 from jaxtutor.tree.variables import opaque_kinds
@@ -41,10 +42,8 @@ class Change:
         before, after = _describe(self.before), _describe(self.after)
         if self.largest is None or before != after:
             return f"{before} → {after}"
-        return (
-            f"{self.size:,} of {before} differ, by up to {self.largest:.3g} "
-            f"({self.relative:.2%} of its norm)"
-        )
+        share = f" ({self.relative:.2%} of its norm)" * math.isfinite(self.relative or 0)
+        return f"{self.size:,} of {before} differ, by up to {self.largest:.3g}{share}"
 
     def __repr__(self) -> str:
         sign = {"added": "+", "removed": "-", "changed": "~"}[self.kind]
@@ -124,8 +123,7 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
         changes += _compare_numbers(new.path, before, after)
         return []
     ours, theirs = (
-        {at.step: at for at in side.children() + side.settings() if not at.is_wrapped}
-        for side in (old, new)
+        {at.step: at for at in _parts(side) if not at.is_wrapped} for side in (old, new)
     )
     if type(before) is not type(after):
         same = False
@@ -133,6 +131,8 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
         same = shape_text(before) == shape_text(after)
     elif isinstance(before, OrderedDict):
         same = [key for key in before if key in after] == [key for key in after if key in before]
+    elif is_torch_module(before):
+        same = before.extra_repr() == after.extra_repr()
     elif isinstance(before, opaque_kinds()):
         same = before.label == after.label
     elif isinstance(before, dict | list | tuple | Node) or dataclasses.is_dataclass(before):
@@ -146,6 +146,12 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
         if type(before) is not type(after):
             return []
     return [(ours.get(step), theirs.get(step)) for step in ours | theirs]
+
+
+def _parts(place: Place) -> list[Place]:
+    if is_torch_module(place.node):
+        return place.below(list(contents(place.node)), itertools.count())
+    return place.children() + place.settings()
 
 
 def _is_numeric(value: Any) -> bool:

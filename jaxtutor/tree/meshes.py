@@ -3,9 +3,19 @@
 JAX refuses any operation on them whose result could be split in more than one way.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+
+
+@contextlib.contextmanager
+def no_mesh() -> Iterator[None]:
+    """Under `jax.set_mesh`, JAX refuses to compute on one shard or on one device."""
+    is_set = not jax.sharding.get_abstract_mesh().empty
+    with jax.set_mesh(None) if is_set else contextlib.nullcontext():
+        yield
 
 
 def split_of(array: Any) -> jax.NamedSharding | None:

@@ -13,7 +13,7 @@ from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.select import Where, select
-from jaxtutor.tree.variables import is_callable
+from jaxtutor.tree.variables import is_callable, variable_kinds
 from jaxtutor.tree.walk import Address, Place, edited, is_array, rewrite
 
 
@@ -26,14 +26,23 @@ def trainable_parameters(tree: Any) -> list[Place]:
 def count_params(tree: Any, *, trainable: bool = False) -> int:
     """The number of parameters in any pytree. A tied weight is one leaf, so it counts once.
 
-    Integer arrays, random keys, State, patches and a Provide's `fixed` values are not parameters.
-    `trainable` leaves out the frozen ones too.
+    Integer arrays, random keys, State, batch statistics, patches and a Provide's `fixed` values are
+    not parameters. `trainable` leaves out the frozen ones too.
 
     >>> jt.count_params({"weight": jnp.ones((3, 4)), "bias": jnp.ones(3), "step": jnp.array(0)})
     15
     """
     places = trainable_parameters(tree) if trainable else parameters([Place(tree)])
-    return sum(math.prod(place.node.shape) for place in places)
+    kinds = variable_kinds()  # one variable in two places is one weight
+    boxes = [
+        next((up for up in at.ancestors() if isinstance(up.node, kinds)), None) if kinds else None
+        for at in places
+    ]
+    once = {
+        (id(box.node), id(at.node)) if box else at: at
+        for at, box in zip(places, boxes, strict=True)
+    }
+    return sum(math.prod(place.node.shape) for place in once.values())
 
 
 def trainable(tree: Any) -> Any:

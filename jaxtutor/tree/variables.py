@@ -19,6 +19,12 @@ def variable_kinds() -> tuple[type, ...]:
     return kinds_in("flax.nnx", "Variable") + opaque_kinds()
 
 
+def is_state(node: Any) -> bool:
+    """Whether this is a variable that is not trained, such as a batch norm's running mean."""
+    weights = kinds_in("flax.nnx", "Param") + kinds_in("penzai.core.variables", "Parameter")
+    return isinstance(node, variable_kinds()) and not isinstance(node, weights)
+
+
 def is_callable(node: Any) -> bool:
     """Whether a node is a layer or a function. An NNX variable only looks like one."""
     return callable(node) and not isinstance(node, variable_kinds())

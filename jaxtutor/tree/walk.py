@@ -256,7 +256,18 @@ def rewrite(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], A
 
 def edited(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], Any]) -> Any:
     """`rewrite`, but with mutable variables copied, so that training the result spares the tree."""
-    tree, kinds = rewrite(tree, places, change), variable_kinds()
-    variables = [at for at in Place(tree).walk() if isinstance(at.node, kinds)] if kinds else []
-    copies = {id(at.node): _with_children(at.node, {}) for at in variables}  # a tie stays a tie
-    return rewrite(tree, variables, lambda at, _: copies[id(at.node)])
+    places, kinds = list(places), variable_kinds()
+    new = rewrite(tree, places, change)
+    variables = [at for at in Place(new).walk() if isinstance(at.node, kinds)] if kinds else []
+    if not variables:
+        return new
+    # A tie stays a tie: a change inside a variable reaches every place that holds it.
+    olds = {at.bare_path: at.node for at in Place(tree).walk() if isinstance(at.node, kinds)}
+    opened = {up.bare_path for at in places for up in at.ancestors()} & olds.keys()
+    changed = {id(olds[at.bare_path]): at.node for at in variables if at.bare_path in opened}
+    chosen = {
+        at: changed.get(id(olds[at.bare_path] if at.bare_path in opened else at.node), at.node)
+        for at in variables
+    }
+    copies = {id(node): _with_children(node, {}) for node in chosen.values()}
+    return rewrite(new, variables, lambda at, _: copies[id(chosen[at])])

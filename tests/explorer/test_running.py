@@ -1,8 +1,10 @@
 """Shapes, activations, the steps of a run, and what a language model predicts."""
 
+import copy
 import json
 
 import equinox as eqx
+import flax.linen
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +15,9 @@ import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.models.tokenizers import CharTokenizer
+from tests.effects.layers import Inside
 from tests.explorer.asking import ask, edit, found, reply, rows, tile
-from tests.support import close
+from tests.support import close, import_nnx
 
 TOKENS, KEY = [3, 1, 4], jax.random.key(0)
 LETTERS = CharTokenizer("abcdefghij")  # fewer than the model's vocabulary, as Pythia's is
@@ -91,7 +94,7 @@ def test_a_model_that_needs_values_is_no_failure():
     assert (
         view._structure["run"]["error"] is None and "needs values" in view._structure["run"]["note"]
     )
-    assert rows(view)["0"]["out"] == "f32[2]" and ask(view, "activation", row="") == ["f32[2]"]
+    assert rows(view)["1"]["out"] == "f32[2]" and ask(view, "activation", row="") == ["f32[2]"]
 
 
 def test_an_input_that_cannot_be_used_is_refused(model):
@@ -152,7 +155,11 @@ def test_steps_run_up_to_a_failure_and_leave_a_large_value_on_its_device():
         "embed.positions",
         "blocks.0.attention.mask",
     ]
-    assert [it["values"][0]["whole"] for it in run["steps"]] == [False, True, True]
+    assert [it["values"][0]["first"] for it in run["steps"]][1:] == [
+        "0, 1, 2",
+        "True, False, False, True, …",
+    ]
+    assert [it["values"][0]["whole"] for it in run["steps"]] == [False, False, True]
     assert "blocks.0.mlp.dropout.rng has no handler" in run["error"]
 
 
@@ -207,3 +214,72 @@ def test_of_144_long_patterns_only_thumbnails_and_the_viewed_tile_travel():
     assert [(it["heads"], it["side"]) for it in grid] == [(12, 16)] * 12
     assert len(json.dumps(grid)) < 60_000
     assert tile(view, {"kind": "attention", "layer": 11, "head": 5}, [0, 0]).shape == (128, 128)
+
+
+def test_a_broken_model_is_not_taken_for_one_that_needs_values():
+    layer = nn.Linear.init(2, 2, KEY)
+    assert found(jt.show(nn.Sequential([fx.Collect(layer), layer]), jnp.ones(2)), "failed") == ["1"]
+
+
+def test_a_layer_in_a_branch_that_is_not_taken_has_no_output():
+    model = Inside(nn.Identity(), lambda layer, x: jax.lax.cond(x > 0, layer, jnp.negative, x))
+    assert ask(jt.show(model, jnp.float32(-1)), "activation", row="layer") == []
+    assert ask(jt.show(model, jnp.float32(1)), "activation", row="layer") == ["f32[]"]
+
+
+def run_everything(view):
+    assert view._structure["run"]["error"] is None
+    for operation in ("costs", "steps", "original"):
+        ask(view, operation)
+    ask(view, "activation", row="")
+
+
+def test_a_run_changes_neither_a_stateful_object_nor_an_input():
+    class Running:
+        mean = 0.0
+
+        def __call__(self, x):
+            self.mean = x.mean()
+            return x
+
+    def doubling(x):
+        x *= 2
+        return x
+
+    running, x, plain = Running(), jnp.ones((3, 4)), np.ones(3)
+    norm = flax.linen.BatchNorm(False)
+    bound = norm.bind(norm.init(KEY, x), mutable=True)
+    for model in (running, running.__call__, bound, jax.jit(jnp.negative, donate_argnums=0)):
+        run_everything(jt.show(model, x))
+    run_everything(jt.show(doubling, plain))
+    assert (running.mean, x.sum(), plain.sum()) == (0, 12, 3)
+    assert not bound.variables["batch_stats"]["mean"].any()
+
+
+@pytest.mark.nnx
+def test_nnx_objects_run_as_models_or_as_arguments_and_stay_as_they_were():
+    nnx = import_nnx()
+    layer, x = nnx.Linear(4, 4, rngs=nnx.Rngs(0)), jnp.ones((1, 3, 4))
+    before, optimizer = copy.deepcopy(layer), nnx.Optimizer(layer, optax.sgd(0.1), wrt=nnx.Param)
+
+    @nnx.jit
+    def step(layer, optimizer, x):
+        optimizer.update(layer, nnx.grad(lambda it: it(x).sum())(layer))
+        return layer(x)
+
+    run_everything(jt.show(step, layer, optimizer, x))
+    run_everything(jt.show(nnx.RNN(nnx.GRUCell(4, 4, rngs=nnx.Rngs(0))), x))
+    assert not jt.diff(before, layer) and optimizer.step[...] == 0
+
+
+def test_everything_can_be_read_under_a_mesh(model):
+    mesh = jax.make_mesh((2,), ("data",))
+    with jax.set_mesh(mesh):
+        tokens = jax.device_put(jnp.array([TOKENS, TOKENS]), jax.P("data"))
+        spread = jax.device_put(model, jax.P())
+        view = jt.show(spread, tokens)
+        losses = ask(view, "predictions")["after"]["losses"]
+        assert len(ask(view, "attention")) == 3 and len(ask(view, "lens")["stages"]) == 4
+        assert tile(view, {"kind": "node", "row": "norm.bias"}, [0], -1, 0).size == 16
+        assert found(jt.show([tokens * jnp.nan]), "nan") == ["0"]
+    close(losses, ask(jt.show(model, tokens=TOKENS), "predictions")["after"]["losses"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
-from tests.support import close, lacking
+from tests.support import close, import_torch, lacking
 
 pytestmark = [pytest.mark.reference, pytest.mark.filterwarnings("ignore:.*no tokenizer.json")]
 
@@ -55,11 +55,10 @@ CASES = {
 @pytest.fixture(scope="module")
 def torch():
     try:
-        import torch
         import transformers  # noqa: F401
     except ImportError:
         lacking("needs the `reference` extra")
-    return torch
+    return import_torch()
 
 
 def saved(torch, case, folder, dtype=None):

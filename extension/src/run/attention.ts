@@ -5,7 +5,7 @@ import { decoded } from "../format";
 import type { Host } from "../host";
 import { link } from "../structure/inspector";
 import type { AttentionLayer } from "../types";
-import { paint } from "../values/colours";
+import { paint, upTo } from "../values/colours";
 import { values } from "../values/values";
 
 /** `opened` is kept by the caller, so that the same head stays open after an edit. */
@@ -40,7 +40,9 @@ export function attention(
       const canvas = html("canvas", { width: side, height: size / side });
       const cell = button("", () => open(layer, head), { "aria-label": name, title: name });
       cell.append(
-        themed(canvas, () => paint(canvas, bytes.subarray(head * size, (head + 1) * size), 255)),
+        themed(canvas, () =>
+          paint(canvas, bytes.subarray(head * size, (head + 1) * size), upTo(255)),
+        ),
       );
       grid.append(cell);
     }

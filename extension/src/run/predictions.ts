@@ -39,7 +39,7 @@ export function nextTokens(
     html(
       "div",
       { role: "group", "aria-label": title || "Next token" },
-      title && html("h4", {}, title),
+      title && html("h4", {}, count < Infinity ? `Next token, ${title.toLowerCase()}` : title),
       "error" in side
         ? problem(side.error)
         : chances((side.guesses.at(position) ?? []).slice(0, count)),

@@ -11,7 +11,7 @@ const EDITS: Record<string, [label: string, fields?: Fields]> = {
   zero: ["Zero"],
   scale: ["Scale…", { factor: 0.5 }],
   reinit: ["Re-initialise…", { std: 0.02, seed: 0 }],
-  cast: ["Cast…", { dtype: ["bfloat16", "float16", "float32", "float8_e4m3fn"] }],
+  cast: ["Cast…", { dtype: ["bfloat16", "float16", "float32"] }],
   freeze: ["Freeze"],
   unfreeze: ["Unfreeze"],
   lora: ["Add LoRA…", { rank: 8, seed: 0 }],
@@ -29,7 +29,7 @@ const HANDLERS: Record<string, Fields> = {
 export class Editor {
   private readonly form = html("div");
   private readonly outcome = html("div");
-  private isSending = false;
+  private readonly sent = new Set<string>();
 
   constructor(
     private readonly host: Host,
@@ -56,7 +56,7 @@ export class Editor {
     const { edits, wrappers, twins, heads, settings, readOnly } = this.details;
     if (readOnly) return [note("This can be looked at, but not edited.")];
     const buttons = Object.entries(EDITS).map(([action, [label, fields]]) => {
-      const send = (options: Options) => this.send(action, options);
+      const send = (options: Options) => this.send(action, options, fields && this.form);
       return (
         edits.includes(action) &&
         button(label, () => (fields ? this.ask(this.form, fields, send) : send({})))
@@ -93,15 +93,20 @@ export class Editor {
     rows = this.rows,
   ): Promise<void> {
     // A double click must not scale twice, or remove the next item too.
-    if (this.isSending && action !== "ablate") return;
-    this.isSending = true;
+    const request = JSON.stringify([action, options]);
+    if (this.sent.has(request) && action !== "ablate") return;
+    this.sent.add(request);
     place.querySelector(".jt-problem")?.remove();
+    const waiting = html("p", { class: "jt-note jt-late" }, `Waiting for the kernel: ${action}`);
+    place.append(waiting);
     try {
       await this.host.kernel.ask("edit", { action, rows, options });
+      if (action === "remove") this.host.pick([]); // the next item may have taken its path
     } catch (error) {
       place.append(problem((error as Error).message));
-      this.isSending = false;
+      this.sent.delete(request);
     }
+    waiting.remove();
   }
 
   private ask(
@@ -129,18 +134,13 @@ export class Editor {
       return html("label", {}, name, input);
     });
     const apply = html("button", { type: "submit", class: "jt-primary" }, "Apply");
-    const form = html(
-      "form",
-      { class: "jt-bar jt-form" },
-      first,
-      ...inputs,
-      apply,
-      button("Cancel", () => put(place)),
-    );
+    const cancel = button("Cancel", () => put(place));
+    const form = html("form", { class: "jt-bar jt-form" }, first, ...inputs, apply, cancel);
     form.addEventListener("submit", (event) => {
       event.preventDefault();
       send(options);
     });
+    form.addEventListener("keydown", ({ key }) => key === "Escape" && cancel.click());
     put(place, form);
     form.querySelector<HTMLElement>("input, select")?.focus();
   }
@@ -152,7 +152,7 @@ export class Editor {
     this.ask(
       this.form,
       HANDLERS[handler] ?? {},
-      (options) => this.send("wrap", { handler, ...options }),
+      (options) => this.send("wrap", { handler, ...options }, this.form),
       choice,
     );
   }
@@ -174,13 +174,16 @@ export class Editor {
   private heads({ layer, count, zeroed, fixed }: Heads): HTMLElement {
     const label = `Ablate a head of ${this.rows.length > 1 ? "each picked block" : `block ${layer}`}`;
     const toggles = Array.from({ length: count }, (_, head) => {
-      const isOff = zeroed.includes(head);
-      const attributes = { "aria-label": `Ablate head ${head}`, "aria-pressed": isOff };
-      const toggle = button(
-        String(head),
-        () => this.send("ablate", { head, zeroed: !isOff }),
-        attributes,
-      );
+      const flip = () => {
+        const isOff = toggle.ariaPressed !== "true";
+        toggle.ariaPressed = String(isOff); // at once, since a second press may beat the kernel
+        void this.send("ablate", { head, zeroed: isOff });
+      };
+      const attributes = {
+        "aria-label": `Ablate head ${head}`,
+        "aria-pressed": zeroed.includes(head),
+      };
+      const toggle = button(String(head), flip, attributes);
       toggle.disabled = fixed.includes(head);
       if (toggle.disabled) toggle.title = "Already ablated in the model that was shown";
       return toggle;

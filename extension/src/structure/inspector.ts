@@ -68,7 +68,7 @@ export class Inspector {
     ]);
     const source = { kind: "node", row: row.id } as const;
     const numbers = row.role === "array" ? [values(this.host, source)] : this.output(row);
-    this.numbers.show(...numbers, treescope(this.host, source));
+    this.numbers.show(...numbers);
     const parts = editing.then(
       ([, editor]) => editor.parts(),
       () => [],
@@ -76,7 +76,11 @@ export class Inspector {
     await this.actions.fill(parts, (found) => found);
     // An edit redraws the panel, which must not throw a keyboard user out of it.
     const controls = [...this.element.querySelectorAll<HTMLElement>("button, input")];
-    if (focused && document.activeElement === document.body) {
+    if (
+      focused &&
+      !this.element.contains(document.activeElement) &&
+      document.activeElement?.matches("body, .jt-explorer")
+    ) {
       (controls.find((it) => nameOf(it) === focused) ?? controls[0])?.focus({
         preventScroll: true,
       });
@@ -98,12 +102,13 @@ export class Inspector {
   /** The part that needs no kernel. */
   private title(row: Row, asking: Promise<Details>): Child[] {
     const count = this.host.picked().length;
-    const copies = bar(row.id && copyButton("Copy path", () => row.id));
+    const scope = treescope(this.host, { kind: "node", row: row.id });
+    const copies = bar(row.id && copyButton("Copy path", () => row.id), scope);
     asking.then(
       ({ python }) => {
         const copy = copyButton("Copy Python", () => python);
         copy.title = python;
-        copies.append(copy);
+        scope.before(copy);
       },
       () => undefined,
     );
@@ -123,8 +128,12 @@ export class Inspector {
   }
 
   private wires(row: Row): Child[] {
-    const to = (id: string, effect?: string) =>
-      link(this.host, id, this.outline.get(id)?.type ?? id, effect);
+    const to = (id: string, effect?: string) => {
+      const where = id.replace(/@[\w:]+$/, "");
+      const twin = /:(\d+)$/.exec(id)?.[1];
+      const name = [this.outline.get(id)?.type, twin && `no. ${twin}`, `at ${where || "the root"}`];
+      return link(this.host, id, name.filter(Boolean).join(" "), effect);
+    };
     const lines = (row.wires ?? []).map(([id, effect, count]) => {
       const requests = row.role === "request" ? "This request" : plural(count, `${effect} request`);
       if (id === null) return html("p", { class: "jt-problem" }, `${requests}: no handler.`);

@@ -43,11 +43,15 @@ export class StructurePage {
     });
     this.inspector = new Inspector(host, this.outline);
     this.stepper = new Stepper(host, (row) => this.showStep(row));
-    this.search = new Search(host, (isSearching) => {
-      onSearch();
-      this.tree.element.hidden = isSearching;
-      if (!isSearching) void this.reveal(host.picked().at(-1));
-    });
+    this.search = new Search(
+      host,
+      (isSearching) => {
+        onSearch();
+        this.tree.element.hidden = isSearching;
+        if (!isSearching) void this.reveal(host.picked().at(-1));
+      },
+      () => this.tree.focus(),
+    );
     const side = html(
       "section",
       { class: "jt-side", "aria-label": "Inspector" },
@@ -119,10 +123,8 @@ export class StructurePage {
     this.tree.render();
   }
 
-  /** Opens or folds everything in the picked row, or else in the whole tree. */
   private async setAll(isOpen: boolean): Promise<void> {
-    const picked = this.outline.get(this.host.picked().at(-1) ?? "");
-    const top = picked?.kids ? picked : this.outline.root;
+    const top = this.outline.root;
     if (!this.outline.setAll(top, isOpen) && isOpen) {
       this.tree.render();
       await this.fetch("unfold", top.id).catch((error: Error) =>
@@ -131,7 +133,7 @@ export class StructurePage {
       this.outline.setAll(top, true);
     }
     this.outline.open.set(top.id, true);
-    this.tree.moveTo(top.id);
+    this.tree.moveTo((isOpen && this.host.picked().at(-1)) || top.id, 4);
   }
 
   private step(isOn: boolean): void {
@@ -171,10 +173,8 @@ export class StructurePage {
           button("Step through a run", () => this.step(!this.stepping), {
             "aria-pressed": Boolean(this.stepping),
           }),
-        button("Open all", () => this.setAll(true), { title: "Open everything in the picked row" }),
-        button("Fold all", () => this.setAll(false), {
-          title: "Fold everything in the picked row",
-        }),
+        button("Open all", () => this.setAll(true)),
+        button("Fold all", () => this.setAll(false)),
       ),
     );
   }

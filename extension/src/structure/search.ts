@@ -25,11 +25,13 @@ export class Search {
   constructor(
     private readonly host: Host,
     private readonly onToggle: (isSearching: boolean) => void,
+    private readonly onDone: () => void,
   ) {
     this.box.addEventListener("input", () => {
       clearTimeout(this.timer);
       this.timer = setTimeout(() => this.run(), PAUSE_MS);
     });
+    this.element.addEventListener("keydown", ({ key }) => key === "Escape" && this.clear());
     this.box.addEventListener("keydown", ({ key }) => {
       if (key === "Escape") this.clear();
       if (key === "ArrowDown") this.element.querySelector<HTMLElement>("[role=tree]")?.focus();
@@ -38,7 +40,9 @@ export class Search {
 
   clear(): void {
     this.box.value = "";
-    if (!this.element.hidden) this.run();
+    if (this.element.hidden) return;
+    this.run();
+    this.onDone();
   }
 
   /** Runs the query again, on a tree that has changed. */

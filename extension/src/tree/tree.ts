@@ -20,14 +20,18 @@ export interface TreeHost {
 export class Tree {
   private readonly list: HTMLElement;
   private readonly canvas = html("div", { class: "jt-canvas" });
+  /** Says what the top rows are inside, once that has scrolled away. */
+  private readonly where = html("div", { class: "jt-where", "aria-hidden": true });
   readonly element = html(
     "div",
     { class: "jt-tree", style: `max-height:${TALLEST}px` },
+    this.where,
     this.canvas,
   );
   private readonly prefix = `jt-${Math.random().toString(36).slice(2)}`;
   private lines: Line[] = [];
   private picked = new Set<string>();
+  private holdingPicks = new Set<string>();
   private wiring?: Wiring;
   private cursor = "";
   private first = -1;
@@ -41,6 +45,7 @@ export class Tree {
     this.canvas.append(this.list);
     this.list.addEventListener("keydown", (event) => this.onKey(event));
     this.element.addEventListener("scroll", () => {
+      this.sayWhere();
       if (Math.abs(this.firstWanted() - this.first) > SPARE_ROWS / 2) this.draw();
     });
     // A page that is hidden and shown again loses its scrolling without a scroll event.
@@ -52,6 +57,7 @@ export class Tree {
   render(): void {
     this.lines = this.outline.lines();
     this.picked = new Set(this.host.picked());
+    this.holdingPicks = new Set([...this.picked].flatMap((id) => this.outline.above(id)));
     if (this.host.hasWires) this.wiring = new Wiring(this.lines, this.outline, this.picked);
     this.canvas.style.height = `${this.lines.length * ROW_HEIGHT}px`;
     this.draw();
@@ -70,6 +76,13 @@ export class Tree {
     this.draw();
   }
 
+  private sayWhere(): void {
+    let above = this.lines[Math.ceil(this.element.scrollTop / ROW_HEIGHT)]?.parent;
+    while (above?.row.role === "group") above = above.parent;
+    const path = above?.parent && (above.row.link ?? above.row.id);
+    put(this.where, path && html("code", {}, path.length > 60 ? `…${path.slice(-60)}` : path));
+  }
+
   private firstWanted(): number {
     return Math.max(0, Math.floor(this.element.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
   }
@@ -83,6 +96,7 @@ export class Tree {
     put(this.list, ...shown.map((line, index) => this.item(line, first + index)));
     this.canvas.querySelector(".jt-wires")?.remove();
     if (this.wiring) this.canvas.append(this.wiring.draw(first, first + shown.length));
+    this.sayWhere();
     const cursor = this.list.querySelector("[data-cursor]");
     this.list.setAttribute("aria-activedescendant", cursor?.id ?? "");
     for (const { row } of shown) if (this.outline.isPending(row)) this.host.load?.(row);
@@ -115,6 +129,7 @@ export class Tree {
         "aria-busy": this.outline.isPending(row) || undefined,
         "data-path": row.id,
         "data-cursor": row.id === this.cursor || undefined,
+        "data-holds-pick": (!isOpen && this.holdingPicks.has(row.id)) || undefined,
         "data-own": row.own?.join(" "),
         "data-lit": this.wiring?.lightOn(line),
         style: `height:${ROW_HEIGHT}px;padding-left:${this.indent(depth)}px`,
@@ -125,6 +140,7 @@ export class Tree {
     item.addEventListener("click", (event) => {
       const folds = row.kids && (event.target === twisty || row.role === "group");
       if (folds) this.fold(row, !isOpen);
+      else if (event.shiftKey) this.chooseDownTo(index);
       else this.choose(row, event.ctrlKey || event.metaKey);
     });
     return item;
@@ -144,6 +160,21 @@ export class Tree {
       this.host.pick(!keepOthers ? [row.id] : wasPicked ? others : [...others, row.id]);
     }
     this.moveTo(row.id);
+  }
+
+  /** Picks the rows from the cursor to this one that are at its depth. */
+  private chooseDownTo(index: number): void {
+    const [from, depth] = [this.cursorIndex(), this.lines[index]?.depth];
+    const between = this.lines.slice(Math.min(from, index), Math.max(from, index) + 1);
+    const ids = between
+      .filter((it) => it.depth === depth && it.row.role !== "group")
+      .map(({ row }) => row.id);
+    this.host.pick(from < index ? ids : ids.reverse());
+    this.render();
+  }
+
+  focus(): void {
+    this.list.focus({ preventScroll: true });
   }
 
   private onKey(event: KeyboardEvent): void {

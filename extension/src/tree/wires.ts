@@ -11,7 +11,7 @@ export const INDENT = 16;
 const LANE = 22;
 
 const middle = (index: number) => (index + 0.5) * ROW_HEIGHT;
-const laneX = (lane: number) => 15 + lane * LANE;
+const laneX = (lane: number) => 16 + lane * LANE;
 
 /** A folded row stands in for the requests inside it. An open one leaves them to its children. */
 function shownWires({ row, isOpen }: Line): Wire[] {

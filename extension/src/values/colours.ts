@@ -1,5 +1,7 @@
 /** Turns numbers into colours: red below zero, blue above, and the page's own shade at zero. */
 
+import { html, themed } from "../dom";
+import { decimal, exact } from "../format";
 import type { Statistics } from "../types";
 
 type Colour = [number, number, number];
@@ -38,13 +40,30 @@ const RAMPS: Record<
 
 export const isDark = () => document.body.dataset.jpThemeLight === "false";
 
-/** The size at which colours saturate. A few outliers must not wash out everything else. */
-export function limitOf({ min, max, mean, std }: Statistics): number {
-  const largest = Math.max(Math.abs(min ?? 0), Math.abs(max ?? 0));
-  return Math.min(largest, 3 * Math.hypot(mean ?? 0, std ?? 0)) || 1;
+/** Colours saturate at `centre` ± `reach`. */
+export interface Scale {
+  centre: number;
+  reach: number;
+  isSigned: boolean;
 }
 
-export function colourScale(limit: number): (value: number) => Colour {
+export const upTo = (reach: number): Scale => ({ centre: 0, reach, isSigned: false });
+
+/** A few outliers must not wash out the rest, nor values that are close together all look alike. */
+export function scaleOf({ min, max, mean, std }: Statistics): Scale {
+  if (min === null || max === null || mean === null || std === null) return upTo(1);
+  if (std > 0 && 20 * std < Math.abs(mean)) {
+    return {
+      centre: mean,
+      reach: Math.min(3 * std, Math.max(max - mean, mean - min)),
+      isSigned: true,
+    };
+  }
+  const reach = Math.min(Math.max(-min, max), 3 * Math.hypot(mean, std)) || 1;
+  return { centre: 0, reach, isSigned: min < 0 };
+}
+
+export function colourOf({ centre, reach }: Scale): (value: number) => Colour {
   const ramp = RAMPS[isDark() ? "dark" : "light"];
   const mix = (a: Colour, b: Colour, t: number): Colour => [
     a[0] + (b[0] - a[0]) * t,
@@ -53,16 +72,40 @@ export function colourScale(limit: number): (value: number) => Colour {
   ];
   return (value) => {
     if (!Number.isFinite(value)) return Number.isNaN(value) ? ramp.nan : ramp.inf;
-    const [middle, end] = value < 0 ? ramp.down : ramp.up;
-    const t = 2 * Math.min(Math.abs(value) / limit, 1);
+    const [middle, end] = value < centre ? ramp.down : ramp.up;
+    const t = 2 * Math.min(Math.abs(value - centre) / reach, 1);
     return t < 1 ? mix(ramp.zero, middle, t) : mix(middle, end, t - 1);
   };
 }
 
 /** Fills a canvas with one pixel for each value. */
-export function paint(canvas: HTMLCanvasElement, values: ArrayLike<number>, limit: number): void {
-  const [image, colour] = [new ImageData(canvas.width, canvas.height), colourScale(limit)];
+export function paint(canvas: HTMLCanvasElement, values: ArrayLike<number>, scale: Scale): void {
+  const [image, colour] = [new ImageData(canvas.width, canvas.height), colourOf(scale)];
   image.data.fill(255);
   for (let i = 0; i < values.length; i++) image.data.set(colour(values[i] ?? 0), 4 * i);
   canvas.getContext("2d")?.putImageData(image, 0, 0);
+}
+
+/** What the colours mean, with a swatch for NaN and for inf where there are any. */
+export function key(scale: Scale, { nan, inf }: Statistics): HTMLElement {
+  const { centre, reach, isSigned } = scale;
+  const label = centre ? exact : decimal;
+  const swatch = (values: number[], kind: string) => {
+    const element = html("span", { class: kind });
+    return themed(element, () => {
+      const stops = values.map((value) => `rgb(${colourOf(scale)(value).join(" ")})`);
+      element.style.background = `linear-gradient(to right, ${stops.join()})`;
+    });
+  };
+  const ramp = [-1, -0.5, 0, 0.5, 1].slice(isSigned ? 0 : 2).map((it) => centre + it * reach);
+  const odd = [nan && NaN, inf && Infinity].filter((it) => it !== 0);
+  const others = odd.flatMap((it) => [swatch([it, it], "jt-swatch"), it > 0 ? "±inf" : "nan"]);
+  return html(
+    "span",
+    { class: "jt-scale" },
+    label(ramp[0] ?? 0),
+    swatch(ramp, "jt-ramp"),
+    label(centre + reach),
+    ...others,
+  );
 }

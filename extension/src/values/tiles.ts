@@ -4,7 +4,7 @@ import { html } from "../dom";
 import { decoded } from "../format";
 import type { Kernel } from "../kernel";
 import type { Source } from "../types";
-import { paint } from "./colours";
+import { type Scale, paint } from "./colours";
 import { type Pair, type Viewport, pair } from "./viewport";
 
 const TILE = 128;
@@ -24,7 +24,7 @@ export class Tiles {
   constructor(
     private readonly kernel: Kernel,
     private readonly source: Source,
-    private readonly limit: number,
+    private readonly scale: Scale,
     private readonly onArrival: (error?: Error) => void,
   ) {}
 
@@ -50,7 +50,7 @@ export class Tiles {
   }
 
   repaint(): void {
-    for (const { picture, values } of this.kept.values()) paint(picture, values, this.limit);
+    for (const { picture, values } of this.kept.values()) paint(picture, values, this.scale);
   }
 
   private async fetch(
@@ -65,7 +65,7 @@ export class Tiles {
         const { width, height, wide, data } = found[i] ?? { width: 1, height: 1, data: "" };
         const values = new (wide ? Float64Array : Float32Array)(decoded(data).buffer);
         const picture = html("canvas", { width, height });
-        paint(picture, values, this.limit);
+        paint(picture, values, this.scale);
         this.kept.set(key, { start, stride: plane.stride, values, picture });
       });
       for (const key of [...this.kept.keys()].slice(0, -KEPT)) this.kept.delete(key);

@@ -1,10 +1,9 @@
 /** Everything about one array: statistics, a histogram, a heatmap, its shards, and treescope. */
 
 import { type Child, Slot, awaited, bar, button, html, note, select, themed } from "../dom";
-import { decimal, plural } from "../format";
+import { decimal, exact, plural } from "../format";
 import type { Host } from "../host";
 import type { Axis, Shard, Source, Statistics } from "../types";
-import { limitOf } from "./colours";
 import { Heatmap } from "./heatmap";
 
 function statistics(values: Statistics): HTMLElement {
@@ -70,46 +69,40 @@ function shardPicture(shards: Shard[], axes: Axis[]): Child[] {
       spans.join(", ") || "a whole copy each",
     );
   });
-  return [html("h4", {}, "Shards"), html("div", { class: "jt-shards" }, ...blocks)];
+  return [html("div", { class: "jt-shards", role: "group", "aria-label": "Shards" }, ...blocks)];
 }
 
 export function treescope(host: Host, source: Source): HTMLElement {
-  const slot = new Slot();
-  const toggle = button(
-    "treescope",
-    () => {
-      toggle.ariaPressed = String(toggle.ariaPressed !== "true");
-      if (toggle.ariaPressed !== "true") return slot.show();
-      void slot.fill(host.kernel.ask("treescope", { source }), (markup) => {
-        const frame = html("div", { class: "jt-treescope" });
-        // Unlike innerHTML, this runs treescope's scripts, which must find themselves in the page.
-        // They read the theme once, so a new theme needs them run again.
-        const insert = () =>
-          frame.replaceChildren(document.createRange().createContextualFragment(markup));
-        return [themed(frame, insert)];
-      });
-    },
-    { "aria-pressed": false, title: "treescope's own view of this" },
-  );
-  return html("div", {}, bar(toggle), slot.element);
+  const draw = (markup: string) => {
+    const frame = html("div", { class: "jt-treescope" });
+    // Unlike innerHTML, this runs treescope's scripts, which must find themselves in the page.
+    // They read the theme once, so a new theme needs them run again.
+    const insert = () =>
+      frame.replaceChildren(document.createRange().createContextualFragment(markup));
+    return [themed(frame, insert)];
+  };
+  const open = () =>
+    host.openDrawer("treescope", awaited(host.kernel.ask("treescope", { source }), draw));
+  return button("treescope", open, { title: "treescope's own view of this" });
 }
 
 export function values(host: Host, source: Source, tallest = 160): HTMLElement {
   return awaited(host.kernel.ask("describe", { source }), (found) => {
     const { statistics: numbers, axes = [], shards } = found;
     if (!numbers) return [note(found.note)];
-    const limit = source.kind === "attention" ? 1 : limitOf(numbers);
-    const heatmap =
-      axes.length > 0 &&
-      new Heatmap(host, source, axes, limit, (numbers.min ?? 0) < 0, tallest).element;
+    if (!axes.length) {
+      const value = numbers.min === null ? (numbers.nan ? "nan" : "±inf") : exact(numbers.min);
+      return [found.note && note(found.note), html("p", { class: "jt-value" }, value)];
+    }
+    const heatmap = new Heatmap(host, source, axes, numbers, tallest).element;
     if (source.kind === "attention") return [heatmap];
     return [
       found.note && note(found.note),
       statistics(numbers),
       histogram(found.histogram ?? [], numbers),
-      heatmap,
       ...(shards ? shardPicture(shards, axes) : []),
-      source.kind !== "node" && treescope(host, source),
+      heatmap,
+      source.kind !== "node" && bar(treescope(host, source)),
     ];
   });
 }
@@ -121,7 +114,8 @@ export function choiceOfValues(
   source: (index: number) => Source,
   tallest?: number,
 ): Child[] {
-  if (!labels.length) return [note("There is no array in this.")];
+  if (!labels.length)
+    return [note("It gives no array here. It may be in a branch that this run does not take.")];
   const slot = new Slot();
   const show = (index: number) => slot.show(values(host, source(index), tallest));
   show(0);

@@ -68,7 +68,10 @@ export class Viewport {
   }
 
   /** Zooms, keeping still what is under a pixel. */
-  scale(factor: number, at: Pair = [0, 0]): void {
+  scale(
+    factor: number,
+    at = pair((side) => Math.min(this.room[side], this.sizes[side] * this.cell[side]) / 2),
+  ): void {
     const before = this.cell;
     this.zoom = Math.min(Math.min(...before) * factor, LARGEST_CELL);
     this.pan(pair((side) => at[side] * (this.cell[side] / before[side] - 1)));
