@@ -112,8 +112,10 @@ class Prompt:
     @no_mesh()
     def _mine(self, array: Any) -> Any:
         """This example's part of an array that leads with the batch."""
-        if isinstance(array, jax.Array):
-            array = jax.device_put(array, min(array.devices(), key=lambda device: device.id))
+        if isinstance(array, jax.Array) and len(array.devices()) > 1:
+            array = jnp.asarray(
+                np.asarray(array)
+            )  # its type would stay sharded through a device_put
         return array[self._which]
 
     @no_mesh()

@@ -139,7 +139,8 @@ class Scene:
             case {"kind": "attention", "layer": int(layer), "head": int(head)}:
                 return self.needs_prompt().head(self.patterns[layer][1], head)
             case {"kind": "step", "step": int(step), "part": int(part)}:
-                return Shown(self.steps.steps[step].values[part].array)
+                if (array := self.steps.steps[step].values[part].array) is not None:
+                    return Shown(array)
             case {"kind": "change", "change": int(index), "side": str(side)}:
                 change = self.changes[index]
                 row = self.outline.rows.get(change.path)

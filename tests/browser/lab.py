@@ -152,6 +152,11 @@ def tab(view, name):
     view.get_by_role("tab", name=name, exact=True).click()
 
 
+def settled(view):
+    """Waits until nothing on show is waiting for the kernel."""
+    expect(view.locator(":is([aria-busy=true], .jt-late):visible")).to_have_count(0)
+
+
 def open_to(view, path):
     """Clicks down to a row, through any run of blocks on the way."""
     steps = path.split(".")

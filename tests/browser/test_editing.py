@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import SETUP, open_to, press, row, tab
+from tests.browser.lab import SETUP, open_to, press, row, settled, tab
 
 pytestmark = pytest.mark.browser
 
@@ -27,7 +27,7 @@ def test_gpt2_is_prompted_read_and_ablated_and_its_code_does_the_same(lab, gpt2)
     expect(view.get_by_label("Logit lens").locator("td").last).to_have_text("·Mary")
     tab(view, "Attention")
     press(view, "Layer 4, head 11")  # it is known to look at the token before
-    expect(view.locator("[aria-busy=true]:visible")).to_have_count(0)
+    settled(view)
     view.get_by_label("Heatmap").hover(position={"x": 72 + 38, "y": 58 + 64})
     expect(view.get_by_label("Value under the pointer")).to_contain_text("·and, key 1 ·Mary: 0.99")
 
@@ -38,6 +38,8 @@ def test_gpt2_is_prompted_read_and_ablated_and_its_code_does_the_same(lab, gpt2)
         was = button.get_attribute("aria-pressed")
         button.click()
         expect(button).not_to_have_attribute("aria-pressed", was)
+        settled(view)
+    expect(view.get_by_label("The edits as code")).to_contain_text("(5, 1), (5, 5)]")
     expect(row(view, "blocks run 6 … 11")).to_be_visible()
     expect(view.locator("footer").get_by_label("Before the edits")).to_contain_text("·Mary44.6%")
     press(view, "Copy code")
@@ -70,9 +72,10 @@ def test_forms_twins_undo_changes_and_an_inserted_cell(lab):
     setting.fill("0.5")
     press(view, "Set")
     expect(code).to_contain_text("set(0.5)")
+    settled(view)
     press(view, "Undo")
     expect(setting).to_have_value("1e-05")
-    view.get_by_role("tree").press("Control+Shift+Z")
+    lab.page.keyboard.press("Control+Shift+Z")
     expect(setting).to_have_value("0.5")
 
     tab(view, "Changes")

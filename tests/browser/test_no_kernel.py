@@ -33,6 +33,7 @@ def test_each_state_of_the_kernel_is_shown_and_folding_never_waits(lab):
     expect(status).to_have_text("disconnected")
     row(view, "embedding").click()
     lab.page.context.set_offline(False)
+    lab.page.evaluate(f"{KERNEL}.reconnect()")  # or it would wait for a random while
     expect(view.locator(".jt-statistics")).to_be_visible()
     expect(status).to_have_text("live")
 
@@ -40,7 +41,7 @@ def test_each_state_of_the_kernel_is_shown_and_folding_never_waits(lab):
     expect(status).to_have_text("no kernel")
     row(view, "norm").click()
     expect(row(view, "norm.scale")).to_be_visible()
-    expect(view.get_by_role("alert")).to_contain_text("Run the cell again")
+    expect(view.get_by_role("alert").first).to_contain_text("Run the cell again")
     lab.wait_for_kernel()
     lab.command("notebook:run-cell")
     expect(status).to_have_text("live")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import SETUP, open_to, press, row
+from tests.browser.lab import SETUP, open_to, press, row, settled
 
 pytestmark = pytest.mark.browser
 
@@ -23,6 +23,7 @@ def test_the_keyboard_folds_and_picks_and_the_selection_goes_both_ways(lab):
     expect(row(view, "a")).to_have_attribute("aria-expanded", "true")
     for key in ("ArrowRight", "Enter", "ArrowLeft", "ArrowLeft"):
         lab.page.keyboard.press(key)
+    lab.page.keyboard.type("xdd")  # which would delete the cell, if JupyterLab saw them
     expect(view.get_by_role("treeitem")).to_have_count(3)
     tiles = view.locator(".jt-statistics div")
     expect(tiles).to_have_text(["mean1.5", "std1.12", "nan / inf0 / 0", "min0", "max3", "zeros25%"])
@@ -69,8 +70,8 @@ def test_wires_light_what_is_served_and_shadowed_and_follow_the_scrolling(lab):
 
 def test_an_unhandled_request_fails_the_run_and_its_fix_can_be_stepped_through(lab):
     lab.open()
-    noisy = "jt.select(jt.select(model, 'blocks.*.mlp.dropout.rate').set(0.1), 'blocks').apply(nn.Stack.of)"
-    view = lab.show(f"{SETUP}jt.show({noisy}, [3, 1, 4])")
+    noisy = "jt.select(model, 'blocks.*.mlp.dropout.rate').set(0.1)"
+    view = lab.show(f"{SETUP}jt.show(jt.select({noisy}, 'blocks').apply(nn.Stack.of), [3, 1, 4])")
     expect(row(view, "blocks.each.mlp.dropout")).to_have_attribute("data-own", "failed")
     expect(view.locator('.jt-request[data-effect="unhandled"]')).to_have_css(
         "color", "rgb(207, 46, 38)"
@@ -102,6 +103,8 @@ def test_a_large_tree_is_searched_flagged_and_scrolled_in_a_small_page_and_keys_
     expect(row(view, "4321")).to_be_visible()
 
     press(view, "Open all")
+    expect(row(view, "4320")).to_have_attribute("aria-expanded", "true")
+    expect(row(view, "4322")).to_have_attribute("aria-expanded", "true")
     view.get_by_role("tree").press("End")
     expect(row(view, "4999")).to_have_attribute("aria-expanded", "true")
     assert view.locator(".jt-canvas").bounding_box()["height"] > 10_000 * 25
@@ -117,5 +120,5 @@ def test_nothing_spills_out_at_600_pixels(lab):
     press(view, "Zero")
     for name in ("Run", "Changes", "Compiled", "Structure"):
         view.get_by_role("tab", name=name).click()
-        expect(view.locator("[aria-busy=true]:visible")).to_have_count(0)
+        settled(view)
         assert view.evaluate("it => it.scrollWidth <= it.clientWidth"), name

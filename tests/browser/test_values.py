@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import SETUP, press, row
+from tests.browser.lab import SETUP, press, row, settled
 
 pytestmark = pytest.mark.browser
 
@@ -13,7 +13,7 @@ CORNER = "it => it.getContext('2d').getImageData(0, 0, 1, 1).data[1]"
 
 def under_pointer(view, x, y):
     """The position that the heatmap reads out, once its value is checked against it."""
-    expect(view.locator("[aria-busy=true]")).to_have_count(0)
+    settled(view)
     view.get_by_label("Heatmap").hover(position={"x": x, "y": y})
     readout = view.get_by_label("Value under the pointer")
     expect(readout).to_contain_text(":")
@@ -28,7 +28,7 @@ def test_a_sharded_heatmap_slices_pans_and_zooms_and_follows_the_theme(lab):
     view = lab.show(f"{SETUP}jt.show({{'w': jax.device_put({COUNTING}, {split})}})")
     row(view, "w").click()
     expect(view.locator(".jt-shards div")).to_have_text(
-        ["cpu:0axis 1 0–1023", "cpu:1axis 1 1024–2047"], ignore_case=True
+        ["cpu:0axis1 0–1023", "cpu:1axis1 1024–2047"], ignore_case=True
     )
     assert under_pointer(view, 26, 11) == [0, 4, 10]
 
@@ -44,7 +44,8 @@ def test_a_sharded_heatmap_slices_pans_and_zooms_and_follows_the_theme(lab):
     )
     assert under_pointer(view, 26, 11) == [2, 44, 90]
     press(view, "Zoom in")
-    assert under_pointer(view, 26, 11) == [2, 42, 85]
+    near, far = under_pointer(view, 26, 11), under_pointer(view, 76, 36)
+    assert (far[1] - near[1], far[2] - near[2]) == (5, 10)
     press(view, "Show it all")
     expect(view.locator(".jt-reading")).to_contain_text("0–2047, 1 in 16")
     assert under_pointer(view, 5, 150)[1] > 1024

@@ -54,3 +54,7 @@ def test_a_plain_function_with_control_flow():
     kinds = [row["type"] for row in flat(ask(view, "jaxpr")).values()]
     assert {"cond", "sin", "cos"} < set(kinds) and kinds.count("dot_general") == 3
     assert "needs an input" in reply(jt.show(f), "jaxpr")["error"]
+
+
+def test_what_xla_cannot_count_is_named():
+    assert "lu" in ask(jt.show(jnp.linalg.solve, jnp.eye(3), jnp.ones(3)), "costs")["uncounted"]

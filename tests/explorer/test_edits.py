@@ -106,8 +106,8 @@ def test_twins_are_edited_by_one_line_and_nested_picks_only_once(model):
     edit(view, "set", "blocks.0.mlp.norm", "blocks.2.mlp.norm", name="eps", value="1")
     assert lines(view) == [
         'jt.select(model, "blocks.*.mlp.up").parameters().apply(lambda w: 0.5 * w)',
-        'jt.select(model, "blocks.0.mlp.norm.eps").set(1)',
-        'jt.select(model, "blocks.2.mlp.norm.eps").set(1)',
+        'jt.select(model, "blocks.0.mlp.norm.eps").set(1.0)',
+        'jt.select(model, "blocks.2.mlp.norm.eps").set(1.0)',
     ]
     close(view.tree.blocks[0].mlp.up.bias, model.blocks[0].mlp.up.bias / 2)
 
@@ -226,13 +226,13 @@ def test_changes_list_the_edits_and_a_diff_opens_on_its_own(model):
     edit(view, "scale", "embedding", factor=3)
     edit(view, "freeze", "norm")
     for shown in (view, jt.show(jt.diff(model, view.tree))):
-        added, changed = ask(shown, "changes")["changes"]
+        changed, added = ask(shown, "changes")["changes"]
         assert (added["path"], changed["path"], changed["size"]) == (
             "norm@Frozen",
             "embedding",
             800,
         )
-        source = {"kind": "change", "change": 1, "side": "difference"}
+        source = {"kind": "change", "change": 0, "side": "difference"}
         close(tile(shown, source, [0, 0]), 2 * model.embedding)
     assert shown._structure["isDiff"] and shown.tree is view.tree
 
@@ -293,3 +293,34 @@ def test_the_code_of_any_sequence_of_edits_gives_exactly_the_tree(small, data):
     hypothesis.target(float(len(lines(view))))
     assert not jt.diff(replayed(view, original), view.tree), view.code
     assert not jt.diff(untouched, original)
+
+
+@pytest.mark.nnx
+def test_a_tied_variable_stays_tied_and_batch_statistics_are_no_parameters():
+    nnx = import_nnx()
+    first, second = (nnx.Linear(4, 4, rngs=nnx.Rngs(n)) for n in range(2))
+    second.kernel = first.kernel
+    model = nnx.Sequential(first, second, nnx.BatchNorm(4, rngs=nnx.Rngs(0)))
+    view = jt.show(model)
+    expected = sum(it.size for it in jax.tree.leaves(nnx.state(model, nnx.Param)))
+    assert rows(view)[""]["params"] == jt.count_params(model) == expected
+    edit(view, "scale", "", factor=2)
+    edit(view, "scale", "layers.1.kernel", factor=3)
+    a, b, norm = view.tree.layers
+    assert a.kernel is b.kernel and (norm.var[...] == 1).all()
+    close(a.kernel[...], 6 * first.kernel[...])
+
+
+def test_lora_is_offered_only_where_it_works(model):
+    view = jt.show(jt.select(model, "blocks").apply(nn.Stack.of))
+    for row in ("embed", "blocks.each.attention.qkv.bias", "blocks.each.mlp.norm"):
+        assert "lora" not in ask(view, "inspect", rows=[row])["edits"]
+    for row in ("embedding", "blocks.each.mlp"):
+        edit(view, "lora", row, rank=1, seed=0)
+    with pytest.raises(ValueError, match="no weight matrix"):
+        jt.lora(model, "blocks.0.attention.qkv.bias", key=KEY)
+
+
+def test_a_saved_diff_lists_its_changes(model):
+    page = jt.to_html(jt.diff(model, jt.ablate_heads(model, [(1, 2)])))
+    assert "+ blocks.1.attention.heads@Ablate: Ablate(head 2 set to zero)" in page

@@ -141,15 +141,13 @@ def test_steps_follow_a_scan_in_order_with_the_values_of_a_real_run(frozen):
     ]
     assert totals[-3:] == [("set", "sent", "30"), ("get", "got", "30"), ("set", "sent", "60")]
     keys = model(jnp.float32(1))[1]["out"][0]
-    assert (
-        tile(view, {"kind": "step", "step": 8, "part": 0}, [0], -1, 0)[0].tolist()
-        == keys[1].tolist()
-    )
+    assert steps[8]["values"][0]["first"] == ", ".join(map(str, keys[1].tolist()))
 
 
 def test_steps_run_up_to_a_failure_and_leave_a_large_value_on_its_device():
     model = jt.Transformer.init(jt.TransformerConfig(5000, 4, 1, 1, 4), KEY)
-    run = ask(jt.show(jt.select(model, "blocks.0.mlp.dropout.rate").set(0.5), TOKENS), "steps")
+    view = jt.show(jt.select(model, "blocks.0.mlp.dropout.rate").set(0.5), TOKENS)
+    run = ask(view, "steps")
     assert [it["row"] for it in run["steps"]] == [
         "embed.table",
         "embed.positions",
@@ -161,6 +159,7 @@ def test_steps_run_up_to_a_failure_and_leave_a_large_value_on_its_device():
     ]
     assert [it["values"][0]["whole"] for it in run["steps"]] == [False, False, True]
     assert "blocks.0.mlp.dropout.rng has no handler" in run["error"]
+    close(tile(view, {"kind": "step", "step": 2, "part": 0}, [0, 0]), np.tri(3))
 
 
 def test_predictions_and_losses_before_and_after_an_edit(model):

@@ -89,6 +89,7 @@ def test_nan_and_inf_are_flagged_up_to_the_root_without_copying_weights(model):
         ("blocks.1.mlp.up", ["blocks.1.mlp.up"]),
         ("blocks.1 layernorm", ["blocks.1.attention.norm", "blocks.1.mlp.norm"]),
         ("blocks.*.mlp.down.bias", [f"blocks.{n}.mlp.down.bias" for n in range(40)]),
+        ("up.*ias blocks.7", ["blocks.7.mlp.up.bias"]),
         ("Unembed", ["unembed"]),
         ("50x16", ["embedding"]),
         ("f32[8, 16]", ["embed.position_table"]),
@@ -289,3 +290,21 @@ def test_gpt2s_structure_and_snapshot_are_whole_and_small():
     assert page.count("→ @Transformer") == 15 and "25 Random with no handler" in page
     assert "left out" not in page and len(json.dumps(page, ensure_ascii=False).encode()) < 100_000
     assert "blocks.11.mlp.dropout.rng" in rows(view) and len(json.dumps(view._structure)) < 150_000
+
+
+def test_a_key_that_looks_like_a_shape_or_a_flag_is_still_found():
+    view = jt.show({"conv3x3": 1, "w": np.ones((3, 3)), "shared_mlp": 2, "info": 3})
+    assert [found(view, it) for it in ("3x3", "shared", "inf")] == [
+        ["conv3x3", "w"],
+        ["shared_mlp"],
+        [],
+    ]
+
+
+@pytest.mark.reference
+def test_two_pytorch_modules_are_compared_by_their_tensors():
+    before, after = torch_module(), torch_module()
+    after[0].bias = before[0].bias
+    assert [it["path"] for it in ask(jt.show(jt.diff(before, after)), "changes")["changes"]] == [
+        "0.weight"
+    ]

@@ -43,6 +43,8 @@ def test_the_selection_goes_both_ways(model):
     view.selection = jt.select(jt.freeze(model), "blocks.*.mlp@MLP")
     assert view._picked == [f"blocks.{n}.mlp" for n in range(3)]
     assert view.selection.get()[0] is model.blocks[0].mlp.body
+    edit(view, "zero", "blocks.0.mlp")
+    assert type(view.selection.get()[0]) is nn.MLP
     view.selection = nn.Unembed
     assert view._picked == ["unembed"]
     view.set_state({"_picked": ["norm.scale"]})
@@ -66,7 +68,8 @@ def test_views_that_are_closed_or_dropped_let_go_of_their_weights(closed):
             view.close()
             kept.append(view)
     del view
-    gc.collect()
+    if not closed:
+        gc.collect()
     assert not [weight for weight in weights if weight() is not None]
 
 

@@ -1,6 +1,6 @@
 /** Next-token probabilities and per-token loss, before and after the edits. */
 
-import { type Child, button, html, note, problem, put } from "../dom";
+import { type Child, button, html, note, put } from "../dom";
 import { decimal, percent, visible } from "../format";
 import type { Comparison, Guess, Predictions } from "../types";
 
@@ -41,7 +41,7 @@ export function nextTokens(
       { role: "group", "aria-label": title || "Next token" },
       title && html("h4", {}, count < Infinity ? `Next token, ${title.toLowerCase()}` : title),
       "error" in side
-        ? problem(side.error)
+        ? html("p", { class: "jt-note", title: side.error }, "That model does not run.")
         : chances((side.guesses.at(position) ?? []).slice(0, count)),
     ),
   );

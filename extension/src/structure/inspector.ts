@@ -145,9 +145,17 @@ export class Inspector {
     return [...lines, shadows.length > 0 && html("p", {}, "That shadows", ...shadows)];
   }
 
-  private describe({ error, facts, bytes: size, about, takes, shared }: Details): Child[] {
+  private describe({
+    error,
+    facts,
+    bytes: size,
+    about,
+    takes,
+    shared,
+    unhandled,
+  }: Details): Child[] {
     return [
-      error && problem(error),
+      error && !unhandled && problem(error),
       facts.length > 0 && note([facts[0], bytes(size), ...facts.slice(1)].join(" · ")),
       about && prose(about),
       takes && note(`Its input is ${takes}.`),

@@ -1,0 +1,141 @@
+"""Time from a call to a painted view in real JupyterLab, beside treescope.
+
+    python -m benchmarks.explorer_speed [REPEATS]
+
+Each library has a kernel of its own, warmed up on a tiny tree, and the two take turns. treescope is
+timed both plain and with pictures of its arrays. A figure is the median of the repeats.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tests.browser.lab import Lab, chromium, press, server
+
+SETUP = """
+import gc, json, resource, jax, numpy as np, treescope, jaxtutor as jt
+
+def leaves(count):
+    rng = np.random.default_rng(0)
+    array = lambda: jax.device_put(rng.normal(size=(8, 8)).astype("float32"))
+    return {f"layer_{i}": {f"w{j}": array() for j in range(10)} for i in range(count // 10)}
+
+tree = leaves(10)
+"""
+TREES = {
+    "GPT-2": 'jt.load_pretrained("openai-community/gpt2")[0]',
+    "1,000 leaves": "leaves(1_000)",
+    "10,000 leaves": "leaves(10_000)",
+    "100,000 leaves": "leaves(100_000)",
+}
+CALLS = {
+    "explorer": "view = jt.show(tree); view",
+    "treescope": "treescope.display(tree)",
+    "with pictures": "treescope.display(tree, autovisualize=True)",
+}
+
+TIME_A_CELL = """async source => {
+    const notebook = jupyterapp.shell.currentWidget.content;
+    const frame = () => new Promise(requestAnimationFrame);
+    notebook.model.sharedModel.addCell({cell_type: "code", source, metadata: {trusted: true}});
+    notebook.activeCellIndex = notebook.widgets.length - 1;
+    await notebook.activeCell.ready;
+    await frame();
+    const output = notebook.activeCell.node, start = performance.now();
+    await jupyterapp.commands.execute("notebook:run-cell");
+    const isDrawn = () => output.querySelector("[role=treeitem]") || (
+        output.querySelector("treescope-container")?.shadowRoot?.querySelector(".treescope_root")
+    );
+    while (!isDrawn()) await frame();
+    await frame();
+    await frame();
+    return (performance.now() - start) / 1000;
+}"""
+
+SCROLL = """async tree => {
+    const gaps = [];
+    for (let last = await new Promise(requestAnimationFrame); gaps.length < 300; ) {
+        tree.scrollTop += 400;
+        const now = await new Promise(requestAnimationFrame);
+        gaps.push(now - last);
+        last = now;
+    }
+    return gaps;
+}"""
+
+
+def printed(lab: Lab, code: str) -> Any:
+    return json.loads(lab.run(f"print(json.dumps({code}))").locator("pre").inner_text())
+
+
+def timed(lab: Lab, call: str) -> float:
+    lab.command("notebook:clear-all-cell-outputs")
+    lab.run("'view' in dir() and view.close(); gc.collect();")
+    return lab.page.evaluate(TIME_A_CELL, CALLS[call])
+
+
+def report_sizes(lab: Lab, notebook: Path, peak_before: int) -> None:
+    lab.page.wait_for_timeout(5000)  # for the check for NaN
+    sent = printed(lab, "len(json.dumps(view._structure))")
+    grown = printed(lab, "resource.getrusage(0).ru_maxrss") - peak_before
+    lab.command("docmanager:save")
+    cells = json.loads(notebook.read_text("utf-8"))["cells"]
+    saved = max(len(json.dumps(cell["outputs"], indent=1)) for cell in cells)
+    print(
+        f"  {sent / 1e3:.0f} kB sent, {saved / 1e3:.0f} kB saved, peak memory +{grown / 1e3:.0f} MB"
+    )
+
+
+def report_scrolling(lab: Lab) -> None:
+    view = lab.page.locator(".jt-explorer")
+    lab.run("view._subject.check()")
+    press(view, "Open all")
+    lab.page.wait_for_function("document.querySelector('.jt-canvas').clientHeight > 400_000")
+    gaps = sorted(view.locator(".jt-tree").evaluate(SCROLL))
+    rows = view.locator(".jt-canvas").evaluate("it => it.clientHeight") // 25
+    print(
+        f"  scrolling {rows:,} open rows: {view.locator('*').count()} elements, "
+        f"{gaps[150]:.0f} ms a frame, {gaps[285]:.0f} ms at the 95th percentile"
+    )
+
+
+def main(repeats: int) -> None:
+    with tempfile.TemporaryDirectory() as name, chromium() as browser, server(Path(name)) as url:
+        ours, theirs = (Lab(browser, url, Path(name)) for _ in range(2))
+        labs = {"explorer": ours, "treescope": theirs, "with pictures": theirs}
+        notebook = ours.workspace / ours.open()
+        theirs.open()
+        for call, lab in labs.items():
+            lab.run(SETUP)
+            timed(lab, call)
+        for tree, code in TREES.items():
+            # treescope paints nothing of the largest tree in minutes.
+            calls = ["explorer"] if tree == "100,000 leaves" else list(CALLS)
+            for lab in {labs[call] for call in calls}:
+                lab.run(f"tree = {code}")
+            peak = printed(ours, "resource.getrusage(0).ru_maxrss")
+            times: dict[str, list[float]] = {call: [] for call in calls}
+            for _ in range(repeats):
+                for call in reversed(calls):  # ours goes last, since it works on after painting
+                    times[call].append(timed(labs[call], call))
+                    if call != "explorer":
+                        theirs.command("notebook:clear-all-cell-outputs")
+                ours.run("view._subject.check()")
+            medians = {call: statistics.median(found) for call, found in times.items()}
+            words = (
+                f"{call} {it:.2f} s ({it / medians['explorer']:.0f}×)"
+                for call, it in medians.items()
+            )
+            print(f"{tree}: {', '.join(words)}", flush=True)
+            if tree == "GPT-2":
+                report_sizes(ours, notebook, peak)
+        report_scrolling(ours)
+        ours.close()
+        theirs.close()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 3)
