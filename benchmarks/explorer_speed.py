@@ -49,9 +49,12 @@ TIME_A_CELL = """async source => {
     const isDrawn = () => output.querySelector("[role=treeitem]") || (
         output.querySelector("treescope-container")?.shadowRoot?.querySelector(".treescope_root")
     );
-    while (!isDrawn()) await frame();
+    while (!isDrawn()) {
+        if (performance.now() - start > 200_000) throw new Error("Nothing was drawn.");
+        await frame();
+    }
     await frame();
-    await frame();
+    await new Promise(done => setTimeout(done)); // which follows that frame's painting
     return (performance.now() - start) / 1000;
 }"""
 
@@ -71,9 +74,15 @@ def printed(lab: Lab, code: str) -> Any:
     return json.loads(lab.run(f"print(json.dumps({code}))").locator("pre").inner_text())
 
 
+def clear(lab: Lab) -> None:
+    """JupyterLab draws only the cells that are in sight, so the timed one must come first."""
+    lab.command("notebook:select-all")
+    lab.command("notebook:delete-cell")
+
+
 def timed(lab: Lab, call: str) -> float:
-    lab.command("notebook:clear-all-cell-outputs")
     lab.run("'view' in dir() and view.close(); gc.collect();")
+    clear(lab)
     return lab.page.evaluate(TIME_A_CELL, CALLS[call])
 
 
@@ -122,7 +131,7 @@ def main(repeats: int) -> None:
                 for call in reversed(calls):  # ours goes last, since it works on after painting
                     times[call].append(timed(labs[call], call))
                     if call != "explorer":
-                        theirs.command("notebook:clear-all-cell-outputs")
+                        clear(theirs)
                 ours.run("view._subject.check()")
             medians = {call: statistics.median(found) for call, found in times.items()}
             words = (

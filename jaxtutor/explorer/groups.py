@@ -53,6 +53,11 @@ class Groups:
                 characters += len(row.id) * len(lines)
                 yield row, lines
 
+    def first(self, limit: int) -> Iterator[Branch]:
+        """A whole tree that is about this small. Of a far larger one, less serves just as well."""
+        is_huge = len(self._outline.rows) > 4 * limit
+        return self.below(self._outline.root, min(limit, 250) if is_huge else limit)
+
     def above(self, target: Row) -> Iterator[Branch]:
         """The rows that must be open for `target` to show, with their lines."""
         for child in reversed([target, *target.ancestors()][:-1]):

@@ -39,15 +39,14 @@ class Health:
     """Flags an outline's rows. The work is in slices, so that the kernel stays free for cells."""
 
     def __init__(self, outline: Outline, earlier: "Health | None" = None) -> None:
-        numbers = [row for row in outline.rows.values() if type(row.node) is float]
-        for row in numbers:
+        for row in outline.numbers:
             if not math.isfinite(row.node):
                 row.report("nan" if math.isnan(row.node) else "inf")
         # An edit shares most of its arrays with the tree before it, and a JAX array can't change.
         known = earlier._known if earlier else {}
         self._known: dict[int, tuple[Any, list[str]]] = {}
-        self._left = []
-        for row in reversed(outline.arrays):
+        self._left = [] if known else outline.arrays[::-1]
+        for row in reversed(outline.arrays if known else []):
             if (found := known.get(id(row.node))) and isinstance(row.node, jax.Array):
                 self._known[id(row.node)] = found
                 for fault in found[1]:

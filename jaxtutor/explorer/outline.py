@@ -1,10 +1,13 @@
 """Lays any object out as rows. It reads shapes, and never values."""
 
+import contextlib
 import dataclasses
+import functools
+import gc
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -24,15 +27,37 @@ _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _CONTAINERS = (dict, list, tuple)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nothing built here is garbage, yet looking for some would take a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@functools.lru_cache(4096)
+def _measure(shape: tuple[int, ...], dtype: Any) -> tuple[int, int, int, bool]:
+    """An array type's signature, size and bytes, and whether it can be trained."""
+    size = math.prod(shape)
+    return hash((shape, dtype)), size, size * dtype.itemsize, is_inexact(dtype)
+
+
 class Outline:
     """Every row of a tree, with parameters and wires summed up to the root."""
 
+    @_collector_paused()
     def __init__(self, tree: Any, edited: Iterable[str] = ()) -> None:
         self.rows: dict[str, Row] = {}
         self.arrays: list[Row] = []
         self.bytes = 0
         self.requests: Counter[str] = Counter()
-        self._uses: dict[Any, list[Row]] = defaultdict(list)
+        self.numbers: list[Row] = []  # of Python's floats
+        self._first_use: dict[Any, Row] = {}
+        self._uses: dict[Any, list[Row]] = {}  # of the objects that have several
         self._frozen: set[Address] = set()
         self._has_buffers = False
         self._boxes, self._variables = foreign.box_kinds(), variable_kinds()
@@ -67,15 +92,22 @@ class Outline:
         return [other for other in uses if other is not row]
 
     def _add(self, place: Place, label: str, parent: Row | None) -> Row:
-        row = Row(place.path if parent and not label else place.bare_path, label, [place], parent)
-        row.is_read_only = bool(parent and parent.is_read_only)
+        row = Row(place.bare_path if label else place.path, label, [place], parent)
         self.rows[row.id] = row
-        if not is_array(place.node):
-            self._unwrap(row)
-        if is_array(row.node) or foreign.is_tensor(row.node):
-            self._count(row)
+        if parent and parent.is_read_only:
+            row.is_read_only = True
+        if is_array(place.node):
+            self._count(row, place.node)
+            return row
+        self._unwrap(row)
+        if is_array(row.node):
+            self._count(row, row.node)
+        elif foreign.is_tensor(row.node):
+            self._count_tensor(row, row.node)
         elif issubclass(type(row.node), Request):
             self._connect(row)
+        elif type(row.node) is float:
+            self.numbers.append(row)
         return row
 
     def _unwrap(self, row: Row) -> None:
@@ -92,28 +124,37 @@ class Outline:
                 if len(inside) == 1 and _is_boxable(inside[0].node, self._boxes):
                     row.chain.extend(inside)
 
-    def _count(self, row: Row) -> None:
-        array, (shape, dtype) = row.node, row.array_type
-        row.is_array, row.signature = True, hash((shape, dtype))
+    def _is_new(self, row: Row, identity: Any) -> bool:
+        first = self._first_use.setdefault(identity, row)
+        if first is not row:
+            self._uses.setdefault(identity, [first]).append(row)
+        return first is row
+
+    def _count(self, row: Row, array: Any) -> None:
+        row.signature, size, nbytes, row.is_weight = _measure(array.shape, array.dtype)
+        row.is_array, top = True, row.chain[0].node
         self.arrays.append(row)
-        uses, size = self._uses[_identity(row)], math.prod(shape)
-        uses.append(row)
-        if is_array(array):
-            is_plain = not self._has_buffers and len(row.chain) == 1  # which spares a slower test
-            counts = is_inexact(dtype) if is_plain else is_parameter(row.place)
-            # JAX trains each use of one array separately. Only a mutable box is truly tied.
-            is_tied = len(row.chain) > 1 and isinstance(row.chain[0].node, self._variables)
-            is_frozen = bool(self._frozen) and row.place.address in self._frozen
-        else:
-            is_weight = isinstance(array, kinds_in("torch.nn", "Parameter"))
-            in_module = bool(row.parent) and foreign.is_torch_module(row.parent and row.parent.node)
-            counts = is_weight or (array.is_floating_point() and not in_module)
-            is_tied, is_frozen, row.is_read_only = True, is_weight and not array.requires_grad, True
-        if len(uses) == 1:
-            self.bytes += size * array.dtype.itemsize
-        row.is_weight = counts
-        if counts and not (is_tied and len(uses) > 1):
-            row.params, row.frozen = size, size * is_frozen
+        if self._has_buffers or top is not array:  # only then is the slower test needed
+            row.is_weight = is_parameter(row.place)
+        if self._is_new(row, id(top)):
+            self.bytes += nbytes
+        elif isinstance(top, self._variables):
+            return  # JAX trains each use of one array separately, but a variable is truly tied
+        if row.is_weight:
+            row.params = size
+            row.frozen = size if self._frozen and row.place.address in self._frozen else 0
+
+    def _count_tensor(self, row: Row, tensor: Any) -> None:
+        row.is_array = row.is_read_only = True
+        row.signature, size = hash(row.array_type), math.prod(row.array_type[0])
+        self.arrays.append(row)
+        is_declared = isinstance(tensor, kinds_in("torch.nn", "Parameter"))
+        in_module = foreign.is_torch_module(row.parent and row.parent.node)
+        row.is_weight = is_declared or (tensor.is_floating_point() and not in_module)
+        if self._is_new(row, _identity(row)):
+            self.bytes += size * tensor.dtype.itemsize
+            row.params = size * row.is_weight
+            row.frozen = row.params * (is_declared and not tensor.requires_grad)
 
     def _connect(self, row: Row) -> None:
         row.handlers = tuple(self.row_of(handler).id for handler in handlers_of(row.place))
@@ -132,7 +173,7 @@ class Outline:
         except Exception as error:  # one broken object must not hide the rest of the tree
             row.note = f"could not be opened ({type(error).__name__})"
         if row.children:
-            self._uses[_identity(row)].append(row)
+            self._is_new(row, _identity(row))
 
     def _children(self, row: Row) -> list[Row]:
         found, statics = [], []
@@ -143,11 +184,13 @@ class Outline:
             self._has_buffers |= link.key == "batch_stats" or (
                 is_ours and any(True for _ in node.buffers())
             )
-            for child in self._inside(row, link):
-                if _is_clutter(child):
-                    continue
+            children = self._inside(row, link)
+            if type(node) in _CONTAINERS:
+                found += [self._add(child, child.step, row) for child in children]
+                continue
+            for child in itertools.filterfalse(_is_clutter, children):
                 found.append(self._add(child, "" if child.is_wrapped else own + child.step, row))
-            if type(node) not in _CONTAINERS and not row.is_read_only:
+            if not row.is_read_only:
                 settings = link.settings()
                 row.signature = hash((row.signature, type(node), *map(_fingerprint, settings)))
                 statics += [(at, own) for at in _static_arrays(link, settings)]
@@ -157,7 +200,9 @@ class Outline:
             static.is_array, static.is_read_only = is_array(place.node), True
             static.note = "an array in a static field: jit can't hash it, and it gets no gradient"
             static.mark("static")
-        return sorted(found, key=lambda child: not child.label)  # a handler's body comes last
+        if row.role == "handler":  # whose body comes last
+            found.sort(key=lambda child: not child.label)
+        return found
 
     def _inside(self, row: Row, link: Place) -> list[Place]:
         """A node's children, or as many as there is room for."""
@@ -187,7 +232,7 @@ class Outline:
         return link.below(kept[:room], itertools.count())
 
     def _mark_shared(self) -> None:
-        shared = [row for uses in self._uses.values() if len(uses) > 1 for row in uses]
+        shared = [row for uses in self._uses.values() for row in uses]
         ids = {row.id for row in shared}
         for row in shared:
             if not (row.parent and row.parent.id in ids):

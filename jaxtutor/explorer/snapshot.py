@@ -117,7 +117,11 @@ def _changes(scene: Scene, limit: int) -> list[str]:
 
 def _tree(scene: Scene, limit: int) -> str:
     """The rows nearest to the root, with a mark wherever some are left out."""
-    branches = dict(scene.groups.below(scene.outline.root, limit))
+    branches = dict(
+        scene.groups.first(limit)
+        if limit < PAGE_ROWS
+        else scene.groups.below(scene.outline.root, limit)
+    )
 
     def render(row: Row, depth: int, is_open: bool) -> str:
         if not row.children:

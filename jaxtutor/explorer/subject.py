@@ -116,7 +116,7 @@ class Subject:
             failed
         )
         ways = [scene.groups.above(row) for row in wanted if row]
-        branches = itertools.chain(scene.groups.below(outline.root, ROWS_SENT), *ways)
+        branches = itertools.chain(scene.groups.first(ROWS_SENT), *ways)
         return {
             "version": self.version,
             "name": self._name,

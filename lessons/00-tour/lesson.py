@@ -187,8 +187,9 @@ gpt2_view
 
 # %% [markdown]
 """
-Ablate some of its 144 heads, and run the next cell again. Most make little difference. But try
-heads 6 and 9 of block 9, together with head 0 of block 10: does it still know who gets the drink?
+Its twelve blocks are built alike, so they share the row `0 … 11` until you open it. Ablate some of
+its 144 heads, and run the next cell again. Most make little difference. But try heads 6 and 9 of
+block 9, together with head 0 of block 10: does it still know who gets the drink?
 """
 
 # %%

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.browser.lab import Lab, chromium, row, server
+from tests.browser.lab import Lab, chromium, open_to, press, row, server, settled
 
 CELL = """import jaxtutor as jt
 
-model, tokenizer = jt.load_pretrained("openai-community/gpt2")
-view = jt.show(model)
-view"""
+gpt2, tokenizer = jt.load_pretrained("openai-community/gpt2")
+jt.show(gpt2, "When Mary and John went to the store, John gave a drink to", tokenizer=tokenizer)"""
 
 
 def main(target):
@@ -22,20 +21,21 @@ def main(target):
         chromium() as browser,
         server(Path(name)) as address,
     ):
-        lab = Lab(browser, address, Path(name), viewport={"width": 1290, "height": 1100})
+        lab = Lab(browser, address, Path(name), viewport={"width": 1290, "height": 1200})
         lab.open()
         view = lab.show(CELL)
-        for path in ("blocks.1", "blocks.1.attention", "blocks.1.attention.qkv"):
+        open_to(view, "blocks.8.attention")
+        for head in (6, 10):
+            press(view, f"Ablate head {head}")
+            expect(view.locator("footer")).to_contain_text(f"(8, {head})")
+            settled(view)
+        for path in ("blocks.8.attention.qkv", "blocks.8.attention.qkv.weight"):
             row(view, path).click()
-        for head in (1, 5):
-            view.get_by_role("button", name=f"Ablate head {head}", exact=True).click()
-            expect(view.locator("footer")).to_contain_text(f"(1, {head})")
-        row(view, "blocks.1.attention.qkv.weight").click()
-        view.locator(".jt-picture canvas").first.wait_for()
         lab.page.mouse.move(0, 0)
         for theme in ("Dark", "Light"):
             lab.theme(theme)
-            view.locator(".jt-picture canvas").first.wait_for()
+            view.get_by_label("Heatmap").wait_for()
+            settled(view)
             lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-explorer")).screenshot(
                 path=target / f"explorer-{theme.lower()}.png"
             )
