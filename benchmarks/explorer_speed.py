@@ -4,6 +4,9 @@
 
 Each library has a kernel of its own, warmed up on a tiny tree, and the two take turns. treescope is
 timed both plain and with pictures of its arrays. A figure is the median of the repeats.
+
+On 10,000 leaves treescope can hold the browser for many minutes. So there it is timed once, last,
+plain, and for a minute at most.
 """
 
 import json
@@ -13,8 +16,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from playwright.sync_api import TimeoutError as TimedOut
+
 from tests.browser.lab import Lab, chromium, press, server
 
+PATIENCE = 60
 SETUP = """
 import gc, json, resource, jax, numpy as np, treescope, jaxtutor as jt
 
@@ -49,10 +55,7 @@ TIME_A_CELL = """async source => {
     const isDrawn = () => output.querySelector("[role=treeitem]") || (
         output.querySelector("treescope-container")?.shadowRoot?.querySelector(".treescope_root")
     );
-    while (!isDrawn()) {
-        if (performance.now() - start > 200_000) throw new Error("Nothing was drawn.");
-        await frame();
-    }
+    while (!isDrawn()) await frame();
     await frame();
     await new Promise(done => setTimeout(done)); // which follows that frame's painting
     return (performance.now() - start) / 1000;
@@ -83,7 +86,9 @@ def clear(lab: Lab) -> None:
 def timed(lab: Lab, call: str) -> float:
     lab.run("'view' in dir() and view.close(); gc.collect();")
     clear(lab)
-    return lab.page.evaluate(TIME_A_CELL, CALLS[call])
+    start = f"source => {{ window.took = 0; ({TIME_A_CELL})(source).then(it => took = it); }}"
+    lab.page.evaluate(start, CALLS[call])
+    return lab.page.wait_for_function("took", polling=500, timeout=PATIENCE * 1000).json_value()
 
 
 def report_sizes(lab: Lab, notebook: Path, peak_before: int) -> None:
@@ -120,9 +125,9 @@ def main(repeats: int) -> None:
         for call, lab in labs.items():
             lab.run(SETUP)
             timed(lab, call)
+        explorer = {}
         for tree, code in TREES.items():
-            # treescope paints nothing of the largest tree in minutes.
-            calls = ["explorer"] if tree == "100,000 leaves" else list(CALLS)
+            calls = list(CALLS) if tree in ("GPT-2", "1,000 leaves") else ["explorer"]
             for lab in {labs[call] for call in calls}:
                 lab.run(f"tree = {code}")
             peak = printed(ours, "resource.getrusage(0).ru_maxrss")
@@ -134,6 +139,7 @@ def main(repeats: int) -> None:
                         clear(theirs)
                 ours.run("view._subject.check()")
             medians = {call: statistics.median(found) for call, found in times.items()}
+            explorer[tree] = medians["explorer"]
             words = (
                 f"{call} {it:.2f} s ({it / medians['explorer']:.0f}×)"
                 for call, it in medians.items()
@@ -142,8 +148,14 @@ def main(repeats: int) -> None:
             if tree == "GPT-2":
                 report_sizes(ours, notebook, peak)
         report_scrolling(ours)
-        ours.close()
-        theirs.close()
+        ours.page.close()
+        theirs.run(f"tree = {TREES['10,000 leaves']}")
+        try:
+            over, seconds = "", timed(theirs, "treescope")
+        except TimedOut:
+            over, seconds = "over ", PATIENCE
+        ratio = seconds / explorer["10,000 leaves"]
+        print(f"10,000 leaves: treescope {over}{seconds:.1f} s ({over}{ratio:.0f}×)", flush=True)
 
 
 if __name__ == "__main__":

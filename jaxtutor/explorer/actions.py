@@ -211,10 +211,8 @@ def _plan(tree: Any, action: str, rows: list[Row], options: dict[str, Any]) -> l
         paths, build = marked[::-1], edits.remove  # last first, since a list closes its gaps
         marked = [row.id if _leaves_identity(row) else row.parent.id for row in rows if row.parent]
     elif action in _ON_WEIGHTS:
-        paths, build = (
-            [(row.place if row.is_array else row.chain[0]).path for row in rows],
-            _ON_WEIGHTS[action],
-        )
+        paths = [(row.place if row.is_array else row.chain[0]).path for row in rows]
+        build = _ON_WEIGHTS[action]
     else:
         paths = [row.id for row in rows][::-1]  # innermost first, since wrapping can move a type
         build = edits.tap if action == "tap" else _one(_HANDLERS, options.pop("handler"), rows[0])
@@ -246,9 +244,8 @@ def perform(history: History, action: str, rows: list[Row], options: dict[str, A
     if action in (*_ON_WEIGHTS, "remove"):  # a row inside another must not be scaled twice
         chosen = set(rows)
         rows = [row for row in rows if chosen.isdisjoint(row.ancestors())]
-    state = history.after(
-        history.state, _plan(history.tree_of(history.state), action, rows, {**options})
-    )
+    planned = _plan(history.tree_of(history.state), action, rows, {**options})
+    state = history.after(history.state, planned)
     return _collected(history, state) if action == "tap" else state
 
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor import nn
-from jaxtutor.explorer.run import Input, outputs
+from jaxtutor.explorer.activations import outputs
+from jaxtutor.explorer.run import Input
 from jaxtutor.explorer.values import Shown, encoded, number
 from jaxtutor.models.lens import lens_stages
 from jaxtutor.models.transformer import Transformer

@@ -69,8 +69,9 @@ class Outline:
                 self._open(row)
                 order.extend(row.children)
         for path in edited:
-            if path in self.rows:
-                self.rows[path].mark("edited")
+            while path not in self.rows:  # a setting, a wrapper, or something that has gone
+                path = path[: max(path.rfind("."), path.rfind("@"), 0)]
+            self.rows[path].mark("edited")
         self._mark_shared()
         for row in reversed(order):
             if not row.is_array:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxtutor.explorer import language, run
+from jaxtutor.explorer.activations import Part, activation, parts_of
 from jaxtutor.explorer.compiled import Program
 from jaxtutor.explorer.groups import Branch, Groups
 from jaxtutor.explorer.health import Health
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row
+from jaxtutor.explorer.shapes import Shapes
 from jaxtutor.explorer.steps import Steps
 from jaxtutor.explorer.values import Shown
 from jaxtutor.tree.diff import Change, Diff, diff
@@ -38,10 +40,15 @@ class Scene:
         self.outline = Outline(tree, edited=edited)
         self.groups = Groups(self.outline)
         self.health: Health = Health(self.outline, earlier.health if earlier else None)
-        self.shapes = run.Shapes(self.outline, given) if given else None
-        self._activation: tuple[str | None, list[run.Part]] = None, []
+        self.shapes = Shapes(self.outline, given) if given else None
+        self._activation: tuple[str | None, list[Part]] = None, []
         self._difference: tuple[int | None, Any] = None, None
-        is_same_run = earlier and earlier.baseline is baseline and earlier.prompt is prompt
+        is_same_run = (
+            earlier
+            and baseline is not tree
+            and earlier.baseline is baseline
+            and earlier.prompt is prompt
+        )
         self._before: Any = earlier._before if earlier and is_same_run else None
 
     def row_json(self, row: Row) -> dict[str, Any]:
@@ -79,12 +86,12 @@ class Scene:
             raise ValueError("This needs a language model and a prompt.")
         return self.prompt
 
-    def activation(self, id: str) -> list[run.Part]:
+    def activation(self, id: str) -> list[Part]:
         """Only the latest is kept, so that browsing does not fill the device."""
         if self._activation[0] != id:
             row, given = self.groups[id], self.needs_input()
             axes = self.shapes.axes(row) if self.shapes else ()
-            self._activation = id, run.activation(row, self.tree, given, axes)
+            self._activation = id, activation(row, self.tree, given, axes)
         return self._activation[1]
 
     def predictions(self) -> dict[str, Any]:
@@ -104,8 +111,8 @@ class Scene:
         }
 
     @functools.cached_property
-    def original_output(self) -> list[run.Part]:
-        return run.parts_of([self.needs_input().to(self.baseline)])
+    def original_output(self) -> list[Part]:
+        return parts_of([self.needs_input().to(self.baseline)])
 
     @functools.cached_property
     def patterns(self) -> list[tuple[str, Any]]:

@@ -1,9 +1,7 @@
 """What an explorer is showing: a tree, its edits and its input. No widget is involved."""
 
-import dataclasses
 import itertools
 import math
-import re
 import sys
 from typing import Any
 
@@ -39,11 +37,8 @@ class Subject:
             args = (kwargs.pop("tokens"),)
         if args or kwargs or tokenizer is not None:
             _check_runs(model)
-        if (
-            args
-            and isinstance(args[0], str)
-            and (tokenizer is not None or language.is_transformer(model))
-        ):
+        reads_text = tokenizer is not None or language.is_transformer(model)
+        if args and isinstance(args[0], str) and reads_text:
             args = (language.tokens_of(args[0], tokenizer), *args[1:])
         self._tokenizer, self._example = tokenizer, 0
         self._given = Input(args, kwargs or {}) if args or kwargs else None
@@ -56,9 +51,8 @@ class Subject:
         self.diff = tree if isinstance(tree, Diff) else None
         self._baseline, tree = (tree.before, tree.after) if self.diff is not None else (tree, tree)
         self.history, self._name = History(tree), _name_of(tree)
-        self._is_language = _runs(tree) and (
-            self._tokenizer is not None or language.is_transformer(tree)
-        )
+        reads_text = self._tokenizer is not None or language.is_transformer(tree)
+        self._is_language = _runs(tree) and reads_text
         self._give(self._given)
 
     def _give(self, given: Input | None) -> None:
@@ -66,10 +60,9 @@ class Subject:
         if given and given.args and self._is_language:
             try:
                 self._prompt = language.Prompt(given, self._tokenizer, self._example)
-                if isinstance(given.args[0], list):  # as an array, it is an input of the jaxpr
-                    given = dataclasses.replace(
-                        given, args=(np.array(given.args[0]), *given.args[1:])
-                    )
+                tokens, *rest = given.args
+                if isinstance(tokens, list):  # as an array, it is an input of the jaxpr
+                    given = Input((np.array(tokens), *rest), given.kwargs)
             except (ValueError, TypeError):  # the run will say what is wrong with it
                 pass
         self._given = given
@@ -78,7 +71,7 @@ class Subject:
     def refresh(self) -> None:
         state = self.history.state
         tree, edited = self.history.tree_of(state), [it for step in state for it in step.edit.paths]
-        edited += [re.sub(r"@[\w:]+$", "", change.path) for change in self.diff or ()]
+        edited += [change.path for change in self.diff or ()]
         given, earlier = self._given if _runs(tree) else None, getattr(self, "scene", None)
         self.scene = Scene(tree, self._baseline, given, self._prompt, edited, earlier, self.diff)
         self.version += 1
@@ -109,12 +102,14 @@ class Subject:
 
     def structure(self, picked: list[str]) -> dict[str, Any]:
         """This is `Structure` in extension/src/types.ts."""
-        scene, prompt = self.scene, self._prompt
-        outline, shapes = scene.outline, scene.shapes
-        failed = shapes and shapes.failed
-        wanted = [outline.rows[id] for id in picked[-1:] if id in outline.rows] + [failed] * bool(
-            failed
-        )
+        scene, outline, shapes = self.scene, self.scene.outline, self.scene.shapes
+        failed = shapes.failed if shapes else None
+        run = shapes and {
+            "error": shapes.error,
+            "failed": failed and failed.id,
+            "note": shapes.note,
+        }
+        wanted = [failed, *map(outline.rows.get, picked[-1:])]
         ways = [scene.groups.above(row) for row in wanted if row]
         branches = itertools.chain(scene.groups.first(ROWS_SENT), *ways)
         return {
@@ -131,15 +126,16 @@ class Subject:
             "canRedo": bool(self.history.undone),
             "isDiff": self.diff is not None,
             "runs": _runs(scene.tree),
-            "run": shapes
-            and {"error": shapes.error, "failed": failed and failed.id, "note": shapes.note},
-            "language": self._is_language
-            and {
-                "hasTokenizer": self._tokenizer is not None,
-                "hasLens": language.is_transformer(scene.tree),
-                "prompt": prompt
-                and {"text": prompt.text, "example": prompt.example, "examples": prompt.examples},
-            },
+            "run": run,
+            "language": self._is_language and self._language(),
+        }
+
+    def _language(self) -> dict[str, Any]:
+        it = self._prompt
+        return {
+            "hasTokenizer": self._tokenizer is not None,
+            "hasLens": language.is_transformer(self.scene.tree),
+            "prompt": it and {"text": it.text, "example": it.example, "examples": it.examples},
         }
 
 

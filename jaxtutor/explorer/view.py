@@ -13,6 +13,7 @@ import traitlets
 
 from jaxtutor.explorer import lifetime
 from jaxtutor.explorer.operations import answer
+from jaxtutor.explorer.scene import Scene
 from jaxtutor.explorer.snapshot import as_text, snapshot
 from jaxtutor.explorer.subject import Subject
 from jaxtutor.tree.select import Selection, select
@@ -33,13 +34,23 @@ class _ByIdentity(traitlets.Any):
             obj._notify_trait(self.name, old, new)
 
 
+class _Tree(_ByIdentity):
+    def __set__(self, view: Any, tree: Any) -> None:
+        """Setting the same tree again shows what has changed inside it, as after an NNX step."""
+        if view._subject and tree is view.tree:
+            view._subject.refresh()
+            view._publish(view._subject)
+        else:
+            super().__set__(view, tree)
+
+
 class Explorer(anywidget.AnyWidget):
     """A live view of a pytree. See `show`."""
 
     _esm = (_STATIC / "explorer.js").read_text("utf-8")
     _css = (_STATIC / "explorer.css").read_text("utf-8")
 
-    tree = _ByIdentity()
+    tree = _Tree()
     selection = _ByIdentity()
     code = traitlets.Unicode(read_only=True).tag(sync=True)
 
@@ -48,6 +59,7 @@ class Explorer(anywidget.AnyWidget):
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
     _subject: Subject | None = None
+    _shown: Scene | None = None
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}")
@@ -64,9 +76,10 @@ class Explorer(anywidget.AnyWidget):
         with self.hold_sync(), self.hold_trait_notifications():
             self._structure = subject.structure(picked)
             self.set_trait("code", subject.code())
-            if self.selection is None or self.selection._tree is not scene.tree:
+            if self._shown is not scene:
                 self.selection = _selection(subject, picked, self.selection)
-            self.tree = scene.tree
+            self.set_trait("tree", scene.tree)
+            self._shown = scene
 
     @traitlets.observe("tree")
     def _on_tree(self, _: Any) -> None:
@@ -117,6 +130,7 @@ class Explorer(anywidget.AnyWidget):
     def close(self) -> None:
         """Lets go of the tree, even though the notebook's `Out` may keep the view."""
         was_open, self._subject = self._subject is not None, None
+        self._shown = None
         self._trait_values.update(tree=None, selection=None)
         if getattr(self, "comm", None) is not None:
             lifetime.release(self)

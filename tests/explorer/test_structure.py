@@ -70,7 +70,7 @@ def test_frozen_and_shared_parts_are_marked(model):
     assert ask(view, "inspect", rows=["a"])["shared"] == ["b.0"]
 
 
-def test_nan_and_inf_are_flagged_up_to_the_root_without_copying_weights(model):
+def test_nan_and_inf_are_flagged_up_to_the_root(model):
     model = jt.select(model, "blocks.1.mlp.up.bias").apply(lambda it: it.at[3].set(jnp.nan))
     view = jt.show({"model": model, "loss": float("inf"), "mask": np.array([0, -np.inf])})
     while not ask(view, "check"):

@@ -36,6 +36,9 @@ def test_setting_the_tree_starts_afresh_and_keeps_the_input_and_the_pick(model):
     assert view.selection.get() is model.norm
     view.tree = {"w": np.ones(3)}
     assert [*rows(view)] == ["", "w"]
+    view.tree["b"] = 0
+    view.tree = view.tree
+    assert [*rows(view)] == ["", "w", "b"]
 
 
 def test_the_selection_goes_both_ways(model):

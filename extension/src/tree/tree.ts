@@ -29,6 +29,7 @@ export class Tree {
     this.canvas,
   );
   private readonly prefix = `jt-${Math.random().toString(36).slice(2)}`;
+  private readonly items = new Map<number, HTMLElement>();
   private lines: Line[] = [];
   private picked = new Set<string>();
   private holdingPicks = new Set<string>();
@@ -56,6 +57,8 @@ export class Tree {
 
   render(): void {
     this.lines = this.outline.lines();
+    this.items.clear();
+    this.list.replaceChildren();
     this.picked = new Set(this.host.picked());
     this.holdingPicks = new Set([...this.picked].flatMap((id) => this.outline.above(id)));
     if (this.host.hasWires) this.wiring = new Wiring(this.lines, this.outline, this.picked);
@@ -93,7 +96,19 @@ export class Tree {
     const deepest = Math.max(0, ...shown.map((line) => line.depth));
     this.canvas.style.minWidth = `${this.indent(deepest) + 300}px`;
     this.list.style.paddingTop = `${first * ROW_HEIGHT}px`;
-    put(this.list, ...shown.map((line, index) => this.item(line, first + index)));
+    // Scrolling keeps the rows that are already there.
+    for (const [index, item] of this.items) {
+      if (index >= first && index < first + shown.length) continue;
+      item.remove();
+      this.items.delete(index);
+    }
+    let next: HTMLElement | null = null;
+    for (const [offset, line] of [...shown.entries()].reverse()) {
+      const item: HTMLElement =
+        this.items.get(first + offset) ??
+        this.list.insertBefore(this.item(line, first + offset), next);
+      this.items.set(first + offset, (next = item));
+    }
     this.canvas.querySelector(".jt-wires")?.remove();
     if (this.wiring) this.canvas.append(this.wiring.draw(first, first + shown.length));
     this.sayWhere();

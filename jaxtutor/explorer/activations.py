@@ -1,0 +1,89 @@
+"""The values that layers give in a run."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtutor import nn
+from jaxtutor.effects import Emit, Maybe, Refused
+from jaxtutor.explorer.row import Row
+from jaxtutor.explorer.run import Input
+from jaxtutor.models.capture import Capture, Parcel
+from jaxtutor.nn.stack import stacks_above
+from jaxtutor.tree.layer import Observer
+from jaxtutor.tree.walk import Place, is_array, rewrite
+
+
+class Report(Observer):
+    """Emits its body's output, even if that holds more than arrays."""
+
+    emit: Emit
+    label: str = nn.static(default="output")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        output = self.body(*args, **kwargs)
+        self.emit(Parcel.of(output))
+        return output
+
+
+class Copied(nn.Wrapper):
+    """Runs a copy that is made inside the trace, which is the only place NNX lets it change."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return Input(args, kwargs).inside_trace(self.body)
+
+
+def outputs(model: Any, layers: list[Place], given: Input) -> dict[str, list[Any]]:
+    """What each layer returns, by its path, each time that it runs."""
+    channel = "explorer"
+    watched = rewrite(model, layers, lambda at, it: Report(it, Emit(channel), at.path))
+    spare = given.spare()
+    try:
+        _, found = Capture(Copied(watched), channel)(*spare.args, **spare.kwargs)
+    except Refused as error:
+        if "@Report.emit" not in str(error):
+            raise
+        raise ValueError(
+            "No output can leave a while loop, an ODE solve or a custom derivative."
+        ) from None
+    calls = {path: it if isinstance(it, list) else [it] for path, it in found.items()}
+    return {path: [output for it in calls[path] for output in _if_taken(it)] for path in calls}
+
+
+def _if_taken(call: Any) -> list[Any]:
+    """A branch of a cond that did not run leaves zeros, which must not pass for its output."""
+    if not isinstance(call, Maybe):
+        return [call.values()]
+    if call.taken.all():
+        return [call.value.values()]
+    return [{"zeros_unless_taken": call.value.values(), "taken": call.taken}] * bool(
+        call.taken.any()
+    )
+
+
+class Part(NamedTuple):
+    """One array in an output."""
+
+    label: str
+    array: Any
+    axes: tuple[str, ...]
+
+
+def parts_of(calls: list[Any], axes: tuple[str, ...] = (), stacks: int = 0) -> list[Part]:
+    """The arrays in some outputs. `axes` are for the first of each."""
+    parts = []
+    for number, output in enumerate(calls, 1):
+        for at in Place(output).walk():
+            array = np.asarray(at.node) if isinstance(at.node, int | float) else at.node
+            if is_array(array):
+                label = " ".join(filter(None, [f"call {number}" * (len(calls) > 1), at.path]))
+                names = () if any(at.address) else axes
+                names = ("layer",) * stacks * (array.ndim == len(names) + stacks) + names
+                parts.append(Part(label, array, names))
+    return parts
+
+
+def activation(row: Row, model: Any, given: Input, axes: tuple[str, ...]) -> list[Part]:
+    place = row.chain[0]
+    calls = outputs(model, [place], given).get(place.path, []) if row.parent else [given.to(model)]
+    return parts_of(calls, axes, len(stacks_above(place)))
