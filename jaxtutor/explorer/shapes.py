@@ -8,7 +8,7 @@ import jax
 from jaxtutor import nn
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row, brief
-from jaxtutor.explorer.run import Input, error_text, probed
+from jaxtutor.explorer.run import Input, Probe, error_text, probed
 from jaxtutor.models.patching import output_axes
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.tree.shapes import axis_names, shape_text
@@ -17,6 +17,8 @@ from jaxtutor.tree.walk import is_array, type_name
 
 def _blank(value: Any, depth: int = 3) -> Any:
     """A value's shapes, without any tracer."""
+    if type(value) is Probe:  # as in the model that a Stateful returns
+        return type_name(value.body)
     if is_array(value):
         return jax.ShapeDtypeStruct(value.shape, value.dtype)
     if type(value) in (tuple, list) and depth and len(value) <= 4:

@@ -147,8 +147,9 @@ def _tree(scene: Scene, limit: int) -> str:
 
 def _framed(tree: str, css_class: str = "") -> str:
     note = _tint("A snapshot. jt.show in a running notebook gives the live explorer.", _GREY)
+    classes = f"jt-snapshot mathjax_ignore tex2jax_ignore {css_class}"  # a key may hold a $
     style = "font-size:13px;line-height:25px;white-space:nowrap;overflow-x:auto"
-    return f"<div class='jt-snapshot {css_class}' style='{style}'>{_STYLE}{tree}<p>{note}</p></div>"
+    return f"<div class='{classes}' style='{style}'>{_STYLE}{tree}<p>{note}</p></div>"
 
 
 def snapshot(scene: Scene, css_class: str = "") -> str:

@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+pytestmark = pytest.mark.browser
+
 CODE = "answer = 6 * 7\nprint(answer)"
 BUTTON = """from IPython.display import HTML
 HTML('<button class="ask">Insert</button><div style="height: {}px"></div>')"""

@@ -126,6 +126,7 @@ def test_steps_follow_a_scan_in_order_with_the_values_of_a_real_run(frozen):
     layer = Tally(fx.Ask("scale"), fx.Random(), fx.State(0.0), fx.Emit())
     model = fx.Collect(fx.Seed(fx.Stateful(fx.Provide(layer, {"scale": 10.0})), KEY, frozen=frozen))
     view = jt.show(model, jnp.float32(1))
+    assert rows(view)["@Stateful"]["out"] == "(f32[], Provide)"
     steps = ask(view, "steps")["steps"]
     assert [(it["row"], it["answerer"]) for it in steps] == 3 * [
         ("total", "@Stateful"),

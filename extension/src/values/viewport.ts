@@ -36,7 +36,8 @@ export class Viewport {
   /** The pixels of a cell when the whole plane is on show. It is square, unless that wastes room. */
   get whole(): Pair {
     const fit = pair((side) => Math.min(this.room[side] / this.sizes[side], side ? 52 : 32));
-    return Math.max(...fit) < 2.1 * Math.min(...fit) ? pair(() => Math.min(...fit)) : fit;
+    const isSquare = fit[1] < 44 && Math.max(...fit) < 2.1 * Math.min(...fit); // 44 holds a number
+    return isSquare ? pair(() => Math.min(...fit)) : fit;
   }
 
   get cell(): Pair {
