@@ -14,7 +14,7 @@ from jaxtutor.explorer.edits import Edit
 from jaxtutor.explorer.history import History, State
 from jaxtutor.explorer.pieces import is_key, why_unreadable
 from jaxtutor.explorer.row import Row, brief
-from jaxtutor.explorer.targets import compressed
+from jaxtutor.explorer.targets import compressed, short_path
 from jaxtutor.models.ablation import Ablate
 from jaxtutor.models.capture import Tap, is_layer
 from jaxtutor.models.lora import is_adaptable
@@ -150,10 +150,9 @@ def fixes(row: Row) -> list[dict[str, Any]]:
         return []
     if not any(map(is_layer, row.place.ancestors())):
         return []
-    request, kind = row.node, _own_handler(row.node)
-    found = (
-        [{"handler": kind.__name__, "label": f"Wrap the model in {kind.__name__}"}] if kind else []
-    )
+    request, found = row.node, []
+    if kind := _own_handler(request):
+        found.append({"handler": kind.__name__, "label": f"Wrap the model in {kind.__name__}"})
     if isinstance(request, fx.Random) and row.parent and isinstance(row.parent.node, nn.Dropout):
         found.append({"handler": "none", "label": "Turn dropout off"})
     return found
@@ -178,10 +177,11 @@ def _fix(tree: Any, row: Row, handler: str, **options: Any) -> Edit:
     if handler == "none":
         edit = edits.no_dropout(tree, path)
     elif _own_handler(request).__module__.startswith("jaxtutor."):
-        known = {"Provide": "name", "Collect": "channel"}.get(handler)
-        edit = _HANDLERS[handler](
-            tree, path, **options, **{known: getattr(request, known)} if known else {}
-        )
+        if isinstance(request, fx.Ask):
+            options["name"] = request.name
+        if isinstance(request, fx.Emit):
+            options["channel"] = request.channel
+        edit = _HANDLERS[handler](tree, path, **options)
     else:
         edit = edits.handle(path, _own_handler(request))
     return dataclasses.replace(edit, paths=(path,))
@@ -189,7 +189,7 @@ def _fix(tree: Any, row: Row, handler: str, **options: Any) -> Edit:
 
 def _setting_path(tree: Any, place: Place) -> str:
     """The shortest path to a setting: `norm.eps`, unless that would name something else."""
-    short = f"{place.parent.bare_path if place.parent else ''}.{place.step}".removeprefix(".")
+    short = short_path(place)
     found = find([Place(tree)], short, settings=True)
     return short if [at.address for at in found] == [place.address] else place.path
 

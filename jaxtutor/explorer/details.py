@@ -23,11 +23,8 @@ def details(scene: Scene, rows: list[Row], state: State, name: str) -> dict[str,
     row, shapes = rows[-1], scene.shapes
     alike, noun = twins(scene.outline, row)
     others = [set(actions.offered(other)) for other in rows[:-1]]
-    faulty = (
-        next((it for it in row.walk() if it.role == "request" and not it.handlers), None)
-        if row.wires
-        else None
-    )
+    below = row.walk() if row.wires else ()
+    faulty = next((it for it in below if it.role == "request" and not it.handlers), None)
     return {
         "about": _about(row),
         "python": python_for(row.place if row.is_array else row.chain[0], name),

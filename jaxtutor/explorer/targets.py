@@ -10,6 +10,7 @@ from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row
 from jaxtutor.tree import patterns
 from jaxtutor.tree.foreign import is_torch_module
+from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
 
 MAX_TWINS = 2000
@@ -50,18 +51,22 @@ def compressed(tree: Any, paths: Sequence[str]) -> list[str]:
         step = column[0] if len({*column}) == 1 else stem(column[0]) or "*"
         pattern += step if step.startswith("@") or not pattern else f".{step}"
 
-    def addresses(pattern: str) -> set[Any]:
-        return {at.address for at in patterns.find([Place(tree)], pattern, settings=True)}
-
     try:
-        found = patterns.find([Place(tree)], pattern)
-        found = found or patterns.find([Place(tree)], pattern, settings=True)
+        found = select(tree, pattern, allow_empty=True)._places
     except ValueError:  # the paths differ in a type, where no wildcard can stand
         return list(paths)
-    is_exact = len(found) == len(paths) and {at.address for at in found} == {
-        address for path in paths for address in addresses(path)
-    }
+    wanted = set(paths)
+    is_exact = len(found) == len(wanted) and all(
+        wanted & {at.path, at.typed_path, short_path(at)} for at in found
+    )
     return [pattern] if is_exact else list(paths)
+
+
+def short_path(place: Place) -> str:
+    """For a setting of a wrapper, `mask.size` in place of `mask@Window.size`."""
+    is_setting = place.parent and place.address[-1] < 0
+    above = place.parent.bare_path if place.parent else ""
+    return f"{above}.{place.step}".removeprefix(".") if is_setting else place.path
 
 
 def python_for(place: Place, name: str) -> str:

@@ -33,16 +33,14 @@ def count_params(tree: Any, *, trainable: bool = False) -> int:
     15
     """
     places = trainable_parameters(tree) if trainable else parameters([Place(tree)])
-    kinds = variable_kinds()  # one variable in two places is one weight
-    boxes = [
-        next((up for up in at.ancestors() if isinstance(up.node, kinds)), None) if kinds else None
-        for at in places
-    ]
-    once = {
-        (id(box.node), id(at.node)) if box else at: at
-        for at, box in zip(places, boxes, strict=True)
-    }
-    return sum(math.prod(place.node.shape) for place in once.values())
+    return sum({_weight_at(place): math.prod(place.node.shape) for place in places}.values())
+
+
+def _weight_at(place: Place) -> Any:
+    """What tells one weight from another: its place, unless a variable ties it to other places."""
+    kinds = variable_kinds()
+    box = next((up for up in place.ancestors() if isinstance(up.node, kinds)), None)
+    return (id(box.node), id(place.node)) if box else place
 
 
 def trainable(tree: Any) -> Any:

@@ -324,3 +324,13 @@ def test_lora_is_offered_only_where_it_works(model):
 def test_a_saved_diff_lists_its_changes(model):
     page = jt.to_html(jt.diff(model, jt.ablate_heads(model, [(1, 2)])))
     assert "+ blocks.1.attention.heads@Ablate: Ablate(head 2 set to zero)" in page
+
+
+def test_the_twins_of_a_wrapper_or_of_its_setting_share_a_line_too(modern):
+    view, masks = jt.show(modern), [f"blocks.{n}.attention.mask" for n in range(3)]
+    edit(view, "set", *masks, name="size", value="2")
+    edit(view, "unwrap", *masks, wrapper="Window")
+    assert lines(view) == [
+        'jt.select(model, "blocks.*.attention.mask.size").set(2)',
+        'jt.select(model, "blocks.*.attention.mask@Window").remove()',
+    ]
