@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxtutor import nn
 from jaxtutor.effects import Emit, Maybe, Refused
-from jaxtutor.explorer.row import Row
+from jaxtutor.explorer.row import Row, with_layer_axes
 from jaxtutor.explorer.run import Input
 from jaxtutor.models.capture import Capture, Parcel
 from jaxtutor.nn.stack import stacks_above
@@ -18,7 +18,7 @@ class Report(Observer):
     """Emits its body's output, even if that holds more than arrays."""
 
     emit: Emit
-    label: str = nn.static(default="output")
+    label: str = nn.static()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         output = self.body(*args, **kwargs)
@@ -78,8 +78,7 @@ def parts_of(calls: list[Any], axes: tuple[str, ...] = (), stacks: int = 0) -> l
             if is_array(array):
                 label = " ".join(filter(None, [f"call {number}" * (len(calls) > 1), at.path]))
                 names = () if any(at.address) else axes
-                names = ("layer",) * stacks * (array.ndim == len(names) + stacks) + names
-                parts.append(Part(label, array, names))
+                parts.append(Part(label, array, with_layer_axes(names, array.ndim, stacks)))
     return parts
 
 

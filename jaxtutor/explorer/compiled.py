@@ -142,8 +142,7 @@ class Program:
         totals: dict[str, list[float]] = {}
         order = list(self._outline.root.walk())
         for row in reversed(order):
-            size = math.prod(row.array_type[0]) * row.node.dtype.itemsize if row.is_array else 0
-            own = [self.flops[row.id], size, self.results[row.id]]
+            own = [self.flops[row.id], row.nbytes, self.results[row.id]]
             totals[row.id] = [
                 *map(sum, zip(own, *(totals[it.id] for it in row.children), strict=True))
             ]
@@ -160,7 +159,7 @@ class Program:
         return {"root": json(order[0]), "branches": branches, "uncounted": sorted(self.uncounted)}
 
     def _lowered(self) -> Any:
-        staged = self._given.staged(self._outline.root.chain[0].node, inputs_too=True)
+        staged = self._given.staged(self._outline.tree, inputs_too=True)
         return jax.jit(staged.function()).lower(*staged.blanks)
 
     def stablehlo(self) -> str:

@@ -1,7 +1,6 @@
 """What the inspector says about a row."""
 
 import inspect
-import math
 import re
 from typing import Any
 
@@ -29,7 +28,7 @@ def details(scene: Scene, rows: list[Row], state: State, name: str) -> dict[str,
         "about": _about(row),
         "python": python_for(row.place if row.is_array else row.chain[0], name),
         "facts": _array_facts(row) if row.is_array else [],
-        "bytes": math.prod(row.array_type[0]) * row.node.dtype.itemsize if row.is_array else 0,
+        "bytes": row.nbytes,
         "shared": [other.id for other in scene.outline.sharing(row)[:10]],
         "twins": {"count": len(alike), "noun": noun} if alike else None,
         "edits": [it for it in actions.offered(row) if all(it in other for other in others)],

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxtutor.explorer import actions, language, scope, search
+from jaxtutor.explorer.activations import Part
 from jaxtutor.explorer.details import details
 from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.run import error_text
@@ -26,6 +27,10 @@ def operation(function: Callable[..., Any]) -> Callable[..., Any]:
 def _rows(subject: Subject, ids: list[str]) -> list[Row]:
     rows = [subject.scene.groups[id] for id in ids]
     return [it for row in rows for it in ([row] if row.chain else row.children)]
+
+
+def _labels(parts: list[Part]) -> list[str]:
+    return [f"{part.label} {shape_text(part.array, part.axes)}".strip() for part in parts[:200]]
 
 
 @operation
@@ -97,14 +102,12 @@ def treescope(subject: Subject, source: dict[str, Any]) -> str:
 
 @operation
 def activation(subject: Subject, row: str) -> list[str]:
-    parts = subject.scene.activation(row)[:200]
-    return [f"{part.label} {shape_text(part.array, part.axes)}".strip() for part in parts]
+    return _labels(subject.scene.activation(row))
 
 
 @operation
 def original(subject: Subject) -> list[str]:
-    parts = subject.scene.original_output[:200]
-    return [f"{part.label} {shape_text(part.array)}".strip() for part in parts]
+    return _labels(subject.scene.original_output)
 
 
 @operation

@@ -51,6 +51,7 @@ class Outline:
 
     @_collector_paused()
     def __init__(self, tree: Any, edited: Iterable[str] = ()) -> None:
+        self.tree = tree
         self.rows: dict[str, Row] = {}
         self.arrays: list[Row] = []
         self.bytes = 0
@@ -153,7 +154,7 @@ class Outline:
         in_module = foreign.is_torch_module(row.parent and row.parent.node)
         row.is_weight = is_declared or (tensor.is_floating_point() and not in_module)
         if self._is_new(row, _identity(row)):
-            self.bytes += size * tensor.dtype.itemsize
+            self.bytes += row.nbytes
             row.params = size * row.is_weight
             row.frozen = row.params * (is_declared and not tensor.requires_grad)
 

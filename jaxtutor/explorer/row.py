@@ -1,6 +1,7 @@
 """One line of the explorer's tree, and the words that describe it."""
 
 import dataclasses
+import math
 import reprlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -95,13 +96,17 @@ class Row:
         return (array.shape, array.dtype) if is_array(array) else TensorType.of(array)
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.array_type[0]) * self.node.dtype.itemsize if self.is_array else 0
+
+    @property
     def axes(self) -> tuple[str, ...]:
         box: Any = self.chain[-2].node if len(self.chain) > 1 else None
         if type_name(box) == "NamedArray":  # Penzai's
             return tuple(map(str, box.named_axes))
         try:
-            names, stacks = tuple(axis_names(self.place)), len(stacks_above(self.place))
-            return ("layer",) * stacks * (self.node.ndim == len(names) + stacks) + names
+            stacks = len(stacks_above(self.place))
+            return with_layer_axes(tuple(axis_names(self.place)), self.node.ndim, stacks)
         except Exception:  # a layer's `axes` may not expect the tree that it was mapped into
             return ()
 
@@ -147,6 +152,11 @@ class Row:
 
     def _shown(self) -> list[Place]:
         return [place for place in self.chain if type(place.node) is not Frozen]
+
+
+def with_layer_axes(names: tuple[str, ...], ndim: int, stacks: int) -> tuple[str, ...]:
+    """Names the axis of each Stack around an array too, if those are all that `names` leaves."""
+    return ("layer",) * stacks + names if ndim == len(names) + stacks else names
 
 
 def brief(value: Any) -> str:

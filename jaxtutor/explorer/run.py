@@ -114,7 +114,7 @@ class Probe(Observer):
 def probed(outline: Outline, around: Callable[[str], Callable[..., Any]]) -> Any:
     """The model with a Probe on every layer. JAX's caches keep those, so they get only an id."""
     ids = {row.chain[0]: row.id for row in layer_rows(outline)}
-    return rewrite(outline.root.chain[0].node, ids, lambda at, it: Probe(it, around(ids[at])))
+    return rewrite(outline.tree, ids, lambda at, it: Probe(it, around(ids[at])))
 
 
 def error_text(error: BaseException) -> str:

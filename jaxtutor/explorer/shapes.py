@@ -43,7 +43,7 @@ class Shapes:
         self.error: str | None = None
         self.failed: Row | None = None
         self.note: str | None = None
-        model = outline.root.chain[0].node
+        model = outline.tree
         watched = probed(outline, _recorder(self._inputs, self._outputs))
         run: Callable[[Any], Any] = given.trace
         error = _error_of(run, watched)

@@ -112,7 +112,7 @@ class Steps:
         self.error: str | None = None
         ids = {row.place: row.id for row in outline.rows.values() if row.role == "request"}
         model = rewrite(
-            outline.root.chain[0].node,
+            outline.tree,
             ids,
             lambda at, it: _watched(it, _witness(self.steps, ids[at])),
         )
