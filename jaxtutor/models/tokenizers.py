@@ -2,12 +2,21 @@
 
 import dataclasses
 import functools
+import itertools
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
 
 from jaxtutor.tree.registry import saveable
+
+_WORD_END = re.compile(r"(?<=\w)\W")
+_MARGIN = 256  # the characters on each side of a cut that a tokenizer gets to see
+_LONGEST_UNCUT = 2**20
 
 
 class Tokenizer(Protocol):
@@ -33,6 +42,10 @@ def _checked_ids(ids: Any, vocab_size: int) -> list[int]:
     return array.tolist()
 
 
+def _code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
 @saveable
 @dataclasses.dataclass(frozen=True)
 class CharTokenizer:
@@ -40,28 +53,68 @@ class CharTokenizer:
 
     alphabet: str
 
+    @classmethod
+    def learn(cls, chunks: Iterable[str]) -> Self:
+        """The distinct characters of a text, in order."""
+        seen = np.zeros(sys.maxunicode + 1, bool)
+        for chunk in chunks:
+            seen[_code_points(chunk)] = True
+        return cls("".join(map(chr, np.flatnonzero(seen))))
+
+    @functools.cached_property
+    def _ids(self) -> np.ndarray:
+        """Each code point's id, or -1. The last entry stands for all higher code points."""
+        points = _code_points(self.alphabet)
+        ids = np.full(points.max(initial=0) + 2, -1, np.int32)
+        ids[points] = np.arange(len(points))
+        return ids
+
     @property
     def vocab_size(self) -> int:
         return len(self.alphabet)
 
     def encode(self, text: str) -> list[int]:
         _check_text(text)
-        ids = {character: index for index, character in enumerate(self.alphabet)}
-        try:
-            return [ids[character] for character in text]
-        except KeyError as error:
+        return self.encode_array(text).tolist()
+
+    def encode_array(self, text: str) -> np.ndarray:
+        ids = self._ids.take(_code_points(text), mode="clip")
+        if (ids < 0).any():
             raise ValueError(
-                f"The character {error} is not in this tokenizer's alphabet."
-            ) from None
+                f"The character {text[ids.argmin()]!r} is not in this tokenizer's alphabet. "
+                "Remove it, or train with tokenizer='byte' or 'bpe', which take any text."
+            )
+        return ids
 
     def decode(self, ids: Any) -> str:
         return "".join(self.alphabet[index] for index in _checked_ids(ids, self.vocab_size))
 
 
 @saveable
+@dataclasses.dataclass(frozen=True)
+class ByteTokenizer:
+    """One token for each byte of the text's UTF-8."""
+
+    @property
+    def vocab_size(self) -> int:
+        return 256
+
+    def encode(self, text: str) -> list[int]:
+        _check_text(text)
+        return self.encode_array(text).tolist()
+
+    def encode_array(self, text: str) -> np.ndarray:
+        return np.frombuffer(text.encode(), np.uint8)
+
+    def decode(self, ids: Any) -> str:
+        # A model may stop in the middle of a character, or write bytes that make none.
+        return bytes(_checked_ids(ids, self.vocab_size)).decode(errors="replace")
+
+
+@saveable
 @dataclasses.dataclass(frozen=True, repr=False)
 class PretrainedTokenizer:
-    """A pretrained model's own tokenizer."""
+    """A pretrained model's own tokenizer, or one from `learn_bpe`."""
 
     json: bytes = dataclasses.field(repr=False)  # the contents of its tokenizer.json
 
@@ -101,3 +154,64 @@ class PretrainedTokenizer:
 
     def __repr__(self) -> str:
         return f"PretrainedTokenizer(vocab_size={self.vocab_size})"
+
+
+def learn_bpe(chunks: Iterable[str], vocab_size: int) -> PretrainedTokenizer:
+    """Starts from the 256 bytes, and merges the most common pair until the vocabulary is full."""
+    try:
+        from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    except ImportError as error:
+        raise ImportError(
+            "Learning a BPE takes the trainers that the tokenizers library dropped in version 1.0. "
+            'Run pip install "tokenizers<1", or use tokenizer="byte".'
+        ) from error
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        min_frequency=2,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    bpe.train_from_iterator(chunks, trainer)
+    return PretrainedTokenizer(bpe.to_str().encode())
+
+
+def encode_chunks(tokenizer: Tokenizer, chunks: Iterable[str]) -> Iterator[np.ndarray | list[int]]:
+    """The ids of a long text, a part at a time. Joined, they are the ids of the whole text."""
+    if isinstance(tokenizer, CharTokenizer | ByteTokenizer):
+        return map(tokenizer.encode_array, chunks)
+    return _encode_between_words(tokenizer, chunks)
+
+
+def _encode_between_words(tokenizer: Tokenizer, chunks: Iterable[str]) -> Iterator[list[int]]:
+    text, done = "", 0
+    for chunk in chunks:
+        if cut := _safe_cut(tokenizer, text):
+            yield tokenizer.encode(text[:cut])[done:]
+            # Some tokenizers put a space before a text. It lands in this margin, which is dropped.
+            text = text[cut - _MARGIN :]
+            done = len(tokenizer.encode(text[:_MARGIN]))
+        elif len(text) > _LONGEST_UNCUT:
+            warnings.warn(
+                f"The text has no break between words for over {_LONGEST_UNCUT:,} characters, so "
+                "it was cut inside a word. The tokens there may differ from the whole text's.",
+                stacklevel=2,
+            )
+            yield tokenizer.encode(text)[done:]
+            text, done = "", 0
+        text += chunk
+    yield tokenizer.encode(text)[done:]
+
+
+def _safe_cut(tokenizer: Tokenizer, text: str) -> int | None:
+    """The end of a word, late in the text, where the tokens before don't depend on those after."""
+    for start in reversed(range(2 * _MARGIN, len(text) - _MARGIN, 16 * _MARGIN)):
+        end = min(start + 16 * _MARGIN, len(text) - _MARGIN)
+        for word in itertools.islice(_WORD_END.finditer(text, start, end), 8):
+            cut = word.start()
+            before = tokenizer.encode(text[cut - _MARGIN : cut])
+            if tokenizer.encode(text[cut - _MARGIN : cut + _MARGIN])[: len(before)] == before:
+                return cut
+    return None
