@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent
 EXTENSION = ROOT / "extension"
 STAMP = ROOT / "jaxtutor" / "explorer" / "static" / "sources.sha256"
 PLUGIN = EXTENSION / "plugin" / "dist" / "package.json"
+TRAINING = ROOT / "jaxtutor" / "training" / "static" / "training.js"
 SOURCES = ["*.json", "src/**/*", "plugin/*.json", "plugin/src/**/*"]
 
 
@@ -23,7 +24,8 @@ def fingerprint() -> str:
 
 
 def is_stale() -> bool:
-    return not (STAMP.exists() and PLUGIN.exists()) or STAMP.read_text() != fingerprint()
+    is_built = all(path.exists() for path in (STAMP, PLUGIN, TRAINING))
+    return not is_built or STAMP.read_text() != fingerprint()
 
 
 def has_tools() -> bool:

@@ -11,6 +11,7 @@ import { Kernel, type Status } from "./kernel";
 import { keepKeys } from "./keys";
 import { RunPage } from "./run/page";
 import { StructurePage } from "./structure/page";
+import "./styles/theme.css";
 import "./styles/base.css";
 import "./styles/tree.css";
 import "./styles/inspector.css";

@@ -28,8 +28,9 @@ export function exact(value: number): string {
   return Math.abs(value) >= 1e7 ? value.toExponential(6) : String(Number(value.toPrecision(7)));
 }
 
-export const plural = (n: number, noun: string) =>
-  `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+export const whole = (n: number) => n.toLocaleString("en");
+
+export const plural = (n: number, noun: string) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 export function percent(chance: number | null): string {
   if (chance === null) return "nan";

@@ -1,6 +1,7 @@
 /** Requests to the kernel, which answers only between cells, and not at all once it has gone. */
 
 import type { AnyModel } from "@anywidget/types";
+import { type Connection, connectionOf, hasGone } from "./connection";
 import type { Operations, Traits } from "./types";
 
 export type Status = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
@@ -23,14 +24,6 @@ interface Pending {
   settle(reply: Reply): void;
 }
 
-/** JupyterLab's own connection, which other hosts do not have. */
-interface Connection {
-  status: string;
-  connectionStatus: string;
-  isDisposed: boolean;
-  statusChanged: Record<"connect" | "disconnect", (slot: () => void) => void>;
-}
-
 export class Kernel {
   private readonly pending = new Map<string, Pending>();
   private readonly connection: Connection | undefined;
@@ -43,7 +36,7 @@ export class Kernel {
     private readonly model: AnyModel<Traits>,
     private readonly onStatus: (status: Status) => void,
   ) {
-    this.connection = (model.widget_manager as { kernel?: Connection } | undefined)?.kernel;
+    this.connection = connectionOf(model);
     this.connection?.statusChanged.connect(this.onKernelStatus);
     model.on("msg:custom", this.receive);
     this.ask("ping", {}).catch(() => this.update());
@@ -94,7 +87,7 @@ export class Kernel {
   private readonly onKernelStatus = (): void => {
     const status = this.connection?.status ?? "";
     this.busySince = status === "busy" ? Math.min(this.busySince, Date.now()) : Infinity;
-    if (["restarting", "autorestarting", "terminating", "dead"].includes(status)) this.set("gone");
+    if (hasGone(this.connection)) this.set("gone");
   };
 
   private update(): void {
