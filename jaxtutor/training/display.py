@@ -3,12 +3,15 @@
 import contextlib
 import logging
 import sys
+import time
 from typing import Any
 
 from tqdm import tqdm
 
 from jaxtutor.training.status import Display, Status
 from jaxtutor.training.wording import summary
+
+UPDATE_SECONDS = 0.5  # at least, within one phase
 
 
 def open_display() -> Display:
@@ -58,14 +61,20 @@ def _new_bar(status: Status) -> Any:
 
 
 class Guarded:
-    """Uses the first of its displays that still works, so that a fault in one can't end a run."""
+    """Keeps a run from being slowed by many updates, or ended by a fault in one.
+
+    It uses the first of its displays that still works.
+    """
 
     def __init__(self, *displays: Display) -> None:
         self._displays = list(displays)
         self.shows_samples = displays[0].shows_samples
+        self._phase, self._due_at = "", 0.0
 
     def update(self, status: Status) -> None:
-        self._call("update", status)
+        if status.phase != self._phase or time.monotonic() >= self._due_at:
+            self._call("update", status)
+            self._phase, self._due_at = status.phase, time.monotonic() + UPDATE_SECONDS
 
     def close(self, status: Status) -> None:
         self._call("close", status)

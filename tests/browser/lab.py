@@ -107,7 +107,7 @@ class Lab:
             self.command("application:toggle-left-area")
         return name
 
-    def run(self, source):
+    def run(self, source, wait=True):
         """Runs a new last cell, and returns its output area."""
         self.page.evaluate(
             """source => {
@@ -118,7 +118,8 @@ class Lab:
             }""",
             source,
         )
-        self.command("notebook:run-cell")
+        running = "jupyterapp.commands.execute('notebook:run-cell')"
+        self.page.evaluate(f"async () => void {'await' * wait} {running}")
         index = self.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex")
         return self.page.locator(f'.jp-Cell[data-windowed-list-index="{index}"] .jp-OutputArea')
 

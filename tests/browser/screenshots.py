@@ -1,5 +1,6 @@
 """Takes the docs' screenshots in a real JupyterLab. Run it with `make screenshots`."""
 
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -8,39 +9,65 @@ from playwright.sync_api import expect
 
 from tests.browser.lab import Lab, chromium, open_to, press, row, server, settled
 
-CELL = """import jaxtutor as jt
+EXPLORER = """import jaxtutor as jt
 
 gpt2, tokenizer = jt.load_pretrained("openai-community/gpt2")
 jt.show(gpt2, "When Mary and John went to the store, John gave a drink to", tokenizer=tokenizer)"""
 
+TRAINING = """import jax
+import jaxtutor as jt
 
-def main(target):
+data = jt.TextData.builtin()
+config = jt.TransformerConfig(data.vocab_size, context=64, layers=4, heads=4, width=64)
+run = jt.train(jt.Transformer.init(config, jax.random.key(0)), data, steps=2000)"""
+
+
+def explorer(lab, target):
+    view = lab.show(EXPLORER)
+    open_to(view, "blocks.8.attention")
+    for head in (6, 10):
+        press(view, f"Ablate head {head}")
+        expect(view.locator("footer")).to_contain_text(f"(8, {head})")
+        settled(view)
+    for path in ("blocks.8.attention.qkv", "blocks.8.attention.qkv.weight"):
+        row(view, path).click()
+    lab.page.mouse.move(0, 0)
+    for theme in ("Dark", "Light"):
+        lab.theme(theme)
+        view.get_by_label("Heatmap").wait_for()
+        settled(view)
+        lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-explorer")).screenshot(
+            path=target / f"explorer-{theme.lower()}.png"
+        )
+
+
+def training(lab, target):
+    view = lab.run(TRAINING, wait=False).locator(".jt-training")
+    expect(view).to_contain_text(re.compile(r"step 1,[2-9]\d\d of"), timeout=600_000)
+    for theme in ("Dark", "Light"):
+        lab.theme(theme)
+        lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-training")).screenshot(
+            path=target / f"training-{theme.lower()}.png"
+        )
+    lab.command("notebook:interrupt-kernel")
+
+
+SCENES = {"explorer": explorer, "training": training}
+
+
+def main(target, names):
     target.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory() as name,
+        tempfile.TemporaryDirectory() as folder,
         chromium() as browser,
-        server(Path(name)) as address,
+        server(Path(folder)) as address,
     ):
-        lab = Lab(browser, address, Path(name), viewport={"width": 1290, "height": 1200})
-        lab.open()
-        view = lab.show(CELL)
-        open_to(view, "blocks.8.attention")
-        for head in (6, 10):
-            press(view, f"Ablate head {head}")
-            expect(view.locator("footer")).to_contain_text(f"(8, {head})")
-            settled(view)
-        for path in ("blocks.8.attention.qkv", "blocks.8.attention.qkv.weight"):
-            row(view, path).click()
-        lab.page.mouse.move(0, 0)
-        for theme in ("Dark", "Light"):
-            lab.theme(theme)
-            view.get_by_label("Heatmap").wait_for()
-            settled(view)
-            lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-explorer")).screenshot(
-                path=target / f"explorer-{theme.lower()}.png"
-            )
+        lab = Lab(browser, address, Path(folder), viewport={"width": 1290, "height": 1200})
+        for name in names or SCENES:
+            lab.open()
+            SCENES[name](lab, target)
         lab.close()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

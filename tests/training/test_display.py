@@ -25,6 +25,11 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 NAN, INF = math.nan, math.inf
 
 
+@pytest.fixture(autouse=True)
+def every_update(monkeypatch):
+    monkeypatch.setattr(display, "UPDATE_SECONDS", 0)
+
+
 @pytest.fixture
 def outputs(monkeypatch):
     """Makes this look like a kernel, and holds what its cell would show."""
@@ -84,6 +89,17 @@ def test_the_bar_starts_where_a_resumed_run_left_off(capsys):
     out, err = capsys.readouterr()
     assert re.search(r"interrupted .* 70/100, .*tokens/s *\n$", err)
     assert not out and not bar.shows_samples
+
+
+def test_quick_updates_are_dropped_unless_the_phase_changes(monkeypatch, capsys):
+    monkeypatch.setattr(display, "UPDATE_SECONDS", INF)
+    status, bar = status_of([], 9), display.open_display()
+    for phase in ("compiling", "training", "training", "training", "evaluating"):
+        status.phase = phase
+        bar.update(status)
+        status.losses.append(1.0)
+    bar.close(status)
+    assert set(re.findall(r"(\d)/9", capsys.readouterr().err)) == {"0", "1", "4", "5"}
 
 
 def test_a_kernel_without_widgets_gets_a_bar_on_stdout(outputs, monkeypatch, capsys):
