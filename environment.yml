@@ -24,4 +24,4 @@ dependencies:
   - treescope>=0.1.10
   - pip
   - pip:
-      - .
+      - . # pip also brings Orbax, since conda-forge's would force an older JAX

@@ -45,6 +45,7 @@ _HOMES = {
     "select": "tree.select",
     "show": "explorer.show",
     "show_by_default": "explorer.default",
+    "stream": "models.generate",
     "sweep": "models.sweep",
     "to_html": "explorer.snapshot",
     "train": "training.trainer",
@@ -62,7 +63,7 @@ if TYPE_CHECKING:
     from jaxtutor.models.capture import Tap, capture, inference, isolate
     from jaxtutor.models.config import TransformerConfig
     from jaxtutor.models.derivatives import activation_grads, linearize
-    from jaxtutor.models.generate import generate
+    from jaxtutor.models.generate import generate, stream
     from jaxtutor.models.lens import logit_attribution, logit_lens
     from jaxtutor.models.lora import lora, merge_lora
     from jaxtutor.models.nans import find_nan

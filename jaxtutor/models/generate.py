@@ -1,6 +1,6 @@
-"""Continues a prompt, one token at a time."""
+"""Continues a prompt, as token ids or as a stream of text."""
 
-import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -8,20 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxtutor import nn
-from jaxtutor.effects import Provide, State, Stateful
-from jaxtutor.effects.random import as_key, seeded
-from jaxtutor.models.capture import inference, tapped
+from jaxtutor.effects import State
+from jaxtutor.effects.random import as_key
+from jaxtutor.models import decoding
+from jaxtutor.models.capture import inference
 from jaxtutor.models.config import check_count
-from jaxtutor.models.derivatives import Linearized
 from jaxtutor.models.patching import Patch
-from jaxtutor.models.transformer import Cursor, Transformer, only_logits, transformer_in
-from jaxtutor.nn.attention import KVCache
-from jaxtutor.nn.stack import stacks_above, unstacked
-from jaxtutor.tree.layer import After
+from jaxtutor.models.sampling import NAN, Sampler
+from jaxtutor.models.tokenizers import Tokenizer
+from jaxtutor.models.transformer import pad, transformer_in
+from jaxtutor.nn.stack import unstacked
+from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.select import select
-from jaxtutor.tree.walk import Place, is_array, rewrite
+
+Stop = int | Iterable[int] | None
+
+_STRIDE = 32  # tokens a call. An interrupt waits for the call to end.
 
 
 def generate(
@@ -30,150 +33,202 @@ def generate(
     max_new_tokens: int = 16,
     temperature: float = 1.0,
     *,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    stop: Stop = None,
     key: Array | None = None,
     padding_mask: Any = None,
     slide: bool = False,
     cache: bool | None = None,
 ) -> Int[Array, "*batch new"]:
-    """The tokens that follow a prompt, without the prompt. Dropout is off.
+    """The tokens that follow a prompt, or each of a list of prompts. Dropout is off.
 
     At temperature 0 each token is the likeliest one. Otherwise it is drawn with `key`, which
-    defaults to `jax.random.key(0)`. Going past the model's context is an error, unless `slide`
-    is set: then the model sees only the latest tokens that fit. For prompts of unequal lengths,
-    pass the tokens and the `padding_mask` from `jt.pad`.
+    defaults to `jax.random.key(0)`, from the `top_k` likeliest and then from the fewest of those
+    that hold `top_p` of the probability. A text ends with any of the tokens in `stop`, and repeats
+    that token until the rest of its batch has ended too.
+
+    Going past the model's context is an error, unless `slide` is set: then the model sees only the
+    latest tokens that fit.
 
     With a KV cache, layers see one new token at a time, which would change what an edit such as
     "zero position 0" does. So a model that holds your own layers or functions is rerun on the whole
     text for each token, which is far slower. Pass `cache=True` if yours treat all positions alike.
 
-    >>> jt.generate(model, [3, 1, 4], max_new_tokens=5, temperature=0).shape
-    (5,)
+    >>> jt.generate(model, [[3, 1, 4], [1, 5]], max_new_tokens=5, temperature=0).shape
+    (2, 5)
     """
-    check_count("max_new_tokens", max_new_tokens, least=0)
-    if not temperature >= 0:
-        raise ValueError(f"temperature must be 0 or more, not {temperature}.")
+    sampler = Sampler.of(temperature, top_k, top_p, stop)
+    pieces = [*_pieces(model, ids, padding_mask, max_new_tokens, sampler, key, slide, cache)]
+    return jnp.asarray(_joined(pieces))
+
+
+def stream(
+    model: Any,
+    tokenizer: Tokenizer,
+    prompt: str,
+    max_new_tokens: int = 16,
+    temperature: float = 1.0,
+    *,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    stop: Stop = None,
+    key: Array | None = None,
+    slide: bool = False,
+    cache: bool | None = None,
+) -> Iterator[str]:
+    """The text of what `generate` gives, piece by piece as it is made, less the stop token.
+
+    To watch it come:
+
+        for piece in jt.stream(model, tokenizer, "Once upon a time", max_new_tokens=100):
+            print(piece, end="", flush=True)
+    """
+    if not hasattr(tokenizer, "decode"):
+        raise TypeError("The tokenizer comes second: jt.stream(model, tokenizer, prompt).")
+    ids, sampler = tokenizer.encode(prompt), Sampler.of(temperature, top_k, top_p, stop)
+    pieces = _pieces(model, ids, None, max_new_tokens, sampler, key, slide, cache, stride=1)
+    tokens = (int(token) for piece in pieces for token in piece if not sampler.ends(token))
+    return _as_text(tokens, tokenizer, ids)
+
+
+def _as_text(tokens: Iterable[int], tokenizer: Tokenizer, before: list[int]) -> Iterator[str]:
+    """A token may hold part of a character, and may lose its space if it is decoded alone."""
+    waiting: list[int] = []
+    text = ""
+    for token in tokens:
+        waiting.append(token)
+        text = tokenizer.decode(before + waiting)[len(tokenizer.decode(before)) :]
+        if text and not text.endswith("\ufffd"):
+            yield text
+            before, waiting, text = waiting, [], ""
+    if text:
+        yield text
+
+
+def _pieces(
+    model: Any,
+    ids: Any,
+    mask: Any,
+    wanted: int,
+    sampler: Sampler,
+    key: Array | None,
+    slide: bool,
+    cache: bool | None,
+    stride: int = _STRIDE,
+) -> Iterator[Any]:
+    """Checks the request at once, and then yields the new tokens a few at a time."""
+    check_count("max_new_tokens", wanted, least=0)
+    key = jax.random.key(0) if key is None else as_key(key)
     model = inference(model)
     transformer = transformer_in(model)
-    context = transformer.config.context
-    given = ids
-    if slide and np.ndim(ids):
-        ids = jnp.asarray(ids)[..., -context:]
-        padding_mask = None if padding_mask is None else jnp.asarray(padding_mask)[..., -context:]
-    prompt = transformer.checked(ids)
-    real = transformer.real_tokens(prompt, padding_mask)
-    if (
-        padding_mask is not None
-        and not isinstance(real, jax.core.Tracer)
-        and not real[..., -1].all()
-    ):
-        raise ValueError("A prompt ends in padding. Pad on the left, as jt.pad does.")
-    model = select(model, Patch, allow_empty=True).apply(
-        lambda patch: with_fields(patch, prompt_length=prompt.shape[-1])
-    )
-    if prompt.shape[-1] + max_new_tokens > context and not slide:
+    context, vocab = transformer.config.context, transformer.embedding.shape[-2]
+    if outside := [int(token) for token in sampler.stop if not 0 <= token < vocab]:
+        raise ValueError(f"The stop token {outside[0]} is outside the vocabulary of {vocab}.")
+    if mask is None and _is_ragged(ids):
+        ids, mask = pad(ids)
+    slides = slide and np.ndim(ids) > 0 and np.shape(ids)[-1] + wanted - 1 > context
+    if slides:
+        ids, mask = (it if it is None else _array(it)[..., -context:] for it in (ids, mask))
+    prompt = _array(transformer.checked(ids))
+    length = prompt.shape[-1]
+    if mask is not None:
+        mask = _array(transformer.real_tokens(prompt, mask))
+        if not _is_traced(mask) and not mask[..., -1].all():
+            raise ValueError("A prompt ends in padding. Pad on the left, as jt.pad does.")
+    if length + wanted > context and not slide:
         raise ValueError(
-            f"{prompt.shape[-1]} prompt tokens and {max_new_tokens} new ones make "
-            f"{prompt.shape[-1] + max_new_tokens}, but the model's context is {context}. Ask for "
-            "fewer, or pass slide=True to let the model forget the oldest."
+            f"{length} prompt tokens and {wanted} new ones make {length + wanted}, but the model's "
+            f"context is {context}. Ask for fewer, or pass slide=True to let the model forget the "
+            "oldest."
         )
-    slides = np.shape(given)[-1] + max_new_tokens - 1 > context
-    for patch in select(model, Patch, allow_empty=True).get() if slides else ():
-        if patch.has_rows or patch.at_positions or patch.marked is not None:
-            raise ValueError("A patch goes by position, so the window can't slide. Ask for fewer.")
-    keys = jax.random.split(jax.random.key(0) if key is None else as_key(key), max_new_tokens)
-    text = prompt
-    if max_new_tokens and (_is_cacheable(model) if cache is None else cache):
-        room = context - prompt.shape[-1] + 1  # the last new token is never read
-        cached_tokens = _with_cache(model, prompt, real, keys[:room], temperature)
-        text = jnp.concatenate([prompt, cached_tokens], axis=-1)
-    # Once the window slides, every token's position changes, so a cache is no help.
-    window, new = text[..., -context:], [text[..., prompt.shape[-1] :]]
-    for index in range(new[0].shape[-1], max_new_tokens):
-        mask = None
-        if padding_mask is not None:
-            mask = _extended(real, prompt.shape[-1] + index)[..., -context:]
-        token, window = _without_cache(model, window, mask, keys[index], temperature)
-        new.append(token)
-    return _unless_nan(jnp.concatenate(new, axis=-1))
+    model = select(model, Patch, allow_empty=True).apply(lambda it: _anchored(it, length, slides))
+    cache = decoding.is_cacheable(model) if cache is None else cache
+    # The last new token is never read. Once the window slides, every position changes.
+    with_cache = min(wanted, context - length + 1) if cache else 0
+
+    def pieces() -> Iterator[Any]:
+        if not wanted:
+            yield np.zeros((*prompt.shape[:-1], 0), np.int32)
+        window, count = prompt, 0
+        cached = _with_cache(model, prompt, mask, with_cache, sampler, key, stride)
+        while count < wanted and not (count and _has_ended(window, sampler)):
+            if count < with_cache:
+                piece = next(cached)
+            else:
+                real = None if mask is None else _padded(mask, length + count, True)[..., -context:]
+                piece = _array(decoding.rerun(model, window, real, np.int32(count), sampler, key))
+            yield _unless_nan(piece)
+            window, count = _joined([window, piece])[..., -context:], count + piece.shape[-1]
+
+    return pieces()
 
 
-def _extended(real: Array, length: int) -> Array:
-    widths = [(0, 0)] * (real.ndim - 1) + [(0, length - real.shape[-1])]
-    return jnp.pad(real, widths, constant_values=True)
+def _with_cache(
+    model: Any, prompt: Any, mask: Any, wanted: int, sampler: Sampler, key: Array, stride: int
+) -> Iterator[Any]:
+    length, context = prompt.shape[-1], transformer_in(model).config.context
+    # A State of the model's own would count the filler too.
+    room = length if select(model, State, allow_empty=True) else _rounded(length, 32, context)
+    slots = _rounded(length + wanted - 1, 128, context)
+    real = np.ones(slots, bool) if mask is None else _padded(mask, slots, True)
+    # In a Stack, each step would copy every layer's cache in and out of the stacked one.
+    model = unstacked(model)
+    if any(map(_is_traced, jax.tree.leaves(model))):  # `grad` can't go back through a while loop
+        model = jax.lax.stop_gradient(model)
+    so_far = decoding.prefill(model, _padded(prompt, room, 0), np.int32(length), real, sampler, key)
+    yield _array(so_far.tokens)[..., :1]
+    is_traced = _is_traced(so_far.tokens)  # then the shape can't depend on where the texts end
+    stride = wanted if is_traced else stride
+    for start in range(1, wanted, stride):
+        end = min(start + stride, wanted)
+        so_far = decoding.decode(model, so_far, np.int32(end), real, sampler, key)
+        yield _array(so_far.tokens)[..., start : end if is_traced else int(so_far.count)]
 
 
-def _is_cacheable(model: Any) -> bool:
-    """Whether only the model's attention can tell one position from another."""
-    activation = transformer_in(model).config.activation
-
-    def is_known(node: Any) -> bool:
-        if isinstance(node, nn.Lambda):
-            return node.function in (activation, jax.nn.gelu, jax.nn.relu, jax.nn.silu)
-        if isinstance(node, Provide):
-            return not {"mask", "positions", "slots"} & set(node.values)
-        if isinstance(node, Patch):  # outside the Transformer, it can't tell where a token is
-            return node.slots is not None and (is_array(node.patch) or callable(node.patch))
-        if isinstance(node, Linearized):
-            return False
-        return not callable(node) or type(node).__module__.startswith("jaxtutor.")
-
-    return all(is_known(place.node) for place in Place(model).walk())
+def _rounded(size: int, least: int, most: int) -> int:
+    """The next power of two, so that similar sizes share their compiled code."""
+    return min(max(least, 1 << (size - 1).bit_length()), most)
 
 
-def cached(model: Any, prompt: Array, slots: int, real: Array | None = None) -> Any:
-    """The model with an empty KV cache in each attention layer. Run it under `Stateful`."""
-    sites = select(model, nn.Attention, allow_empty=True).at("cache")._places
-    _, seen = jax.eval_shape(seeded(tapped(model, sites), jax.random.key(0)), prompt)
-
-    def add_cache(place: Place, layer: Any) -> nn.Layer:
-        if not isinstance(seen.get(place.path), tuple):
-            raise ValueError(f"{place.path} does not run once in each call. Pass cache=False.")
-        empty = KVCache.empty(seen[place.path][0], slots, len(stacks_above(place)))
-        return empty if isinstance(layer, nn.Identity) else After(layer, empty)
-
-    model = rewrite(model, sites, add_cache)
-    cursor = Cursor(
-        State(jnp.int32(0)), jnp.ones(slots, bool) if real is None else _extended(real, slots)
-    )
-    return select(model, Transformer).apply(lambda it: dataclasses.replace(it, cursor=cursor))
+def _anchored(patch: Patch, prompt_length: int, slides: bool) -> Patch:
+    patch = with_fields(patch, prompt_length=prompt_length)
+    if slides and (patch.has_rows or patch.at_positions or patch.marked is not None):
+        raise ValueError("A patch goes by position, so the window can't slide. Ask for fewer.")
+    return patch
 
 
-def _pick(logits: Any, key: Array, temperature: Array) -> Int[Array, "*batch 1"]:
-    """Draws from the softmax at the last position, by adding Gumbel noise and taking the best."""
-    last = only_logits(logits)[..., -1:, :]
-    best = jnp.argmax(last + temperature * jax.random.gumbel(key, last.shape), axis=-1)
-    return jnp.where(jnp.isnan(last).any(axis=-1), -1, best).astype(jnp.int32)
+def _is_ragged(ids: Any) -> bool:
+    return isinstance(ids, list | tuple) and len({np.shape(row) for row in ids}) > 1
 
 
-def _unless_nan(tokens: Array) -> Array:
-    if not isinstance(tokens, jax.core.Tracer) and (tokens < 0).any():
+def _has_ended(tokens: Any, sampler: Sampler) -> bool:
+    return not _is_traced(tokens) and bool(sampler.ends(tokens[..., -1]).all())
+
+
+def _unless_nan(tokens: Any) -> Any:
+    if not _is_traced(tokens) and (tokens == NAN).any():
         raise FloatingPointError(
             "The model's logits are NaN. jt.find_nan(model, ids) finds the layer."
         )
     return tokens
 
 
-@jax.jit
-def _with_cache(model: Any, prompt: Array, real: Array, keys: Array, temperature: Array) -> Array:
-    def step(carry: tuple[Any, Array], key: Array) -> tuple[tuple[Any, Array], Array]:
-        (model, tokens), (model_key, pick_key) = carry, jax.random.split(key)
-        logits, model = seeded(Stateful(model), model_key)(tokens)
-        token = _pick(logits, pick_key, temperature)
-        return (model, token), token
-
-    # In a Stack, each step would copy every layer's cache in and out of the stacked one.
-    model = cached(unstacked(model), prompt, prompt.shape[-1] + len(keys) - 1, real)
-    carry, first = step((model, prompt), keys[0])
-    _, rest = jax.lax.scan(step, carry, keys[1:])
-    return jnp.concatenate([first, jnp.moveaxis(rest[..., 0], 0, -1)], axis=-1)
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
-@jax.jit
-def _without_cache(
-    model: Any, window: Array, mask: Array | None, key: Array, temperature: Array
-) -> tuple[Array, Array]:
-    model_key, pick_key = jax.random.split(key)
-    inputs = (window,) if mask is None else (window, mask)
-    token = _pick(seeded(model, model_key)(*inputs), pick_key, temperature)
-    context = transformer_in(model).config.context
-    return token, jnp.concatenate([window, token], axis=-1)[..., -context:]
+def _array(value: Any) -> Any:
+    """A NumPy array if it can be one, since JAX would compile each slice of a new length."""
+    stays = any(_is_traced(leaf) or split_of(leaf) for leaf in jax.tree.leaves(value))
+    return jnp.asarray(value) if stays else np.array(value)
+
+
+def _joined(arrays: list[Any]) -> Any:
+    on_host = all(isinstance(array, np.ndarray) for array in arrays)
+    return (np if on_host else jnp).concatenate(arrays, axis=-1)
+
+
+def _padded(array: Any, length: int, value: Any) -> Any:
+    widths = [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])]
+    return (np if isinstance(array, np.ndarray) else jnp).pad(array, widths, constant_values=value)

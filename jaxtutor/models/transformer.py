@@ -149,7 +149,9 @@ class Transformer(Handler):
             raise nn.ShapeError(
                 self, f"has a vocabulary of {vocab}, but got token id {outside[0]}."
             )
-        return jnp.asarray(tokens if isinstance(tokens, jax.Array) else ids, jnp.int32)
+        return jnp.asarray(
+            tokens if isinstance(tokens, jax.Array) else ids.astype(np.int32), jnp.int32
+        )
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         logits = ("seq", "vocab")
@@ -191,7 +193,8 @@ def pad(prompts: Iterable[Sequence[int]]) -> tuple[Array, Array]:
         raise ValueError("pad takes a list of prompts, each a list of one token id or more.")
     longest = max(map(len, rows))
     tokens = [np.pad(row, (longest - len(row), 0)) for row in rows]
-    return jnp.array(tokens), jnp.array([np.arange(longest) >= longest - len(row) for row in rows])
+    mask = [np.arange(longest) >= longest - len(row) for row in rows]
+    return jax.device_put((np.array(tokens), np.array(mask)))
 
 
 def transformer_in(model: Any) -> Transformer:

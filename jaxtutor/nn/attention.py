@@ -42,12 +42,15 @@ class Attention(Layer):
         q, k, v = parts if isinstance(parts, tuple) else jnp.moveaxis(parts, -3, 0)
         q, k, v = (it.swapaxes(-3, -2) for it in (self.queries(q), self.keys(k), self.values(v)))
         k, v = (self._for_each_head(q, it) for it in self.cache((k, v)))
+        y = self.out(self.heads(self._mix(q, k, v).swapaxes(-3, -2)))
+        return self.dropout(y if self.out_norm is None else self.out_norm(y))
+
+    def _mix(self, q: Array, k: Array, v: Array) -> Float[Array, "*batch head query dim"]:
+        """Each query takes a mean of the values, weighted by how well their keys match it."""
         multiplier = q.shape[-1] ** -0.5 if self.multiplier is None else self.multiplier
         scores = self.scores(jnp.einsum("...qd,...kd->...qk", q, k) * multiplier)
         scores = jnp.where(self.mask()[..., None, :, :], scores, jnp.finfo(scores.dtype).min)
-        mixed = jnp.einsum("...qk,...kd->...qd", self.pattern(scores), v)
-        y = self.out(self.heads(mixed.swapaxes(-3, -2)))
-        return self.dropout(y if self.out_norm is None else self.out_norm(y))
+        return jnp.einsum("...qk,...kd->...qd", self.pattern(scores), v)
 
     def _for_each_head(self, queries: Array, shared: Array) -> Array:
         heads, groups = queries.shape[-3], shared.shape[-3]

@@ -28,6 +28,17 @@ def widened(x: Array) -> Array:
     return jnp.asarray(x, jnp.promote_types(x.dtype, jnp.float32))
 
 
+def project(x: Float[Array, "*batch in"], weight: Float[Array, "*out in"]) -> Array:
+    """`x @ weight.T`. One vector, as in generation, takes the form that a CPU runs fastest."""
+    if x.shape[:-1] != (1,) * (x.ndim - 1):
+        return jnp.tensordot(x, weight, (-1, -1))
+    dtype = jnp.result_type(x, weight)
+    if dtype == jnp.bfloat16:
+        y = jnp.tensordot(x, weight, (-1, -1), preferred_element_type=jnp.float32)
+        return y.astype(dtype)
+    return (weight @ x.ravel()).reshape(x.shape[:-1] + weight.shape[:-1])
+
+
 class Linear(Layer):
     """Maps the last axes of its input to new ones. The weight's axes are outputs, then inputs.
 
@@ -67,7 +78,7 @@ class Linear(Layer):
             y = jnp.tensordot(x, self.weight, (last, last))
         else:  # one plain matrix product is much faster on a CPU than a batched one
             size = math.prod(in_shape)
-            y = jnp.einsum("ni,oi->no", x.reshape(-1, size), self.weight.reshape(-1, size))
+            y = project(x.reshape(-1, size), self.weight.reshape(*out_shape, size))
             y = y.reshape(x.shape[: -len(in_shape)] + out_shape)
         return y if self.bias is None else y + self.bias
 

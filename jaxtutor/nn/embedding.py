@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxtutor.effects import Ask
+from jaxtutor.nn.basic import project
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
@@ -48,7 +49,7 @@ class Unembed(Layer):
     table: Ask
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch vocab"]:
-        return jnp.einsum("...w,vw->...v", x, self.table())
+        return project(x, self.table())
 
     def summary(self) -> str:
         return "vectors → logits"

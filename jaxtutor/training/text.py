@@ -108,8 +108,12 @@ class TextData:
 
     @property
     def prompt(self) -> list[int]:
-        """A few held-out tokens for a model to continue."""
-        return self.validation[:8].tolist()
+        """A few held-out tokens for a model to continue, from the start of a line if one is near."""
+        ids = self.validation[:400].tolist()
+        texts = [self.tokenizer.decode([it]) for it in ids]
+        starts = (at for at in range(1, len(ids) - 8) if texts[at - 1].endswith("\n"))
+        start = next((at for at in starts if texts[at][:1].isalnum()), 0)
+        return ids[start : start + 8]
 
     @functools.cached_property
     def fingerprint(self) -> str:

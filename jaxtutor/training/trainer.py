@@ -1,197 +1,249 @@
-"""Trains a language model to predict the next token."""
+"""Trains any pytree. By default it is a language model, which learns to predict the next token."""
 
-import dataclasses
-import math
-import sys
-import warnings
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
-from tqdm import tqdm
 
-from jaxtutor.effects import Seed
-from jaxtutor.effects.random import seeded
-from jaxtutor.models.capture import inference
+from jaxtutor import nn
 from jaxtutor.models.config import check_count
-from jaxtutor.models.tokenizers import CharTokenizer
-from jaxtutor.models.transformer import only_logits, transformer_in
-from jaxtutor.nn.basic import widened
-from jaxtutor.training.text import TextData
-from jaxtutor.tree.params import trainable_parameters
-from jaxtutor.tree.walk import Place, is_array, rewrite
-
-Params = dict[str, Array]
-"""Arrays by path. The optimiser sees the trainable ones in this form."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    """The trained model, the loss at each step, and the loss on the held-out text, in nats."""
-
-    model: Any
-    losses: list[float]
-    validation_loss: float
-
-    def __repr__(self) -> str:
-        return f"Run({len(self.losses)} steps, validation loss {self.validation_loss:.3f})"
+from jaxtutor.nn.stack import stacks_above
+from jaxtutor.training import hardware, settings
+from jaxtutor.training.checkpoints import Checkpoints
+from jaxtutor.training.display import open_display
+from jaxtutor.training.feed import Feed, Text, rows_of, weight_of
+from jaxtutor.training.layout import Layout
+from jaxtutor.training.loop import Loop, Run, saved_part
+from jaxtutor.training.objective import LossFunction, mean_loss, scorer
+from jaxtutor.training.parts import Parts
+from jaxtutor.training.samples import Writer
+from jaxtutor.training.sources import HeldOut, Sources, transformer_of
+from jaxtutor.training.status import Status
+from jaxtutor.training.step import Carry, Recipe, Weights
+from jaxtutor.tree.meshes import no_mesh
+from jaxtutor.tree.params import count_params
+from jaxtutor.tree.select import Where
+from jaxtutor.tree.walk import Place
 
 
 def train(
     model: Any,
-    data: TextData,
+    data: Any,
     steps: int = 2000,
     batch: int = 12,
     optimizer: optax.GradientTransformation | None = None,
-    *,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
     seed: int = 0,
+    *,
+    learning_rate: float | None = None,
+    loss: LossFunction | None = None,
+    context: int | None = None,
+    validation: Any = None,
+    evaluate_every: int = 250,
+    checkpoint_every: int = 250,
+    accumulate: int = 1,
+    precision: str | None = None,
+    remat: bool | Where = False,
+    layout: str | Mapping[str, int] | None = None,
+    show: bool = True,
 ) -> Run:
-    """Trains a copy of the model on random windows of the text, each as long as its context.
+    """Trains a copy of the model, and returns it with its losses. Interrupting returns it early.
 
-    The default optimiser is AdamW with clipping, warm-up and cosine decay, tuned for small new
-    models. To fine-tune, pass a gentler one such as `optax.adamw(3e-5)`. Interrupting returns what
-    was trained so far.
+    `data` is a `TextData`, which gives `batch` random windows of `context` tokens at each step, or
+    any iterable of batches. `loss(model, batch)` gives one number. `validation` holds batches to
+    evaluate on, in place of the text's last tenth.
 
-        run = jt.train(model, jt.TextData.builtin(), steps=500)
+    The default optimiser is AdamW with clipping, and with warm-up and cosine decay around
+    `learning_rate`. With a `checkpoint_dir`, the same call goes on from where the last one stopped.
+
+    To save memory, `accumulate` takes each batch in that many pieces, `precision="bfloat16"`
+    computes in half the bits, and `remat` recomputes each block for its gradient. `layout` shares
+    the work among devices: "data", "fsdp", "tensor", or a mix such as {"data": 2, "tensor": 4}.
+
+    >>> def squared_error(line, batch):
+    ...     x, y = batch
+    ...     return jnp.mean((line["slope"] * x - y) ** 2)
+    >>> points = jnp.array([1.0, 2.0]), jnp.array([3.0, 6.0])
+    >>> line = {"slope": jnp.zeros(())}
+    >>> run = jt.train(line, [points], 200, loss=squared_error, learning_rate=0.1, show=False)
+    >>> round(run.model["slope"].item(), 1)
+    3.0
     """
-    check_count("steps", steps)
-    check_count("batch", batch)
+    counts = {"evaluate_every": evaluate_every, "checkpoint_every": checkpoint_every}
+    for name, count in {"steps": steps, "accumulate": accumulate, **counts}.items():
+        check_count(name, count)
     check_count("seed", seed, least=0)
-    if not (optimizer is None or hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must be one such as optax.adamw(1e-3), not {optimizer!r}.")
-    context = _checked_context(model, data)
-    if len(data.train) <= context:
-        raise ValueError(
-            f"The text has {len(data.train)} training tokens, but a context of {context} takes at "
-            f"least {context + 1}. Use a longer text or a shorter context."
+    with no_mesh(), contextlib.ExitStack() as stack:
+        sources, parts = Sources(model, loss, batch, context), Parts(model)
+        source = sources.training(data, seed)
+        rows = _rows_at_once(source.first, accumulate)
+        devices = Layout.choose(layout, rows, count_params(model))
+        dtype = _dtype(precision, model, devices)
+        rate = _learning_rate(learning_rate, optimizer, model)
+        recipe = Recipe(
+            parts,
+            sources.loss,
+            _default_optimizer(parts, rate, steps) if rate else optimizer,
+            devices,
+            accumulate,
+            dtype,
+            _blocks(model) if remat is True else None if remat is False else remat,
+            hardware.attention_kernel(devices.device, dtype),
         )
-    optimizer = _default_optimizer(steps) if optimizer is None else optimizer
-    params, fixed, with_arrays = _split(model)
+        is_text = isinstance(source.first, dict) and "scored" in source.first
+        status = Status(steps, _setup(recipe), "tokens" if is_text else "examples")
 
-    @jax.jit
-    def step(
-        params: Params, fixed: Params, state: Any, windows: Array, key: Array
-    ) -> tuple[Any, Any, Array]:
-        loss, grads = jax.value_and_grad(
-            lambda params: _token_losses(seeded(with_arrays(params | fixed), key), windows).mean()
-        )(params)
-        updates, state = optimizer.update(grads, state, params)
-        return optax.apply_updates(params, updates), state, loss
+        checkpoints, description, carry, position = None, {}, None, {}
+        if checkpoint_dir is not None:
+            checkpoints = Checkpoints(Path(checkpoint_dir).expanduser().resolve())
+            stack.enter_context(checkpoints.claimed())
+            arguments = {"seed": seed, "loss": loss, "the learning rate": rate}
+            arguments |= {"steps, which the default schedule spans,": steps} if rate else {}
+            if isinstance(source, Text):
+                arguments |= {"batch": batch, "context": source.context}
+                arguments |= {"the text's fingerprint": data.fingerprint[:12]}
+            description = settings.describe(recipe, arguments, own_optimizer=not rate)
+            if record := checkpoints.latest():
+                settings.check_same(record["description"], description, checkpoints.folder)
+                carry, position = _resumed(recipe, status, checkpoints, record), record["position"]
 
-    state, losses = optimizer.init(params), []
-    rng, key = np.random.default_rng(seed), jax.random.key(seed)
-    # A notebook paints stderr red, and a script's stdout may be its result.
-    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
-    with tqdm(range(steps), "Training", unit="step", file=stream, mininterval=0.5) as bar:
-        try:
-            for index in bar:
-                starts = rng.integers(len(data.train) - context, size=(batch, 1))
-                windows = data.train[starts + np.arange(context + 1)]
-                params, state, loss = step(
-                    params, fixed, state, windows, jax.random.fold_in(key, index)
-                )
-                losses.append(float(loss))
-                if not math.isfinite(losses[-1]):
-                    raise FloatingPointError(
-                        f"The loss is {losses[-1]} at step {index + 1}. Lower the learning rate, "
-                        "or look for the layer with jt.find_nan(model, tokens)."
-                    )
-                bar.set_postfix_str(f"loss {np.mean(losses[-20:]):.3f}", refresh=False)
-        except KeyboardInterrupt:
-            warnings.warn(f"Interrupted after {len(losses)} of {steps} steps.", stacklevel=2)
-    trained = with_arrays(params | fixed)
-    return Run(trained, losses, _held_out_loss(trained, data, batch, context))
+        validation = data if validation is None and isinstance(source, Text) else validation
+        held_out = None if validation is None else sources.held_out(validation, "validation")
+        loop = Loop(
+            recipe,
+            carry or recipe.start(),
+            Feed(source.after(status.step, position)),
+            status,
+            np.uint32(seed % 2**32),
+            held_out and _validator(sources.loss, held_out, devices),
+            evaluate_every,
+            checkpoints,
+            checkpoint_every,
+            description,
+        )
+        if show and jax.process_index() == 0:
+            loop.display = open_display()
+            can_write = isinstance(source, Text) and loss is None and jax.process_count() == 1
+            if can_write and loop.display.shows_samples:
+                window = source.first["scored"].shape[1]
+                loop.writer = Writer(data, window, can_shorten=bool(transformer_of(model)))
+                status.prompt = loop.writer.prompt
+        return loop.run()
 
 
-def evaluate(model: Any, data: TextData, batch: int = 12) -> float:
-    """The model's mean loss on all of the held-out text, in nats a token. Dropout is off.
+def evaluate(
+    model: Any,
+    data: Any,
+    batch: int = 12,
+    *,
+    loss: LossFunction | None = None,
+    context: int | None = None,
+) -> float:
+    """The mean loss on all of a text's held-out tenth, or on some batches. Dropout is off.
 
     >>> data = jt.TextData.from_text("".join(map(chr, range(65))) * 10)
     >>> round(jt.evaluate(model, data))  # an untrained model guesses among 65 tokens: ln 65 = 4.2
     4
     """
-    check_count("batch", batch)
-    context = _checked_context(model, data)
-    return _held_out_loss(model, data, batch, context)
+    sources = Sources(model, loss, batch, context)
+    batches = sources.held_out(data, "data", most=None)(False)
+    return mean_loss(scorer(sources.loss), model, ((it, weight_of(it)) for it in batches))
 
 
-def _held_out_loss(model: Any, data: TextData, batch: int, context: int) -> float:
-    model, targets = Seed(inference(model), jax.random.key(0)), len(data.validation) - 1
-    batch = min(batch, math.ceil(targets / context))
-    total = 0.0
-    for first in range(0, targets, batch * context):
-        # Windows share their end tokens, so each target is scored once. The last ones are padded.
-        index = first + context * np.arange(batch)[:, None] + np.arange(context + 1)
-        losses = _token_losses(model, data.validation[np.minimum(index, targets)])
-        total += float(np.asarray(losses, np.float64)[index[:, 1:] <= targets].sum())
-    return total / targets
+def _validator(loss: LossFunction, held_out: HeldOut, layout: Layout) -> Callable[..., float]:
+    compiled = scorer(loss)
+
+    def validate(model: Any, quickly: bool) -> float:
+        batches = ((layout.put_batch(it), weight_of(it)) for it in held_out(quickly))
+        return mean_loss(compiled, model, batches)
+
+    return validate
 
 
-def _split(model: Any) -> tuple[Params, Params, Callable[[Params], Any]]:
-    """A model's trainable arrays, its other arrays, and a function that puts new ones in place."""
-    # bfloat16 would round small updates away, so they are summed in float32.
-    params = {place.path: widened(place.node) for place in trainable_parameters(model)}
-    if not params:
+def _resumed(recipe: Recipe, status: Status, checkpoints: Checkpoints, record: Any) -> Carry:
+    if record["step"] > status.steps:
         raise ValueError(
-            "Every parameter is frozen. Use jt.unfreeze, or add adapters with jt.lora."
+            f"{checkpoints.folder} is already at step {record['step']}, past steps={status.steps}. "
+            "steps counts from the start of the first run."
         )
-    places = [place for place in Place(model).walk() if is_array(place.node)]
-    fixed = {place.path: place.node for place in places if place.path not in params}
+    saved = checkpoints.restore(record, saved_part(recipe.blank))
+    status.losses, status.validation_losses = record["losses"], dict(record["validation_losses"])
+    status.setup += f", resumed at step {record['step']:,}"
+    return recipe.start(Weights(saved["params"], saved["state"]), saved["optimizer"])
 
-    def put(arrays: Params) -> Any:
-        return rewrite(
-            model,
-            places,
-            lambda at, old: (
-                arrays[at.path].astype(old.dtype) if at.path in params else arrays[at.path]
-            ),
+
+def _rows_at_once(batch: Any, accumulate: int) -> int:
+    sizes = {len(leaf) for leaf in jax.tree.leaves(batch) if leaf.ndim}
+    if accumulate > 1 and (len(sizes) != 1 or rows_of(batch) % accumulate):
+        raise ValueError(
+            f"accumulate={accumulate} takes each batch in that many equal pieces, but a batch has "
+            f"{' and '.join(map(str, sorted(sizes))) or 'no'} rows."
         )
-
-    return params, fixed, put
-
-
-@jax.jit
-def _token_losses(model: Any, windows: Int[Array, "batch seq"]) -> Float[Array, "batch seq-1"]:
-    logits = only_logits(model(windows[:, :-1])).astype(jnp.float32)
-    return optax.softmax_cross_entropy_with_integer_labels(logits, windows[:, 1:])
+    return rows_of(batch) // accumulate
 
 
-def _default_optimizer(steps: int) -> optax.GradientTransformation:
-    peak, warmup = 3e-3, min(100, steps // 10)
+def _dtype(precision: Any, model: Any, layout: Layout) -> Any:
+    if precision is None:  # other models may not be written with 8 bits of precision in mind
+        is_fast = transformer_of(model) and hardware.has_fast_bfloat16(layout.device)
+        return jnp.dtype("bfloat16") if is_fast else None
+    if precision not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
+        raise ValueError(f"precision is 'float32' or 'bfloat16', not {precision!r}.")
+    return jnp.dtype(precision)
+
+
+def _blocks(model: Any) -> Where:
+    """The layers of the outermost Sequential or Stack."""
+    lists = [at for at in Place(model).walk() if isinstance(at.node, nn.Sequential | nn.Stack)]
+    if not lists:
+        raise ValueError(
+            "remat=True looks for an nn.Sequential or nn.Stack of blocks, and the model has none. "
+            "Name the layers to recompute, as in remat='layers.*'."
+        )
+    return f"{min(lists, key=lambda at: len(at.address)).bare_path}.*".removeprefix(".")
+
+
+def _setup(recipe: Recipe) -> str:
+    kernel = (
+        recipe.kernel and transformer_of(recipe.parts.original) and f"{recipe.kernel} attention"
+    )
+    return ", ".join(str(it) for it in (recipe.layout, recipe.dtype, kernel) if it is not None)
+
+
+def _learning_rate(rate: Any, optimizer: Any, model: Any) -> float | None:
+    """The peak rate of the default optimiser, or None if another is given."""
+    if optimizer is not None:
+        if not hasattr(optimizer, "update"):
+            raise TypeError(f"optimizer must be one such as optax.adamw(1e-3), not {optimizer!r}.")
+        if rate is not None:
+            raise ValueError("learning_rate is for the default optimiser. Yours has its own.")
+        return None
+    if rate is None:  # in a wider model, more updates add up in each unit
+        transformer = transformer_of(model)
+        return 3e-3 * min(1, 128 / transformer.config.width) if transformer else 3e-3
+    if callable(rate) or isinstance(rate, str) or not 0 < rate < np.inf:
+        raise ValueError(
+            f"learning_rate must be a number above 0, not {rate!r}. For a schedule of your own, "
+            "pass optimizer=optax.adamw(schedule)."
+        )
+    return float(rate)
+
+
+def _default_optimizer(parts: Parts, peak: float, steps: int) -> optax.GradientTransformation:
+    warmup = min(100, steps // 10)
     schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, warmup, steps, peak / 10)
 
-    def decayed(params: Any) -> dict[str, bool]:
-        return {path: not path.endswith(("bias", "scale")) for path in params}
+    def is_matrix(place: Place) -> bool:
+        is_named = not place.path.removesuffix(".value").endswith(("bias", "scale"))
+        return is_named and place.node.ndim - len(stacks_above(place)) >= 2
 
+    decayed = {path: is_matrix(parts.places[path]) for path in parts.params}
     return optax.chain(
         optax.clip_by_global_norm(1.0),
         optax.adamw(schedule, b2=0.99, weight_decay=0.1, mask=decayed),
     )
-
-
-def _checked_context(model: Any, data: TextData) -> int:
-    """The model's context, if its vocabulary fits the data."""
-    if not isinstance(data, TextData):
-        raise TypeError(
-            f"Expected a jt.TextData, not a {type(data).__name__}. "
-            "Make one with jt.TextData.from_file(path) or .from_text(text)."
-        )
-    transformer = transformer_in(model)
-    vocab, context = transformer.embedding.shape[0], transformer.config.context
-    # A vocabulary may be padded to a round size. A far larger one is some other tokenizer's.
-    if not 0 <= vocab - data.vocab_size <= 1024:
-        raise ValueError(
-            f"The data has a vocabulary of {data.vocab_size}, and the model has {vocab}. Build the "
-            "model with vocab=data.vocab_size, or pass the model's own tokenizer= to TextData."
-        )
-    if vocab != data.vocab_size and isinstance(data.tokenizer, CharTokenizer):
-        warnings.warn(
-            f"The data has {data.vocab_size} characters, and the model has {vocab}. If the model "
-            "learned from another text, its ids mean other characters: pass that tokenizer=.",
-            stacklevel=3,
-        )
-    return context

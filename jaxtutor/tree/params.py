@@ -33,10 +33,10 @@ def count_params(tree: Any, *, trainable: bool = False) -> int:
     15
     """
     places = trainable_parameters(tree) if trainable else parameters([Place(tree)])
-    return sum({_weight_at(place): math.prod(place.node.shape) for place in places}.values())
+    return sum({weight_at(place): math.prod(place.node.shape) for place in places}.values())
 
 
-def _weight_at(place: Place) -> Any:
+def weight_at(place: Place) -> Any:
     """What tells one weight from another: its place, unless a variable ties it to other places."""
     kinds = variable_kinds()
     box = next((up for up in place.ancestors() if isinstance(up.node, kinds)), None)

@@ -9,7 +9,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.models.generate import cached
+from jaxtutor.models.decoding import cached
 from tests.support import close, greedy
 
 TOKENS = jnp.array([3, 0, 41, 0, 5, 9])
@@ -113,7 +113,7 @@ def test_capture_is_not_caught_by_another_collect(model):
 
 def test_a_prefill_then_single_steps_match_the_full_pass(model):
     model = jt.ablate_heads(model, [(1, 2)])
-    stepper = cached(model, TOKENS, slots=8)
+    stepper = cached(model, TOKENS, jnp.ones(8, bool))
     assert set(fx.wiring(fx.Stateful(stepper)).values()) == {"@Stateful", "@Transformer"}
     first, stepper = fx.Stateful(stepper)(TOKENS[:5])
     last, _ = fx.Stateful(stepper)(TOKENS[5:])

@@ -6,7 +6,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.models.generate import cached
+from jaxtutor.models.decoding import cached
 from tests.support import close, greedy
 
 TOKENS, KEY = jnp.array([3, 0, 41, 0, 5, 9]), jax.random.key(0)
@@ -49,7 +49,7 @@ def test_checkpointing_recomputes(model):
 
 
 def test_the_cache_works_in_a_stack(modern):
-    first, stepper = fx.Stateful(cached(stacked(modern), TOKENS, slots=8))(TOKENS[:5])
+    first, stepper = fx.Stateful(cached(stacked(modern), TOKENS, jnp.ones(8, bool)))(TOKENS[:5])
     last, _ = fx.Stateful(stepper)(TOKENS[5:])
     close(jnp.concatenate([first, last]), modern(TOKENS))
     assert jt.generate(stacked(modern), [3, 0], 3, 0).tolist() == greedy(modern, [3, 0], 3)

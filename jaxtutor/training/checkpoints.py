@@ -1,0 +1,154 @@
+"""Writes and reads checkpoints with Orbax. The format is in docs/checkpoints.md."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+from jaxtutor.training.layout import agreed
+
+VERSION = 1
+_KEPT = 2
+_WHOLE = re.compile(r"step-(\d+)")
+_PARTIAL = re.compile(r"step-\d+\.(orbax-checkpoint-tmp.*|old)")
+
+
+class Checkpoints:
+    """A folder of them. Orbax writes each under another name, and renames it once it is whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other runs out. The system lets go of the lock if this one is killed."""
+        if self.folder.is_file():
+            raise NotADirectoryError(f"checkpoint_dir must be a folder: {self.folder} is a file.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            if jax.process_index() == 0:
+                try:
+                    stack.enter_context(filelock.FileLock(self.folder / ".lock", timeout=0))
+                except filelock.Timeout:
+                    raise BlockingIOError(
+                        f"Another run is writing its checkpoints to {self.folder}. Stop it, or "
+                        "use another folder."
+                    ) from None
+                self._tidy()
+            yield
+
+    def latest(self) -> dict[str, Any] | None:
+        """The record of the newest checkpoint, if there is one."""
+        step = max(self._steps(), default=0)
+        if agreed(step) != step:
+            raise OSError(
+                f"The processes see different files in {self.folder}. They must share it."
+            )
+        if not step:
+            return None
+        with self._reading(step):
+            record = json.loads((self._path(step) / "record" / "metadata").read_bytes())
+            version, _ = record["version"], record["step"]
+        if version != VERSION:
+            raise ValueError(
+                f"{self._path(step)} has format version {version}, and this jaxtutor reads version "
+                f"{VERSION}. Upgrade jaxtutor."
+            )
+        return record
+
+    def restore(self, record: dict[str, Any], blank: Any) -> Any:
+        """The saved arrays, in the structure and on the devices that `blank` gives."""
+        import orbax.checkpoint as ocp
+
+        names, wanted = _names(blank), jax.tree.leaves(blank)
+        if odd := sorted({*names} ^ {*record["arrays"]}):
+            raise ValueError(
+                f"{self._path(record['step'])} was written with another optimiser: only one of "
+                f"them has {odd[0]}. Use the same one, or another checkpoint_dir."
+            )
+        slots = {name: str(index) for index, name in enumerate(record["arrays"])}
+        request = {slots[name]: it for name, it in zip(names, wanted, strict=True) if it.size}
+        with self._reading(record["step"]), _checkpointer() as checkpointer:
+            args = ocp.args.Composite(arrays=ocp.args.StandardRestore(request))
+            found = checkpointer.restore(self._path(record["step"]), args=args)["arrays"]
+        return jax.tree.structure(blank).unflatten(
+            found[slots[name]] if it.size else jax.numpy.zeros_like(it)
+            for name, it in zip(names, wanted, strict=True)
+        )
+
+    def save(self, step: int, arrays: Any, record: dict[str, Any]) -> None:
+        import orbax.checkpoint as ocp
+
+        # Arrays go by number, so that no key of a user's becomes the name of a file.
+        numbered = {str(index): it for index, it in enumerate(jax.tree.leaves(arrays)) if it.size}
+        record = {"version": VERSION, "step": step, "arrays": _names(arrays), **record}
+        args = ocp.args.Composite(
+            arrays=ocp.args.StandardSave(numbered), record=ocp.args.JsonSave(record)
+        )
+        try:
+            with _checkpointer() as checkpointer:
+                checkpointer.save(self._path(step), args=args)
+        except Exception as error:  # TensorStore reports a full disk as a ValueError
+            free = shutil.disk_usage(self.folder).free if self.folder.is_dir() else 0
+            needed = sum(it.nbytes for it in numbered.values())
+            earlier = max(self._steps(), default=None)
+            raise OSError(
+                f"Could not write the checkpoint of step {step} to {self.folder}: {_cause(error)}. "
+                f"It takes about {needed / 1e6:,.1f} MB, and {free / 1e6:,.1f} MB are free. "
+                + (f"The checkpoint of step {earlier} is whole." if earlier else "")
+            ) from error
+        finally:
+            if jax.process_index() == 0:
+                self._tidy()
+
+    def _path(self, step: int) -> Path:
+        return self.folder / f"step-{step:08}"
+
+    def _steps(self) -> list[int]:
+        found = (_WHOLE.fullmatch(path.name) for path in self.folder.glob("step-*"))
+        return sorted(int(it[1]) for it in found if it and it[0] == self._path(int(it[1])).name)
+
+    def _tidy(self) -> None:
+        for step in self._steps()[:-_KEPT]:  # renamed first, so that none is ever half there
+            if (self._path(step) / "record").is_dir():
+                self._path(step).rename(self._path(step).with_suffix(".old"))
+        for path in self.folder.glob("step-*"):
+            if _PARTIAL.fullmatch(path.name):
+                shutil.rmtree(path, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            way_on = "go on from the one before" if len(self._steps()) > 1 else "start again"
+            raise ValueError(
+                f"{self._path(step)} is damaged or is not a checkpoint: {_cause(error)}. Move it "
+                f"away to {way_on}."
+            ) from error
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+
+
+def _names(tree: Any) -> list[str]:
+    return [jax.tree_util.keystr(keys) for keys, _ in jax.tree.leaves_with_path(tree)]
+
+
+def _cause(error: BaseException) -> str:
+    """The system's own words, out of TensorStore's page of them."""
+    while error.__cause__:
+        error = error.__cause__
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):
+        return os.strerror(int(code[1]))
+    return str(error).partition("\n")[0][:200] or type(error).__name__

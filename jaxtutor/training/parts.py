@@ -1,0 +1,84 @@
+"""Takes any pytree apart into arrays by path, and puts it back together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxtutor.effects import State
+from jaxtutor.tree import patterns
+from jaxtutor.tree.arrays import parameters
+from jaxtutor.tree.params import trainable_parameters, weight_at
+from jaxtutor.tree.variables import is_state
+from jaxtutor.tree.walk import Place, edited, is_array, rewrite, type_name
+
+Arrays = dict[str, Any]
+"""By path. A random key is held as its bits, so that every one is a plain array."""
+
+
+class Parts:
+    """The optimiser changes `params`, the model changes `state`, and nothing changes `fixed`."""
+
+    def __init__(self, model: Any) -> None:
+        numbers = [at for at in Place(model).leaves() if isinstance(at.node, int | float)]
+        # A State may start as a Python number, which could not be carried from step to step.
+        self.original = model = rewrite(
+            model, filter(_changes, numbers), lambda _, it: jnp.asarray(it)
+        )
+        firsts: dict[Any, Place] = {}
+        # A variable that stands at two paths is one weight, and goes by the first.
+        self._names = {at: firsts.setdefault(weight_at(at), at).path for at in _arrays_in(model)}
+        trainable = {at.path for at in trainable_parameters(model)}
+        self.places = {at.path: at for at in firsts.values()}
+        self.params = [path for path in self.places if path in trainable]
+        self.state = [path for path, at in self.places.items() if _changes(at)]
+        self.fixed = sorted(self.places.keys() - trainable - {*self.state})
+        if self.params:
+            return
+        if parameters([Place(model)]):
+            raise ValueError(
+                "Every parameter is frozen. Use jt.unfreeze, or add adapters with jt.lora."
+            )
+        raise TypeError(f"This {type_name(model)} holds no floating-point JAX or NumPy arrays.")
+
+    def arrays(self, paths: list[str], model: Any = None) -> Arrays:
+        """Some arrays of the original model, or of one that is built like it."""
+        places = self.places if model is None else {at.path: at for at in _arrays_in(model)}
+        return {path: _bits(places[path].node) for path in paths}
+
+    def model(self, arrays: Mapping[str, Any]) -> Any:
+        """The model with these arrays in place of its own, each in the dtype that it had."""
+        places = [at for at, name in self._names.items() if name in arrays]
+        return edited(self.original, places, lambda at, old: _like(arrays[self._names[at]], old))
+
+    def layers(self) -> list[str]:
+        """For each of `params`, the layer to report it under. There are few enough to plot."""
+        steps = [patterns.steps(self.places[path].bare_path) for path in self.params]
+        for depth in (3, 2, 1):
+            names = [".".join((it[:-1] or it)[:depth]) or "model" for it in steps]
+            if len({*names}) <= 100:
+                break
+        return names
+
+
+def _arrays_in(model: Any) -> list[Place]:
+    return [place for place in Place(model).walk() if is_array(place.node)]
+
+
+def _changes(place: Place) -> bool:
+    return any(isinstance(up.node, State) or is_state(up.node) for up in place.ancestors())
+
+
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _bits(array: Any) -> Any:
+    return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _like(new: Any, old: Any) -> Any:
+    if _is_key(old):
+        return jax.random.wrap_key_data(new, impl=jax.random.key_impl(old))
+    return new.astype(jax.dtypes.canonicalize_dtype(old.dtype))

@@ -1,0 +1,65 @@
+"""Lets a model write a little while it trains."""
+
+import functools
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxtutor.effects import Stateful
+from jaxtutor.effects.random import seeded
+from jaxtutor.models.capture import Parcel, inference
+from jaxtutor.training.text import TaskData, TextData
+
+_LENGTH = 64
+_SHARE = 0.01  # of the run's time
+
+
+class Writer:
+    """Reruns one short window for each token. That compiles quickly, and suits any causal model."""
+
+    def __init__(self, data: TextData, window: int, can_shorten: bool) -> None:
+        self._data, self._ready_at = data, 0.0
+        if isinstance(data, TaskData):
+            self._count, self._temperature = data.width - data.question_width - 1, 0.0
+        else:
+            self._count, self._temperature = _LENGTH, 0.7
+            window = min(window, _LENGTH) if can_shorten else window
+        self._prompt, self._window = data.prompt[-window:], window
+        self.prompt = data.tokenizer.decode(self._prompt)
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._ready_at
+
+    def write(self, model: Any) -> str:
+        start = time.monotonic()
+        text = np.zeros(max(len(self._prompt) + self._count, self._window), np.int32)
+        text[: len(self._prompt)] = self._prompt
+        span = len(self._prompt), len(self._prompt) + self._count
+        sizes = self._window, self._data.vocab_size
+        text = np.asarray(_filled(Parcel.of(model), text, span, self._temperature, *sizes))
+        took = time.monotonic() - start if self._ready_at else 0  # the first is mostly compiling
+        self._ready_at = time.monotonic() + max(took / _SHARE, 3)
+        return self._data.tokenizer.decode(text[slice(*span)])
+
+
+@functools.partial(jax.jit, static_argnames=("window", "vocab"))
+def _filled(
+    parcel: Parcel, text: Int[Array, " seq"], span: Any, temperature: Array, window: int, vocab: int
+) -> Int[Array, " seq"]:
+    def add_token(index: Array, text: Array) -> Array:
+        start, (model_key, key) = (
+            jnp.maximum(index - window, 0),
+            jax.random.split(jax.random.key(index)),
+        )
+        model = seeded(Stateful(inference(parcel.values())), model_key)
+        logits, _ = model(jax.lax.dynamic_slice_in_dim(text, start, window)[None])
+        scores = logits[0, index - start - 1, :vocab] + temperature * jax.random.gumbel(
+            key, (vocab,)
+        )
+        return text.at[index].set(scores.argmax().astype(text.dtype))
+
+    return jax.lax.fori_loop(*span, add_token, text)

@@ -1,0 +1,104 @@
+"""Checks that a model, its data and its loss fit together, and finds the batches for each use."""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtutor.effects import Stateful
+from jaxtutor.effects.random import seeded
+from jaxtutor.models.config import check_count
+from jaxtutor.models.tokenizers import CharTokenizer
+from jaxtutor.models.transformer import Transformer, only_logits
+from jaxtutor.training import feed
+from jaxtutor.training.objective import LossFunction, next_token_loss
+from jaxtutor.training.text import TextData
+from jaxtutor.tree.walk import Place, type_name
+
+_QUICK = 8  # batches, for the evaluations along the way
+_MOST_TARGETS = 2**18  # for the one at the end
+
+HeldOut = Callable[[bool], Iterable[Any]]
+"""Takes whether a few batches will do."""
+
+
+def transformer_of(model: Any) -> Transformer | None:
+    return next((at.node for at in Place(model).chain() if isinstance(at.node, Transformer)), None)
+
+
+class Sources:
+    def __init__(
+        self, model: Any, loss: LossFunction | None, size: int, context: int | None
+    ) -> None:
+        check_count("batch", size)
+        if context is not None:
+            check_count("context", context)
+        if not (loss is None or callable(loss)):
+            raise TypeError(f"loss is a function of (model, batch), not {loss!r}.")
+        if loss is None and not callable(model):
+            hint = " load_pretrained returns (model, tokenizer)." * isinstance(model, tuple)
+            raise TypeError(f"A {type_name(model)} can't be called, so it needs a loss=.{hint}")
+        self.loss = next_token_loss if loss is None else loss
+        self._model, self._transformer = model, transformer_of(model)
+        self._size, self._context = int(size), context
+        self._prepare: Callable[[Any], Any] = feed.as_arrays
+        if loss is None:
+            vocab = self._transformer.embedding.shape[0] if self._transformer else None
+            self._prepare = functools.partial(feed.as_tokens, vocab=vocab)
+
+    def training(self, data: Any, seed: int) -> feed.Text | feed.Batches:
+        if isinstance(data, TextData):
+            return feed.Text(data, self._size, self._context_for(data), seed)
+        return feed.Batches(data, self._prepare)
+
+    def held_out(self, data: Any, name: str, most: int | None = _MOST_TARGETS) -> HeldOut:
+        if isinstance(data, TextData):
+            context = self._context_for(data)
+            few = _QUICK * self._size * context
+            return lambda quickly: data.held_out(self._size, context, few if quickly else most)
+        feed.check_iterable(data, name)
+        if isinstance(data, Iterator) and most is not None:
+            raise TypeError(
+                f"{name} is read at each evaluation, but a {type_name(data)} can be read only "
+                "once. Pass a list of batches, or a dataset."
+            )
+        return lambda quickly: map(
+            self._prepare, itertools.islice(data, _QUICK if quickly else None)
+        )
+
+    def _context_for(self, data: TextData) -> int:
+        if self._transformer is None and self._context is None:
+            raise TypeError(
+                f"A {type_name(self._model)} does not say how many tokens it reads at once. "
+                "Pass context=, as in context=64."
+            )
+        if self._transformer is not None:
+            _check_vocabulary(self._transformer.embedding.shape[0], data)
+            return int(self._context or self._transformer.config.context)
+        context = int(self._context or 0)
+        if self.loss is next_token_loss:
+            model = seeded(Stateful(self._model), jax.random.key(0))
+            tokens = np.zeros((self._size, context), np.int32)
+            logits = jax.eval_shape(lambda tokens: only_logits(model(tokens)[0]), tokens)
+            if logits.shape[:-1] == tokens.shape:
+                _check_vocabulary(logits.shape[-1], data)
+        return context
+
+
+def _check_vocabulary(vocab: int, data: TextData) -> None:
+    # A vocabulary may be padded to a round size. A far larger one is some other tokenizer's.
+    if not 0 <= vocab - data.vocab_size <= 1024:
+        raise ValueError(
+            f"The data has a vocabulary of {data.vocab_size}, and the model has {vocab}. Build the "
+            "model with vocab=data.vocab_size, or pass the model's own tokenizer= to TextData."
+        )
+    if vocab != data.vocab_size and isinstance(data.tokenizer, CharTokenizer):
+        warnings.warn(
+            f"The data has {data.vocab_size} characters, and the model has {vocab}. If the model "
+            "learned from another text, its ids mean other characters: pass that tokenizer=.",
+            stacklevel=5,
+        )

@@ -1,0 +1,205 @@
+"""The compiled part of training: a gradient, an update, and a loop of such steps."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from jaxtutor import nn
+from jaxtutor.nn.basic import widened
+from jaxtutor.training.hardware import Kernel, fused
+from jaxtutor.training.layout import Layout, put
+from jaxtutor.training.objective import LossFunction, score
+from jaxtutor.training.parts import Arrays, Parts
+from jaxtutor.tree.arrays import parameters
+from jaxtutor.tree.select import Where, select
+from jaxtutor.tree.walk import Place, edited
+
+
+class Weights(NamedTuple):
+    params: Arrays  # float32 or wider, since bfloat16 would round small updates away
+    state: Arrays
+
+
+class Carry(NamedTuple):
+    """All that a step changes."""
+
+    weights: Weights
+    optimizer: Any
+    last_good: Weights  # the latest to have given a finite loss
+
+
+class Report(NamedTuple):
+    """`losses` has a value for each of the steps taken. The norms are the last step's."""
+
+    taken: Array
+    is_finite: Array
+    losses: Float[Array, " step"]
+    gradient_norms: Float[Array, " param"]
+    update_norms: Float[Array, " param"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recipe:
+    """Everything about a step that is settled before it compiles."""
+
+    parts: Parts
+    loss: LossFunction
+    optimizer: Any
+    layout: Layout
+    accumulate: int = 1
+    dtype: Any = None  # None for the model's own
+    remat: Where | None = None
+    kernel: Kernel | None = None
+
+    def model(self, arrays: Arrays) -> Any:
+        """The model as the loss sees it."""
+        model = self.parts.model(arrays)
+        if self.dtype is not None:
+            model = edited(model, parameters([Place(model)]), lambda _, it: self.cast(it))
+        if self.kernel is not None:
+            model = fused(model, self.kernel)
+        return model if self.remat is None else select(model, self.remat).apply(nn.Checkpoint)
+
+    def cast(self, array: Array) -> Array:
+        is_real = self.dtype is not None and jnp.issubdtype(array.dtype, jnp.floating)
+        return array.astype(self.dtype) if is_real else array
+
+    def pieces(self, batch: Any, key: Array) -> tuple[Any, Array]:
+        """The batch as a stack of smaller ones, each with its key."""
+        sizes = [len(array) for array in jax.tree.leaves(batch) if array.ndim]
+        count = math.gcd(self.accumulate, *sizes)  # the last batch of an epoch may be short
+
+        def deal(array: Array) -> Array:  # in turn, like cards, so that no row changes device
+            if not array.ndim:
+                return jnp.broadcast_to(array, count)
+            return array.reshape(len(array) // count, count, *array.shape[1:]).swapaxes(0, 1)
+
+        return jax.tree.map(lambda it: deal(self.cast(it)), batch), jax.random.split(key, count)
+
+    def gradient(self, weights: Weights, fixed: Arrays, batch: Any, key: Array) -> Any:
+        """The batch's mean loss, its gradient, and the model's new state."""
+        pieces, keys = self.pieces(batch, key)
+
+        def loss(params: Arrays, state: Arrays, piece: Any, key: Array) -> tuple[Array, Arrays]:
+            model = self.model(params | state | fixed)
+            value, model = score(self.loss, model, self.layout.split_rows(piece), key)
+            return value * self._share(piece, batch, len(keys)), self.parts.arrays([*state], model)
+
+        def add(total: Any, piece_and_key: Any) -> tuple[Any, None]:
+            so_far, state = total
+            differentiated = jax.value_and_grad(loss, has_aux=True)
+            (value, state), grads = differentiated(weights.params, state, *piece_and_key)
+            return (optax.tree.add(so_far, (value, grads)), state), None
+
+        total = optax.tree.zeros_like((jnp.zeros(()), weights.params)), weights.state
+        if len(keys) == 1:
+            total, _ = add(total, jax.tree.map(lambda it: it[0], (pieces, keys)))
+        else:
+            total, _ = jax.lax.scan(add, total, (pieces, keys))
+        (value, grads), state = total
+        return value, jax.tree.map(jnp.conj, grads), state
+
+    def _share(self, piece: Any, batch: Any, count: int) -> Any:
+        if count > 1 and isinstance(batch, dict) and "scored" in batch:
+            return piece["scored"].sum() / jnp.maximum(batch["scored"].sum(), 1)
+        return 1 / count
+
+    def step(self, carry: Carry, fixed: Arrays, batch: Any, key: Array) -> tuple[Carry, Any]:
+        old = carry.weights
+        loss, grads, state = self.gradient(old, fixed, batch, key)
+
+        def loss_at(params: Arrays) -> Array:  # for optimisers that search along a line
+            return self.gradient(Weights(params, old.state), fixed, batch, key)[0]
+
+        updates, optimizer = optax.with_extra_args_support(self.optimizer).update(
+            grads, carry.optimizer, old.params, value=loss, grad=grads, value_fn=loss_at
+        )
+        new = Weights(optax.apply_updates(old.params, updates), state)
+        # Weights that gave NaN stay as they are, to show which layer is at fault.
+        weights, last_good = optax.tree.where(
+            jnp.isfinite(loss), (new, old), (old, carry.last_good)
+        )
+        return Carry(weights, optimizer, last_good), (loss, *map(self._norms, (grads, updates)))
+
+    def _norms(self, arrays: Arrays) -> Array:
+        squares = [jnp.square(jnp.abs(arrays[path])).sum() for path in self.parts.params]
+        return jnp.sqrt(jnp.array(squares, jnp.float32))
+
+    def steps(
+        self, carry: Carry, fixed: Arrays, batches: Any, first: Array, count: Array, seed: Array
+    ) -> tuple[Carry, Report]:
+        """A step on each of the first `count` batches, stopping early at NaN.
+
+        On a CPU, each call waits for the system to hand it fresh working memory, which can take
+        longer than a small model's step does. A loop inside the call pays for that once.
+        """
+
+        def goes_on(now: tuple[Carry, Report]) -> Array:
+            return (now[1].taken < count) & now[1].is_finite
+
+        def one_more(now: tuple[Carry, Report]) -> tuple[Carry, Report]:
+            carry, (taken, _, losses, *_) = now
+            batch = jax.tree.map(lambda it: it[taken], batches)
+            carry, (loss, *norms) = self.step(carry, fixed, batch, key_for(seed, first + taken))
+            is_finite = jnp.isfinite(loss) & jnp.isfinite(norms[1]).all()
+            return carry, Report(taken + 1, is_finite, losses.at[taken].set(loss), *norms)
+
+        losses = jnp.zeros(len(jax.tree.leaves(batches)[0]))
+        norms = jnp.zeros(len(self.parts.params), jnp.float32)
+        blank = Report(jnp.int32(0), jnp.bool(True), losses, norms, norms)
+        return jax.lax.while_loop(goes_on, one_more, (carry, blank))
+
+    @functools.cached_property
+    def compiled_steps(self) -> Any:
+        """It reuses the memory of the carry that it is given, which `start` makes a copy."""
+        shardings = jax.tree.map(lambda it: it.sharding, self.blank), self.layout.everywhere
+        return jax.jit(self.steps, donate_argnums=0, out_shardings=shardings)
+
+    def _carry(self, weights: Weights, optimizer: Any) -> Carry:
+        weights = Weights(jax.tree.map(widened, weights.params), weights.state)
+        if optimizer is None:
+            optimizer = self.optimizer.init(weights.params)
+        # A weak dtype, as of jnp.array(0.0), would turn firm in the first step and compile again.
+        return jax.tree.map(
+            lambda it: jnp.array(it, jnp.result_type(it)), Carry(weights, optimizer, weights)
+        )
+
+    @functools.cached_property
+    def blank(self) -> Carry:
+        """The shape, dtype and sharding of each array in a carry."""
+        parts, layout = self.parts, self.layout
+        given = Weights(parts.arrays(parts.params), parts.arrays(parts.state))
+        plain = jax.tree.map(lambda it: jax.ShapeDtypeStruct(it.shape, it.dtype), given)
+        try:
+            carry = jax.eval_shape(self._carry, plain, None)
+        except Exception as error:
+            error.add_note("The optimiser sees the trainable parameters as {path: array}.")
+            raise
+        weights = Weights(self._shardings(parts.params), self._shardings(parts.state))
+        shardings = Carry(weights, layout.of_optimizer(carry.optimizer, parts.places), weights)
+        return jax.tree.map(
+            lambda it, at: jax.ShapeDtypeStruct(it.shape, it.dtype, sharding=at), carry, shardings
+        )
+
+    def _shardings(self, paths: list[str]) -> dict[str, Any]:
+        return {path: self.layout.of_weight(self.parts.places[path]) for path in paths}
+
+    def placed(self, paths: list[str]) -> Arrays:
+        return jax.tree.map(put, self.parts.arrays(paths), self._shardings(paths))
+
+    def start(self, weights: Weights | None = None, optimizer: Any = None) -> Carry:
+        """A carry that shares no memory with the model, or with what a checkpoint gave."""
+        weights = weights or Weights(self.placed(self.parts.params), self.placed(self.parts.state))
+        shardings = jax.tree.map(lambda it: it.sharding, self.blank)
+        return jax.jit(self._carry, out_shardings=shardings)(weights, optimizer)
+
+
+def key_for(seed: Any, step: Any) -> Array:
+    """It depends on nothing else, so a resumed run draws what an unbroken one would."""
+    return jax.random.fold_in(jax.random.key(seed), step)
