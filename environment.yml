@@ -19,7 +19,7 @@ dependencies:
   - numpy>=2
   - optax>=0.2.6
   - safetensors>=0.6
-  - tokenizers>=0.22
+  - tokenizers>=0.22,<1
   - tqdm>=4.66
   - treescope>=0.1.10
   - pip

@@ -21,7 +21,5 @@ def compare(script: str, sides: dict[str, dict[str, str]], rounds: int, peer_pyt
     peer = statistics.median(next(iter(rates.values())))
     print("| side | tokens/s | range | ratio |\n|---|---|---|---|")
     for name, values in rates.items():
-        rate = statistics.median(values)
-        print(
-            f"| {name} | {rate:,.1f} | {min(values):,.1f} to {max(values):,.1f} | {rate / peer:.2f} |"
-        )
+        rate, span = statistics.median(values), f"{min(values):,.1f} to {max(values):,.1f}"
+        print(f"| {name} | {rate:,.1f} | {span} | {rate / peer:.2f} |")

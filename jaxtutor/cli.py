@@ -72,7 +72,7 @@ def verify(options: argparse.Namespace) -> int:
 
 def train(options: argparse.Namespace) -> int:
     machine.prepare()
-    warnings.formatwarning = lambda message, *_: f"jaxtutor: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_: f"jaxtutor: {message}\n"
     from jaxtutor.training import command
 
     try:

@@ -67,8 +67,8 @@ class Decoding(NamedTuple):
     """What changes from one token to the next. The weights are not here, so they aren't copied."""
 
     memory: list[Any]  # the value of each State in the cached model
-    tokens: Int[Array, "*batch slot"]  # `count` new tokens, and then the last one repeated
-    count: Array
+    tokens: Int[Array, "*batch slot"]  # `made` new tokens, and then the last one repeated
+    made: Array
 
 
 def _states(model: Any) -> list[Place]:
@@ -128,17 +128,17 @@ def decode(
     model = cached(model, so_far.tokens[..., :1], real)
 
     def latest(now: Decoding) -> Array:
-        return jax.lax.dynamic_slice_in_dim(now.tokens, now.count - 1, 1, axis=-1)
+        return jax.lax.dynamic_slice_in_dim(now.tokens, now.made - 1, 1, axis=-1)
 
     def goes_on(now: Decoding) -> Array:
-        return (now.count < until) & ~sampler.ends(latest(now)).all()
+        return (now.made < until) & ~sampler.ends(latest(now)).all()
 
     def add_token(now: Decoding) -> Decoding:
-        model_key, pick_key = _keys(key, now.count)
+        model_key, pick_key = _keys(key, now.made)
         logits, new = seeded(Stateful(_remembering(model, now.memory)), model_key)(latest(now))
         token = sampler.after(latest(now), only_logits(logits), pick_key)
-        tokens = jnp.where(jnp.arange(real.shape[-1]) < now.count, now.tokens, token)
-        return Decoding(_memory(new), tokens, now.count + 1)
+        tokens = jnp.where(jnp.arange(real.shape[-1]) < now.made, now.tokens, token)
+        return Decoding(_memory(new), tokens, now.made + 1)
 
     return jax.lax.while_loop(goes_on, add_token, so_far)
 

@@ -59,8 +59,8 @@ def generate(
     (2, 5)
     """
     sampler = Sampler.of(temperature, top_k, top_p, stop)
-    pieces = [*_pieces(model, ids, padding_mask, max_new_tokens, sampler, key, slide, cache)]
-    return jnp.asarray(_joined(pieces))
+    new = _joined([*_pieces(model, ids, padding_mask, max_new_tokens, sampler, key, slide, cache)])
+    return jax.device_put(new) if isinstance(new, np.ndarray) else new  # asarray would compile
 
 
 def stream(
@@ -183,7 +183,7 @@ def _with_cache(
     for start in range(1, wanted, stride):
         end = min(start + stride, wanted)
         so_far = decoding.decode(model, so_far, np.int32(end), real, sampler, key)
-        yield _array(so_far.tokens)[..., start : end if is_traced else int(so_far.count)]
+        yield _array(so_far.tokens)[..., start : end if is_traced else int(so_far.made)]
 
 
 def _rounded(size: int, least: int, most: int) -> int:

@@ -1,6 +1,7 @@
 """Chooses the next token from a model's logits."""
 
 import numbers
+from collections.abc import Iterable
 from typing import Any, Self
 
 import jax
@@ -32,7 +33,8 @@ class Sampler(Node):
             check_count("top_k", top_k)
         if top_p is not None and not 0 < top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {top_p}.")
-        ids = [] if stop is None else np.ravel(sorted(stop) if isinstance(stop, set) else stop)
+        is_many = isinstance(stop, Iterable) and not hasattr(stop, "shape")
+        ids = np.ravel([] if stop is None else [*stop] if is_many else stop)
         if not all(isinstance(it, numbers.Integral) for it in ids):
             raise TypeError(f"stop takes token ids, as from tokenizer.encode, not {stop!r}.")
         mass = None if top_p in (None, 1) else np.float32(top_p)

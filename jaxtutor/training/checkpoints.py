@@ -78,10 +78,11 @@ class Checkpoints:
         with self._reading(record["step"]), _checkpointer() as checkpointer:
             args = ocp.args.Composite(arrays=ocp.args.StandardRestore(request))
             found = checkpointer.restore(self._path(record["step"]), args=args)["arrays"]
-        return jax.tree.structure(blank).unflatten(
+        arrays = (
             found[slots[name]] if it.size else jax.numpy.zeros_like(it)
             for name, it in zip(names, wanted, strict=True)
         )
+        return jax.tree.unflatten(jax.tree.structure(blank), arrays)
 
     def save(self, step: int, arrays: Any, record: dict[str, Any]) -> None:
         import orbax.checkpoint as ocp

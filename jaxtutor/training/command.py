@@ -16,7 +16,7 @@ from jaxtutor.training.text import TextData
 from jaxtutor.training.trainer import train
 from jaxtutor.tree.params import count_params
 
-_SIZES = {"layers": 4, "heads": 4, "width": 128, "dropout": 0.0}
+_SIZES: dict[str, Any] = {"layers": 4, "heads": 4, "width": 128, "dropout": 0.0}
 _FINE_TUNING_RATE = 5e-5
 
 

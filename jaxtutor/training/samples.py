@@ -51,15 +51,12 @@ def _filled(
     parcel: Parcel, text: Int[Array, " seq"], span: Any, temperature: Array, window: int, vocab: int
 ) -> Int[Array, " seq"]:
     def add_token(index: Array, text: Array) -> Array:
-        start, (model_key, key) = (
-            jnp.maximum(index - window, 0),
-            jax.random.split(jax.random.key(index)),
-        )
+        start = jnp.maximum(index - window, 0)
+        model_key, key = jax.random.split(jax.random.key(index))
         model = seeded(Stateful(inference(parcel.values())), model_key)
         logits, _ = model(jax.lax.dynamic_slice_in_dim(text, start, window)[None])
-        scores = logits[0, index - start - 1, :vocab] + temperature * jax.random.gumbel(
-            key, (vocab,)
-        )
-        return text.at[index].set(scores.argmax().astype(text.dtype))
+        noise = temperature * jax.random.gumbel(key, (vocab,))
+        token = (logits[0, index - start - 1, :vocab] + noise).argmax()
+        return text.at[index].set(token.astype(text.dtype))
 
-    return jax.lax.fori_loop(*span, add_token, text)
+    return jax.lax.fori_loop(span[0], span[1], add_token, text)

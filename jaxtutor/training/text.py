@@ -108,7 +108,7 @@ class TextData:
 
     @property
     def prompt(self) -> list[int]:
-        """A few held-out tokens for a model to continue, from the start of a line if one is near."""
+        """A few held-out tokens for a model to continue. They start a line, if one is near."""
         ids = self.validation[:400].tolist()
         texts = [self.tokenizer.decode([it]) for it in ids]
         starts = (at for at in range(1, len(ids) - 8) if texts[at - 1].endswith("\n"))

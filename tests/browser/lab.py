@@ -45,6 +45,7 @@ def server(folder, command=(sys.executable, "-m", "jaxtutor"), env=os.environ):
     flags = ["--no-browser", f"--port={port}", f"--IdentityProvider.token={token}", *QUIET]
     flags += ["--ip=127.0.0.1", "--LabApp.expose_app_in_browser=True"]
     homes = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
+    homes["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
     settings = folder / "CONFIG/lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True, exist_ok=True)
     (settings / "notification.jupyterlab-settings").write_text(NO_NEWS)

@@ -86,9 +86,9 @@ def test_a_patch_on_the_logits_applies_at_its_position(long):
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_a_text_ends_at_a_stop_token_and_waits_for_its_batch(cache):
-    model, prompts = transformer(tied=False), [[3, 0], [9, 9]]
+    model, prompts = transformer(tied=False), [[20, 5], [3, 0]]
     first, second = (greedy(model, prompt, 5) for prompt in prompts)
-    stop = [first[1], second[3]]
+    stop = [first[1], second[2]]
     ends = [next(at for at, it in enumerate(text) if it in stop) for text in (first, second)]
     assert ends[0] < ends[1] < 4
     expected = [

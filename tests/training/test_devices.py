@@ -1,5 +1,6 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jax
@@ -29,7 +30,8 @@ def run(steps=3, **options):
     model = transformer(heads=8, dropout=0.1)
     run = jt.train(model, DATA, steps, optimizer=optax.sgd(0.3, 0.9), show=False, **options)
     weights = np.concatenate([np.ravel(it) for it in jax.tree.leaves(run.model)])
-    print("\\nRESULT", json.dumps([*run.losses, run.validation_loss, *weights.tolist()]), flush=True)
+    numbers = [*run.losses, run.validation_loss, *weights.tolist()]
+    print("\\nRESULT", json.dumps(numbers), flush=True)
 """
 
 
@@ -77,11 +79,8 @@ def test_two_processes_train_and_resume_together(on_one_device):
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     processes = [start(RUN + TWO_PROCESSES, address, index, devices=2) for index in range(2)]
-    try:
-        first, second = map(results, processes)
-    finally:
-        for process in processes:
-            process.kill()
+    with ThreadPoolExecutor() as pool:  # one whose output went unread would hold up the other
+        first, second = pool.map(results, processes)
     assert first == second
     close(first[1], on_one_device, atol=2e-5)
 
