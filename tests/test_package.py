@@ -24,7 +24,11 @@ MAY_IMPORT = {
     "explorer": {"tree", "effects", "nn", "models"},
     "course": {"tree"},
 }
-PAGES = ["models", "selecting", "interpreting", "saving", "effects", "explorer"]
+PAGES = [
+    it.relative_to(ROOT).as_posix()
+    for it in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in it.read_text("utf-8")
+]
 
 
 def imports(path):
@@ -71,7 +75,7 @@ def test_the_examples_in_docstrings():
     assert sum(result.failed for result in results) == 0 < sum(r.attempted for r in results)
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{it}.md" for it in PAGES)])
+@pytest.mark.parametrize("page", PAGES)
 def test_the_examples_in_the_docs_run(page, request):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
     assert code
