@@ -46,45 +46,13 @@ def ours() -> float:
 
 def pytorch(compiled: bool) -> float:
     import torch
-    from torch import nn
-    from torch.nn import functional
+    import torch_gpt
 
-    class Block(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.norm, self.out = nn.LayerNorm(WIDTH, bias=False), nn.Linear(WIDTH, WIDTH, False)
-            self.qkv = nn.Linear(WIDTH, 3 * WIDTH, False)
-            self.mlp = nn.Sequential(
-                nn.LayerNorm(WIDTH, bias=False),
-                nn.Linear(WIDTH, 4 * WIDTH, False),
-                nn.GELU(),  # a little faster here than the tanh form that ours has
-                nn.Linear(4 * WIDTH, WIDTH, False),
-            )
-
-        def forward(self, x: Any) -> Any:
-            parts = self.qkv(self.norm(x)).view(BATCH, CONTEXT, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
-            mixed = functional.scaled_dot_product_attention(*parts.unbind(), is_causal=True)
-            x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
-            return x + self.mlp(x)
-
-    table, positions = (nn.Parameter(0.02 * torch.randn(it, WIDTH)) for it in (VOCAB, CONTEXT))
-    body = nn.Sequential(*(Block() for _ in range(LAYERS)), nn.LayerNorm(WIDTH, bias=False))
-    weights = [table, positions, *body.parameters()]
-    optimizer = torch.optim.AdamW(weights, 1e-3, (0.9, 0.99), weight_decay=0.1, fused=True)
-
-    def loss(windows: Any) -> Any:
-        logits = body(functional.embedding(windows[:, :-1], table) + positions) @ table.T
-        return functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
-
-    run, ids = torch.compile(loss) if compiled else loss, torch.from_numpy(IDS)
-    for step in range(WARM_UP + STEPS):
-        if step == WARM_UP:
+    step = torch_gpt.stepper(torch_gpt.Loss(VOCAB), torch.from_numpy(IDS), 2000, compiled)
+    for index in range(WARM_UP + STEPS):
+        if index == WARM_UP:
             start = time.perf_counter()
-        starts = torch.randint(len(ids) - CONTEXT, (BATCH, 1))
-        optimizer.zero_grad()
-        run(ids[starts + torch.arange(CONTEXT + 1)]).backward()
-        nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
+        step()
     return STEPS / (time.perf_counter() - start)
 
 
