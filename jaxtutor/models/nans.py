@@ -62,9 +62,11 @@ class Watching(nn.Wrapper, fx.Handler):
     handles = Check
 
     def __call__(self, *args: Any, **kwargs: Any) -> Array:
-        return self.thread(
-            lambda wired: wired.body(*args, **kwargs), _keep_firsts, jnp.full(2, -1), in_while=True
-        )[1]
+        def run(wired: Watching) -> Any:
+            # Flax NNX lets a variable change only inside the trace that made it.
+            return jax.tree.map(lambda leaf: leaf, wired.body)(*args, **kwargs)
+
+        return self.thread(run, _keep_firsts, jnp.full(2, -1), in_while=True)[1]
 
 
 def find_nan(model: Any, *args: Any, allow_inf: bool = False, **kwargs: Any) -> Fault | None:

@@ -75,7 +75,7 @@ class Checkpoints:
             )
         slots = {name: str(index) for index, name in enumerate(record["arrays"])}
         request = {slots[name]: it for name, it in zip(names, wanted, strict=True) if it.size}
-        with self._reading(record["step"]), _checkpointer() as checkpointer:
+        with self._reading(record["step"]), self._checkpointer() as checkpointer:
             args = ocp.args.Composite(arrays=ocp.args.StandardRestore(request))
             found = checkpointer.restore(self._path(record["step"]), args=args)["arrays"]
         arrays = (
@@ -94,7 +94,7 @@ class Checkpoints:
             arrays=ocp.args.StandardSave(numbered), record=ocp.args.JsonSave(record)
         )
         try:
-            with _checkpointer() as checkpointer:
+            with self._checkpointer() as checkpointer:
                 checkpointer.save(self._path(step), args=args)
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             free = shutil.disk_usage(self.folder).free if self.folder.is_dir() else 0
@@ -108,6 +108,16 @@ class Checkpoints:
         finally:
             if jax.process_index() == 0:
                 self._tidy()
+
+    def _checkpointer(self) -> Any:
+        import orbax.checkpoint as ocp
+
+        # To join the parts of an OCDBT store, Orbax globs their folder without escaping its name.
+        arrays = ocp.StandardCheckpointHandler(use_ocdbt="[" not in str(self.folder))
+        registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+        for kind in (ocp.args.StandardSave, ocp.args.StandardRestore):
+            registry.add("arrays", kind, arrays)
+        return ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=registry))
 
     def _path(self, step: int) -> Path:
         return self.folder / f"step-{step:08}"
@@ -134,12 +144,6 @@ class Checkpoints:
                 f"{self._path(step)} is damaged or is not a checkpoint: {_cause(error)}. Move it "
                 f"away to {way_on}."
             ) from error
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp
-
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
 
 
 def _names(tree: Any) -> list[str]:

@@ -41,6 +41,8 @@ def main(options: argparse.Namespace) -> int:
     except FloatingPointError as error:
         save(vars(error)["run"].model, folder / "last-good.safetensors", data.tokenizer)
         sys.exit(f"jaxtutor: {error}\nThe last good model is {folder / 'last-good.safetensors'}.")
+    if not run.losses:
+        return 130
     save(run.model, folder / "model.safetensors", data.tokenizer)
     print(f"Validation loss {run.validation_loss:.3f}. Saved {folder / 'model.safetensors'}.")
     if len(run.losses) < options.steps:

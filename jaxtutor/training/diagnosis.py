@@ -10,6 +10,8 @@ from jaxtutor.training.objective import handled
 from jaxtutor.training.parts import Arrays
 from jaxtutor.training.step import Recipe, Report
 
+_ADVICE = "If the loss was rising, lower the learning rate."
+
 
 def bad_loss(recipe: Recipe, arrays: Arrays, batch: Any, key: jax.Array) -> str:
     """Runs the step's forward pass again, and watches every layer."""
@@ -21,11 +23,11 @@ def bad_loss(recipe: Recipe, arrays: Arrays, batch: Any, key: jax.Array) -> str:
         if (fault := find_nan(layer, piece, loss_key)) is None:
             continue
         if fault.path is None:
-            return f"The batch already holds {fault.kind}."
+            return f"The batch already holds {fault.kind}. {_ADVICE}"
         if "(Loss)" not in fault.message:
-            return f"{fault.message} If the loss was rising, lower the learning rate."
+            return f"{fault.message} {_ADVICE}"
         weights = f" These hold NaN or inf: {', '.join(fault.weights[:5])}." * bool(fault.weights)
-        return f"No layer produces {fault.kind}: the loss function does.{weights}"
+        return f"No layer produces {fault.kind}: the loss function does.{weights} {_ADVICE}"
     return "It was finite when the step was run again, layer by layer. Lower the learning rate."
 
 

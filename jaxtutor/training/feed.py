@@ -2,14 +2,16 @@
 
 import itertools
 import json
+import operator
+import statistics
 import warnings
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxtutor.training.layout import checksum
 from jaxtutor.training.text import TextData
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import is_array, type_name
@@ -85,45 +87,54 @@ class Batches:
             self.first = prepare(next(self._iterator))
         except StopIteration:
             raise ValueError("The data holds no batches. A generator can be read once.") from None
-        self._mark = zlib.crc32(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(self.first)))
+        self._mark = checksum(self.first)
 
     def after(self, step: int, position: Position) -> Iterator[Item]:
         """It is read once. An iterator that saves its state, as grain's do, need not replay."""
         can_jump = position.get("state") is not None and hasattr(self._iterator, "set_state")
         is_same = position.get("first") == self._mark or (can_jump and self._iterator is self._data)
-        if step and not is_same:
-            warnings.warn(
-                "The data does not start as it did when the checkpoint was written, so its order "
-                "can't be restored. Training goes on with the batches as they come. For an exact "
-                "resume, build the data again with the same seed.",
-                stacklevel=5,
-            )
-        elif can_jump:
+        if is_same and can_jump:
             self._iterator.set_state(_unpacked(position["state"]))
             self._mark = position["first"]
             return self._rest()
-        everything = itertools.chain([Item(self.first, self._position())], self._rest())
-        return itertools.islice(everything, step if is_same else 0, None)
+        items = itertools.chain([self._item(self.first)], self._rest())
+        if step and is_same:
+            last = next(itertools.islice(items, step - 1, None), None)
+            is_same = last is not None and last.position["last"] == position["last"]
+        if step and not is_same:
+            warnings.warn(
+                "The data is not what it was when the checkpoint was written, so its order can't "
+                "be restored. Training goes on with the batches as they come. For an exact resume, "
+                "build the data again with the same seed, and a random generator of its own.",
+                stacklevel=3,
+            )
+        return items
 
     def _rest(self) -> Iterator[Item]:
         while True:
             for batch in self._iterator:
-                yield Item(self._prepare(batch), self._position())
+                yield self._item(self._prepare(batch))
             self._iterator = iter(self._data)
             try:
-                yield Item(self._prepare(next(self._iterator)), self._position())
+                yield self._item(self._prepare(next(self._iterator)))
             except StopIteration:
                 return
 
-    def _position(self) -> Position:
-        state = self._iterator.get_state() if hasattr(self._iterator, "set_state") else None
-        return {"first": self._mark, "state": None if state is None else _packed(state)}
+    def _item(self, batch: Any) -> Item:
+        has_state = hasattr(self._iterator, "set_state")
+        state = _packed(self._iterator.get_state()) if has_state else None
+        return Item(batch, {"first": self._mark, "last": checksum(batch), "state": state})
 
 
-def _packed(state: Any) -> dict[str, str]:
+def _packed(state: Any) -> dict[str, str] | None:
+    """None for a state that JSON would not give back as it is."""
     if isinstance(state, bytes):
         return {"bytes": state.hex()}
-    return {"json": json.dumps(state, default=lambda it: it.tolist())}
+    try:
+        text = json.dumps(state, default=operator.index)
+    except (TypeError, ValueError):
+        return None
+    return {"json": text} if json.loads(text) == state else None
 
 
 def _unpacked(state: dict[str, str]) -> Any:
@@ -184,7 +195,9 @@ def as_tokens(batch: Any, vocab: int | None) -> dict[str, np.ndarray]:
 
 
 def rows_of(batch: Any) -> int:
-    return next((len(leaf) for leaf in jax.tree.leaves(batch) if leaf.ndim), 1)
+    """The commonest length, since a batch may also hold something like a weight for each class."""
+    lengths = [len(leaf) for leaf in jax.tree.leaves(batch) if leaf.ndim]
+    return max(statistics.multimode(lengths), default=1)
 
 
 def weight_of(batch: Any) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -134,6 +135,13 @@ def on_host(array: Any) -> np.ndarray:
     if getattr(array, "is_fully_addressable", True) or array.is_fully_replicated:
         return np.array(array)
     return multihost_utils.process_allgather(array, tiled=True)
+
+
+def checksum(tree: Any) -> int:
+    total = 0
+    for array in jax.tree.leaves(tree):
+        total = zlib.crc32(on_host(array).tobytes(), total)
+    return total
 
 
 def beside(array: jax.Array, other: Any) -> jax.Array:

@@ -23,7 +23,7 @@ from jaxtutor.training.settings import Description
 from jaxtutor.training.status import Display, Norms, Status
 from jaxtutor.training.step import Carry, Recipe, Report, Weights, key_for
 
-_SECONDS = 1.0  # that one call should take. An interrupt waits for the call to end.
+_SECONDS = 1.0  # to read some batches and train on them. An interrupt waits for the call to end.
 _MOST_STEPS = 64
 _MOST_BYTES = 2**24  # of batches in one call
 
@@ -66,7 +66,8 @@ class Loop:
         self._fixed = self.recipe.placed(self.recipe.parts.fixed)
         self._layers = self.recipe.parts.layers()
         self._position: Position = {}
-        self._saved_at, self._has_diverged = self.status.step, False
+        self._began_at = self._saved_at = self.status.step
+        self._has_diverged = False
         self._pace, self._capacity = 1, _MOST_STEPS
         self._marks: list[tuple[float, int, int]] = []  # the time, the step, and the units so far
 
@@ -96,6 +97,7 @@ class Loop:
         periods += [self.checkpoint_every] * bool(self.checkpoints)
         while status.step < status.steps:
             pauses = [status.steps - status.step, *(it - status.step % it for it in periods)]
+            start = time.monotonic()
             if not (items := self.feed.take(min(self._pace, *pauses))):
                 warnings.warn(
                     f"The data ran out after {status.step} of {status.steps} steps. A list or a "
@@ -104,6 +106,8 @@ class Loop:
                 )
                 return
             self._advance(items)
+            fitting = int(_SECONDS * len(items) / max(time.monotonic() - start, 1e-6))
+            self._pace = agreed(min(max(fitting, 1), 4 * self._pace, self._capacity))
             if status.step < status.steps:
                 if status.step % self.evaluate_every == 0:
                     self._evaluate(quickly=True)
@@ -114,7 +118,7 @@ class Loop:
             self._show()
 
     def _advance(self, items: list[Item]) -> None:
-        start, status = time.monotonic(), self.status
+        status = self.status
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(items[0].batch))
         if not self._marks:
             self._capacity = min(max(_MOST_BYTES // max(size, 1), 1), _MOST_STEPS)
@@ -130,8 +134,6 @@ class Loop:
         )
         if self._has_diverged:
             self._stop_at(items[report.taken - 1].batch, losses[-1], report)
-        fitting = int(_SECONDS * len(items) / max(time.monotonic() - start, 1e-6))
-        self._pace = agreed(min(max(fitting, 1), self._capacity))
         self._time(items)
 
     def _call(self, batches: Any, count: int) -> Report:
@@ -172,7 +174,10 @@ class Loop:
             cause = diagnosis.bad_update(self.recipe, report)
             raise FloatingPointError(f"The update is not finite at step {step}. {cause}")
         key = key_for(self.seed, step)
-        cause = diagnosis.bad_loss(self.recipe, self._arrays(self.carry.weights), batch, key)
+        try:
+            cause = diagnosis.bad_loss(self.recipe, self._arrays(self.carry.weights), batch, key)
+        except Exception as error:
+            cause = f"The search for the layer at fault failed: {error!r}"
         raise FloatingPointError(f"The loss is {loss} at step {step + 1}. {cause}")
 
     def _arrays(self, weights: Weights) -> dict[str, Any]:
@@ -245,8 +250,11 @@ class Loop:
             return
         try:
             vars(error)["run"] = self._result()
+            kept = "The last good model"
+            if self._has_diverged and self.status.step == self._began_at:
+                kept = "No step succeeded. The model that this call began with"
             error.add_note(
-                "The last good model is kept, as error.run.model. In a notebook, that is "
+                f"{kept} is kept, as error.run.model. In a notebook, that is "
                 "sys.last_value.run.model."
             )
             self._save()

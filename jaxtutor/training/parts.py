@@ -1,5 +1,6 @@
 """Takes any pytree apart into arrays by path, and puts it back together."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,7 @@ class Parts:
         self.state = [path for path, at in self.places.items() if _changes(at)]
         self.fixed = sorted(self.places.keys() - trainable - {*self.state})
         if self.params:
+            _warn_of_untrained(model)
             return
         if parameters([Place(model)]):
             raise ValueError(
@@ -60,6 +62,22 @@ class Parts:
             if len({*names}) <= 100:
                 break
         return names
+
+
+def _warn_of_untrained(model: Any) -> None:
+    """In a layer these are its settings, but in a plain dict they may be meant as weights."""
+
+    def is_suspect(at: Place) -> bool:
+        is_whole = is_array(at.node) and jnp.issubdtype(at.node.dtype, jnp.signedinteger)
+        is_bare = all(type(up.node) in (dict, list, tuple) for up in at.ancestors())
+        return is_bare and (is_whole or type(at.node) in (int, float))
+
+    if paths := [at.path for at in Place(model).leaves() if is_suspect(at)]:
+        warnings.warn(
+            f"Only floating-point arrays are trained, so these will not change: "
+            f"{', '.join(paths[:5])}. If one is a weight, write it as in jnp.array(0.0).",
+            stacklevel=4,
+        )
 
 
 def _arrays_in(model: Any) -> list[Place]:

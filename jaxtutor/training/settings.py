@@ -1,16 +1,18 @@
 """Describes a run, so that a checkpoint is never resumed into a different one."""
 
 import dataclasses
+import functools
 import hashlib
 import re
-import zlib
+import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
 import optax
 
-from jaxtutor.training.layout import on_host
+from jaxtutor.training.layout import checksum
+from jaxtutor.training.parts import Parts
 from jaxtutor.training.step import Recipe
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, is_array, type_name
@@ -18,7 +20,8 @@ from jaxtutor.tree.walk import Place, is_array, type_name
 Description = dict[str, dict[str, str]]
 """Under "required", what two runs must both have. Under "optional", what they must not differ in.
 
-A later release may add a setting to a layer, which an older checkpoint says nothing of.
+A later release may add a setting to a layer, which an older checkpoint says nothing of. Under
+"start" is the checksum of the first weights.
 """
 
 
@@ -33,10 +36,23 @@ def describe(recipe: Recipe, arguments: dict[str, Any], own_optimizer: bool) -> 
             optional |= _fields(f"model.{setting.path}", setting.node)
     # A checkpoint leaves out the arrays that never change, so they must be the same ones.
     for path, array in parts.arrays(parts.fixed).items():
-        required[f"model.{path}"] += (
-            f" fixed at checksum {zlib.crc32(on_host(array).tobytes()):08x}"
+        required[f"model.{path}"] += f" fixed at checksum {checksum(array):08x}"
+    return {"required": required, "optional": optional, "start": _start(parts, parts.original)}
+
+
+def _start(parts: Parts, model: Any) -> dict[str, str]:
+    return {"checksum": f"{checksum(parts.arrays(parts.params, model)):08x}"}
+
+
+def warn_of_other_weights(saved: Description, now: Description, parts: Parts, params: Any) -> None:
+    """It is no error, since another device or an unseeded script draws other first weights."""
+    if now["start"] not in (saved["start"], _start(parts, parts.model(params))):
+        warnings.warn(
+            "The model's weights are neither those that the checkpoint's run began with nor its "
+            "latest. Training goes on from the checkpoint, and ignores them. To start from these "
+            "weights, name another folder.",
+            stacklevel=3,
         )
-    return {"required": required, "optional": optional}
 
 
 def check_same(saved: Description, now: Description, folder: Path) -> None:
@@ -63,11 +79,10 @@ def _optimizer(recipe: Recipe) -> dict[str, str]:
 
     That changes with JAX and optax, so their versions are in the name.
     """
-    optimizer = optax.with_extra_args_support(recipe.optimizer)
 
     def first_update(params: Any) -> Any:
-        extras = {"value": 0.0, "grad": params, "value_fn": lambda it: optax.tree.norm(it)}
-        return optimizer.update(params, optimizer.init(params), params, **extras)
+        state = recipe.optimizer.init(params)
+        return recipe.update(params, state, params, 0.0, lambda it: optax.tree.norm(it))
 
     params = recipe.blank.weights.params
     program = jax.make_jaxpr(first_update)(
@@ -91,5 +106,8 @@ def _text(value: Any) -> str:
         return str(value)
     if isinstance(value, tuple) and all(isinstance(it, int | float | str | None) for it in value):
         return str(value)
+    if isinstance(value, functools.partial):
+        named = (f"{name}={_text(it)}" for name, it in sorted(value.keywords.items()))
+        return f"{_text(value.func)}({', '.join([*map(_text, value.args), *named])})"
     is_leaf = jax.tree_util.all_leaves([value])
     return getattr(value, "__name__", type_name(value)) if is_leaf else type_name(value)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,6 +22,7 @@ from jaxtutor.tree.walk import Place, type_name
 
 _QUICK = 8  # batches, for the evaluations along the way
 _MOST_TARGETS = 2**18  # for the one at the end
+_ENDLESS = 10**12  # batches. grain gives a length to a dataset that repeats for ever.
 
 HeldOut = Callable[[bool], Iterable[Any]]
 """Takes whether a few batches will do."""
@@ -66,6 +68,8 @@ class Sources:
                 f"{name} is read at each evaluation, but a {type_name(data)} can be read only "
                 "once. Pass a list of batches, or a dataset."
             )
+        if operator.length_hint(data) > _ENDLESS:
+            raise ValueError(f"{name} never ends, so it can't be scored. Leave out its repeat().")
         return lambda quickly: map(
             self._prepare, itertools.islice(data, _QUICK if quickly else None)
         )

@@ -114,18 +114,27 @@ class Recipe:
         old = carry.weights
         loss, grads, state = self.gradient(old, fixed, batch, key)
 
-        def loss_at(params: Arrays) -> Array:  # for optimisers that search along a line
+        def loss_at(params: Arrays) -> Array:
             return self.gradient(Weights(params, old.state), fixed, batch, key)[0]
 
-        updates, optimizer = optax.with_extra_args_support(self.optimizer).update(
-            grads, carry.optimizer, old.params, value=loss, grad=grads, value_fn=loss_at
-        )
+        updates, optimizer = self.update(grads, carry.optimizer, old.params, loss, loss_at)
         new = Weights(optax.apply_updates(old.params, updates), state)
         # Weights that gave NaN stay as they are, to show which layer is at fault.
         weights, last_good = optax.tree.where(
             jnp.isfinite(loss), (new, old), (old, carry.last_good)
         )
         return Carry(weights, optimizer, last_good), (loss, *map(self._norms, (grads, updates)))
+
+    def update(self, grads: Arrays, state: Any, params: Arrays, loss: Any, loss_at: Any) -> Any:
+        """Offers the optimiser the extras that line searches and second-order methods need."""
+        extras = {"value": loss, "grad": grads, "obj_fn": loss_at}
+        extras["value_fn"] = lambda params, obj_fn=None: loss_at(params)  # it is passed the rest
+        try:
+            return self.optimizer.update(grads, state, params, **extras)
+        except TypeError as error:
+            if "unexpected keyword" not in str(error):
+                raise
+        return self.optimizer.update(grads, state, params)
 
     def _norms(self, arrays: Arrays) -> Array:
         squares = [jnp.square(jnp.abs(arrays[path])).sum() for path in self.parts.params]

@@ -29,7 +29,7 @@ from jaxtutor.training.step import Carry, Recipe, Weights
 from jaxtutor.tree.meshes import no_mesh
 from jaxtutor.tree.params import count_params
 from jaxtutor.tree.select import Where
-from jaxtutor.tree.walk import Place
+from jaxtutor.tree.walk import Place, type_name
 
 
 def train(
@@ -56,8 +56,8 @@ def train(
     """Trains a copy of the model, and returns it with its losses. Interrupting returns it early.
 
     `data` is a `TextData`, which gives `batch` random windows of `context` tokens at each step, or
-    any iterable of batches. `loss(model, batch)` gives one number. `validation` holds batches to
-    evaluate on, in place of the text's last tenth.
+    any iterable of batches. `loss(model, batch)` gives the mean over the batch's rows.
+    `validation` holds batches to evaluate on, in place of the text's last tenth.
 
     The default optimiser is AdamW with clipping, and with warm-up and cosine decay around
     `learning_rate`. With a `checkpoint_dir`, the same call goes on from where the last one stopped.
@@ -103,15 +103,19 @@ def train(
         if checkpoint_dir is not None:
             checkpoints = Checkpoints(Path(checkpoint_dir).expanduser().resolve())
             stack.enter_context(checkpoints.claimed())
-            arguments = {"seed": seed, "loss": loss, "the learning rate": rate}
+            arguments: dict[str, Any] = {"seed": seed, "loss": loss, "the learning rate": rate}
             arguments |= {"steps, which the default schedule spans,": steps} if rate else {}
+            arguments |= {"precision": str(dtype)} if precision is not None else {}
             if isinstance(source, Text):
                 arguments |= {"batch": batch, "context": source.context}
                 arguments |= {"the text's fingerprint": data.fingerprint[:12]}
             description = settings.describe(recipe, arguments, own_optimizer=not rate)
             if record := checkpoints.latest():
-                settings.check_same(record["description"], description, checkpoints.folder)
-                carry, position = _resumed(recipe, status, checkpoints, record), record["position"]
+                saved, position = record["description"], record["position"]
+                settings.check_same(saved, description, checkpoints.folder)
+                carry = _resumed(recipe, status, checkpoints, record)
+                settings.warn_of_other_weights(saved, description, parts, carry.weights.params)
+                description["start"] = saved["start"]
 
         validation = data if validation is None and isinstance(source, Text) else validation
         held_out = None if validation is None else sources.held_out(validation, "validation")
@@ -239,8 +243,11 @@ def _default_optimizer(parts: Parts, peak: float, steps: int) -> optax.GradientT
     schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, warmup, steps, peak / 10)
 
     def is_matrix(place: Place) -> bool:
-        is_named = not place.path.removesuffix(".value").endswith(("bias", "scale"))
-        return is_named and place.node.ndim - len(stacks_above(place)) >= 2
+        layers = [up.node for up in place.ancestors() if callable(up.node)]
+        is_norm = bool(layers) and type_name(layers[0]).endswith("Norm")
+        is_bias = place.path.removesuffix(".value").endswith(("bias", "scale"))
+        axes = [size for size in place.node.shape[len(stacks_above(place)) :] if size > 1]
+        return len(axes) >= 2 and not (is_norm or is_bias)
 
     decayed = {path: is_matrix(parts.places[path]) for path in parts.params}
     return optax.chain(

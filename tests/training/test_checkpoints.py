@@ -1,7 +1,9 @@
 import json
+import random
 import shutil
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import filelock
@@ -128,6 +130,45 @@ def test_data_that_starts_differently_is_warned_of():
         jt.train(LINE, shuffled(seed=1), 2, checkpoint_dir="saved", **ADAM)
 
 
+def test_data_that_differs_later_is_warned_of():
+    other = POINTS[0], POINTS[1] + 1
+    jt.train(LINE, [POINTS, other], 2, checkpoint_dir="saved", **ADAM)
+    with pytest.warns(UserWarning, match="order can't be restored"):
+        jt.train(LINE, [POINTS], 3, checkpoint_dir="saved", **ADAM)
+
+
+class Drawn:
+    """JSON would turn the tuples of its state into lists, which `setstate` refuses."""
+
+    def __init__(self):
+        self.rng = random.Random(0)
+        self.get_state, self.set_state = self.rng.getstate, self.rng.setstate
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return POINTS[0], POINTS[1] + self.rng.random()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_any_iterator_and_any_folder_name_resume():
+    for steps in (3, 5):
+        resumed = jt.train(LINE, Drawn(), steps, checkpoint_dir="run [64, 64]/*?", **ADAM)
+    assert resumed.losses == jt.train(LINE, Drawn(), 5, **ADAM).losses
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_only_weights_from_outside_the_run_are_warned_of():
+    def train(model, steps):
+        return jt.train(model, [POINTS], steps, checkpoint_dir="saved", **ADAM).model
+
+    train(train(LINE, 1), 2)
+    train(LINE, 3)
+    with pytest.warns(UserWarning, match="neither those that the checkpoint's run began with"):
+        train(LINE | {"slope": jnp.ones(())}, 4)
+
+
 def test_a_changed_configuration_is_named_and_touches_nothing():
     model = jt.freeze(transformer(), "embedding")
     call = {"model": model, "data": DATA, "steps": 2, "checkpoint_dir": "saved"}
@@ -139,6 +180,8 @@ def test_a_changed_configuration_is_named_and_touches_nothing():
         ({"steps": 3}, "schedule spans, was 2, and is now 3"),
         ({"learning_rate": 0.1}, "rate was 0.003, and is now 0.1"),
         ({"optimizer": optax.sgd(0.1)}, "rate was 0.003, and is now None"),
+        ({"precision": "bfloat16"}, "precision was absent, and is now bfloat16"),
+        ({"loss": partial(squared_error, a=2)}, r"is now squared_error\(a=2\)"),
         ({"data": other_text}, "fingerprint was"),
         ({"model": jt.freeze(transformer(width=8), "embedding")}, "width was 16, and is now 8"),
         ({"model": jt.select(model, "norm.eps").set(0.1)}, "model.norm.eps was 1e-05"),

@@ -1,4 +1,5 @@
 import signal
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
+from jaxtutor.training import loop
 from tests.training.tiny import DATA, LINE, POINTS, assert_same, squared_error, transformer
 
 SGD = {"optimizer": optax.sgd(0.01), "loss": squared_error}
@@ -34,6 +36,20 @@ def test_an_interrupt_while_the_old_weights_are_given_up_returns_the_new_ones(mo
     assert (run.losses, run.validation_loss) == (expected.losses, expected.validation_loss)
     assert_same(run.model, expected.model)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_slow_data_is_trained_on_as_it_comes(monkeypatch):
+    now = [0.0]
+
+    def slow():
+        for _ in range(9):
+            now[0] += 2
+            yield POINTS
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    with pytest.warns(UserWarning, match="Interrupted after 9 of"):
+        jt.train(LINE, slow(), 99, **SGD)
 
 
 def test_an_error_in_the_data_carries_the_run_and_leaves_a_checkpoint(tmp_path):

@@ -1,4 +1,5 @@
 import equinox as eqx
+import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -91,6 +92,7 @@ def test_another_texts_alphabet_is_warned_of(model):
         ({"model": {"slope": 1.0}}, "no floating-point"),
         ({"accumulate": 3}, "accumulate=3 .* 4 rows"),
         ({"validation": iter([POINTS])}, "only once"),
+        ({"validation": grain.MapDataset.source([POINTS]).repeat().batch(4)}, "never ends"),
         ({"precision": "float16"}, "'float32' or 'bfloat16'"),
         ({"layout": {"data": 4}}, "takes 4 devices, but JAX has 2"),
         ({"layout": "pipeline"}, "'data', 'fsdp' or 'tensor'"),
@@ -165,6 +167,21 @@ def test_the_default_optimiser_decays_only_matrices():
     moved = {change.path.rpartition(".")[2] for change in jt.diff(model, run.model)}
     assert moved == {"embedding", "position_table", "weight"}
 
+    others = {"row": jnp.ones((1, 4)), "norm": eqx.nn.LayerNorm((2, 2)), "w": jnp.ones((2, 2))}
+    run = jt.train(others, [np.zeros(1)], 1, loss=lambda model, batch: 0 * model["w"].sum())
+    assert [change.path for change in jt.diff(others, run.model)] == ["w"]
+
+
+def test_numbers_that_look_like_weights_but_will_not_train_are_named():
+    line = LINE | {"height": 0.0, "more": [np.arange(2)]}
+    with pytest.warns(UserWarning, match=r"will not change: height, more\.0\."):
+        jt.train(line, [POINTS], 1, loss=squared_error)
+
+
+def test_batches_count_by_their_rows_whatever_else_they_hold():
+    batches = [{"classes": np.ones(3), "x": np.full(it, it), "y": np.ones(it)} for it in (6, 2)]
+    assert jt.evaluate(LINE, batches, loss=lambda _, batch: jnp.mean(batch["x"])) == 5
+
 
 @pytest.mark.parametrize(
     "optimizer",
@@ -172,8 +189,10 @@ def test_the_default_optimiser_decays_only_matrices():
         optax.lbfgs(),
         optax.chain(optax.sgd(0.05), optax.contrib.reduce_on_plateau()),
         optax.MultiSteps(optax.inject_hyperparams(optax.sgd)(0.05), 2),
+        optax.contrib.sam(optax.sgd(0.05), optax.sgd(0.001)),
+        optax.contrib.sophia(optax.cosine_decay_schedule(0.05, 800), weight_decay=0),
     ],
-    ids=["line search", "needs the loss", "not a named tuple"],
+    ids=["line search", "needs the loss", "not a named tuple", "takes no extras", "second order"],
 )
 def test_any_optimiser_finds_the_least_squares_line(optimizer):
     run = jt.train(
@@ -238,3 +257,5 @@ def test_an_nnx_model_keeps_its_ties_statistics_and_keys():
     assert new[1].kernel is new[3].kernel and (new[1].kernel[...] != kernel).all()
     assert new[2].rngs.count[...] == 3
     assert (norm.mean[...] == 0).all() and (first.kernel[...] == kernel).all()
+    with pytest.raises(FloatingPointError, match="The batch already holds NaN"):
+        jt.train(model, [batch * np.nan], 3, loss=lambda model, batch: model(batch).mean())
