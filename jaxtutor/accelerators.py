@@ -27,6 +27,7 @@ class Accelerator:
 def release(version: str) -> tuple[int, ...]:
     """The leading numbers of a version, which compare as versions do.
 
+    >>> from jaxtutor.accelerators import release
     >>> release("0.10.2.post1"), release("[N/A]")
     ((0, 10, 2), ())
     """

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxtutor import nn
@@ -33,13 +34,25 @@ def is_cacheable(model: Any) -> bool:
             return node.function in (activation, jax.nn.gelu, jax.nn.relu, jax.nn.silu)
         if isinstance(node, Provide):
             return not {"mask", "positions", "slots"} & set(node.values)
-        if isinstance(node, Patch):  # outside the Transformer, it can't tell where a token is
-            return node.slots is not None and (is_array(node.patch) or callable(node.patch))
+        if isinstance(node, Patch):
+            return _suits_a_cache(node)
         if isinstance(node, Linearized):
             return False
         return not callable(node) or type(node).__module__.startswith("jaxtutor.")
 
     return all(is_known(place.node) for place in Place(model).walk())
+
+
+def _suits_a_cache(patch: Patch) -> bool:
+    if patch.slots is None:  # outside the Transformer, it can't tell where a token is
+        return False
+    if not is_array(value := patch.patch):
+        return callable(value)
+    if patch.names[-1:] != ("key",) or (patch.has_rows and value.shape[-1] == value.shape[-2]):
+        return True
+    # Anything but zeros would be spread over the slots that the cache has yet to fill.
+    is_zero = not isinstance(value, jax.core.Tracer) and not np.asarray(value).any()
+    return is_zero and value.shape[-1:] in ((), (1,))
 
 
 def cached(model: Any, prompt: Array, real: Bool[Array, "*batch slot"]) -> Any:

@@ -1,5 +1,6 @@
 """Continues a prompt, as token ids or as a stream of text."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from jaxtutor.models.capture import inference
 from jaxtutor.models.config import check_count
 from jaxtutor.models.patching import Patch
 from jaxtutor.models.sampling import NAN, Sampler
-from jaxtutor.models.tokenizers import Tokenizer
+from jaxtutor.models.tokenizers import ByteTokenizer, CharTokenizer, PretrainedTokenizer, Tokenizer
 from jaxtutor.models.transformer import pad, transformer_in
 from jaxtutor.nn.stack import unstacked
 from jaxtutor.tree.meshes import split_of
@@ -87,6 +88,9 @@ def stream(
     if not hasattr(tokenizer, "decode"):
         raise TypeError("The tokenizer comes second: jt.stream(model, tokenizer, prompt).")
     ids, sampler = tokenizer.encode(prompt), Sampler.of(temperature, top_k, top_p, stop)
+    # A model may have spare tokens. Other libraries' tokenizers leave some out of their size.
+    if isinstance(tokenizer, CharTokenizer | ByteTokenizer | PretrainedTokenizer):
+        sampler = with_fields(sampler, vocab=tokenizer.vocab_size)
     pieces = _pieces(model, ids, None, max_new_tokens, sampler, key, slide, cache, stride=1)
     tokens = (int(token) for piece in pieces for token in piece if not sampler.ends(token))
     return _as_text(tokens, tokenizer, ids)
@@ -127,6 +131,12 @@ def _pieces(
         raise ValueError(f"The stop token {outside[0]} is outside the vocabulary of {vocab}.")
     if mask is None and _is_ragged(ids):
         ids, mask = pad(ids)
+        if select(model, _counts_from_the_start, allow_empty=True):
+            warnings.warn(
+                "The shorter prompts are padded on the left, and a patch counts its positions "
+                "from the start of the padding. Give one prompt at a time, or negative positions.",
+                stacklevel=3,
+            )
     slides = slide and np.ndim(ids) > 0 and np.shape(ids)[-1] + wanted - 1 > context
     if slides:
         ids, mask = (it if it is None else _array(it)[..., -context:] for it in (ids, mask))
@@ -136,7 +146,7 @@ def _pieces(
         mask = _array(transformer.real_tokens(prompt, mask))
         if not _is_traced(mask) and not mask[..., -1].all():
             raise ValueError("A prompt ends in padding. Pad on the left, as jt.pad does.")
-    if length + wanted > context and not slide:
+    if length + wanted - 1 > context and not slide:  # the last new token is never read
         raise ValueError(
             f"{length} prompt tokens and {wanted} new ones make {length + wanted}, but the model's "
             f"context is {context}. Ask for fewer, or pass slide=True to let the model forget the "
@@ -144,7 +154,7 @@ def _pieces(
         )
     model = select(model, Patch, allow_empty=True).apply(lambda it: _anchored(it, length, slides))
     cache = decoding.is_cacheable(model) if cache is None else cache
-    # The last new token is never read. Once the window slides, every position changes.
+    # Once the window slides, every position changes.
     with_cache = min(wanted, context - length + 1) if cache else 0
 
     def pieces() -> Iterator[Any]:
@@ -196,6 +206,12 @@ def _anchored(patch: Patch, prompt_length: int, slides: bool) -> Patch:
     if slides and (patch.has_rows or patch.at_positions or patch.marked is not None):
         raise ValueError("A patch goes by position, so the window can't slide. Ask for fewer.")
     return patch
+
+
+def _counts_from_the_start(node: Any) -> bool:
+    if not isinstance(node, Patch):
+        return False
+    return node.has_rows or any(position >= 0 for position in node.at_positions or ())
 
 
 def _is_ragged(ids: Any) -> bool:

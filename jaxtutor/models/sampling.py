@@ -18,12 +18,13 @@ NAN = -1
 
 
 class Sampler(Node):
-    """Only `top_k` is static, so another temperature or `top_p` compiles nothing."""
+    """The temperature and `top_p` are leaves, so that another value compiles nothing."""
 
     temperature: Any  # None for the likeliest token
     top_p: Any
     stop: Int[np.ndarray, " stop"]
     top_k: int | None = static()
+    vocab: int | None = static(default=None)  # if only the first so many tokens may be chosen
 
     @classmethod
     def of(cls, temperature: float, top_k: int | None, top_p: float | None, stop: Any) -> Self:
@@ -43,6 +44,8 @@ class Sampler(Node):
 
     def pick(self, logits: Float[Array, "*batch vocab"], key: Array) -> Int[Array, " *batch"]:
         scores = widened(logits)
+        if self.vocab is not None:
+            scores = jnp.where(jnp.arange(scores.shape[-1]) < self.vocab, scores, -jnp.inf)
         if self.temperature is not None:
             scores = (scores - scores.max(axis=-1, keepdims=True)) / self.temperature
             if self.top_k is not None and self.top_k < scores.shape[-1]:

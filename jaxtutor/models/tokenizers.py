@@ -82,7 +82,7 @@ class CharTokenizer:
         if (ids < 0).any():
             raise ValueError(
                 f"The character {text[ids.argmin()]!r} is not in this tokenizer's alphabet. "
-                "Remove it, or train with tokenizer='byte' or 'bpe', which take any text."
+                "Remove it, or train a new model with tokenizer='byte' or 'bpe'."
             )
         return ids
 

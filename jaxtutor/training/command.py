@@ -1,7 +1,9 @@
 """What `jaxtutor train` does. Its flags are in cli.py."""
 
 import argparse
+import re
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from jaxtutor.models.generate import stream
 from jaxtutor.models.pretrained import load_pretrained
 from jaxtutor.models.saving import load, save
 from jaxtutor.models.transformer import Transformer, transformer_in
+from jaxtutor.training.settings import OtherWeightsWarning
 from jaxtutor.training.text import TextData
 from jaxtutor.training.trainer import train
 from jaxtutor.tree.params import count_params
@@ -28,6 +31,8 @@ def main(options: argparse.Namespace) -> int:
     if rate is None and options.start is not None:
         rate = _FINE_TUNING_RATE
     passed_on = ["steps", "batch", "seed", "accumulate", "precision", "remat", "layout"]
+    if options.start is not None:
+        warnings.simplefilter("error", OtherWeightsWarning)
     try:
         run = train(
             model,
@@ -38,6 +43,11 @@ def main(options: argparse.Namespace) -> int:
             context=options.context or min(transformer_in(model).config.context, 128),
             **{name: getattr(options, name) for name in passed_on},
         )
+    except OtherWeightsWarning:
+        raise ValueError(
+            f"{folder} holds a run that began with other weights than {options.start}'s. Name "
+            "another folder with --out."
+        ) from None
     except FloatingPointError as error:
         save(vars(error)["run"].model, folder / "last-good.safetensors", data.tokenizer)
         sys.exit(f"jaxtutor: {error}\nThe last good model is {folder / 'last-good.safetensors'}.")
@@ -64,7 +74,10 @@ def _folder(options: argparse.Namespace) -> Path:
 
 def _text(options: argparse.Namespace, tokenizer: Any) -> TextData:
     settings = {"encoding": options.encoding, "vocab_size": options.vocab_size}
-    return TextData.from_file(options.file, tokenizer, **settings)
+    try:
+        return TextData.from_file(options.file, tokenizer, **settings)
+    except ValueError as error:  # its advice is in terms of Python's arguments
+        raise ValueError(re.sub(r"\b(encoding|tokenizer)=(?=')", r"--\1 ", str(error))) from None
 
 
 def _new(options: argparse.Namespace) -> tuple[Any, TextData]:
@@ -80,8 +93,11 @@ def _pretrained(options: argparse.Namespace) -> tuple[Any, TextData]:
         if getattr(options, name) is not None:
             flag = f"--{name.replace('_', '-')}"
             raise ValueError(f"{flag} is for a new model. The one in --from has its own.")
-    is_saved = options.start.endswith(".safetensors") or Path(options.start).is_file()
-    loaded = load(options.start) if is_saved else load_pretrained(options.start)
+    path = Path(options.start).expanduser()
+    if (path / "model.safetensors").is_file() and not (path / "config.json").exists():
+        path /= "model.safetensors"  # the folder of an earlier run
+    is_saved = path.suffix == ".safetensors" or path.is_file()
+    loaded = load(path) if is_saved else load_pretrained(options.start)
     if not isinstance(loaded, tuple) or loaded[1] is None:
         raise ValueError(f"{options.start} has no tokenizer, so it can't read the text.")
     return loaded[0], _text(options, loaded[1])

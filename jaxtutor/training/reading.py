@@ -22,6 +22,10 @@ _MARKS = {
 
 def text_files(path: Path, encoding: str | None) -> list[Path]:
     """The file itself, or the text files under a folder, in order of name."""
+    try:
+        "a".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"Python knows no text encoding called {encoding!r}.") from None
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
     if path.is_file():
@@ -40,7 +44,14 @@ def text_files(path: Path, encoding: str | None) -> list[Path]:
             "bytes. If one is text, save it as UTF-8.",
             stacklevel=3,
         )
-    return [file for file in binary if not binary[file]]
+    files = [file for file in binary if not binary[file]]
+    if encoding and (mixed := next((it for it in files if _is_misnamed(it, encoding)), None)):
+        warnings.warn(
+            f"{mixed} looks like UTF-8, so reading it as {encoding} garbles its accents. Save all "
+            "the files as UTF-8.",
+            stacklevel=3,
+        )
+    return files
 
 
 def read(files: list[Path], encoding: str | None) -> Iterator[str]:
@@ -88,6 +99,18 @@ def _encoding_of(path: Path, named: str | None) -> str:
 def _is_binary(path: Path, encoding: str | None) -> bool:
     with path.open("rb") as file:
         return "\0" in file.read(8192).decode(_encoding_of(path, encoding), "replace")
+
+
+def _is_misnamed(path: Path, encoding: str) -> bool:
+    """Accents in another encoding are almost never valid UTF-8 by chance."""
+    with path.open("rb") as file:
+        start = file.read(CHUNK)
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return False
+    is_utf8 = codecs.lookup(_encoding_of(path, encoding)).name.startswith("utf-8")
+    return not (is_utf8 or text.isascii())
 
 
 def _decoded(path: Path, named: str | None) -> Iterator[str]:

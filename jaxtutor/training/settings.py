@@ -25,6 +25,10 @@ A later release may add a setting to a layer, which an older checkpoint says not
 """
 
 
+class OtherWeightsWarning(UserWarning):
+    pass
+
+
 def describe(recipe: Recipe, arguments: dict[str, Any], own_optimizer: bool) -> Description:
     required = {name: _text(value) for name, value in arguments.items()}
     optional = _optimizer(recipe) if own_optimizer else {}
@@ -51,6 +55,7 @@ def warn_of_other_weights(saved: Description, now: Description, parts: Parts, pa
             "The model's weights are neither those that the checkpoint's run began with nor its "
             "latest. Training goes on from the checkpoint, and ignores them. To start from these "
             "weights, name another folder.",
+            OtherWeightsWarning,
             stacklevel=3,
         )
 

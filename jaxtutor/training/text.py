@@ -11,6 +11,7 @@ import re
 import string
 import tempfile
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -63,6 +64,8 @@ class TextData:
         """Takes a string exactly as it is."""
         if not isinstance(text, str):
             raise TypeError(f"from_text takes a string, not a {type(text).__name__}.")
+        if len(text) < 256 and os.path.isfile(text):  # noqa: PTH113, since pathlib's can raise
+            warnings.warn(f"{text} is a file. To read it, use from_file.", stacklevel=2)
         return cls(*_tokenized(lambda: [text], tokenizer, vocab_size))
 
     @classmethod

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
+from jaxtutor.models import decoding
 from jaxtutor.models.sampling import Sampler
-from jaxtutor.models.tokenizers import ByteTokenizer
+from jaxtutor.models.tokenizers import ByteTokenizer, CharTokenizer
 from tests.support import close, greedy
 from tests.training.tiny import FIFTY, transformer
 
@@ -74,6 +75,28 @@ def test_an_edit_by_position_is_not_moved_by_the_filler(long):
     assert expected != uncached(edited, [3, 0, 41], 9)
     last = jt.patch(edited, {"embed": vector}, positions=-1)
     assert jt.generate(last, [3, 0, 41], 9, 0).tolist() == expected
+
+
+def test_a_constant_pattern_does_not_attend_to_the_filler(long):
+    prompts = [[3, 0, 41], [9, 2, 6], [5, 35, 8], [20, 7, 1]]
+    uniform = jt.patch(long, {"blocks.0.attention.pattern": 1 / 3}, positions=-1)
+    expected = jax.jit(uniform)(np.array(prompts))[:, -1:].argmax(axis=-1)
+    assert jt.generate(uniform, prompts, 1, 0).tolist() == expected.tolist()
+    assert decoding.is_cacheable(jt.ablate(long, "blocks.0.attention.pattern"))
+
+
+def test_a_position_that_would_land_on_padding_is_warned_of(long):
+    with pytest.warns(UserWarning, match="padded on the left"):
+        jt.generate(jt.ablate(long, "embed", positions=0), [[3, 0, 41], [9]], 0)
+
+
+def test_the_last_new_token_needs_no_room_in_the_context():
+    model, prompt = transformer(tied=False), [20, 5, 3, 1, 4, 1]
+    assert jt.generate(model, prompt, 3, 0).tolist() == greedy(model, prompt, 3)
+
+
+def test_a_stream_draws_only_tokens_that_it_can_spell(long):
+    assert {*"".join(jt.stream(long, CharTokenizer("abc"), "ab", 40))} == {*"abc"}
 
 
 def test_a_patch_on_the_logits_applies_at_its_position(long):

@@ -29,15 +29,21 @@ def test_a_file_trains_and_the_saved_model_fine_tunes(capsys):
     with pytest.raises(SystemExit, match="(?s)different run.*was 40, and is now 50"):
         cli.main(["train", "pets.txt", "--steps=50", "--learning-rate=0.03", *SMALL])
     Path("cats.txt").write_text("a cat. " * 30)
-    assert cli.main(["train", "cats.txt", "--steps=9", "--from=pets-run/model.safetensors"]) == 0
+    assert cli.main(["train", "cats.txt", "--steps=9", "--from=pets-run"]) == 0
     cats = jt.TextData.from_file("cats.txt", tokenizer)
     assert jt.evaluate(jt.load("cats-run/model.safetensors")[0], cats) < jt.evaluate(model, cats)
+
+    jt.save(jt.select(model, "norm.scale").apply(lambda it: -it), "other.safetensors", tokenizer)
+    with pytest.raises(SystemExit, match="began with other weights"):
+        cli.main(["train", "cats.txt", "--steps=9", "--from=other.safetensors"])
 
 
 @pytest.mark.parametrize(
     "args, message",
     [
         (["missing.txt"], "missing.txt"),
+        (["pets.txt", "--encoding=utf9"], "no text encoding called 'utf9'"),
+        (["taken/model.safetensors"], "as in --encoding 'cp1252'"),
         (["."], "part of the text"),
         (["pets.txt", "--out=taken"], "already holds a model"),
         (["pets.txt", "--context=400"], "context of 400"),
@@ -47,7 +53,7 @@ def test_a_file_trains_and_the_saved_model_fine_tunes(capsys):
 )
 def test_a_bad_command_exits_with_its_cause(args, message):
     Path("taken").mkdir()
-    Path("taken/model.safetensors").touch()
+    Path("taken/model.safetensors").write_bytes(b"caf\xe9s")
     with pytest.raises(SystemExit, match=f"^jaxtutor: .*{message}"):
         cli.main(["train", *args])
 

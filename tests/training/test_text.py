@@ -332,3 +332,12 @@ def test_a_full_disk_is_named(monkeypatch):
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", write)
     with pytest.raises(OSError, match="no room in .* set TMPDIR"):
         jt.TextData.from_text(TEXT)
+
+
+def test_a_utf8_file_among_others_and_a_path_given_as_text_are_warned_of(tmp_path):
+    (tmp_path / "new.txt").write_text("café " * 9, "utf-8")
+    (tmp_path / "old.txt").write_text("café " * 9, "cp1252")
+    with pytest.warns(UserWarning, match="new.txt looks like UTF-8"):
+        jt.TextData.from_file(tmp_path, encoding="cp1252")
+    with pytest.warns(UserWarning, match="use from_file"):
+        jt.TextData.from_text(str(tmp_path / "new.txt"))
