@@ -1,30 +1,63 @@
-"""The time of a run with the live view in real JupyterLab, beside the same run with none.
+"""What the live view costs a run in real JupyterLab.
 
     python -m benchmarks.live_view_cost [--rounds 3] [--steps 2000]
 
-The model is that of train_speed.py. The browser shares the cores, so its work counts too. The two
-take turns in one kernel, after a short run of each.
+The model is that of train_speed.py. Whole runs vary by more than the view costs, so beside their
+ratio this adds up the view's own work: the time that training waits for it to draw and to write
+samples, and the extra CPU time of the browser and the server, spread over the cores.
 """
 
 import argparse
+import json
 import statistics
 import tempfile
 from pathlib import Path
 
+import psutil
+
+from jaxtutor.machine import cores
 from tests.browser.lab import Lab, chromium, server
 
 SETUP = """
-import time, jax, jaxtutor as jt
-data = jt.TextData.builtin()
+import os, time, jax, jaxtutor as jt
+from jaxtutor.training import display, samples
+
+def timed(function):
+    def call(*args):
+        start = time.perf_counter()
+        result = function(*args)
+        waits.append(time.perf_counter() - start)
+        return result
+    return call
+
+display.Guarded._call = timed(display.Guarded._call)
+samples.Writer.write = timed(samples.Writer.write)
+data, waits = jt.TextData.builtin(), []
 config = jt.TransformerConfig(data.vocab_size, 64, 4, 4, 128, bias=False)
 model = jt.Transformer.init(config, jax.random.key(0))
+os.getpid()
+"""
+RUN = """
+waits, start = [], time.perf_counter()
+jt.train(model, data, {steps}, show={show})
+[time.perf_counter() - start, sum(waits)]
 """
 
 
-def seconds(lab: Lab, steps: int, show: bool) -> float:
-    call = f"jt.train(model, data, {steps}, show={show})"
-    output = lab.run(f"start = time.perf_counter(); {call}; time.perf_counter() - start")
-    return float(output.locator(".jp-OutputArea-executeResult pre").inner_text())
+def result(lab: Lab, code: str) -> str:
+    return lab.run(code).locator(".jp-OutputArea-executeResult pre").inner_text()
+
+
+def cpu_seconds(kernel: int) -> float:
+    """Of every process that this one started, except the kernel."""
+    others = [it for it in psutil.Process().children(recursive=True) if it.pid != kernel]
+    return sum(sum(it.cpu_times()[:2]) for it in others)
+
+
+def measure(lab: Lab, kernel: int, steps: int, show: bool) -> tuple[float, float, float]:
+    before = cpu_seconds(kernel)
+    seconds, waiting = json.loads(result(lab, RUN.format(steps=steps, show=show)))
+    return seconds, waiting, cpu_seconds(kernel) - before
 
 
 if __name__ == "__main__":
@@ -33,13 +66,19 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=2000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, chromium() as browser, server(Path(name)) as url:
-        lab, ratios = Lab(browser, url, Path(name)), []
+        lab, shares, ratios = Lab(browser, url, Path(name)), [], []
         lab.open()
-        lab.run(SETUP)
-        seconds(lab, 10, True), seconds(lab, 10, False)
+        kernel = int(result(lab, SETUP))
+        measure(lab, kernel, 10, True), measure(lab, kernel, 10, False)
+        print(
+            "| with, s | without, s | waiting, s | browser and server, CPU s |\n" + "|---" * 4 + "|"
+        )
         for index in range(options.rounds):
             order = (True, False) if index % 2 else (False, True)
-            times = {show: seconds(lab, options.steps, show) for show in order}
-            ratios.append(times[True] / times[False])
-            print(f"with {times[True]:.1f} s, without {times[False]:.1f} s", flush=True)
-        print(f"ratio {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})")
+            runs = {show: measure(lab, kernel, options.steps, show) for show in order}
+            (seconds, waiting, cpu), (plain, _, idle) = runs[True], runs[False]
+            print(f"| {seconds:.1f} | {plain:.1f} | {waiting:.2f} | {cpu - idle:.2f} |", flush=True)
+            shares.append((waiting + (cpu - idle) / cores()) / plain)
+            ratios.append(seconds / plain)
+        print(f"The view's work is {statistics.median(shares):.1%} of a run without it.")
+        print(f"Whole runs take {min(ratios):.2f} to {max(ratios):.2f} times as long with it.")

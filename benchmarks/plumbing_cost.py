@@ -1,16 +1,21 @@
 """What effects, paths and error context cost, beside the same model with all passed by hand.
 
-    python benchmarks/plumbing_cost.py [--rounds 300]
+    python benchmarks/plumbing_cost.py [--rounds 600]
 
-Both sides compute the loss and gradient of the model in train_speed.py, with dropout. Ours asks for
-its mask, positions, embedding and keys. They take turns, and the ratio is the median of the pairs.
+Each side computes the loss and gradient of the model in train_speed.py, with dropout. Ours asks for
+its mask, positions, embedding and keys. The first peer has the same arithmetic. The second takes two
+shortcuts that rule out padding, a cache and tensor parallelism: it adds the whole table of positions,
+and merges the axes of qkv's weight. A round runs all three in a random order, and a ratio is the
+median over the rounds.
 """
 
 import argparse
 import itertools
+import random
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,8 +29,14 @@ from jaxtutor import effects as fx
 VOCAB, CONTEXT, LAYERS, HEADS, WIDTH, BATCH = 65, 64, 4, 4, 128, 12
 
 
-def by_hand(weights: list[jax.Array], tokens: jax.Array, key: jax.Array, rate: float) -> jax.Array:
-    table, positions, *blocks, last_scale = weights
+def by_hand(
+    weights: list[jax.Array],
+    tokens: jax.Array,
+    key: jax.Array,
+    rate: float,
+    shortcuts: bool = False,
+) -> jax.Array:
+    table, position_table, *blocks, last_scale = weights
     keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
     def dropout(x: jax.Array) -> jax.Array:
@@ -37,13 +48,17 @@ def by_hand(weights: list[jax.Array], tokens: jax.Array, key: jax.Array, rate: f
 
     def linear(x: jax.Array, weight: jax.Array) -> jax.Array:
         rows = x.reshape(BATCH * CONTEXT, -1)
-        return (rows @ weight.reshape(-1, rows.shape[1]).T).reshape(BATCH, CONTEXT, -1)
+        outputs = (-1,) if shortcuts or weight.ndim < 4 else weight.shape[:-1]
+        y = jnp.tensordot(rows, weight.reshape(*outputs, rows.shape[1]), (-1, -1))
+        return y.reshape(BATCH, CONTEXT, *y.shape[1:])
 
-    x, mask = dropout(table[tokens] + positions), jnp.tri(CONTEXT, dtype=bool)
+    mask = jnp.tri(CONTEXT, dtype=bool)
+    positions = mask.sum(axis=-1) - 1
+    x = dropout(table[tokens] + (position_table if shortcuts else position_table[positions]))
     for start in range(0, len(blocks), 6):
         scale, qkv, out, mlp_scale, up, down = blocks[start : start + 6]
         parts = linear(norm(x, scale), qkv).reshape(BATCH, CONTEXT, 3, HEADS, -1)
-        q, k, v = parts.transpose(2, 0, 3, 1, 4)
+        q, k, v = (it.swapaxes(1, 2) for it in jnp.unstack(parts, axis=2))
         scores = jnp.einsum("bhqd,bhkd->bhqk", q, k) * q.shape[-1] ** -0.5
         pattern = jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min))
         x += dropout(linear(jnp.einsum("bhqk,bhkd->bhqd", pattern, v).swapaxes(1, 2), out))
@@ -68,7 +83,7 @@ def stepper(logits: Callable[..., jax.Array], weights: Any, text: Any) -> Callab
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=300)
+    parser.add_argument("--rounds", type=int, default=600)
     rounds = parser.parse_args().rounds
     config = jt.TransformerConfig(VOCAB, CONTEXT, LAYERS, HEADS, WIDTH, bias=False, dropout=0.1)
     model, key = jt.Transformer.init(config, jax.random.key(0)), jax.random.key(0)
@@ -76,10 +91,16 @@ if __name__ == "__main__":
     expected = by_hand(weights, text[:, :-1], key, rate=0.0)
     np.testing.assert_allclose(jt.inference(model)(text[:, :-1]), expected, atol=1e-4)
 
-    ours = stepper(lambda model, tokens, key: fx.Seed(model, key)(tokens), model, text)
-    theirs = stepper(lambda *args: by_hand(*args, rate=config.dropout), weights, text)
-    print(f"The first call, which compiles: ours {ours():.2f} s, by hand {theirs():.2f} s")
-    pairs = [(ours(), theirs()) for _ in range(rounds)]
-    medians = [f"{1000 * statistics.median(it):.1f} ms" for it in zip(*pairs, strict=True)]
-    ratio = statistics.median(mine / peer for mine, peer in pairs)
-    print(f"Later calls: ours {medians[0]}, by hand {medians[1]}, ratio {ratio:.3f}")
+    plain = partial(by_hand, rate=config.dropout)
+    sides = {
+        "jaxtutor": stepper(lambda model, tokens, key: fx.Seed(model, key)(tokens), model, text),
+        "by hand": stepper(plain, weights, text),
+        "by hand, with shortcuts": stepper(partial(plain, shortcuts=True), weights, text),
+    }
+    first = {name: step() for name, step in sides.items()}
+    times = [{it: sides[it]() for it in random.sample([*sides], len(sides))} for _ in range(rounds)]
+    print("| side | first call, s | later calls, ms | ours over it |\n|---|---|---|---|")
+    for name in sides:
+        later = statistics.median(it[name] for it in times)
+        ratio = statistics.median(it["jaxtutor"] / it[name] for it in times)
+        print(f"| {name} | {first[name]:.2f} | {1000 * later:.1f} | {ratio:.3f} |")

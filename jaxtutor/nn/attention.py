@@ -39,7 +39,7 @@ class Attention(Layer):
 
     def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch seq width"]:
         parts = self.qkv(self.norm(x))
-        q, k, v = parts if isinstance(parts, tuple) else jnp.moveaxis(parts, -3, 0)
+        q, k, v = parts if isinstance(parts, tuple) else jnp.unstack(parts, axis=-3)
         q, k, v = (it.swapaxes(-3, -2) for it in (self.queries(q), self.keys(k), self.values(v)))
         k, v = (self._for_each_head(q, it) for it in self.cache((k, v)))
         y = self.out(self.heads(self._mix(q, k, v).swapaxes(-3, -2)))

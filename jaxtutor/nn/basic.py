@@ -76,7 +76,9 @@ class Linear(Layer):
         if split_of(x) or split_of(self.weight):  # axes that are split over devices can't be merged
             last = tuple(range(-len(in_shape), 0))
             y = jnp.tensordot(x, self.weight, (last, last))
-        else:  # one plain matrix product is much faster on a CPU than a batched one
+        else:
+            # One plain matrix product is much faster on a CPU than a batched one. The output axes
+            # stay apart, so that the compiler can still give each device some of the heads.
             size = math.prod(in_shape)
             y = project(x.reshape(-1, size), self.weight.reshape(*out_shape, size))
             y = y.reshape(x.shape[: -len(in_shape)] + out_shape)
