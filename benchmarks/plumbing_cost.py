@@ -3,10 +3,10 @@
     python benchmarks/plumbing_cost.py [--rounds 600]
 
 Each side computes the loss and gradient of the model in train_speed.py, with dropout. Ours asks for
-its mask, positions, embedding and keys. The first peer has the same arithmetic. The second takes two
-shortcuts that rule out padding, a cache and tensor parallelism: it adds the whole table of positions,
-and merges the axes of qkv's weight. A round runs all three in a random order, and a ratio is the
-median over the rounds.
+its mask, positions, embedding and keys. The first peer has the same arithmetic. The second takes
+two shortcuts that rule out padding, a cache and tensor parallelism: it adds the whole table of
+positions, and merges the axes of qkv's weight. A round runs all three in a random order, and a
+ratio is the median over the rounds.
 """
 
 import argparse

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from jaxtutor.training.status import Display, Status
 from jaxtutor.training.wording import summary
 
-UPDATE_SECONDS = 0.5  # at least, within one phase
+UPDATE_SECONDS = 2  # apart, within one phase, since a browser draws on the cores that train
 
 
 def open_display() -> Display:
@@ -69,12 +69,14 @@ class Guarded:
     def __init__(self, *displays: Display) -> None:
         self._displays = list(displays)
         self.shows_samples = displays[0].shows_samples
-        self._phase, self._due_at = "", 0.0
+        self._phase, self._due_at, self._updates = "", 0.0, 0
 
     def update(self, status: Status) -> None:
         if status.phase != self._phase or time.monotonic() >= self._due_at:
             self._call("update", status)
-            self._phase, self._due_at = status.phase, time.monotonic() + UPDATE_SECONDS
+            self._updates += 1
+            wait = UPDATE_SECONDS * min(self._updates / 16, 1)  # a short run should move too
+            self._phase, self._due_at = status.phase, time.monotonic() + wait
 
     def close(self, status: Status) -> None:
         self._call("close", status)

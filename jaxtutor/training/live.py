@@ -21,7 +21,7 @@ from jaxtutor.training.picture import as_html, as_text
 from jaxtutor.training.status import Status
 from jaxtutor.training.wording import figures
 
-PICTURE_SECONDS = 5
+PICTURE_SECONDS = 20
 
 _STATIC = Path(__file__).parent / "static"
 

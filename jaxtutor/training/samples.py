@@ -15,7 +15,7 @@ from jaxtutor.models.capture import Parcel, inference
 from jaxtutor.training.text import TaskData, TextData
 
 _LENGTH = 64
-_SHARE = 0.01  # of the run's time
+_SHARE = 0.005  # of the run's time
 
 
 class Writer:
