@@ -24,6 +24,7 @@ _HOMES = {
     "count_params": "tree.params",
     "diff": "tree.diff",
     "evaluate": "training.trainer",
+    "explain_errors": "course.cell_errors",
     "find_nan": "models.nans",
     "freeze": "tree.params",
     "generate": "models.generate",
@@ -38,6 +39,7 @@ _HOMES = {
     "lora": "models.lora",
     "merge_lora": "models.lora",
     "pad": "models.transformer",
+    "passed": "course.learner",
     "patch": "models.patching",
     "progress": "course.learner",
     "reinit": "models.reinit",
@@ -45,6 +47,7 @@ _HOMES = {
     "select": "tree.select",
     "show": "explorer.show",
     "show_by_default": "explorer.default",
+    "solution": "course.learner",
     "stream": "models.generate",
     "sweep": "models.sweep",
     "to_html": "explorer.snapshot",
@@ -55,7 +58,8 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from jaxtutor.course.learner import check, hint, progress
+    from jaxtutor.course.cell_errors import explain_errors
+    from jaxtutor.course.learner import check, hint, passed, progress, solution
     from jaxtutor.explorer.default import show_by_default
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html

@@ -6,7 +6,9 @@ import functools
 import importlib.util
 import inspect
 import re
+import sys
 from pathlib import Path
+from typing import Any
 
 from jaxtutor.course.exercise import Exercise
 
@@ -55,11 +57,19 @@ def find_exercise(name: str) -> Exercise:
     return homes[name].exercise(name)
 
 
+def earlier(name: str, given: str | None = None) -> Any:
+    """For an exercise's file: the reference, or a given helper, of another in the same lesson."""
+    caller = Path(inspect.stack(0)[1].filename)
+    exercise = _load(caller.with_name(f"{name}.py"))
+    return exercise.givens[given] if given else exercise.answers["reference"]
+
+
 @functools.cache
 def _load(path: Path) -> Exercise:
     spec = importlib.util.spec_from_file_location(f"jaxtutor_exercise_{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # where `inspect` looks for the source of a class
     spec.loader.exec_module(module)
     exercise: Exercise = module.exercise
     exercise.id, exercise.task = path.stem, inspect.cleandoc(module.__doc__ or "")

@@ -1,6 +1,7 @@
 """Runs an answer, and works out which mistake a wrong one makes."""
 
 import dataclasses
+import functools
 import inspect
 import sys
 import traceback
@@ -12,14 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.course.compare import RULES, RUNS, Fault, difference
+from jaxtutor.course.evidence import Evidence
 from jaxtutor.course.exercise import Case, Exercise, Mistake
+from jaxtutor.course.explanations import explanation
 from jaxtutor.course.messages import Result
 
-_NOT_TRACEABLE = (
-    "Your values are right, but JAX can't compile your function with `jax.jit`, which runs it on "
-    "shapes without values. Stay within `jnp`, with no NumPy or `float()`, and choose between "
-    "values with `jnp.where`, not with `if` or a boolean index."
-)
+_NOT_TRACEABLE = "Your values are right, but JAX can't compile your function with `jax.jit`."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +62,16 @@ def _try(exercise: Exercise, answer: Any) -> Trial:
     )
 
 
+@functools.cache
+def _expected(exercise: Exercise) -> Trial:
+    """The reference's results. Its rules are left to `jaxtutor verify`."""
+    reference = exercise.answers["reference"]
+    trial = Trial([_attempt(exercise.run, reference, *args) for _, args in _cases(exercise)], [])
+    if trial.errors:
+        raise RuntimeError(f"The reference of {exercise.id} fails.") from trial.errors[0]
+    return trial
+
+
 def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
     arrays = {index: arg for index, arg in enumerate(args) if isinstance(arg, jax.Array)}
 
@@ -72,36 +81,52 @@ def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
     return jax.jit(run)(arrays)
 
 
+def _files_of(answer: Any) -> set[str]:
+    """Where a function, or the methods of a class, were written."""
+    parts = vars(answer).values() if isinstance(answer, type) else [answer]
+    functions = (inspect.unwrap(getattr(it, "func", it)) for it in parts if callable(it))
+    return {it.__code__.co_filename for it in functions if hasattr(it, "__code__")}
+
+
 def _error_text(error: Exception, answer: Any) -> str:
-    """The error's first line, and the line of the learner's function that led to it."""
+    """The error's first line, the learner's line that led to it, and what it means."""
     text = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    code = getattr(inspect.unwrap(answer), "__code__", None)
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if code and frame.filename == code.co_filename and frame.line]
-    return f"your line `{own[-1].line}` raises {text}" if own else f"it raises {text}"
+    if words := explanation(error):
+        text += f"\n{words}"
+    files, own = _files_of(answer), []
+    for (frame, _), place in zip(
+        traceback.walk_tb(error.__traceback__),
+        traceback.extract_tb(error.__traceback__),
+        strict=True,
+    ):
+        # A function from another cell of the notebook is the learner's too.
+        if place.line and (
+            place.filename in files or frame.f_globals.get("__name__") == "__main__"
+        ):
+            own.append(place.line)
+    return f"your line `{own[-1]}` raises {text}" if own else f"it raises {text}"
 
 
 def faults(exercise: Exercise, answer: Any, trial: Trial | None = None) -> list[Fault | None]:
     """For each check, what is wrong, or None if it passes."""
     trial = trial or _try(exercise, answer)
-    cases, expected = _cases(exercise), _try(exercise, exercise.answers["reference"])
-    if expected.errors:
-        raise RuntimeError(f"The reference of {exercise.id} fails.") from expected.errors[0]
+    cases, expected = _cases(exercise), _expected(exercise).results
 
-    def of_case(label: str, got: Any, right: Any) -> Fault | None:
+    def of_case(index: int, got: Any) -> Fault | None:
         if isinstance(got, Exception):
             fault: Fault | None = Fault(RUNS, "raises an error", _error_text(got, answer))
         else:
-            fault = difference(got, right, exercise.rtol, exercise.atol)
-        return fault and dataclasses.replace(fault, detail=f"On {label}, {fault.detail}")
+            fault = difference(got, expected[index], exercise.rtol, exercise.atol)
+        return fault and dataclasses.replace(
+            fault, detail=f"On {cases[index][0]}, {fault.detail}", case=index
+        )
 
-    found = list(map(of_case, [label for label, _ in cases], trial.results, expected.results))
+    found = [of_case(*each) for each in enumerate(trial.results)]
     if exercise.jit and cases:
-        label, args = cases[0]
         fault = found[0]  # what is wrong without jit is not the fault of jit
         if not fault:
-            got = _attempt(_jitted, exercise, answer, args)
-            if traced := of_case(label, got, expected.results[0]):
+            got = _attempt(_jitted, exercise, answer, cases[0][1])
+            if traced := of_case(0, got):
                 fault = Fault(RULES, "fails under jit", f"{_NOT_TRACEABLE}\n{traced.detail}")
         found.append(fault)
     for (complaint, _), verdict in zip(exercise.rules, trial.verdicts, strict=True):
@@ -111,29 +136,37 @@ def faults(exercise: Exercise, answer: Any, trial: Trial | None = None) -> list[
     return found
 
 
-def _alike(exercise: Exercise, one: Trial, other: Trial) -> bool:
+def _behaves_as(exercise: Exercise, trial: Trial, example: Any) -> bool:
+    """Runs no more of the example than it takes to tell."""
+
     def same(a: Any, b: Any) -> bool:
         if isinstance(a, Exception) or isinstance(b, Exception):
             return type(a) is type(b) and str(a)[:30] == str(b)[:30]
         return difference(a, b, exercise.rtol, exercise.atol) is None
 
-    verdicts = zip(map(_holds, one.verdicts), map(_holds, other.verdicts), strict=True)
-    return all(map(same, one.results, other.results)) and all(a == b for a, b in verdicts)
+    results = (_attempt(exercise.run, example, *args) for _, args in _cases(exercise))
+    verdicts = (_holds(_attempt(test, example)) for _, test in exercise.rules)
+    return all(map(same, trial.results, results)) and all(
+        _holds(yours) == its for yours, its in zip(trial.verdicts, verdicts, strict=True)
+    )
 
 
 def _diagnose(exercise: Exercise, answer: Any, trial: Trial) -> Mistake | None:
     for mistake in exercise.mistakes:
-        if any(_alike(exercise, trial, _try(exercise, wrong)) for wrong in mistake.examples):
+        if any(_behaves_as(exercise, trial, wrong) for wrong in mistake.examples):
             return mistake
     signed = (it for it in exercise.mistakes if it.sign and _holds(_attempt(it.sign, answer)))
     return next(signed, None)
 
 
+def _code_of(function: Any) -> Any:
+    """The Python function behind any `jit` or custom derivative."""
+    return inspect.unwrap(function).__code__
+
+
 def _forbidden_call(exercise: Exercise, answer: Any) -> str | None:
     """The name of a forbidden function that the answer runs, under whatever name it has for it."""
-    names = {
-        inspect.unwrap(function).__code__: function.__name__ for function in exercise.forbidden
-    }
+    names = {_code_of(it): getattr(it, "__qualname__", it.__name__) for it in exercise.forbidden}
     if not names:
         return None
     ran, args, profiler = set(), _cases(exercise)[0][1], sys.getprofile()
@@ -143,7 +176,9 @@ def _forbidden_call(exercise: Exercise, answer: Any) -> str | None:
             _attempt(exercise.run, answer, *args)
     finally:
         sys.setprofile(profiler)
-    return next((name for code, name in names.items() if code in ran), None)
+    return next(
+        (name.removesuffix(".__call__") for code, name in names.items() if code in ran), None
+    )
 
 
 def _unanswered(exercise: Exercise, answer: Any, trial: Trial) -> str | None:
@@ -153,12 +188,25 @@ def _unanswered(exercise: Exercise, answer: Any, trial: Trial) -> str | None:
         last = traceback.extract_tb(error.__traceback__)[-1]
         # JAX raises this error too, but never without a message.
         if isinstance(error, NotImplementedError) and not error.args:
-            if last.name in (exercise.id, getattr(answer, "__name__", None)):
+            methods = vars(answer) if isinstance(answer, type) else ()
+            if last.name in (exercise.id, getattr(answer, "__name__", None), *methods):
                 return (
                     "Write your answer in place of the `raise` line, run that cell, then this one."
                 )
             return f"Your answer calls `{last.name}`, which is not written yet. Finish that first."
     return None
+
+
+def _evidence(exercise: Exercise, trial: Trial, index: int) -> Evidence:
+    args = _cases(exercise)[index][1]
+    if exercise.is_observed:
+        names = [*inspect.signature(exercise.run).parameters][1:]
+    else:
+        names = [*inspect.signature(exercise.answers["reference"]).parameters]
+    if len(names) < len(args):
+        names = [str(number + 1) for number in range(len(args))]
+    arguments = dict(zip(names, args, strict=False))
+    return Evidence(arguments, trial.results[index], _expected(exercise).results[index])
 
 
 def check(exercise: Exercise, answer: Any) -> Result:
@@ -188,4 +236,7 @@ def check(exercise: Exercise, answer: Any) -> Result:
         lines.append(fault.detail)
     if not mistake:
         lines.append(f'For a nudge, run `jt.hint("{exercise.id}")`.')
-    return Result(False, "\n".join(lines), mistake.name if mistake else None)
+    # Where the answer is a value, the expected result would give it away.
+    is_shown = is_function and fault.case is not None
+    evidence = _evidence(exercise, trial, fault.case or 0) if is_shown else None
+    return Result(False, "\n".join(lines), mistake.name if mistake else None, _evidence=evidence)

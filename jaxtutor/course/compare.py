@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import textwrap
 from typing import Any
 
 import jax
@@ -19,22 +20,58 @@ class Fault:
     headline: str = dataclasses.field(compare=False)
     detail: str = dataclasses.field(compare=False)
     miss: float = dataclasses.field(default=math.inf, compare=False)  # in tolerances
+    case: int | None = dataclasses.field(default=None, compare=False)  # its index, if it has one
 
 
 RUNS, STRUCTURE, SHAPE, DTYPE, FINITE, VALUES, RULES = range(7)
 
 
 def difference(got: Any, expected: Any, rtol: float, atol: float) -> Fault | None:
-    """The most basic way in which two pytrees of arrays differ, if they do."""
+    """The most basic way in which two pytrees of arrays, numbers and strings differ, if they do."""
     if got is None and expected is not None:
         return Fault(STRUCTURE, "returns nothing", "you get None. Is a `return` missing?")
-    (leaves, structure), (wanted, outline) = jax.tree.flatten(got), jax.tree.flatten(expected)
-    are_numbers = all(is_array(leaf) or isinstance(leaf, int | float) for leaf in leaves)
-    if str(structure) != str(outline) or not are_numbers:
-        detail = f"you return a {shape_text(got)}, and {shape_text(expected)} is expected."
-        return Fault(STRUCTURE, "wrong kind of result", detail)
-    faults = (_of_arrays(*pair, rtol, atol) for pair in zip(leaves, wanted, strict=True))
-    return min(filter(None, faults), default=None)
+    if type(got) in (list, tuple) and type(expected) in (list, tuple):
+        got = type(expected)(got)
+    leaves, structure = jax.tree.flatten(got)
+    wanted, outline = jax.tree.flatten_with_path(expected)
+    if str(structure) != str(outline):
+        yours, right = shape_text(got), shape_text(expected)
+        if yours == right:
+            yours, right = _outline(structure), _outline(outline)
+        return _wrong_kind(yours, right)
+    faults = []
+    for leaf, (path, right) in zip(leaves, wanted, strict=True):
+        if fault := _of_leaves(leaf, right, rtol, atol):
+            where = f"in `{jax.tree_util.keystr(path)}` " if path else ""
+            faults.append(dataclasses.replace(fault, detail=where + fault.detail))
+    return min(faults, default=None)
+
+
+def _outline(structure: Any) -> str:
+    text = str(structure).removeprefix("PyTreeDef(").removesuffix(")")
+    return f"`{textwrap.shorten(text, 200, placeholder=' …')}`"
+
+
+def _wrong_kind(yours: str, right: str) -> Fault:
+    return Fault(STRUCTURE, "wrong kind of result", f"you return {yours}, and {right} is expected.")
+
+
+def _is_key(leaf: Any) -> bool:
+    return is_array(leaf) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _of_leaves(got: Any, expected: Any, rtol: float, atol: float) -> Fault | None:
+    if isinstance(got, str) and isinstance(expected, str):
+        detail = f"you have {got!r:.200}, and {expected!r:.200} is expected."
+        return None if got == expected else Fault(VALUES, "wrong text", detail)
+    if _is_key(got) and _is_key(expected):
+        return _of_arrays(jax.random.key_data(got), jax.random.key_data(expected), 0, 0.01)
+    for leaf in (got, expected):
+        if _is_key(leaf) or not (is_array(leaf) or isinstance(leaf, int | float)):
+            return _wrong_kind(shape_text(got), shape_text(expected))
+    if isinstance(got, jax.core.Tracer):
+        return _wrong_kind("a tracer that has leaked out of a transformation", shape_text(expected))
+    return _of_arrays(got, expected, rtol, atol)
 
 
 def _of_arrays(got: Any, expected: Any, rtol: float, atol: float) -> Fault | None:
@@ -43,8 +80,8 @@ def _of_arrays(got: Any, expected: Any, rtol: float, atol: float) -> Fault | Non
     if yours.shape != right.shape:
         return Fault(SHAPE, "wrong shape", both)
     # NumPy's float64 is let through here. The check under jit has better advice about it.
-    is_numpy = not isinstance(got, jax.Array) and yours.dtype.kind == right.dtype.kind
-    if yours.dtype != right.dtype and not is_numpy:
+    are_jax = isinstance(got, jax.Array) and isinstance(expected, jax.Array)
+    if yours.dtype != right.dtype and (are_jax or yours.dtype.kind != right.dtype.kind):
         return Fault(DTYPE, "wrong dtype", both)
 
     yours, right = yours.astype(float), right.astype(float)

@@ -1,6 +1,9 @@
 """What a lesson's author writes. docs/writing-lessons.md walks through an example."""
 
 import dataclasses
+import inspect
+import re
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -30,6 +33,11 @@ def _call(answer: Any, *args: Any) -> Any:
     return answer(*args)
 
 
+def _source(definition: Any) -> str:
+    source = textwrap.dedent(inspect.getsource(definition))
+    return re.sub(r"\A@exercise\.\w+\n", "", source).rstrip()
+
+
 class Exercise:
     """One thing for the learner to define, with all that it takes to check it.
 
@@ -43,18 +51,24 @@ class Exercise:
         self,
         hints: Sequence[str],
         *,
+        explanation: str = "",
         forbidden: Sequence[Callable[..., Any]] = (),
         jit: bool = True,
         rtol: float = 1e-4,
         atol: float = 1e-5,
     ) -> None:
         self.hints, self.forbidden, self.jit = list(hints), list(forbidden), jit
-        self.rtol, self.atol = rtol, atol
+        self.explanation, self.rtol, self.atol = explanation, rtol, atol
         self.answers: dict[str, Any] = {}
+        self.givens: dict[str, Any] = {}
         self.mistakes: list[Mistake] = []
         self.rules: list[tuple[str, Test]] = []
         self.make_cases: Callable[[np.random.Generator], Iterable[Case]] = lambda _: ()
         self.run: Callable[..., Any] = _call
+
+    def given(self, helper: Any) -> Any:
+        """A function or class that stands above the starter, for any answer to use."""
+        return self.givens.setdefault(helper.__name__, helper)
 
     def starter(self, answer: Answer) -> Answer:
         """What the learner's cell starts as: it raises NotImplementedError, or is `...`."""
@@ -84,6 +98,19 @@ class Exercise:
         """Compares `run(answer, *arguments)` in place of `answer(*arguments)`."""
         self.run = run
 
+    @property
+    def is_observed(self) -> bool:
+        return self.run is not _call
+
     def rule(self, complaint: str) -> Callable[[Test], None]:
         """A test that an answer must pass, with what to say if it does not."""
         return lambda test: self.rules.append((complaint, test))
+
+    def source(self, role: str) -> str:
+        """The cell that holds the "starter" or the "reference", under the learner's name for it."""
+        answer = self.answers[role]
+        if callable(answer):
+            own = re.sub(rf"(?<![\w.]){answer.__name__}\b", self.id, _source(answer))
+        else:
+            own = f"{self.id} = {'...' if answer is ... else repr(answer)}"
+        return "\n\n\n".join([*map(_source, self.givens.values()), own])

@@ -1,4 +1,4 @@
-"""The three functions that a learner calls."""
+"""The functions that a learner calls."""
 
 import warnings
 from collections.abc import Callable
@@ -6,10 +6,13 @@ from typing import Any
 
 from jaxtutor.course import catalog, checking
 from jaxtutor.course import progress as store
-from jaxtutor.course.messages import Message, Result
+from jaxtutor.course.messages import Message, Result, Solution
 
 _unsaved: dict[str, dict[str, Any]] = {}
 """Stands in for a progress file that can't be written, so that hints still advance."""
+
+_passing: set[str] = set()
+"""The exercises whose last check in this process passed."""
 
 
 def _record(name: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
@@ -33,12 +36,30 @@ def check(exercise: str, answer: Any) -> Result:
     'no max shift'
     """
     result = checking.check(catalog.find_exercise(exercise), answer)
+    (_passing.add if result.passed else _passing.discard)(exercise)
     if result.answered:
         _record(
             exercise,
             lambda old: {"attempts": old["attempts"] + 1, "passed": old["passed"] or result.passed},
         )
     return result
+
+
+def passed(*exercises: str) -> bool:
+    """Whether these passed their last check in this kernel. If not, it prints which did not.
+
+    A cell that runs the learner's own answers asks this first.
+
+    >>> jt.passed("rope")
+    This cell uses your rope. Run it again once you have passed that check.
+    False
+    """
+    ids = [catalog.find_exercise(name).id for name in exercises]
+    if missing := [name for name in ids if name not in _passing]:
+        names = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
+        checks = "those checks" if missing[1:] else "that check"
+        print(f"This cell uses your {names}. Run it again once you have passed {checks}.")
+    return not missing
 
 
 def hint(exercise: str) -> Message:
@@ -50,17 +71,53 @@ def hint(exercise: str) -> Message:
     hints = catalog.find_exercise(exercise).hints
     count = _record(exercise, lambda old: {"hints": min(old["hints"] + 1, len(hints))})["hints"]
     lines = [f"{number}. {text}" for number, text in enumerate(hints[:count], 1)]
+    if count == len(hints):
+        lines.append(f'Still stuck? `jt.solution("{exercise}")` shows a worked solution.')
     return Message("\n".join([f"{exercise}: hint {count} of {len(hints)}", *lines]))
+
+
+def solution(exercise: str) -> Message:
+    """The worked solution, once you have seen every hint or have passed.
+
+    Your progress records it if you look before you pass.
+
+    >>> jt.solution("rope").splitlines()[0]
+    'rope: hints come first'
+    """
+    found = catalog.find_exercise(exercise)
+
+    def look(old: dict[str, Any]) -> dict[str, Any]:
+        return {"solution": True} if old["hints"] >= len(found.hints) and not old["passed"] else {}
+
+    entry = _record(exercise, look)
+    if entry["passed"] or entry.get("solution"):
+        return Solution(
+            f"{exercise}: a worked solution\n{found.explanation}", found.source("reference")
+        )
+    return Message(
+        f"{exercise}: hints come first\nYou have seen {entry['hints']} of {len(found.hints)}. "
+        f'Run `jt.hint("{exercise}")` for the next.'
+    )
 
 
 def progress() -> Message:
     """Which exercises have been passed (✓), tried (✗) or not tried (○), lesson by lesson."""
     entries, lines = store.read(store.find_workspace()), []
     marks: list[str] = []
+    untried: list[str] = []
     for lesson in catalog.lessons():
         row = {name: _mark(entries.get(name, store.BLANK)) for name in lesson.exercise_ids}
-        lines.append(f"{lesson.name}:  " + "   ".join(f"{row[name]} {name}" for name in row))
+        helped = {name: "*" * bool(entries.get(name, {}).get("solution")) for name in row}
+        if any(mark != "○" for mark in row.values()) or any(helped.values()):
+            listed = "   ".join(f"{row[name]} {name}{helped[name]}" for name in row)
+            lines.append(f"{lesson.name}:  {listed}")
+        else:
+            untried.append(lesson.name)
         marks += row.values()
+    if any("*" in line for line in lines):
+        lines.append("* You saw the worked solution before you passed.")
+    if untried:
+        lines.append(f"Not begun: {', '.join(untried)}")
     return Message("\n".join([f"{marks.count('✓')} of {len(marks)} exercises passed", *lines]))
 
 

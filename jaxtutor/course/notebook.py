@@ -1,8 +1,5 @@
 """Builds a lesson's notebook from its source and its exercises."""
 
-import inspect
-import re
-import textwrap
 from typing import Any
 
 import jupytext
@@ -17,24 +14,14 @@ FORMAT = 1
 _KERNEL = {"name": "python3", "display_name": "Python 3 (ipykernel)", "language": "python"}
 
 
-def as_cell(exercise: Exercise, answer: Any) -> str:
-    """An answer's source, under the name that the learner gives it."""
-    if not callable(answer):
-        return f"{exercise.id} = {'...' if answer is ... else repr(answer)}"
-    source = textwrap.dedent(inspect.getsource(answer))
-    source = re.sub(r"\A@exercise\.\w+\n", "", source)
-    source = re.sub(r"^(def|class) \w+", rf"\1 {exercise.id}", source, count=1, flags=re.MULTILINE)
-    return source.rstrip()
-
-
 def _exercise_cells(exercise: Exercise, number: int, solved: bool) -> list[Any]:
-    name, answer = exercise.id, exercise.answers["reference" if solved else "starter"]
+    name, answer = exercise.id, exercise.source("reference" if solved else "starter")
     title, _, task = exercise.task.partition("\n")
     heading = f"### Exercise {number}: {title.rstrip('.')}"
     check = f'jt.check("{name}", {name})  # Stuck? Run jt.hint("{name}")'
     return [
         new_markdown_cell(f"{heading}\n{task}", id=f"{name}-task"),
-        new_code_cell(as_cell(exercise, answer), id=f"{name}-answer"),
+        new_code_cell(answer, id=f"{name}-answer"),
         new_code_cell(check, id=f"{name}-check"),
     ]
 

@@ -15,6 +15,8 @@ def exercise_problems(exercise: Exercise) -> Iterator[str]:
         return
     if not exercise.task:
         yield "it has no docstring to set the task"
+    if not exercise.explanation:
+        yield "it has no explanation to go with its worked solution"
     if len(set(exercise.hints)) != 3:
         yield f"it needs three different hints, and has {len(set(exercise.hints))}"
     if len({mistake.name for mistake in exercise.mistakes if mistake.examples}) < 2:

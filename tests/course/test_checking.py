@@ -96,3 +96,38 @@ def test_a_slip_is_not_given_the_name_of_a_mistake_that_it_only_resembles():
 def test_a_rule_that_raises_shows_the_error_and_not_its_own_complaint():
     message = jt.check("repair_dropout", lambda model, key: 1 / 0).message
     assert "ZeroDivisionError" in message and "`return` missing" not in message
+
+
+def test_a_failure_shows_the_input_yours_the_expected_result_and_the_difference():
+    result = jt.check("set_row", lambda x, i, row: x.at[i].set(row) + 2)
+    titles = [part.splitlines()[0] for part in repr(result).split("\n\n")[1:]]
+    assert titles == [
+        "input x:",
+        "input i:",
+        "input row:",
+        "yours:",
+        "expected:",
+        "yours − expected:",
+    ]
+    assert "[2. 2. 2." in repr(result).split("yours − expected:")[1]
+    assert "[2. 2. 2." in result._repr_html_()
+
+
+def test_a_wrong_value_does_not_give_the_right_one_away():
+    assert "mlp" not in repr(jt.check("largest_array", "norm.scale")).replace("MLP", "")
+
+
+def test_an_error_comes_with_its_explanation():
+    def softmax(x):
+        return jnp.sum([x])
+
+    assert "take arrays, not lists" in jt.check("softmax", softmax).message
+
+
+def test_a_cell_runs_an_answer_only_while_its_last_check_passed(capsys):
+    assert jt.check("largest_array", "blocks.0.mlp.up.weight") and jt.passed("largest_array")
+    assert capsys.readouterr().out == ""
+    assert not jt.check("largest_array", "embedding") and not jt.passed("largest_array")
+    assert "uses your largest_array" in capsys.readouterr().out
+    with pytest.raises(LookupError, match="no exercise"):
+        jt.passed("largest")

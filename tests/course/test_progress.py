@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
+import jax.numpy as jnp
 import pytest
 
 import jaxtutor as jt
@@ -30,7 +32,25 @@ def test_a_pass_is_kept_after_a_later_failure():
 
 
 def test_hints_come_one_at_a_time():
-    assert [len(jt.hint("rope").splitlines()) - 1 for _ in range(4)] == [1, 2, 3, 3]
+    assert [len(re.findall(r"\n\d\. ", jt.hint("rope"))) for _ in range(4)] == [1, 2, 3, 3]
+
+
+def test_the_solution_follows_the_last_hint_and_is_recorded(workspace):
+    for _ in range(3):
+        assert "def softmax" not in jt.solution("softmax")
+        assert "*" not in jt.progress()
+        last_hint = jt.hint("softmax")
+    assert 'jt.solution("softmax")' in last_hint
+    names = {"jnp": jnp}
+    exec(jt.solution("softmax").partition("\n\n")[2], names)
+    assert jt.check("softmax", names["softmax"])
+    assert progress.read(workspace)["softmax"]["solution"] and "✓ softmax*" in jt.progress()
+
+
+def test_reading_the_solution_after_passing_needs_no_hints_and_is_not_recorded(workspace):
+    (workspace / FILE).write_text(STORED)
+    assert "def softmax" in jt.solution("softmax")
+    assert "solution" not in progress.read(workspace)["softmax"]
 
 
 def test_kernels_that_write_at_once_lose_nothing(workspace):

@@ -1,0 +1,97 @@
+"""What a failed case was given, what it returned and what it should have, as short texts."""
+
+import dataclasses
+import reprlib
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtutor.tree.node import Node
+from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.walk import is_array
+
+_MOST_LEAVES = 8
+_MOST_VALUES = 48  # of an array that is written out in full
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    arguments: dict[str, Any]
+    yours: Any  # or the exception that the answer raised
+    expected: Any
+
+    def inputs(self) -> dict[str, str]:
+        return {f"input {name}": _text(value) for name, value in self.arguments.items()}
+
+    def outputs(self) -> dict[str, str]:
+        if isinstance(self.yours, Exception):
+            return {"expected": _text(self.expected)}
+        texts = {"yours": _text(self.yours), "expected": _text(self.expected)}
+        if _are_alike(self.yours, self.expected):
+            gap = jax.tree.map(_subtract, self.yours, self.expected)
+            texts["yours − expected"] = _text(gap)
+        return texts
+
+    def trees(self) -> tuple[Any, Any] | None:
+        """The expected result and yours, if both are trees of arrays, which the explorer suits."""
+        pair = self.expected, self.yours
+        return pair if all(map(_is_tree, pair)) else None
+
+
+def _is_tree(value: Any) -> bool:
+    return not is_array(value) and any(is_array(it) and it.ndim for it in jax.tree.leaves(value))
+
+
+def _is_numeric(value: Any) -> bool:
+    if is_array(value):
+        return not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+    return isinstance(value, int | float)
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    (leaves, structure), (others, outline) = jax.tree.flatten(one), jax.tree.flatten(other)
+    if structure != outline or not all(map(_is_numeric, leaves + others)):  # type: ignore[operator]
+        return False
+    return [*map(np.shape, leaves)] == [*map(np.shape, others)]
+
+
+@np.errstate(all="ignore")
+def _subtract(yours: Any, expected: Any) -> np.ndarray:
+    yours, expected = np.asarray(yours, np.float32), np.asarray(expected, np.float32)
+    return np.where(yours == expected, np.float32(0), yours - expected)  # inf - inf is no error
+
+
+def _text(value: Any) -> str:
+    if is_array(value):
+        return _array(value, _MOST_VALUES)
+    if callable(value) and not isinstance(value, Node):
+        return f"a function, {getattr(value, '__name__', type(value).__name__)}"
+    leaves = jax.tree.leaves_with_path(value)
+    if isinstance(value, Node) or not any(is_array(leaf) for _, leaf in leaves):
+        return _short(value)
+    lines = [
+        f"{jax.tree_util.keystr(path)}  "
+        + (" ".join(_array(leaf, 6).split()) if is_array(leaf) else _short(leaf))
+        for path, leaf in leaves[:_MOST_LEAVES]
+    ]
+    more = len(leaves) - _MOST_LEAVES
+    return "\n".join(lines + [f"… and {more} more"] * (more > 0))
+
+
+def _short(value: Any) -> str:
+    writer = reprlib.Repr()
+    writer.maxstring = writer.maxother = 160
+    writer.maxlist = writer.maxtuple = writer.maxdict = 24
+    return writer.repr(value)
+
+
+def _array(array: Any, most: int) -> str:
+    if isinstance(array, jax.core.Tracer) or not _is_numeric(array):
+        return shape_text(array)
+    numbers = np.array2string(
+        np.asarray(array), 100, precision=4, suppress_small=True, threshold=most, edgeitems=2
+    )
+    lines = numbers.splitlines()
+    limit = 1 if most < _MOST_VALUES else 12
+    return "\n".join([shape_text(array), *lines[:limit], *["…"] * (len(lines) > limit)])
