@@ -115,7 +115,8 @@ does LayerNorm make of them?
 if jt.passed("layer_norm"):
     rows = jnp.array([[1.0, 2, 3, 6], [100, 200, 300, 600], [51, 52, 53, 56]])
     normed = layer_norm(rows, jnp.ones(4), jnp.zeros(4), 1e-5)
-    print(f"{normed.round(2)}")
+    with jnp.printoptions(precision=2, suppress=True):
+        print(normed)
     print("agrees with nn.LayerNorm:", jnp.allclose(normed, nn.LayerNorm.init(4)(rows), atol=1e-5))
 
 # %% [markdown]
@@ -340,8 +341,8 @@ if jt.passed(*PARTS):
 
 # %% [markdown]
 """
-Small weights give logits near 0, so it starts at a blind guess. It ends well below the bigram, on
-text that it has never seen. That can only come from reading further back than one character.
+Small weights give logits near 0, so it starts close to a blind guess. It ends well below the
+bigram, on text that it has never seen. That can only come from reading more than one character.
 
 To write, take the logits at the last position, draw a token, append it, and go round again. We
 always pass the latest `CONTEXT` tokens, so the shape stays the same and `jit` compiles once.

@@ -90,7 +90,7 @@ def dropped(model):
     sign=lambda answer: answer(tiny_model()).config != tiny_model().config,
 )
 def another_model(model):
-    return jt.Transformer.init(jt.TransformerConfig(12, 8, 1, 2, 8), jax.random.key(0))
+    return tiny_model(layers=1)
 
 
 still_reads = exercise.mistake(
@@ -120,9 +120,9 @@ too_much(lambda model: zeroed(model, "embedding"))
 
 
 @functools.cache
-def tiny_model():
+def tiny_model(layers=2):
     """Its weights are large, so that every part moves the logits."""
-    config = jt.TransformerConfig(11, 8, 2, 4, 16, bias=("norm", "mlp"))
+    config = jt.TransformerConfig(11, 8, layers, 4, 16, bias=("norm", "mlp"))
     shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
     rng = np.random.default_rng(0)
     return jax.tree.map(lambda it: jnp.asarray(rng.normal(size=it.shape) / 2, it.dtype), shapes)

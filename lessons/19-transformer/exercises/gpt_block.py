@@ -149,6 +149,6 @@ def cases(rng):
         "norm2": draw(scale=12, bias=12),
         "mlp": draw(w_up=(12, 20), b_up=20, w_down=(20, 12), b_down=12),
     }
-    for heads in (3, 2):
-        x = 2 * rng.normal(size=(5, 12)) + 1
-        yield f"5 positions of width 12 with {heads} heads", (x, params, heads)
+    for size in (2, 0.3):
+        x = size * rng.normal(size=(5, 12)) + 1
+        yield f"5 positions of width 12, spread by {size}, with 3 heads", (x, params, 3)

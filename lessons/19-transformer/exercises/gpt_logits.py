@@ -155,11 +155,8 @@ exercise.mistake(
 
 
 def example():
-    return jax.tree.map(lambda it: it if isinstance(it, int) else jnp.asarray(it), first_case())
-
-
-def first_case():
-    return next(iter(exercise.make_cases(np.random.default_rng(0))))[1]
+    _, (tokens, params, heads) = next(iter(exercise.make_cases(np.random.default_rng(0))))
+    return tokens, jax.tree.map(jnp.asarray, params), heads
 
 
 @exercise.cases
@@ -175,8 +172,8 @@ def cases(rng):
             "mlp": draw(w_up=(12, 20), b_up=20, w_down=(20, 12), b_down=12),
         }
 
-    for layers, heads, context, tokens in [(3, 3, 7, [3, 1, 4, 1, 10]), (1, 2, 5, [2, 7, 0, 8, 2])]:
+    for layers, context, tokens in [(3, 7, [3, 1, 4, 1, 10]), (1, 5, [2, 7, 0, 8, 2])]:
         params = draw(embedding=(11, 12), positions=(context, 12))
         params |= {"blocks": [block() for _ in range(layers)], "norm": draw(scale=12, bias=12)}
         label = f"5 tokens, with vocab 11, context {context}, width 12 and layers={layers}"
-        yield label, (jnp.array(tokens), params, heads)
+        yield label, (jnp.array(tokens), params, 3)

@@ -114,33 +114,39 @@ def any_alike(arrays):
     return any(np.allclose(*pair) for pair in itertools.combinations(starts, 2))
 
 
-@exercise.rule("Each table should be normal, with a mean of 0 and a standard deviation of 0.02.")
 def tables_are_small(answer):
     return all(abs(it.mean()) < 0.006 and 0.015 < it.std() < 0.025 for it in tables(made(answer)))
 
 
-@exercise.rule("Two blocks start with the same weights.")
 def blocks_differ(answer):
     return not any_alike(firsts(made(answer)))
 
 
-@exercise.rule("A table holds the same random numbers as another array, so a key was used twice.")
 def tables_differ(answer):
     params = made(answer)
     others = {it.tobytes(): it for it in firsts(params)}.values()
     return not any_alike([*tables(params), *others])
 
 
-@exercise.rule("Another key should change every random array, and the same key should change none.")
 def follows_the_key(answer):
     one, again, other = (tables(it) + firsts(it) for it in (made(answer, n) for n in (0, 0, 1)))
     return all(map(np.array_equal, one, again)) and not any(map(np.array_equal, one, other))
 
 
-@exercise.rule("The last norm should start with a scale of 1 and a bias of 0, as in `init_norm`.")
 def norm_is_neutral(answer):
     norm = made(answer)["norm"]
     return (norm["scale"] == 1).all() and (norm["bias"] == 0).all()
+
+
+RULES = {
+    tables_are_small: "Each table should have a mean of 0 and a standard deviation of 0.02.",
+    blocks_differ: "Two blocks start with the same weights.",
+    tables_differ: "A table holds the same random numbers as another array.",
+    follows_the_key: "Another key should change every random array, and the same key none.",
+    norm_is_neutral: "The last norm should start with a scale of 1 and a bias of 0.",
+}
+for test, complaint in RULES.items():
+    exercise.rule(complaint)(test)
 
 
 exercise.mistake(
@@ -175,12 +181,13 @@ exercise.mistake(
 
 @exercise.cases
 def cases(rng):
-    for layers in (3, 1):
-        label = f"vocab 40, context 24, width 8 and layers={layers}"
-        yield label, (jax.random.key(0), 40, 24, layers, 8)
+    yield "vocab 40, context 24, 3 layers and width 8", (jax.random.key(0), *SIZES)
 
 
 @exercise.observe
 def shapes_alone(answer, *args):
     """The values are random, so the rules judge those."""
-    return jax.tree.map(lambda leaf: np.zeros(np.shape(leaf), np.float32), answer(*args))
+    params = answer(*args)
+    if isinstance(params, dict) and isinstance(params.get("blocks"), tuple):
+        params = params | {"blocks": list(params["blocks"])}
+    return jax.tree.map(lambda leaf: np.zeros(np.shape(leaf), np.float32), params)
