@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import textwrap
 from typing import Any
 
 import jax
@@ -35,10 +34,7 @@ def difference(got: Any, expected: Any, rtol: float, atol: float) -> Fault | Non
     leaves, structure = jax.tree.flatten(got)
     wanted, outline = jax.tree.flatten_with_path(expected)
     if str(structure) != str(outline):
-        yours, right = shape_text(got), shape_text(expected)
-        if yours == right:
-            yours, right = _outline(structure), _outline(outline)
-        return _wrong_kind(yours, right)
+        return _of_structures(got, expected)
     faults = []
     for leaf, (path, right) in zip(leaves, wanted, strict=True):
         if fault := _of_leaves(leaf, right, rtol, atol):
@@ -47,9 +43,22 @@ def difference(got: Any, expected: Any, rtol: float, atol: float) -> Fault | Non
     return min(faults, default=None)
 
 
-def _outline(structure: Any) -> str:
-    text = str(structure).removeprefix("PyTreeDef(").removesuffix(")")
-    return f"`{textwrap.shorten(text, 200, placeholder=' …')}`"
+def _of_structures(got: Any, expected: Any) -> Fault:
+    if shape_text(got) != shape_text(expected):
+        return _wrong_kind(shape_text(got), shape_text(expected))
+    yours, right = (
+        [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
+        for tree in (got, expected)
+    )
+    missing, extra = (
+        [it for it in right if it not in yours],
+        [it for it in yours if it not in right],
+    )
+    parts = [f"has no leaf at `{it}`" for it in missing[:1]]
+    parts += [f"has a leaf at `{it}` that is not expected" for it in extra[:1]]
+    if not parts:
+        parts = ["has the right leaves, but in another order or another kind of container"]
+    return Fault(STRUCTURE, "wrong tree structure", f"your result {', and '.join(parts)}.")
 
 
 def _wrong_kind(yours: str, right: str) -> Fault:
@@ -63,7 +72,7 @@ def _is_key(leaf: Any) -> bool:
 def _of_leaves(got: Any, expected: Any, rtol: float, atol: float) -> Fault | None:
     if isinstance(got, str) and isinstance(expected, str):
         detail = f"you have {got!r:.200}, and {expected!r:.200} is expected."
-        return None if got == expected else Fault(VALUES, "wrong text", detail)
+        return None if got == expected else Fault(VALUES, "wrong values", detail)
     if _is_key(got) and _is_key(expected):
         return _of_arrays(jax.random.key_data(got), jax.random.key_data(expected), 0, 0.01)
     for leaf in (got, expected):
@@ -84,6 +93,9 @@ def _of_arrays(got: Any, expected: Any, rtol: float, atol: float) -> Fault | Non
     if yours.dtype != right.dtype and (are_jax or yours.dtype.kind != right.dtype.kind):
         return Fault(DTYPE, "wrong dtype", both)
 
+    show: Any = {"b": bool, "i": int, "u": int}.get(right.dtype.kind, "{:.5g}".format)
+    if right.dtype.kind in "iu":  # a count of 100,001 is not one of 100,000
+        rtol = 0
     yours, right = yours.astype(float), right.astype(float)
     with np.errstate(all="ignore"):
         miss = np.nan_to_num(abs(yours - right) / (atol + rtol * abs(right)), nan=np.inf)
@@ -92,7 +104,7 @@ def _of_arrays(got: Any, expected: Any, rtol: float, atol: float) -> Fault | Non
         return None
     worst = tuple(map(int, np.unravel_index(miss.argmax(), miss.shape)))
     where = f"at index {list(worst)} " if worst else ""
-    detail = f"{where}you have {yours[worst]:.5g}, and {right[worst]:.5g} is expected."
+    detail = f"{where}you have {show(yours[worst])}, and {show(right[worst])} is expected."
     if not np.isfinite(yours[worst]):
         return Fault(FINITE, "the result holds nan or inf", detail)
     return Fault(VALUES, "right shape, wrong values", detail, float(miss.max()))

@@ -102,9 +102,14 @@ class Exercise:
     def is_observed(self) -> bool:
         return self.run is not _call
 
-    def rule(self, complaint: str) -> Callable[[Test], None]:
+    def rule(self, complaint: str) -> Callable[[Test], Test]:
         """A test that an answer must pass, with what to say if it does not."""
-        return lambda test: self.rules.append((complaint, test))
+
+        def add(test: Test) -> Test:
+            self.rules.append((complaint, test))
+            return test
+
+        return add
 
     def source(self, role: str) -> str:
         """The cell that holds the "starter" or the "reference", under the learner's name for it."""

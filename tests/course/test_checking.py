@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
+from jaxtutor.course.compare import difference
 
 
 def attention(mask, scale=True):
@@ -131,3 +132,18 @@ def test_a_cell_runs_an_answer_only_while_its_last_check_passed(capsys):
     assert "uses your largest_array" in capsys.readouterr().out
     with pytest.raises(LookupError, match="no exercise"):
         jt.passed("largest")
+
+
+@pytest.mark.parametrize(
+    "got, words",
+    [
+        ({"w": [1.0]}, "has no leaf at `['name']`"),
+        ({"w": [1.0, 2.0], "name": "a"}, "a leaf at `['w'][1]` that is not expected"),
+        ({"w": (1.0,), "name": "a"}, "another kind of container"),
+        ({"w": [3.0], "name": "a"}, "in `['w'][0]` you have 3, and 1 is expected"),
+        ({"w": [1.0], "name": "b"}, "you have 'b', and 'a' is expected"),
+        ({"w": ["1"], "name": "a"}, "you return str, and float is expected"),
+    ],
+)
+def test_a_difference_in_a_tree_is_given_its_place(got, words):
+    assert words in difference(got, {"w": [1.0], "name": "a"}, 1e-4, 1e-5).detail
