@@ -4,9 +4,11 @@
 
 **What is inside a language model, and what happens if you break a piece of it?**
 
-In ten minutes you will open a transformer, follow its wiring, teach it to write, switch off one of
-its parts and measure the damage. You don't need to know how a transformer works yet: the rest of
-the course builds every piece.
+You will open a transformer, follow its wiring, teach it to write, switch off one of its parts and
+measure the damage.
+
+You need only Python. You don't need to know how a transformer works yet: the rest of the course
+builds every piece. Allow 10 minutes.
 
 Run each cell with **Shift+Enter**.
 """
@@ -19,6 +21,8 @@ import matplotlib.pyplot as plt
 import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
+
+jt.explain_errors()  # when a cell fails in a common way, says why in plain words
 
 # %% [markdown]
 """
@@ -37,18 +41,27 @@ jt.show(model)
 
 # %% [markdown]
 """
-That is the whole model: a tree. Its branches are **layers**, and its leaves are arrays of numbers,
-the **parameters**. The bar on the right of a row is its share of them.
+This is the **explorer**, and that is the whole model: a tree. Its branches are **layers**, and its
+leaves are arrays of numbers, the **parameters**. The bar beside a row is its share of them.
 
-- Click a row to open it and to see it in the inspector. Click its arrow to fold it again. The arrow
-  keys and Enter work too.
+- Click a row to open it and to see it in the **inspector**, the panel beside the tree. Click its
+  arrow to fold it again. The arrow keys and Enter work too.
 - Click `embedding`. Its shape, `f32[vocab 96, width 64]`, says that it holds 64 numbers for each of
-  96 characters.
+  96 characters. The inspector draws them all.
+- Type `weight` in the search box to list the matrices, even in folded rows. Esc goes back.
 - The inspector's first line is the row's **path**. Code uses paths to reach into a model:
 """
 
 # %%
 jt.select(model, "blocks.0.attention.norm.scale").get().shape
+
+# %% [markdown]
+"""
+Each exercise has a cell for your answer, and then a cell that checks it. A wrong answer costs
+nothing, and the check usually names the mistake. If you are stuck, run `jt.hint("largest_array")`
+in a new cell: each call gives one more hint. After the third, `jt.solution("largest_array")` shows
+a worked answer, and why it works.
+"""
 
 # %% exercise="largest_array"
 
@@ -111,12 +124,14 @@ for name, writer in [("before", model), ("after", trained)]:
 The model looks back through its **attention heads**. Each of its two blocks has four. To learn what
 one is worth, we set its output to zero and see what gets worse. That is called **ablating** it.
 
-In the explorer below, click block `0` (under `blocks`), then press one of the numbered buttons in
-the inspector. Press it again to bring the head back.
+This time we give the explorer an input. Its **Run** tab shows what the model expects next, and
+takes any prompt that you type. Back in **Structure**, click block `0` (under `blocks`), then press
+one of the numbered buttons in the inspector. The guesses before and after appear at the bottom.
+Press the button again to bring the head back.
 """
 
 # %%
-view = jt.show(trained)
+view = jt.show(trained, "The functio", tokenizer=data.tokenizer)
 view
 
 # %% [markdown]
@@ -134,8 +149,8 @@ print(f"with your edits: {jt.evaluate(view.tree, data):.3f}")
 They are far from equal: this small model leans on its first block, and hardly misses a head of its
 second. Nobody gave any head a job. Training did that.
 
-Clicks are gone when you close the notebook, so every click also writes its code. It appears at the
-bottom of the explorer, and it is in `view.code`.
+Clicks are gone when you close the notebook, so every edit also writes its code. It appears at the
+bottom of the explorer, with a **Copy code** button, and it is in `view.code`.
 """
 
 # %% exercise="break_head"
@@ -155,9 +170,9 @@ jt.show(noisy)
 
 # %% [markdown]
 """
-A red `!` marks a request that no handler answers. Open the rows with the mark until you reach the
-request itself, and read what the inspector says. The explorer saw the fault without running the
-model. Running it tells the same story:
+A red `!` marks a request that no handler answers. Search for `unhandled` to go straight to it,
+click it, and read what the inspector says. The explorer saw the fault without running the model.
+Running it tells the same story:
 """
 
 # %%
@@ -204,10 +219,16 @@ if gpt2_view is not None:
 """
 ## What you can do now
 
-- Open a model with `jt.show`, and name any part of it by its path.
+- Open a model with `jt.show`, search it, run it on a prompt, and name any part by its path.
 - Trace a request to its handler, and repair one that has none.
 - Train a small transformer, and judge it against a baseline.
 - Make an edit by clicking, measure what it does, and keep it as code.
+- Get unstuck with `jt.hint` and `jt.solution`, and see how far you are with `jt.progress`.
+
+To read next: [The Illustrated GPT-2](https://jalammar.github.io/illustrated-gpt2/) (Alammar, 2019)
+draws the model that you just opened, and
+[Interpretability in the Wild](https://arxiv.org/abs/2211.00593) (Wang and others, 2022) is the
+paper that found those three heads.
 
 Next is [01 · Arrays](01-arrays.ipynb), where you meet the stuff that every leaf is made of.
 """

@@ -5,29 +5,33 @@
 **JAX looks just like NumPy. So why does ordinary code give wrong numbers without a word of
 complaint?**
 
-Everything in a model is an array. This lesson shows four places where arrays surprise people, and
-three of them raise no error at all. By the end you will have written four pieces of a real
-transformer: a cache update, a loss, a softmax and a lookup.
+Everything in a model is an array. This lesson shows five places where arrays surprise people, and
+four of them raise no error at all. By the end you will be able to spot each one, and will have
+written four pieces of a real transformer: a cache update, a loss, a softmax and a lookup.
 
-You need Python and a little NumPy. Allow 30 minutes.
+You need Python and a little NumPy. [00 · Tour](00-tour.ipynb) shows how exercises, hints and
+solutions work. Allow 35 minutes.
 
 Write your answers with `jnp` alone. Each check also compiles your function, as training would, and
 JAX can compile only its own operations.
 """
 
 # %%
+import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
+import numpy as np
 
 import jaxtutor as jt
+
+jt.explain_errors()
 
 # %% [markdown]
 """
 ## Shapes and axes
 
 An array is a grid of numbers of one type, its **dtype**. Its **shape** gives the size of each
-**axis**. `jax.numpy`, always imported as `jnp`, has nearly all of NumPy's functions. Its floats
-have 32 bits, not 64, since that is what accelerators are fast at.
+**axis**. `jax.numpy`, always imported as `jnp`, has nearly all of NumPy's functions.
 """
 
 # %%
@@ -62,7 +66,7 @@ In NumPy you would write `x[0, 0] = 99`. In JAX:
 try:
     x[0, 0] = 99
 except TypeError as error:
-    print(error)
+    print(str(error).splitlines()[0])
 
 # %% [markdown]
 """
@@ -182,6 +186,16 @@ the largest logit is 0, nothing can overflow, and the total is at least 1.
 
 # %% [markdown]
 """
+JAX has this one built in, as `jax.nn.softmax`. Here are both, on logits that broke our first try:
+"""
+
+# %%
+print("JAX's:", jax.nn.softmax(logits + 100))
+if jt.passed("softmax"):
+    print("yours:", softmax(logits + 100))
+
+# %% [markdown]
+"""
 ## 4. No index is out of range
 
 Index an array with an array of integers, and you get one item for each. That is how a transformer
@@ -218,6 +232,47 @@ jnp.where((table < 15) | (table > 35), 0.0, table)
 
 # %% [markdown]
 """
+## 5. The dtype is not always the one you asked for
+
+NumPy's floats have 64 bits. JAX's have 32, since that is what accelerators are fast at, and those
+hold about seven digits. Below are two clock readings, in seconds, taken half a minute apart.
+
+**Predict:** what does each library say is the time between them?
+"""
+
+# %%
+times = np.array([1_700_000_000.0, 1_700_000_030.0])
+for array in [times, jnp.array(times), jnp.array(times, dtype="float64")]:
+    print(array.dtype, array[1] - array[0])
+
+# %% [markdown]
+"""
+JAX rounded both readings to the same float32, without a word. Even when you ask for float64 by
+name, you get a warning and float32. So subtract a large offset while your data is still in NumPy.
+If you really need 64 bits, run `jax.config.update("jax_enable_x64", True)` before you make any
+array. Leave it off in this course.
+
+An update keeps an array's dtype, too. **Predict:** what is the first item of each result?
+"""
+
+# %%
+counts = jnp.array([0, 0, 0])
+print(counts.dtype, counts.at[0].set(1.7))
+print("float32", counts.astype(float).at[0].set(1.7))
+
+# %% [markdown]
+"""
+With no decimal point in it, `counts` is an array of integers, so 1.7 was cut down to 1. JAX warns,
+and carries on. Write `0.0`, or convert with `.astype(float)`. When a number looks wrong, print the
+`.dtype` as well as the `.shape`. `jt.show` gives both, with a picture of the values, and flags any
+`nan`. Here it is on the curve from part 3, and on our integers. Click a row to see inside it.
+"""
+
+# %%
+jt.show({"chance": chance, "counts": counts})
+
+# %% [markdown]
+"""
 ## What you can do now
 
 | When you | remember |
@@ -227,6 +282,7 @@ jnp.where((table < 15) | (table > 35), 0.0, table)
 | reduce, then combine | `axis=-1, keepdims=True` |
 | call `exp` | first move the largest value to 0 |
 | index with data | JAX clamps and wraps, and never raises |
+| bring in data, or update it | floats become float32, and an integer array stays one |
 
 One habit catches most of these: test with axes that all have different sizes, and with extreme
 values. The checks in this lesson did just that.
@@ -235,6 +291,8 @@ To read next: JAX's own list of
 [sharp bits](https://docs.jax.dev/en/latest/notebooks/Common_Gotchas_in_JAX.html), and NumPy's
 [rules of broadcasting](https://numpy.org/doc/stable/user/basics.broadcasting.html). Your softmax
 goes to work in [18 · Attention](18-attention.ipynb).
+
+Next is [02 · Random keys](02-random-keys.ipynb), where you fill arrays with random numbers.
 """
 
 # %%

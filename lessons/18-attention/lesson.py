@@ -6,10 +6,12 @@
 does it know where to look?**
 
 Attention is the only place in a transformer where one position reads from another. You will build
-it in four steps: scores, a causal mask, several heads, and rotary positions.
+it in four steps: scores, a causal mask, several heads, and rotary positions. By the end you will be
+able to read a head's pattern, and to run a trained model's attention with your own code.
 
-You need shapes, broadcasting and softmax from [01 · Arrays](01-arrays.ipynb), and the matrix
-product `@`. From here on, use `jax.nn.softmax` freely. Allow 50 minutes.
+You need softmax and broadcasting from [01 · Arrays](01-arrays.ipynb), `jax.vmap` from
+[06 · vmap](06-vmap.ipynb), and next-token prediction from [17 · Tokens](17-tokens.ipynb). Use
+`jax.nn.softmax` freely. Allow 60 minutes.
 """
 
 # %%
@@ -32,6 +34,8 @@ def plot_patterns(patterns, labels=None):
     axes[0, 0].set_ylabel("query")
     plt.show()
 
+
+jt.explain_errors()
 
 # %% [markdown]
 """
@@ -141,11 +145,16 @@ Let's train a small model for a few seconds, and capture where the heads of its 
 
 # %%
 data = jt.TextData.builtin()
-config = jt.TransformerConfig(vocab=data.vocab_size, context=32, layers=2, heads=4, width=64)
-model = jt.train(jt.Transformer.init(config, jax.random.key(0)), data, steps=800, batch=16).model
+# With kv_heads, the queries, keys and values each get a matrix of their own.
+config = jt.TransformerConfig(
+    vocab=data.vocab_size, context=32, layers=2, heads=4, width=64, kv_heads=4, bias=False
+)
+model = jt.Transformer.init(config, jax.random.key(0))
+model = jt.train(model, data, steps=800, batch=16, show=False).model
 
 text = "the class name"
-_, seen = jt.capture(model, "blocks.0.attention.pattern")(data.tokenizer.encode(text))
+tokens = data.tokenizer.encode(text)
+_, seen = jt.capture(model, "blocks.0.attention.pattern")(tokens)
 pattern = seen["blocks.0.attention.pattern"]  # [head, query, key]
 plot_patterns({f"head {head}": pattern[head] for head in range(4)}, labels=list(text))
 
@@ -155,16 +164,6 @@ The upper right is the future, and the mask keeps it empty. The dark cells just 
 are heads reading the previous letter, the best single clue to the next one. In a model this small
 the heads differ only in which letters draw them. In a large one they take on quite separate jobs.
 
-Here is that layer. `qkv` makes the queries, keys and values for all heads from the input, `mask` is
-the table that you built, `pattern` is the softmax, and `out` mixes the heads' results. (The wire is
-red because we took the layer out of the Transformer that supplies its mask.)
-"""
-
-# %%
-jt.show(jt.select(model, "blocks.0.attention").get())
-
-# %% [markdown]
-"""
 Extra heads cost almost nothing, because they divide the width among them: 64 is 4 heads of `dim`
 16. Each head owns a slice of every position's vector. Cutting those slices is where most bugs live.
 
@@ -195,6 +194,67 @@ jax.vmap(jnp.dot)(jnp.ones((2, 3, 4)), jnp.ones((2, 4, 5))).shape  # two matrix 
 
 # %% [markdown]
 """
+Is that really what the trained model does? Let's give your function its weights, and the input that
+they see. Our layers keep a weight's output axes first and its heads apart, so we flatten each one
+and transpose it.
+"""
+
+# %%
+_, seen = jt.capture(model, "blocks.0.attention.*")(tokens)
+layer = model.blocks[0].attention
+parts = [layer.qkv.query, layer.qkv.key, layer.qkv.value, layer.out]
+matrices = [part.weight.reshape(64, 64).T for part in parts]
+
+ours = seen["blocks.0.attention.out"]
+print("ours: ", ours[-1, :4])
+if jt.passed("multi_head_attention"):
+    yours = multi_head_attention(seen["blocks.0.attention.norm"], *matrices, 4)
+    print("yours:", yours[-1, :4])
+    print(f"largest difference, over all positions: {abs(yours - ours).max():.4f}")
+
+# %% [markdown]
+"""
+### Where to look, and what to bring back
+
+Here is the model in the explorer, running on the same text, with that layer picked.
+
+- Open it. `qkv` holds your `wq`, `wk` and `wv`, `mask` is the table that you built, `pattern` is
+  the softmax, and `out` is your `wo`. Each layer's row shows the shape of its output.
+- Click `scores` and press **Show its output**. Then click `pattern`, to see what the mask and the
+  softmax make of those scores.
+- In the **Run** tab, **Attention** draws all eight heads, for any prompt that you type. It is
+  redrawn after each edit, and ↶ undoes one.
+"""
+
+# %%
+print(*jt.select(model, "blocks.0.attention.**.weight").paths, sep="\n")
+view = jt.show(model, text, tokenizer=data.tokenizer)
+view.selection = "blocks.0.attention"
+view
+
+# %% exercise="even_attention"
+
+# %% [markdown]
+"""
+**Predict:** block 0 still hears from every earlier letter. Does it matter that it can no longer
+choose among them?
+"""
+
+# %%
+if jt.passed("even_attention"):
+    blurred = even_attention(model)
+    _, seen = jt.capture(blurred, "blocks.0.attention.pattern")(tokens)
+    plot_patterns(
+        {"before": pattern[0], "after": seen["blocks.0.attention.pattern"][0]}, list(text)
+    )
+    print(f"loss before {jt.evaluate(model, data):.2f}, after {jt.evaluate(blurred, data):.2f}")
+    print(f"a bigram table, which sees one letter: {data.bigram_loss():.2f}")
+
+# %% [markdown]
+"""
+It does. The loss climbs to about that of a table which sees only the current letter. Hearing from
+the past is of little use without a way to pick from it.
+
 ## 4. Where am I?
 
 **Predict:** if we shuffle the earlier words, with their keys and values, does the result of our
@@ -267,11 +327,14 @@ $$\operatorname{attention}(Q, K, V) =
 
 - The scale keeps the softmax soft, whatever the size of a head.
 - The mask is $-\infty$ on the future, and goes in before the softmax.
+- Queries and keys decide where a head looks, and values what it brings back.
 - Heads are slices of the width: split with `reshape`, then move with `swapaxes`.
 - RoPE turns queries and keys, so that scores depend on distance.
 
 To read next: [Attention Is All You Need](https://arxiv.org/abs/1706.03762) (Vaswani and others,
 2017), and [RoFormer](https://arxiv.org/abs/2104.09864) (Su and others, 2021), the source of RoPE.
+
+Next is [19 · Build a transformer](19-transformer.ipynb), which puts attention inside a whole model.
 """
 
 # %%

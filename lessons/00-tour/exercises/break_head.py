@@ -1,7 +1,8 @@
 """Keep an edit as code.
 
 In the explorer above, ablate **head 2 of block 1**, and no other. Then copy the lines inside its
-`edit` function into `break_head`, which takes a model and returns the edited one.
+`edit` function into `break_head`, which takes a model and returns the edited one. With no live
+explorer, write the edit yourself: `jt.ablate_heads(model, [(block, head)])`.
 """
 
 import functools
@@ -20,9 +21,12 @@ exercise = Exercise(
         "The code at the bottom of the explorer lists (block, head) pairs. You want just one.",
         "Return `jt.ablate_heads(model, [(block, head)])`, with the two numbers filled in.",
     ],
+    explanation="`jt.ablate_heads` takes (block, head) pairs, both counted from 0, and returns a "
+    "new model in which those heads give zeros. The model that went in is unchanged, so you can "
+    "compare the two. As a function, the edit can be repeated on any model.",
     jit=False,
 )
-TOKENS = jnp.array([3, 1, 4, 1, 5])
+TOKENS = jnp.arange(13)  # the lesson's shapes, which need compiling only once
 HEADS = set(itertools.product(range(3), range(4)))
 
 
@@ -94,14 +98,14 @@ def several(model):
     sign=lambda answer: answer(tiny_model()).config != tiny_model().config,
 )
 def another_model(model):
-    return jt.Transformer.init(jt.TransformerConfig(7, 8, 2, 4, 16), jax.random.key(0))
+    return jt.Transformer.init(jt.TransformerConfig(96, 32, 2, 4, 64), jax.random.key(0))
 
 
 @functools.cache
 def tiny_model():
     """Its weights are large, so that every head moves the logits."""
-    model = jt.Transformer.init(jt.TransformerConfig(11, 8, 3, 4, 16), jax.random.key(0))
-    return jt.select(model, "blocks.*.attention.*.weight").apply(lambda weight: 20 * weight)
+    model = jt.Transformer.init(jt.TransformerConfig(96, 32, 3, 4, 64), jax.random.key(0))
+    return jt.select(model, "blocks.*.attention.*.weight").apply(lambda weight: 8 * weight)
 
 
 @exercise.cases

@@ -1,7 +1,7 @@
 """Find the largest array.
 
-Use the explorer to find the single array that holds the most parameters. Copy its path from the
-inspector, and put it in quotes in place of the `...`. If several arrays tie, any of them will do.
+Use the explorer to find the single array that holds the most parameters. Press **Copy path** in the
+inspector, and paste it, in quotes, in place of the `...`. If several tie, any of them will do.
 """
 
 import contextlib
@@ -16,7 +16,10 @@ exercise = Exercise(
         "An array's row has a shape, such as `f32[width 64]`, and no arrow. Follow the long bars.",
         "Open `blocks`, then either block. Which of its two halves is larger?",
         "Look inside `blocks.0.mlp`. The path that you want ends in `.weight`.",
-    ]
+    ],
+    explanation="An array's size is the product of its axes. Each MLP widens a vector from 64 "
+    "numbers to 256 and narrows it again, so its `up` and `down` weights hold 16,384 each. That "
+    "beats attention's `qkv`, with 12,288, and the embedding, with 6,144.",
 )
 
 # The shapes of the lesson's model.
@@ -55,7 +58,7 @@ def is_text(path):
 
 @exercise.rule(
     "The model has no single node at that path. A path is keys joined by dots, as in "
-    "`blocks.0.mlp`, and the inspector's Copy button gives it exactly."
+    "`blocks.0.mlp`, and the inspector's Copy path button gives it exactly."
 )
 def exists(path):
     with contextlib.suppress(ValueError, LookupError):

@@ -20,7 +20,10 @@ exercise = Exercise(
         "The error message offers two ways out. Only one of them keeps the dropout.",
         "A handler is a layer that wraps a model. The handler of `Random` requests is `fx.Seed`.",
         "`fx.Seed` takes two arguments, the model and then the key. Return what it gives you.",
-    ]
+    ],
+    explanation="Dropout makes a `Random` request, and `fx.Seed` is the handler that answers "
+    "those. It wraps the model, and gives each request inside a key of its own, made from yours. "
+    "So the same key drops the same values, and a new key drops others.",
 )
 
 
@@ -70,7 +73,8 @@ def fixed_key(model, key):
 
 @functools.cache
 def noisy():
-    model = jt.Transformer.init(jt.TransformerConfig(11, 8, 2, 2, 8), jax.random.key(0))
+    """It has the lesson's shapes, which are compiled already."""
+    model = jt.Transformer.init(jt.TransformerConfig(96, 32, 2, 4, 64), jax.random.key(0))
     return jt.select(model, "blocks.1.mlp.dropout").set(nn.Dropout(0.2))
 
 
@@ -79,7 +83,7 @@ def repaired(answer, seed=0):
 
 
 def same_logits(one, other):
-    first, second = one(jnp.arange(8)), other(jnp.arange(8))
+    first, second = one(jnp.arange(13)), other(jnp.arange(13))
     return first.shape == second.shape and jnp.allclose(first, second, atol=1e-6)
 
 

@@ -14,7 +14,10 @@ exercise = Exercise(
         "Reading with a bad id does no harm, as long as you throw that value away afterwards.",
         "Build a boolean array that is true where an id is valid. It takes two comparisons.",
         "With `valid = (ids >= 0) & (ids < len(table))`, one call to `jnp.where` finishes the job.",
-    ]
+    ],
+    explanation="`table[ids]` never fails: a bad id just reads some real item. `valid` is true "
+    "where an id passes both tests, and `jnp.where` keeps the item there and takes `fill` "
+    "elsewhere. No Python `if` looks at a value, so the function also compiles.",
 )
 
 

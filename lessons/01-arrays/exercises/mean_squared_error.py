@@ -14,7 +14,10 @@ exercise = Exercise(
         "Print the shape of your differences. There should be `n` of them.",
         "Give both arrays the same shape before you subtract: either `(n,)` or `(n, 1)`.",
         "Subtract `targets` from `predictions[:, 0]`. Then square with `** 2`, and take the mean.",
-    ]
+    ],
+    explanation="`predictions[:, 0]` has shape `(n,)`, like the targets, so the subtraction pairs "
+    "each prediction with its own target and nothing broadcasts. Squaring comes before the mean, "
+    "so that errors of opposite sign can't cancel.",
 )
 
 

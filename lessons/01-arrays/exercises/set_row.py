@@ -12,7 +12,10 @@ exercise = Exercise(
         "You can't change `x`. You can ask for a new array that differs from it in one place.",
         "Whatever index would read the row also goes inside `.at[...]`.",
         "Follow `x.at[i]` with the method that replaces values, and return its result.",
-    ]
+    ],
+    explanation="`x.at[i]` names the row, and `.set(row)` returns a new array that has `row` "
+    "there. `x` itself never changes, so the result is what you must return. In compiled code JAX "
+    "skips the copy when nothing needs the old array.",
 )
 
 

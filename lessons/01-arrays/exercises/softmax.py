@@ -18,6 +18,9 @@ exercise = Exercise(
         "Start with `x - x.max(axis=-1, keepdims=True)`. Take `jnp.exp` of that, and divide it by "
         "a sum that has the same two arguments.",
     ],
+    explanation="Subtracting a row's maximum leaves its softmax as it was, and makes its largest "
+    "weight exactly 1. So `exp` can't overflow, and the total can't be 0. `keepdims=True` leaves "
+    "an axis of size 1, which broadcasts each row's maximum and total back over that row.",
     forbidden=[jax.nn.softmax, jax.nn.log_softmax],
 )
 

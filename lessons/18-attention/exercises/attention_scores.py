@@ -14,7 +14,10 @@ exercise = Exercise(
         "`@` sums over the last axis on its left and the first axis on its right. Both must be "
         "`dim`, so one array needs `.T`.",
         "Start from `q @ k.T`. The size to take the square root of is `q.shape[-1]`.",
-    ]
+    ],
+    explanation="Cell `(i, j)` of `q @ k.T` is the dot product of query `i` with key `j`. It adds "
+    "up `dim` terms, so its typical size grows like the square root of `dim`. Dividing by that "
+    "keeps the softmax soft, whatever the size of a head.",
 )
 
 

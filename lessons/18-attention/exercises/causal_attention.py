@@ -18,7 +18,11 @@ exercise = Exercise(
         "and one as a row, or look up `jnp.tril`.",
         "Use `jnp.where(allowed, scores, -jnp.inf)`, then softmax over the last axis. Multiplying "
         "those weights by `v`, with `@`, takes all of the averages.",
-    ]
+    ],
+    explanation="Comparing a row of key positions with a column of query positions gives the "
+    "table of `j <= i`. Every other score becomes minus infinity before the softmax, so it gets "
+    "no weight, and each row still sums to 1. The product with `v` then takes all of the weighted "
+    "averages at once.",
 )
 
 

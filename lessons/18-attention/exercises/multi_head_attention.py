@@ -21,7 +21,11 @@ exercise = Exercise(
         "`jax.vmap(causal_attention)` then handles all heads at once.",
         "The heads come out as `(heads, seq, dim)`. Call `.swapaxes(0, 1)` before you "
         "`.reshape(seq, width)`, and finish with `wo`.",
-    ]
+    ],
+    explanation="`reshape` cuts each position's vector into heads where it stands, and `swapaxes` "
+    "brings the head axis to the front. `@` treats that axis as a batch, so all heads attend at "
+    "once, each scaled by its own `dim`. The same two steps in reverse put the heads side by "
+    "side, and `wo` mixes them.",
 )
 
 

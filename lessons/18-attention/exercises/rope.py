@@ -20,6 +20,10 @@ exercise = Exercise(
         "The speeds are `10000 ** (-jnp.arange(0, dim, 2) / dim)`. Chain the two updates: "
         "`x.at[:, 0::2].set(new_a).at[:, 1::2].set(new_b)`.",
     ],
+    explanation="A column of positions times a row of speeds gives an angle for every pair in "
+    "every row. The even columns are the points' `a` and the odd ones their `b`, so one formula "
+    "turns them all. Both updates read the old `a` and `b`, and write back to the columns that "
+    "they came from.",
     atol=1e-4,
 )
 
