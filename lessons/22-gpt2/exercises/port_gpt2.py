@@ -138,6 +138,19 @@ def reversed_axes(name, array, shape):
 
 
 @exercise.mistake(
+    "heads not split",
+    "You leave the attention's arrays flat, but ours have an axis for the heads. Each array must "
+    "end in its leaf's shape, so `resize=True` is not the cure.",
+)
+def flat(params, outline):
+    def fill(path, leaf):
+        array = params[their_name(path)]
+        return array.T if path.endswith(".weight") else array
+
+    return jt.select(outline).parameters().apply(fill, with_path=True)
+
+
+@exercise.mistake(
     "outline returned",
     "Your model still has shapes where its arrays should be. `apply` leaves the outline as it is, "
     "and returns a new tree: that is the one to return.",
