@@ -23,8 +23,8 @@ exercise = Exercise(
     hints=[
         "While tracing, nobody knows whether `length > limit`. The recording must hold both "
         "outcomes, and the choice between them.",
-        "Compute the shortened vector whether or not it is needed. Which function picks between "
-        "two arrays?",
+        "Compute the shortened vector whether or not it is needed. For a vector of zeros it is "
+        "0 / 0, so keep it out of any further arithmetic. Which function picks between two arrays?",
         "`jnp.where(condition, if_true, if_false)` takes a single boolean too. Give it the "
         "condition of the `if`, and the two values that were returned.",
     ],
@@ -119,16 +119,6 @@ def always(v, limit):
 )
 def clipped(v, limit):
     return jnp.clip(v, -limit, limit)
-
-
-@exercise.mistake(
-    "branches multiplied",
-    "For a vector of zeros, the unused branch is 0 / 0, and multiplying `nan` by False leaves "
-    "`nan`. Select a branch instead of blending the two.",
-)
-def blended(v, limit):
-    length = jnp.linalg.norm(v)
-    return (length > limit) * (v * limit / length) + (length <= limit) * v
 
 
 @exercise.cases
