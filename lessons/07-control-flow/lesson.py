@@ -89,7 +89,8 @@ year earns nothing, since the body sees the carry from before its own deposit. A
 a single `scan`, with the body written inside it once.
 
 The carry, the inputs and the outputs may each be a pytree. With no inputs, pass `None` and a
-`length`. The body may also use any value from the function around it.
+`length`. With nothing to record, return `None` as the output. The body may also use any value from
+the function around it.
 
 One recording must serve every turn, and that sets one rule. **Predict:** why does this fail?
 """

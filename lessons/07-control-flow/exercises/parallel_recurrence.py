@@ -70,8 +70,8 @@ def combining(combine, part=1):
 
 exercise.mistake(
     "operands reversed",
-    "You apply the later step first. The first argument of `combine` is the earlier stretch, and "
-    "it is what that one adds which the later one goes on to multiply.",
+    "You apply the later step first. The first argument of `combine` is the earlier stretch. Try "
+    "your formula on the lesson's example: `(2, 1)` and then `(3, 5)` must make `(6, 8)`.",
 )(combining(lambda a1, b1, a2, b2: (a1 * a2, a1 * b2 + b1)))
 
 not_associative = exercise.mistake(
