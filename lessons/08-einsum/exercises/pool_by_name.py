@@ -85,9 +85,21 @@ def total(x, mask):
     return (x * mask).sum("seq")
 
 
-@exercise.mistake("axis by number", "A named array's axes have no numbers. Give the name instead.")
-def by_number(x, mask):
-    return (x * mask).sum(1) / mask.sum(1)
+by_number = exercise.mistake(
+    "axis given as for a plain array",
+    "A named array's axes have no numbers, and its methods take no `axis=`. Give just the name.",
+)
+by_number(lambda x, mask: (x * mask).sum(1) / mask.sum(1))
+by_number(lambda x, mask: (x * mask).sum(axis="seq") / mask.sum(axis="seq"))
+
+
+@exercise.mistake(
+    "named array given to jnp",
+    "`jnp` functions know nothing of names, and converting to a plain array would lose them. Use "
+    "the named array's own methods, from the table above.",
+)
+def with_jnp(x, mask):
+    return jnp.sum(x * mask, "seq") / jnp.sum(mask, "seq")
 
 
 @exercise.cases
