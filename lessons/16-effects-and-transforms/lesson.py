@@ -270,7 +270,8 @@ It isn't. To `grad`, a leaf is a leaf, and the loss does depend on this one. Des
 updates: **parameters follow the gradient, and state follows the forward pass**.
 
 A selection can tell them apart. `.parameters()` leaves State out, `.partition()` splits the model
-into two trees with `None` in the gaps, and `jt.combine` joins two such trees again.
+into two trees with `None` in the gaps, and `jt.combine` joins two such trees again. Both
+work on `updated` and `grads` too, since they are built like the model.
 """
 
 # %%

@@ -147,6 +147,16 @@ class Unwired(Reference):
         return self.thread(lambda wired: self.body(x), self.step, 0)[:2]
 
 
+@exercise.mistake(
+    "no Reply",
+    "Your `step` returns the bare count. Wrap the new state in an `fx.Reply`, as `Penalised` does.",
+)
+class Bare(Reference):
+    @staticmethod
+    def step(count, call):
+        return count + math.prod(call.lanes)
+
+
 @exercise.mistake("log returned", "`thread` returns three things. Return only the first two.")
 class WithLog(Reference):
     def __call__(self, x):

@@ -75,9 +75,11 @@ for paths in [["0@Seed"], ["@Seed"], ["0@Seed", "1.row@Seed"], ["@Seed", "1.row@
 
 removed = exercise.mistake(
     "dropout removed",
-    "The stripe is gone, but so is a dropout. Take off only the handler, and keep its body.",
+    "A dropout is gone. Take off only the handler, and keep its body. In code, that takes the "
+    "handler's whole path as the wiring prints it, with the part from `@` on.",
 )
-removed(lambda model: without(model, "1.row"))
+for path in ["1.row", "1", "0"]:
+    removed(lambda model, path=path: without(model, path))
 removed(jt.inference)
 
 
