@@ -356,8 +356,8 @@ in [21 · Sampling](21-sampling.ipynb).
 - Turn text into ids and back, by characters or by BPE, with the same ids every time.
 - Cut a text into inputs and targets, without running off its end or into the held-out part.
 - Build a bigram model, score it in nats, and sample from it.
-- Judge a loss: `ln(vocab)` is a blind guess, and below `data.bigram_loss()` a model is using more
-  than one token.
+- Judge a loss: `ln(vocab)` is a blind guess, and well below `data.bigram_loss()` a model is using
+  more than one token.
 
 To read next: [Neural Machine Translation of Rare Words with Subword
 Units](https://arxiv.org/abs/1508.07909) (Sennrich and others, 2016), which brought BPE to language

@@ -135,6 +135,6 @@ def cases(rng):
 
 
 @exercise.observe
-def as_an_array(answer, *args):
-    merged = answer(*args)
+def as_an_array(answer, ids, pair, new_id):
+    merged = answer(ids, pair, new_id)
     return None if merged is None else np.array([int(it) for it in merged])

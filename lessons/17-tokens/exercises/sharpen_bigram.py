@@ -6,8 +6,8 @@ at or below the picked row, so think about what each contributes. An `nn.Linear`
 `x @ weight.T + bias`.
 
 Then press **Copy code**, and put the lines inside its `edit` function into `sharpen_bigram`, which
-takes a model and returns the edited one. Without the explorer, use the printed paths with
-`jt.select(model, path).apply(function)`.
+takes a model and returns the edited one. Without the explorer, use
+`jt.select(model, path).parameters().apply(function)`, where `path` leads to an array or a layer.
 """
 
 import jax
@@ -75,6 +75,12 @@ exercise.mistake(
     "bias left out",
     "You double the product, but the bias that is added to it stays as it was.",
 )(scaling("unembed.weight"))
+
+exercise.mistake(
+    "layer multiplied",
+    "`apply` gives your function whatever is selected, and here that is a whole layer. Select the "
+    "arrays in it first, with `.parameters()`.",
+)(scaling("unembed"))
 
 exercise.mistake(
     "only the bias", "You double the bias, but not the part that depends on the token."

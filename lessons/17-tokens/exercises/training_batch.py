@@ -213,11 +213,11 @@ def cases(rng):
 
 
 @exercise.observe
-def shapes_alone(answer, *args):
+def shapes_alone(answer, key, ids, split, size, context):
     """The values are random, so the rules judge those."""
 
     def blank(part):
         return np.zeros(np.shape(part), np.asarray(part).dtype)
 
-    batch = answer(*args)
+    batch = answer(key, ids, split, size, context)
     return tuple(map(blank, batch)) if isinstance(batch, tuple | list) else batch
