@@ -73,10 +73,12 @@ def _expected(exercise: Exercise) -> Trial:
 
 
 def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
-    arrays = {index: arg for index, arg in enumerate(args) if isinstance(arg, jax.Array)}
+    leaves, structure = jax.tree.flatten(args)
+    arrays = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
 
     def run(arrays: dict[int, Any]) -> Any:
-        return exercise.run(answer, *(arrays.get(index, arg) for index, arg in enumerate(args)))
+        traced = [arrays.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return exercise.run(answer, *structure.unflatten(traced))
 
     return jax.jit(run)(arrays)
 
@@ -224,7 +226,8 @@ def check(exercise: Exercise, answer: Any) -> Result:
         advice = f"It calls the library's own `{name}`. The exercise is to build that yourself."
         return Result(False, f"✗ {exercise.id}: right, but borrowed\n{advice}")
     if fault is None:
-        return Result(True, f"✓ {exercise.id}: all {len(found)} checks passed")
+        count = f"all {len(found)} checks " if len(found) > 1 else ""
+        return Result(True, f"✓ {exercise.id}: {count}passed")
 
     lines = [
         f"✗ {exercise.id}: {fault.headline} ({found.count(None)} of {len(found)} checks passed)"

@@ -69,17 +69,25 @@ def _is_key(leaf: Any) -> bool:
     return is_array(leaf) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def has_numbers(leaf: Any) -> bool:
+    """Unlike a key, a tracer, or a shape without values."""
+    if isinstance(leaf, jax.Array):
+        return not (_is_key(leaf) or isinstance(leaf, jax.core.Tracer) or leaf.is_deleted())
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc" or jax.dtypes.issubdtype(leaf.dtype, np.number)
+    return isinstance(leaf, int | float)
+
+
 def _of_leaves(got: Any, expected: Any, rtol: float, atol: float) -> Fault | None:
     if isinstance(got, str) and isinstance(expected, str):
         detail = f"you have {got!r:.200}, and {expected!r:.200} is expected."
         return None if got == expected else Fault(VALUES, "wrong values", detail)
     if _is_key(got) and _is_key(expected):
         return _of_arrays(jax.random.key_data(got), jax.random.key_data(expected), 0, 0.01)
-    for leaf in (got, expected):
-        if _is_key(leaf) or not (is_array(leaf) or isinstance(leaf, int | float)):
-            return _wrong_kind(shape_text(got), shape_text(expected))
     if isinstance(got, jax.core.Tracer):
         return _wrong_kind("a tracer that has leaked out of a transformation", shape_text(expected))
+    if not (has_numbers(got) and has_numbers(expected)):
+        return _wrong_kind(shape_text(got), shape_text(expected))
     return _of_arrays(got, expected, rtol, atol)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtutor.course.compare import has_numbers
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import is_array
@@ -22,7 +23,10 @@ class Evidence:
     expected: Any
 
     def inputs(self) -> dict[str, str]:
-        return {f"input {name}": _text(value) for name, value in self.arguments.items()}
+        return {
+            f"input {name}": _short(value) if isinstance(value, Node) else _text(value)
+            for name, value in self.arguments.items()
+        }
 
     def outputs(self) -> dict[str, str]:
         if isinstance(self.yours, Exception):
@@ -40,18 +44,15 @@ class Evidence:
 
 
 def _is_tree(value: Any) -> bool:
-    return not is_array(value) and any(is_array(it) and it.ndim for it in jax.tree.leaves(value))
-
-
-def _is_numeric(value: Any) -> bool:
-    if is_array(value):
-        return not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
-    return isinstance(value, int | float)
+    arrays = [*filter(is_array, jax.tree.leaves(value))]
+    if is_array(value) or not all(map(has_numbers, arrays)):
+        return False
+    return any(it.ndim for it in arrays)
 
 
 def _are_alike(one: Any, other: Any) -> bool:
     (leaves, structure), (others, outline) = jax.tree.flatten(one), jax.tree.flatten(other)
-    if structure != outline or not all(map(_is_numeric, leaves + others)):  # type: ignore[operator]
+    if structure != outline or not all(map(has_numbers, leaves + others)):  # type: ignore[operator]
         return False
     return [*map(np.shape, leaves)] == [*map(np.shape, others)]
 
@@ -68,7 +69,7 @@ def _text(value: Any) -> str:
     if callable(value) and not isinstance(value, Node):
         return f"a function, {getattr(value, '__name__', type(value).__name__)}"
     leaves = jax.tree.leaves_with_path(value)
-    if isinstance(value, Node) or not any(is_array(leaf) for _, leaf in leaves):
+    if not any(is_array(leaf) for _, leaf in leaves):
         return _short(value)
     lines = [
         f"{jax.tree_util.keystr(path)}  "
@@ -87,7 +88,7 @@ def _short(value: Any) -> str:
 
 
 def _array(array: Any, most: int) -> str:
-    if isinstance(array, jax.core.Tracer) or not _is_numeric(array):
+    if not has_numbers(array):
         return shape_text(array)
     numbers = np.array2string(
         np.asarray(array), 100, precision=4, suppress_small=True, threshold=most, edgeitems=2

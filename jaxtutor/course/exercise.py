@@ -90,13 +90,15 @@ class Exercise:
         self.mistakes.append(Mistake(name, why, sign))
         return self.mistakes[-1]
 
-    def cases(self, make: Callable[[np.random.Generator], Iterable[Case]]) -> None:
+    def cases(self, make: Callable[[np.random.Generator], Iterable[Case]]) -> Any:
         """The inputs on which an answer must agree with the reference."""
         self.make_cases = make
+        return make
 
-    def observe(self, run: Callable[..., Any]) -> None:
+    def observe(self, run: Callable[..., Any]) -> Callable[..., Any]:
         """Compares `run(answer, *arguments)` in place of `answer(*arguments)`."""
         self.run = run
+        return run
 
     @property
     def is_observed(self) -> bool:

@@ -88,7 +88,8 @@ _KNOWN: list[tuple[str, str, str]] = [
     (
         "TypeError",
         "requires ndarray",
-        "`jnp` functions take arrays, not lists. Convert it with `jnp.array` or `jnp.stack`.",
+        "`jnp` functions take plain arrays, not lists or other objects. Make a list into one with "
+        "`jnp.array` or `jnp.stack`.",
     ),
     (
         "ValueError",
@@ -155,8 +156,8 @@ _KNOWN: list[tuple[str, str, str]] = [
     (
         "TypeError",
         "contracting dimensions",
-        "In `a @ b`, the last axis of `a` must be as long as the rows of `b` are many: "
-        "`(n, k) @ (k, m)`. Print both shapes. One may need transposing, or the two swapping.",
+        "A matrix product needs its inner sizes to match: `(n, k) @ (k, m)`. Print both shapes. "
+        "One may be transposed, or have an axis more or fewer than you think.",
     ),
     (
         "TypeError|ValueError",

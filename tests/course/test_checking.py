@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
+from jaxtutor.course import checking
 from jaxtutor.course.compare import difference
+from jaxtutor.course.exercise import Exercise
 
 
 def attention(mask, scale=True):
@@ -44,6 +46,9 @@ def test_a_mistake_is_named_even_beside_a_second_one():
         (lambda x: None, "`return` missing"),
         (lambda x: "hello", "wrong kind of result"),
         (lambda x: (x, x), "wrong kind of result"),
+        (lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), "wrong kind of result"),
+        (lambda x: np.full(x.shape, "a"), "wrong kind of result"),
+        (lambda x: jax.random.split(jax.random.key(0), x.shape), "wrong kind of result"),
         (lambda x: jax.nn.softmax(x)[None], "f32[1, 3, 5], and f32[3, 5] is expected"),
         (lambda x: jax.nn.softmax(x).astype(int), "wrong dtype"),
         (lambda x: x * jnp.nan, "nan or inf"),
@@ -55,6 +60,7 @@ def test_a_mistake_is_named_even_beside_a_second_one():
 def test_an_unknown_fault_is_described_and_not_given_a_name(answer, words):
     result = jt.check("softmax", answer)
     assert not result.passed and result.mistake is None and words in result.message
+    assert repr(result).startswith(result.message) and "jt-card" in result._repr_html_()
 
 
 def test_an_error_is_shown_at_the_learners_line_and_stays_text():
@@ -118,11 +124,20 @@ def test_a_wrong_value_does_not_give_the_right_one_away():
     assert "mlp" not in repr(jt.check("largest_array", "norm.scale")).replace("MLP", "")
 
 
+def test_arrays_inside_a_tree_are_traced_too():
+    exercise = Exercise(hints=[])
+    exercise.id = "total"
+    exercise.reference(lambda tree: tree["x"].sum())
+    exercise.cases(lambda rng: [("a dict", ({"x": rng.normal(size=3)},))])
+    assert checking.check(exercise, lambda tree: jnp.sum(tree["x"]))
+    assert "under jit" in checking.check(exercise, lambda tree: float(tree["x"].sum())).message
+
+
 def test_an_error_comes_with_its_explanation():
     def softmax(x):
         return jnp.sum([x])
 
-    assert "take arrays, not lists" in jt.check("softmax", softmax).message
+    assert "take plain arrays, not lists" in jt.check("softmax", softmax).message
 
 
 def test_a_cell_runs_an_answer_only_while_its_last_check_passed(capsys):

@@ -83,7 +83,7 @@ MISTAKES = [
     (reuse_key, "used twice"),
     (lambda: X + X[1:], "from the right"),
     (lambda: jnp.ones((2, 3)) + X[1:], "from the right"),
-    (lambda: jnp.ones((2, 3)) @ X[1:], "transposing"),
+    (lambda: jnp.ones((2, 3)) @ X[1:], "inner sizes"),
     (lambda: optax.adamw(0.1).update(X, optax.adamw(0.1).init(X)), "needs the weights"),
     (reuse_donated, "was donated"),
     (lambda: lax.psum(X, "batch"), "axis_name"),

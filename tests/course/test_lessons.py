@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,21 @@ def test_the_committed_notebook_is_fresh(lesson):
 
 
 @each_lesson
+def test_a_lesson_has_its_parts_and_the_map_agrees_with_it(lesson):
+    source = lesson.source
+    for part in ("jt.explain_errors()", "**Predict", "## What you can do now", "jt.progress()"):
+        assert part in source
+    names = {other.notebook.name for other in catalog.lessons()}
+    assert set(re.findall(r"\]\(([^)]+\.ipynb)", source)) <= names
+
+    course_map = (catalog.FOLDER / "README.md").read_text("utf-8")
+    (row,) = (line for line in course_map.splitlines() if f"/{lesson.notebook.name})" in line)
+    *_, exercises, minutes, _ = (cell.strip() for cell in row.split("|"))
+    assert int(exercises) == len(lesson.exercise_ids)
+    assert re.search(rf"Allow\s+{minutes}\s+minutes", source)
+
+
+@each_lesson
 def test_the_exercises_verify(lesson, capsys):
     assert main(["verify", lesson.name]) == 0, capsys.readouterr().out
 
@@ -34,6 +50,7 @@ def test_the_exercises_verify(lesson, capsys):
         ("x.at[i].add(row)", "x", "diagnosed as 'result dropped'"),
         ("x.at[i].add(row)", "x.at[i].set(row * 1.0005)", "under 10 tolerances"),
         ("hints=[", "hints=['one more', ", "three different hints"),
+        ("explanation=", "explanation='' and ", "no explanation"),
         ("Update a row", "Change a row", "out of date"),
     ],
 )
@@ -53,10 +70,17 @@ def test_verify_catches_an_unsound_exercise(workspace, monkeypatch, capsys, old,
     assert complaint in capsys.readouterr().out
 
 
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    """The kernels share their compiled code, as under `jaxtutor lab`."""
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled"))}
+    return {**os.environ, **cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+
+
 @pytest.mark.notebooks
 @each_lesson
-def test_an_untouched_notebook_runs_offline_and_says_what_is_unanswered(lesson, workspace):
-    env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(workspace)}
+def test_an_untouched_notebook_runs_offline_and_says_what_is_unanswered(lesson, workspace, env):
+    env = {**env, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(workspace)}
     executed = NotebookClient(nbformat.read(lesson.notebook, 4), timeout=600).execute(env=env)
     outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
     texts = [output.get("data", {}).get("text/plain", "") for output in outputs]
@@ -66,10 +90,12 @@ def test_an_untouched_notebook_runs_offline_and_says_what_is_unanswered(lesson, 
 
 @pytest.mark.notebooks
 @each_lesson
-def test_the_solved_notebook_passes_every_exercise_under_nbval(lesson, workspace):
+def test_the_solved_notebook_passes_every_exercise_under_nbval(lesson, workspace, env, request):
+    if "load_pretrained" in lesson.source and os.environ.get("CI"):
+        request.getfixturevalue("gpt2")  # or the lesson would politely skip its demonstration
     main(["lessons", str(workspace), "--solved"])
     command = ["-m", "pytest", "--nbval-lax", "--nbval-current-env", lesson.notebook.name]
-    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stdout
     passed = {name for name, entry in progress.read(workspace).items() if entry["passed"]}
     assert passed == set(lesson.exercise_ids)
