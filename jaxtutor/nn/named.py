@@ -42,6 +42,7 @@ def _reduction(function: Any) -> Any:
             self.untag(*names)
         )
 
+    method.__qualname__ = f"NamedArray.{function.__name__}"  # for errors
     return method
 
 
