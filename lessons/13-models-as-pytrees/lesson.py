@@ -214,7 +214,8 @@ jt.show(net, grid)
 # %% [markdown]
 """
 Every node has a **path**: the field names and list positions that lead to it, joined by dots.
-`jt.select` finds nodes by their paths, where `*` stands for any one step.
+A `Sequential`'s layers go by their positions alone, so what JAX prints as `.layers[2].weight` is
+`2.weight` here. `jt.select` finds nodes by their paths, where `*` stands for any one step.
 """
 
 # %%

@@ -146,6 +146,18 @@ class NoneStatic(nn.Layer):
     __call__ = Reference.__call__
 
 
+@exercise.mistake(
+    "last layer found by comparing",
+    "Your chain is right until one layer appears in the list twice. Tell the last step by its "
+    "position, and not by which layer it holds.",
+)
+class ByIdentity(Reference):
+    def __call__(self, x):
+        for layer in self.layers:
+            x = layer(x) if layer is self.layers[-1] else self.activation(layer(x))
+        return x
+
+
 SQUARES = [nn.Linear(jnp.eye(3) * gain, jnp.ones(3)) for gain in (2, -3)]
 
 
@@ -161,6 +173,13 @@ def arrays_are_leaves(answer):
 @exercise.rule("Every leaf of the chain must be an array.")
 def leaves_are_arrays(answer):
     return all(isinstance(leaf, jax.Array) for leaf in leaves(answer))
+
+
+@exercise.rule("A layer may appear in the list more than once.")
+def allows_repeats(answer):
+    layers = [*SQUARES, SQUARES[0]]
+    yours, ours = (kind(layers, jnp.sin)(jnp.ones(3)) for kind in (answer, Reference))
+    return jnp.allclose(yours, ours, atol=1e-2)
 
 
 @exercise.cases
