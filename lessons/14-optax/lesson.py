@@ -80,7 +80,8 @@ No. $e^{-120}$ rounds to 0 in float32, and one infinite loss ruins the whole gra
 `jax.nn.log_softmax` never forms the probability, so always go straight from logits.
 
 You also need to pick one entry from each row. `jnp.take_along_axis` does that, given indices with
-as many axes as the table. Multiplying by `jax.nn.one_hot(picks, 3)` and summing works too.
+as many axes as the table. Multiplying by `jax.nn.one_hot(picks, table.shape[-1])` and summing each
+row works too.
 """
 
 # %%
@@ -318,7 +319,8 @@ nearly stops. Clipping afterwards is too late.
 **Weight decay** pulls the weights gently toward 0, so that only those which earn their size keep
 it. `optax.adamw` is Adam with $-\text{rate} \cdot \text{decay} \cdot w$ added to each update. It is
 meant for matrices: a bias only shifts the output, and there is little to gain by shrinking it.
-`mask=` takes a function from the parameters to a tree of booleans, with `True` where to decay.
+`mask=` takes a function, which is given the whole tree of parameters. It returns a tree of
+booleans, with `True` where to decay.
 
 **Predict:** with a gradient of zero, what are the updates?
 """

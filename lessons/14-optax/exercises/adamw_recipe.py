@@ -113,6 +113,22 @@ exercise.mistake(
 )(functools.partial(flawed, mask=where(lambda axes: axes == 2)))
 
 exercise.mistake(
+    "mask of one leaf",
+    "Your mask expects a single array, but optax calls it once, with the whole tree of parameters. "
+    "It must return a tree with a boolean for each leaf.",
+)(functools.partial(flawed, mask=lambda leaf: leaf.ndim >= 2))
+
+
+@exercise.mistake(
+    "decay in the place of a beta",
+    "The second argument of `optax.adamw` is `b1`. Pass the decay by name, as `weight_decay=`.",
+)
+def by_position(peak, warmup, steps, decay):
+    schedule = optax.warmup_cosine_decay_schedule(0.0, peak, warmup, steps)
+    return optax.chain(CLIP, optax.adamw(schedule, decay, mask=MATRICES))
+
+
+exercise.mistake(
     "decay not passed",
     "You get optax's default decay of 0.0001, or none. Pass yours by name, as `weight_decay=`.",
 )(lambda peak, warmup, steps, decay: flawed(peak, warmup, steps, 1e-4))

@@ -3,7 +3,7 @@
 `logits` has shape `(batch, seq, classes)`. `targets` holds the right class at each place, as
 integers of shape `(batch, seq)`. `real` is a boolean array of that shape too, with at least one
 `True`. Return a scalar: the average loss over all the real targets, each of which counts equally.
-Use `jax.nn`, but not optax.
+Use `jax.nn`, but not optax. It must work under `jax.jit`, so you can't index with `real`.
 """
 
 import jax
