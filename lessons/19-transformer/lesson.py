@@ -60,7 +60,8 @@ jt.show(ours, tokens, tokenizer=data.tokenizer)
 # %% [markdown]
 """
 The MLP, with about twice as many. And from `embed` to `norm`, the stream never changes its shape,
-which is why blocks can be stacked as high as you can afford.
+which is why blocks can be stacked as high as you can afford. (The rows marked `Ask` fetch something
+that the whole model shares, such as the causal mask. You won't need them in this lesson.)
 
 ## 2. LayerNorm
 

@@ -131,6 +131,20 @@ exercise.mistake(
     "You always use 4 heads, perhaps from the lesson's `HEADS`. Pass on the `heads` argument.",
 )(lambda x, params, heads: reference(x, params, 4))
 
+
+@exercise.mistake(
+    "weights taken in order",
+    "Your weights reach the wrong arguments, as happens with `.values()`. JAX sorts a dict's keys, "
+    "so their order is not the one that you wrote. Pass each weight by its name.",
+)
+def by_order(x, params, heads):
+    norm1, attention, norm2 = (
+        jax.tree.leaves(params[it]) for it in ("norm1", "attention", "norm2")
+    )
+    x = x + multi_head_attention(layer_norm(x, *norm1, 1e-5), *attention, heads)
+    return x + gpt_mlp(layer_norm(x, *norm2, 1e-5), params["mlp"])
+
+
 exercise.mistake(
     "future leaks",
     "Your block is wired correctly, but its attention has no causal mask. Check the "

@@ -117,11 +117,23 @@ def mixes_vectors(answer):
     return not jnp.allclose(before[0], after[0])
 
 
-exercise.mistake(
+def fits_only_one_vector(answer):
+    x, ones = jnp.arange(4.0), jnp.ones(4)
+    try:
+        answer(jnp.ones((3, 4)), ones, ones, 0.1)
+    except (TypeError, ValueError):
+        return jnp.allclose(answer(x, ones, ones, 0.1), reference(x, ones, ones, 0.1))
+    return False
+
+
+dropped = exercise.mistake(
     "reduced axis dropped",
     "Your means or variances have lost the last axis, so broadcasting lines them up with the "
     "features and not with the vectors. Keep that axis, with a size of 1.",
-)(variant(keepdims=False))
+    sign=fits_only_one_vector,
+)
+dropped(variant(keepdims=False))
+dropped(lambda x, scale, bias, eps: (x - x.mean(-1)) / jnp.sqrt(x.var(-1) + eps) * scale + bias)
 
 wrong_axis = exercise.mistake(
     "wrong axis",
