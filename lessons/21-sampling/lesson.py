@@ -74,9 +74,9 @@ for seed in range(3):
 
 # %% [markdown]
 r"""
-Neither is good. Greedy text goes round in circles, since the same few characters always lead to the
-same choice. Drawn text is varied, but now and then it picks a character that the model thought
-unlikely, and must carry on from there. Useful rules lie between the two.
+Neither is good. Greedy text goes round in circles, since the commonest words win again and again.
+Drawn text is varied, but now and then it picks a character that the model thought unlikely, and
+must carry on from there. Useful rules lie between the two.
 
 ## 2. Temperature
 
@@ -316,7 +316,8 @@ floats in each of 12 blocks for each of 1,024 positions: 75 MB for every text th
 ## 5. Compile the loop
 
 A Python loop returns to Python for each token, and under `jit` it would be unrolled into one copy
-of the model for each. `jax.lax.scan` is a loop that compiles its body once. It does this:
+of the model for each. `jax.lax.scan`, from [lesson 07](07-control-flow.ipynb), is a loop that
+compiles its body once. It does this:
 
 ```python
 def scan(body, carry, xs):

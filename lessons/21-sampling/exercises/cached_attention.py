@@ -2,9 +2,10 @@
 
 `q`, `k` and `v` belong to the token at `position`, and each has shape `(head, dim)`. `keys` and
 `values` have shape `(slot, head, dim)`. Their slots before `position` are filled, and the others
-may hold anything. Store `k` and `v` in slot `position`. Then let each head attend, with scaled
-scores, to the slots up to and including that one. Return `(output, keys, values)`, where `output`
-is `(head, dim)`. It must work under `jax.jit`, with `position` traced.
+may hold any finite numbers. Store `k` and `v` in slot `position`. Then let each head attend, with
+scores scaled as in lesson 18, to the slots up to and including that one. Return
+`(output, keys, values)`, where `output` is `(head, dim)`. It must work under `jax.jit`, with
+`position` traced.
 """
 
 import jax
@@ -135,8 +136,8 @@ def cases(rng):
 
 
 @exercise.observe
-def named(answer, *args):
-    result = answer(*args)
+def named(answer, q, k, v, keys, values, position):
+    result = answer(q, k, v, keys, values, position)
     if not isinstance(result, tuple | list) or len(result) != 3:
         raise TypeError("Return three things: the output, the keys and the values.")
     return dict(zip(["output", "keys", "values"], result, strict=True))

@@ -90,7 +90,8 @@ for flaw, name, why in [
     (
         "old cache",
         "old cache returned",
-        "The new keys and values are lost.",
+        "You return the cache as it came in, so the next token can't attend to this one. Keep the "
+        "keys and values that `cached_attention` returns.",
     ),
     ("shared", "blocks share a cache", "Each block must read its own keys and values."),
     ("no norm", "no norm before attention", "`qkv` takes the normalised stream."),
