@@ -54,7 +54,10 @@ print(f"untrained {jt.evaluate(model, data):.2f}   ln 96 {np.log(96):.2f}   bigr
 
 # %% [markdown]
 """
-About ln 96, the loss of an even guess. A model that starts far above that is badly initialised.
+About ln 96, the loss of an even guess. It can be a little lower, since an untrained model leans
+toward repeating its input, and this text has long runs of spaces. A model that starts far above it
+is badly initialised.
+
 The bigram's loss is the number to beat: to get below it, a model must use more than the last token.
 
 A batch is a dict. Each row of `tokens` is a window of the text, one token longer than the context,
@@ -204,6 +207,7 @@ plt.show()
 # %% [markdown]
 """
 It takes another path. Adam forgot its running averages, and the schedule went back to its start.
+The new path may end better or worse, but the result now depends on when the run was interrupted.
 Four things make up the state of a run:
 
 | entry | if it is lost |
@@ -299,9 +303,10 @@ if jt.passed("window_loss", "train_steps", "held_out_loss"):
 """
 The curve drops fast while the model learns which characters are common, slows near the bigram, and
 then goes on down as attention starts to help. The text is not yet English, but short words appear.
-If the held-out loss ever turns up while the training loss still falls, the model has begun to learn
-its text by heart. That is **overfitting**, and the cures are more text, more dropout or fewer
-steps.
+
+The held-out loss can lie below the training loss, partly because only training has dropout on. If
+it ever turns up while the training loss still falls, the model has begun to learn its text by
+heart. That is **overfitting**, and the cures are more text, more dropout or fewer steps.
 
 ## 6. The same loop, with instruments
 
