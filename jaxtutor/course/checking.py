@@ -201,12 +201,10 @@ def _unanswered(exercise: Exercise, answer: Any, trial: Trial) -> str | None:
 
 def _evidence(exercise: Exercise, trial: Trial, index: int) -> Evidence:
     args = _cases(exercise)[index][1]
-    if exercise.is_observed:
-        names = [*inspect.signature(exercise.run).parameters][1:]
-    else:
-        names = [*inspect.signature(exercise.answers["reference"]).parameters]
-    if len(names) < len(args):
-        names = [str(number + 1) for number in range(len(args))]
+    observed = inspect.getfullargspec(exercise.run).args[1:]
+    own = [*inspect.signature(exercise.answers["reference"]).parameters]
+    numbers = [str(number + 1) for number in range(len(args))]
+    names = next(it for it in (observed, own, numbers) if len(it) >= len(args))
     arguments = dict(zip(names, args, strict=False))
     return Evidence(arguments, trial.results[index], _expected(exercise).results[index])
 

@@ -23,10 +23,7 @@ class Evidence:
     expected: Any
 
     def inputs(self) -> dict[str, str]:
-        return {
-            f"input {name}": _short(value) if isinstance(value, Node) else _text(value)
-            for name, value in self.arguments.items()
-        }
+        return {f"input {name}": _text(value) for name, value in self.arguments.items()}
 
     def outputs(self) -> dict[str, str]:
         if isinstance(self.yours, Exception):
@@ -71,7 +68,8 @@ def _text(value: Any) -> str:
     leaves = jax.tree.leaves_with_path(value)
     if not any(is_array(leaf) for _, leaf in leaves):
         return _short(value)
-    lines = [
+    lines = [_short(value)] if isinstance(value, Node) else []
+    lines += [
         f"{jax.tree_util.keystr(path)}  "
         + (" ".join(_array(leaf, 6).split()) if is_array(leaf) else _short(leaf))
         for path, leaf in leaves[:_MOST_LEAVES]

@@ -100,10 +100,6 @@ class Exercise:
         self.run = run
         return run
 
-    @property
-    def is_observed(self) -> bool:
-        return self.run is not _call
-
     def rule(self, complaint: str) -> Callable[[Test], Test]:
         """A test that an answer must pass, with what to say if it does not."""
 
