@@ -176,10 +176,10 @@ plt.show()
 
 # %% [markdown]
 """
-At its edges the answer can even be a wrong number, with no `nan` to warn you. This is no rare
-corner: GPT-2's logits are often below -100. But the fact that broke our code also mends it.
-We may add any `c` that we like, so we can choose one that moves the logits to safety. If
-the largest logit is 0, nothing can overflow, and the total is at least 1.
+The spike at its left edge is worse: a wrong number, with no `nan` to warn you. This is no rare
+corner: GPT-2's logits are often below -100. But the fact that broke our code also mends it. We may
+add any `c` that we like, so we can choose one that moves the logits to safety. If the largest logit
+is 0, nothing can overflow, and the total is at least 1.
 """
 
 # %% exercise="softmax"

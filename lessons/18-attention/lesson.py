@@ -81,9 +81,9 @@ plot_patterns(patterns, labels=range(10))
 
 # %% [markdown]
 r"""
-A dot product adds up `dim` random terms, so its typical size is $\sqrt{\text{dim}}$. At 1024 one
-key takes all the weight by pure chance. A small nudge to the others changes nothing, so training
-has nothing to follow. The cure is to divide that growth away:
+A dot product adds up `dim` random terms, so its typical size is $\sqrt{\text{dim}}$. At 1024, in
+nearly every row, one key takes all the weight by pure chance. A small nudge to the others changes
+nothing, so training has nothing to follow. The cure is to divide that growth away:
 
 $$\text{score}_{ij} = \frac{q_i \cdot k_j}{\sqrt{\text{dim}}}$$
 """

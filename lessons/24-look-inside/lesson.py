@@ -145,8 +145,8 @@ if jt.passed("record_stream"):
 
 # %% [markdown]
 r"""
-It is the first band, moved down by one row: the previous-token head has already done its work.
-Change the path to `blocks.3` to see what the induction head then writes among the letters.
+It is the first band, moved down by one row: the previous-token head has already done its work. Draw
+`seen["blocks.3"]` instead to see what the induction head then writes among the letters.
 
 ## 3. The logit lens
 
@@ -209,7 +209,7 @@ A stripe, parallel to the diagonal. The text repeats with a **period** of 8. The
 11, the second `m`, has its twin at position 3, and looks at position 4.
 
 Nobody wants to inspect 144 such pictures. A head's **induction score** is its mean weight on that
-stripe: 1 for a perfect induction head, and near 0 for most others. To read cells along a line,
+stripe: 1 for a perfect induction head, and far less for most others. To read cells along a line,
 index with one array of rows and one of columns, which are taken in pairs:
 """
 

@@ -71,6 +71,15 @@ def sums(predictions, targets):
 
 
 @exercise.mistake(
+    "an axis left over",
+    "Your number is right, but it sits in an array of shape `(1,)`. You reduce only the first axis "
+    "of a column, as Python's own `sum` does. A loss must have no axes left.",
+)
+def keeps_an_axis(predictions, targets):
+    return jnp.mean((predictions - targets[:, None]) ** 2, axis=0)
+
+
+@exercise.mistake(
     "squared too late",
     "You square the mean of the errors. Errors of opposite sign cancel in that mean, so a bad "
     "model could score zero.",

@@ -2,7 +2,7 @@
 
 In the explorer above, make every head of **block 0** spread its weight evenly over the positions
 that it may see. The heads must still pass on the average of their values, and block 1 must stay as
-it is. Pressing **Zero** on the right row is enough.
+it is. **Zero** sets a row's parameters to 0, and pressing it on the right row is enough.
 
 Then copy the lines inside the `edit` function, at the bottom of the explorer, into
 `even_attention`, and return the edited model. By hand, **Zero** is
@@ -74,6 +74,16 @@ silenced = exercise.mistake(
 silenced(zeroing("blocks.0.attention.qkv.value"))
 silenced(zeroing("blocks.0.attention.qkv"))
 silenced(zeroing("blocks.0"))
+
+no_parameters = exercise.mistake(
+    "nothing there to zero",
+    "That row has no parameters: its values are computed afresh on every run. Zero works on "
+    "weights, so find the weights that those values are computed from.",
+)
+no_parameters(zeroing("blocks.0.attention.scores"))
+no_parameters(zeroing("blocks.0.attention.queries"))
+no_parameters(zeroing("blocks.0.attention.keys"))
+no_parameters(zeroing("blocks.0.attention.pattern"))
 
 wrong_block = exercise.mistake(
     "block 1 changed",

@@ -1,9 +1,9 @@
 """Cut the circuit.
 
 Stop the copying **without touching the induction head**, by ablating its partner and no other head.
-Find the partner's pattern. Then, in the **Structure** tab, click its block (under `blocks`) and
-press its number in the inspector. Copy the lines inside the `edit` function, which appears at the
-bottom, into `cut_circuit`.
+Find the partner's pattern. Then, in the **Structure** tab, click its block (under `blocks`, in the
+row `0 … 3`) and press its number in the inspector. Copy the lines inside the `edit` function, which
+appears at the bottom, into `cut_circuit`.
 
 By hand, the edit is `jt.ablate_heads(model, [(block, head)])`. Return the edited model.
 """
