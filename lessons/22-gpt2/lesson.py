@@ -262,9 +262,9 @@ for ours, theirs in [
 
 # %% [markdown]
 """
-The two tables agree, but the linear layers differ in two ways. Ours put the **outputs first** and
-the inputs last, where GPT-2 does the opposite. And ours keep heads as axes of their own: `qkv` is
-`(part, head, dim, width)`, and `out` is `(width, head, dim)`.
+The token table fits as it is, but the linear layers differ in two ways. Ours put the **outputs
+first** and the inputs last, where GPT-2 does the opposite. And ours keep heads as axes of their
+own: `qkv` is `(part, head, dim, width)`, and `out` is `(width, head, dim)`.
 
 **Predict:** both lines below turn a `(2, 3)` weight into a `(3, 2)` one. Which is still the same
 layer?

@@ -83,6 +83,7 @@ def written_out(x):
 
 def variant(params, tokens, config, gelu=written_out, eps=None, fault=None):
     eps = eps or config["layer_norm_epsilon"]
+    heads = 2 if fault == "heads" else config["n_head"]
     x = jnp.take(params["wte.weight"], tokens, axis=0)
     if fault != "positions":
         x += params["wpe.weight"][jnp.arange(len(tokens))]
@@ -90,9 +91,9 @@ def variant(params, tokens, config, gelu=written_out, eps=None, fault=None):
         if fault == "square":
             block["attn.c_proj.weight"] = block["attn.c_proj.weight"].T
         y = norm(x, block, "ln_1", eps)
-        mixed = attend(*split_fused_qkv(linear(y, block, "attn.c_attn"), config["n_head"]))
+        mixed = attend(*split_fused_qkv(linear(y, block, "attn.c_attn"), heads))
         stream = {"residual": y, "replaced": 0}.get(fault, x)
-        x = stream + linear(mixed, block, "attn.c_proj")
+        x = stream + (mixed if fault == "unmixed" else linear(mixed, block, "attn.c_proj"))
         y = norm(x, block, "ln_1" if fault == "same norm" else "ln_2", eps)
         stream = {"residual": y, "replaced": 0}.get(fault, x)
         x = stream + linear(gelu(linear(y, block, "mlp.c_fc")), block, "mlp.c_proj")
@@ -125,6 +126,18 @@ mistake(
     "Your norms use an `eps` of your own. It is part of the model, so read it from the config.",
     sign=ignores_eps,
     eps=1e-6,
+)
+mistake(
+    "two heads assumed",
+    "You always split into 2 heads, as the miniature does. GPT-2 has 12, and no weight's shape "
+    "says so: read the number from the config.",
+    fault="heads",
+)
+mistake(
+    "heads not mixed",
+    "You add what `attend` returns straight to the stream. It has the right shape, but it is only "
+    "the heads side by side, and one more layer mixes them.",
+    fault="unmixed",
 )
 mistake(
     "square weight transposed",
@@ -172,8 +185,8 @@ BLOCK = {"ln_1": (8,), "attn.c_attn": (8, 24), "attn.c_proj": (8, 8)}
 BLOCK |= {"ln_2": (8,), "mlp.c_fc": (8, 32), "mlp.c_proj": (32, 8)}
 
 
-def settings(eps):
-    sizes = {"vocab_size": 11, "n_positions": 7, "n_layer": 2, "n_head": 2, "n_embd": 8}
+def settings(eps, heads=2):
+    sizes = {"vocab_size": 11, "n_positions": 7, "n_layer": 2, "n_head": heads, "n_embd": 8}
     return sizes | {"layer_norm_epsilon": eps, "activation_function": "gelu_new"}
 
 
@@ -189,7 +202,7 @@ def checkpoint(rng):
 @exercise.cases
 def cases(rng):
     yield "a GPT-2 of 2 blocks", (checkpoint(rng), TOKENS, settings(1e-5))
-    yield "a config with an eps of 0.1", (checkpoint(rng), TOKENS, settings(0.1))
+    yield "a config with 4 heads and an eps of 0.1", (checkpoint(rng), TOKENS, settings(0.1, 4))
     params = checkpoint(rng)
     params["h.1.mlp.c_fc.weight"] *= 0.2
     params["h.1.mlp.c_fc.bias"] -= 2.7  # where the two GELUs differ most
