@@ -286,7 +286,7 @@ this model, but with GPT-2 it costs gigabytes.
 # %% [markdown]
 """
 Here is all that our model will ever learn of the sea. Each row of the batch starts at one of these
-lines, and runs on into the next.
+lines, and is cut off after `length` tokens. For this model, that is part of the way along the line.
 """
 
 # %%
@@ -322,9 +322,9 @@ if can_tune:
 
 # %% [markdown]
 """
-It has learned the lines by heart, and it has become far worse at the manual. That is called
-**forgetting**, and freezing does not prevent it while the adapters are in place. But nothing is
-lost. Take them off, and you have the old model, bit for bit:
+It has learned those openings nearly by heart, and it has become far worse at the manual. That is
+called **forgetting**, and freezing does not prevent it while the adapters are in place. But nothing
+is lost. Take them off, and you have the old model, bit for bit:
 """
 
 # %%
@@ -367,8 +367,9 @@ directions. Nearly all of this weight's 16,384 numbers moved, but along only fou
 ## 6. The same, by clicking
 
 `jt.lora(model, where, rank, key=key)` inserts adapters and freezes everything else, `jt.train`
-leaves frozen weights alone, and `jt.merge_lora` closes up. Ours calls the factors `down` and `up`.
-Given your factors, it should be your layer:
+leaves frozen weights alone, and `jt.merge_lora` closes up. Our adapter calls $A$ `down` and $B$
+`up`, which have nothing to do with the MLP's layers of those names. Below, the path `""` is the
+whole tree, and `@LoRA` is the adapter around it. Given your factors, it should be your layer:
 """
 
 # %%

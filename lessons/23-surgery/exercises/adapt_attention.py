@@ -5,7 +5,8 @@ in **both blocks**, and to nothing else. Any seed will do. The cell under the ex
 count 1,024 trainable parameters.
 
 Copy the lines inside the explorer's `edit` function into `adapt_attention`, which takes a model and
-returns the edited one. Without the explorer, call `jt.lora` yourself, with the paths printed above.
+returns the edited one. Without the explorer, call `jt.lora` yourself. Its `where` is one path, like
+those printed above, or one pattern.
 """
 
 import functools

@@ -96,6 +96,15 @@ def without_weights(model, block, head):
     return zeroed(model, f"{block}.attention.qkv.weight", np.s_[:, head])
 
 
+@exercise.mistake(
+    "shared bias zeroed",
+    "The head is silent, but you also zero the bias of `out`. That is added once, outside the sum, "
+    "and belongs to no head.",
+)
+def without_bias(model, block, head):
+    return zeroed(reference(model, block, head), f"{block}.attention.out.bias", ...)
+
+
 @functools.cache
 def tiny_model():
     """Its weights and biases are large, so that every head moves the logits."""
