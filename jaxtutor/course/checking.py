@@ -78,7 +78,7 @@ def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
 
     def run(arrays: dict[int, Any]) -> Any:
         traced = [arrays.get(index, leaf) for index, leaf in enumerate(leaves)]
-        return exercise.run(answer, *structure.unflatten(traced))
+        return exercise.run(answer, *jax.tree.unflatten(structure, traced))
 
     return jax.jit(run)(arrays)
 

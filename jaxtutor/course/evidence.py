@@ -1,7 +1,9 @@
 """What a failed case was given, what it returned and what it should have, as short texts."""
 
 import dataclasses
+import re
 import reprlib
+from collections.abc import Container
 from typing import Any
 
 import jax
@@ -28,11 +30,13 @@ class Evidence:
     def outputs(self) -> dict[str, str]:
         if isinstance(self.yours, Exception):
             return {"expected": _text(self.expected)}
-        texts = {"yours": _text(self.yours), "expected": _text(self.expected)}
-        if _are_alike(self.yours, self.expected):
-            gap = jax.tree.map(_subtract, self.yours, self.expected)
-            texts["yours − expected"] = _text(gap)
-        return texts
+        values = {"yours": self.yours, "expected": self.expected}
+        if not _are_alike(self.yours, self.expected):
+            return {name: _text(value) for name, value in values.items()}
+        gap = values["yours − expected"] = jax.tree.map(_subtract, self.yours, self.expected)
+        sizes = [np.nan_to_num(abs(it), nan=np.inf).max(initial=0) for it in jax.tree.leaves(gap)]
+        worst = sorted(sorted(range(len(sizes)), key=lambda at: -sizes[at])[:_MOST_LEAVES])
+        return {name: _text(value, worst) for name, value in values.items()}
 
     def trees(self) -> tuple[Any, Any] | None:
         """The expected result and yours, if both are trees of arrays, which the explorer suits."""
@@ -60,11 +64,10 @@ def _subtract(yours: Any, expected: Any) -> np.ndarray:
     return np.where(yours == expected, np.float32(0), yours - expected)  # inf - inf is no error
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, chosen: Container[int] = range(_MOST_LEAVES)) -> str:
+    """Of a tree, it shows the leaves at the `chosen` indices."""
     if is_array(value):
         return _array(value, _MOST_VALUES)
-    if callable(value) and not isinstance(value, Node):
-        return f"a function, {getattr(value, '__name__', type(value).__name__)}"
     leaves = jax.tree.leaves_with_path(value)
     if not any(is_array(leaf) for _, leaf in leaves):
         return _short(value)
@@ -72,7 +75,8 @@ def _text(value: Any) -> str:
     lines += [
         f"{jax.tree_util.keystr(path)}  "
         + (" ".join(_array(leaf, 6).split()) if is_array(leaf) else _short(leaf))
-        for path, leaf in leaves[:_MOST_LEAVES]
+        for index, (path, leaf) in enumerate(leaves)
+        if index in chosen
     ]
     more = len(leaves) - _MOST_LEAVES
     return "\n".join(lines + [f"… and {more} more"] * (more > 0))
@@ -82,7 +86,7 @@ def _short(value: Any) -> str:
     writer = reprlib.Repr()
     writer.maxstring = writer.maxother = 160
     writer.maxlist = writer.maxtuple = writer.maxdict = 24
-    return writer.repr(value)
+    return re.sub(r"<function (?:\S*\.)?(\S+) at 0x\w+>", r"function \1", writer.repr(value))
 
 
 def _array(array: Any, most: int) -> str:

@@ -8,6 +8,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor.course import checking
 from jaxtutor.course.compare import difference
+from jaxtutor.course.evidence import Evidence
 from jaxtutor.course.exercise import Exercise
 
 
@@ -118,6 +119,13 @@ def test_a_failure_shows_the_input_yours_the_expected_result_and_the_difference(
     ]
     assert "[2. 2. 2." in repr(result).split("yours − expected:")[1]
     assert "[2. 2. 2." in result._repr_html_()
+
+
+def test_of_a_large_tree_the_leaves_that_differ_are_shown():
+    expected = [np.zeros(2)] * 20
+    shown = Evidence({"f": [np.polyval, lambda: 0]}, [*expected[:19], np.ones(2)], expected)
+    assert shown.outputs()["yours − expected"].endswith("[19]  f32[2] [1. 1.]\n… and 12 more")
+    assert shown.inputs() == {"input f": "[function polyval, function <lambda>]"}
 
 
 def test_a_wrong_value_does_not_give_the_right_one_away():
