@@ -64,11 +64,13 @@ def _subtract(yours: Any, expected: Any) -> np.ndarray:
     return np.where(yours == expected, np.float32(0), yours - expected)  # inf - inf is no error
 
 
-def _text(value: Any, chosen: Container[int] = range(_MOST_LEAVES)) -> str:
-    """Of a tree, it shows the leaves at the `chosen` indices."""
+def _text(value: Any, chosen: Container[int] | None = None) -> str:
+    """Of a tree, it shows the leaves at the `chosen` indices, or else the first few."""
     if is_array(value):
         return _array(value, _MOST_VALUES)
-    leaves = jax.tree.leaves_with_path(value)
+    # A layer's unused fields are None, and would crowd out its arrays.
+    is_shown = None if isinstance(value, Node) or chosen is not None else lambda it: it is None
+    leaves = jax.tree.leaves_with_path(value, is_leaf=is_shown)
     if not any(is_array(leaf) for _, leaf in leaves):
         return _short(value)
     lines = [_short(value)] if isinstance(value, Node) else []
@@ -76,7 +78,7 @@ def _text(value: Any, chosen: Container[int] = range(_MOST_LEAVES)) -> str:
         f"{jax.tree_util.keystr(path)}  "
         + (" ".join(_array(leaf, 6).split()) if is_array(leaf) else _short(leaf))
         for index, (path, leaf) in enumerate(leaves)
-        if index in chosen
+        if index in (chosen or range(_MOST_LEAVES))
     ]
     more = len(leaves) - _MOST_LEAVES
     return "\n".join(lines + [f"… and {more} more"] * (more > 0))

@@ -178,7 +178,8 @@ plt.show()
 Not the smallest. On the right, the step is so long that the curve bends within it. The central form
 suffers less, because the bends on its two sides cancel. On the left, float32 runs out. It keeps
 about seven digits, so the two values are nearly or exactly the same number, and their difference is
-mostly rounding. The best step is at the bottom of the V.
+mostly rounding. The best step is at the bottom of the V. A lone dot far below the left arm is only
+lucky rounding, which another function won't repeat.
 
 For a function of a vector, nudge one entry at a time, and leave the others as they are. Each nudge
 gives one entry of the gradient. `.at` makes such a copy:

@@ -126,6 +126,8 @@ def test_of_a_large_tree_the_leaves_that_differ_are_shown():
     shown = Evidence({"f": [np.polyval, lambda: 0]}, [*expected[:19], np.ones(2)], expected)
     assert shown.outputs()["yours − expected"].endswith("[19]  f32[2] [1. 1.]\n… and 12 more")
     assert shown.inputs() == {"input f": "[function polyval, function <lambda>]"}
+    gap = Evidence({"tree": {"a": np.zeros(1), "b": None}}, 0, 1).inputs()["input tree"]
+    assert gap.endswith("['b']  None")
 
 
 def test_a_wrong_value_does_not_give_the_right_one_away():

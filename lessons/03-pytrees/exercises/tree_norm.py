@@ -80,6 +80,14 @@ def shallow(tree):
     return jnp.sqrt(sum((leaf**2).sum() for leaf in tree.values()))
 
 
+@exercise.mistake(
+    "leaves joined unflattened",
+    "The leaves have different shapes, so they can't be joined as they are. Flatten each first.",
+)
+def joined(tree):
+    return jnp.linalg.norm(jnp.concatenate(jax.tree.leaves(tree)))
+
+
 @exercise.cases
 def cases(rng):
     layer = {"weight": rng.normal(size=(3, 4)), "bias": rng.normal(size=4)}

@@ -78,6 +78,19 @@ def stepping(h, back=1, span=2):
     return answer
 
 
+def is_times_the_step(answer):
+    """Then the slope of x at 0 is the step squared, and that of x cubed its square again."""
+    line, cube = (at_zero(answer, f) for f in (lambda x: x[0], lambda x: x[0] ** 3))
+    return 0 < line < 0.5 and np.isclose(cube, line**2, rtol=0.01, atol=0)
+
+
+exercise.mistake(
+    "multiplied by the step",
+    "Your slopes are far too small. Python reads `rise / 2 * h` from left to right, so it halves "
+    "the rise and then multiplies by `h`.",
+    sign=is_times_the_step,
+)(stepping(1e-2, span=2e4))
+
 one_sided = exercise.mistake(
     "one-sided",
     "You step to one side only, so the bend of the curve counts as slope. At the bottom of a bowl "

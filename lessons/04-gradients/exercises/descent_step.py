@@ -98,6 +98,15 @@ def shallow(loss_fn, params, rate):
     return {name: param - rate * grads[name] for name, param in params.items()}, loss
 
 
+@exercise.mistake(
+    "arithmetic on a whole tree",
+    "A dict or a list can't be multiplied by a rate or subtracted. Do the arithmetic on each leaf.",
+)
+def whole_tree(loss_fn, params, rate):
+    loss, grads = jax.value_and_grad(loss_fn)(params)
+    return params - rate * grads, loss
+
+
 def layer_loss(layer):
     return jnp.sum(jnp.sin(layer["weight"] * layer["bias"]))
 
