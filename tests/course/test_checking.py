@@ -37,6 +37,17 @@ def test_causal_attention(answer, mistake):
     assert (result.passed, result.mistake) == (mistake is None, mistake)
 
 
+@pytest.mark.parametrize(
+    "h, divisor, mistake",
+    [(1e-2, 2 / 1e-2, "multiplied by the step"), (1e-8, 2e-8, "step too small for float32")],
+)
+def test_two_mistakes_that_both_give_zeros_are_told_apart(h, divisor, mistake):
+    def answer(f, x):
+        return jnp.array([f(x + step) - f(x - step) for step in h * jnp.eye(len(x))]) / divisor
+
+    assert jt.check("central_difference", answer).mistake == mistake
+
+
 def test_a_mistake_is_named_even_beside_a_second_one():
     assert jt.check("softmax", lambda x: jnp.exp(x) / jnp.exp(x).sum(0)).mistake == "wrong axis"
 

@@ -89,7 +89,7 @@ exercise.mistake(
     "Your slopes are far too small. Python reads `rise / 2 * h` from left to right, so it halves "
     "the rise and then multiplies by `h`.",
     sign=is_times_the_step,
-)(stepping(1e-2, span=2e4))
+)(stepping(0.1, span=200))
 
 one_sided = exercise.mistake(
     "one-sided",
@@ -130,7 +130,6 @@ too_small = exercise.mistake(
     sign=lambda answer: step_of(answer) < 5e-4,
 )
 too_small(stepping(1e-6))
-too_small(stepping(1e-8))
 
 exercise.mistake(
     "step too large",
