@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import signal
 
 # Before JAX starts, so that tests can shard.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
@@ -9,6 +10,9 @@ import pytest
 
 import jaxtutor as jt
 from tests.support import lacking
+
+# A shell's background job starts with interrupts ignored, and some tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
