@@ -60,7 +60,9 @@ def test_the_selection_goes_both_ways(model):
 
 
 @pytest.mark.parametrize("closed", [True, False])
-def test_views_that_are_closed_or_dropped_let_go_of_their_weights(closed):
+def test_views_that_are_closed_or_dropped_let_go_of_their_weights(closed, request):
+    gc.freeze()  # each close collects, and need not look through all that other tests have left
+    request.addfinalizer(gc.unfreeze)
     kept, weights = [], []
     for n in range(50):
         view = jt.show(nn.Sequential([nn.Linear(jnp.full((2, 2), n, float))]), jnp.ones(2))
