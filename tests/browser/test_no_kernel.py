@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import jaxtutor as jt
-from tests.browser.lab import SETUP, open_to, row
+from tests.browser.lab import SETUP, open_to, press, row, settled
 
 pytestmark = pytest.mark.browser
 
@@ -28,13 +28,17 @@ def test_each_state_of_the_kernel_is_shown_and_folding_never_waits(lab):
     expect(view.get_by_role("button", name="Ablate head 3")).to_be_visible()
     expect(status).to_have_text("live")
 
+    row(view, "embedding").click()
+    expect(view.locator(".jt-statistics")).to_be_visible()
+    settled(view)
     lab.page.context.set_offline(True)
+    lab.page.wait_for_function("!navigator.onLine")
     lab.page.evaluate(f"void {KERNEL}.reconnect().catch(() => {{}})")
     expect(status).to_have_text("disconnected")
-    row(view, "embedding").click()
+    press(view, "treescope")
     lab.page.context.set_offline(False)
     lab.page.evaluate(f"{KERNEL}.reconnect()")  # or it would wait for a random while
-    expect(view.locator(".jt-statistics")).to_be_visible()
+    expect(view.locator(".jt-treescope")).to_be_attached()
     expect(status).to_have_text("live")
 
     lab.page.evaluate(f"{KERNEL}.restart()")
