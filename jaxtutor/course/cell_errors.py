@@ -1,10 +1,10 @@
 """Puts a plain explanation under a cell's error."""
 
-import sys
 from typing import Any
 
 from jaxtutor.course.explanations import explanation
 from jaxtutor.course.messages import Message
+from jaxtutor.tree.shell import current_shell
 
 
 def _after_cell(result: Any) -> None:
@@ -22,6 +22,6 @@ def explain_errors(on: bool = True) -> None:
 
     >>> jt.explain_errors(False)  # turns it off again
     """
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = current_shell()
     if shell and on != (_after_cell in shell.events.callbacks["post_run_cell"]):
         (shell.events.register if on else shell.events.unregister)("post_run_cell", _after_cell)

@@ -63,13 +63,13 @@ def _try(exercise: Exercise, answer: Any) -> Trial:
 
 
 @functools.cache
-def _expected(exercise: Exercise) -> Trial:
+def _expected(exercise: Exercise) -> list[Any]:
     """The reference's results. Its rules are left to `jaxtutor verify`."""
     reference = exercise.answers["reference"]
     trial = Trial([_attempt(exercise.run, reference, *args) for _, args in _cases(exercise)], [])
     if trial.errors:
         raise RuntimeError(f"The reference of {exercise.id} fails.") from trial.errors[0]
-    return trial
+    return trial.results
 
 
 def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
@@ -112,7 +112,7 @@ def _error_text(error: Exception, answer: Any) -> str:
 def faults(exercise: Exercise, answer: Any, trial: Trial | None = None) -> list[Fault | None]:
     """For each check, what is wrong, or None if it passes."""
     trial = trial or _try(exercise, answer)
-    cases, expected = _cases(exercise), _expected(exercise).results
+    cases, expected = _cases(exercise), _expected(exercise)
 
     def of_case(index: int, got: Any) -> Fault | None:
         if isinstance(got, Exception):
@@ -161,14 +161,12 @@ def _diagnose(exercise: Exercise, answer: Any, trial: Trial) -> Mistake | None:
     return next(signed, None)
 
 
-def _code_of(function: Any) -> Any:
-    """The Python function behind any `jit` or custom derivative."""
-    return inspect.unwrap(function).__code__
-
-
 def _forbidden_call(exercise: Exercise, answer: Any) -> str | None:
     """The name of a forbidden function that the answer runs, under whatever name it has for it."""
-    names = {_code_of(it): getattr(it, "__qualname__", it.__name__) for it in exercise.forbidden}
+    names = {
+        inspect.unwrap(it).__code__: getattr(it, "__qualname__", it.__name__)
+        for it in exercise.forbidden
+    }
     if not names:
         return None
     ran, args, profiler = set(), _cases(exercise)[0][1], sys.getprofile()
@@ -206,7 +204,7 @@ def _evidence(exercise: Exercise, trial: Trial, index: int) -> Evidence:
     numbers = [str(number + 1) for number in range(len(args))]
     names = next(it for it in (observed, own, numbers) if len(it) >= len(args))
     arguments = dict(zip(names, args, strict=False))
-    return Evidence(arguments, trial.results[index], _expected(exercise).results[index])
+    return Evidence(arguments, trial.results[index], _expected(exercise)[index])
 
 
 def check(exercise: Exercise, answer: Any) -> Result:

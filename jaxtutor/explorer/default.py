@@ -4,10 +4,10 @@ from typing import Any
 
 from IPython.core.formatters import IPythonDisplayFormatter
 
-from jaxtutor.explorer.lifetime import current_shell
 from jaxtutor.explorer.show import show
 from jaxtutor.tree.diff import Diff
 from jaxtutor.tree.foreign import holds_arrays
+from jaxtutor.tree.shell import current_shell
 
 READABLE = 32
 """Arrays no larger than this read well as text."""

@@ -4,12 +4,13 @@ Left alone, ipywidgets keeps every widget for ever, and IPython keeps every cell
 """
 
 import gc
-import sys
 import weakref
 from collections import defaultdict
 from typing import Any
 
 from ipywidgets.widgets import widget as registry
+
+from jaxtutor.tree.shell import current_shell
 
 _on_show: dict[str | None, list[tuple[Any, int]]] = defaultdict(list)
 """By cell id: the views in its output, each with the number of the run that showed it."""
@@ -20,10 +21,6 @@ def hold_weakly(view: Any) -> None:
     view.comm.on_msg(lambda message: (method := handle()) and method(message))
     registry._instances[view.model_id] = weakref.proxy(view)
     weakref.finalize(view, registry._instances.pop, view.model_id, None)
-
-
-def current_shell() -> Any:
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def hold_for_cell(view: Any) -> None:

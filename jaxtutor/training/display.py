@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from jaxtutor.training.status import Display, Status
 from jaxtutor.training.wording import summary
+from jaxtutor.tree.shell import current_shell
 
 UPDATE_SECONDS = 2  # apart, within one phase, since a browser draws on the cores that train
 
@@ -25,7 +26,7 @@ def open_display() -> Display:
 
 
 def _kernel_shell() -> Any:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = current_shell()
     return shell if hasattr(shell, "kernel") else None
 
 
