@@ -12,6 +12,7 @@ STAMP = ROOT / "jaxtutor" / "explorer" / "static" / "sources.sha256"
 PLUGIN = EXTENSION / "plugin" / "dist" / "package.json"
 TRAINING = ROOT / "jaxtutor" / "training" / "static" / "training.js"
 SOURCES = ["*.json", "src/**/*", "plugin/*.json", "plugin/src/**/*"]
+LESSON_FILES = ["course.toml", "*/*.py", "*/*.ipynb", "*/*.json", "*/exercises/*.py", "*/data/*.*"]
 
 
 def fingerprint() -> str:
@@ -56,7 +57,7 @@ class BuildHook(BuildHookInterface):
         if is_stale():
             build_front_end()
         if self.target_name == "wheel" and version == "standard":
-            for pattern in ("course.toml", "*/*.py", "*/*.ipynb", "*/exercises/*.py"):
+            for pattern in LESSON_FILES:
                 for path in (ROOT / "lessons").glob(pattern):
                     inside = f"jaxtutor/{path.relative_to(ROOT).as_posix()}"
                     build_data["force_include"][str(path)] = inside

@@ -124,12 +124,13 @@ def _with_variable(name: str, value: str) -> Iterator[None]:
 
 
 def grade(options: argparse.Namespace) -> int:
+    from jaxtutor.classroom.runner import processes
+
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with (
-            _with_variable("JAX_PLATFORMS", "cpu"),  # so that it does the workers' arithmetic
-            _with_variable("PYTHONSAFEPATH", "1"),  # or they would import a learner's random.py
-        ):
+        processes.get_ready(1)  # it imports JAX while this process does
+        # So that this process does the workers' arithmetic, and compiles what they can use.
+        with _with_variable("JAX_PLATFORMS", "cpu"), _with_variable("JAX_NUM_CPU_DEVICES", "1"):
             from jaxtutor.classroom import command
 
             return command.main(options)
@@ -138,16 +139,18 @@ def grade(options: argparse.Namespace) -> int:
 
 
 def export(options: argparse.Namespace) -> int:
-    from jaxtutor.classroom import gradescope, handout, nbgrader
+    from jaxtutor.classroom.exports import gradescope, handout, nbgrader
+    from jaxtutor.course.verify import require_sound
 
     course = catalog.current()
     picked = course.pick(options.lesson)
     if handouts := [it for it in picked if it.is_handout]:
         raise CourseError(f"{handouts[0].folder} is a learner's copy. Export from your own.")
+    if options.seed and options.format != "gradescope":
+        raise CourseError("only a Gradescope autograder can take a --seed.")
+    require_sound(picked, options.seed)
     if options.format == "gradescope":
         notes = gradescope.write(options.out, course, picked, options.seed)
-    elif options.seed:
-        raise CourseError("only a Gradescope autograder can take a --seed.")
     else:
         write = handout.write if options.format == "handout" else nbgrader.write
         notes = write(options.out, course, picked)

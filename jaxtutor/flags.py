@@ -33,27 +33,40 @@ def _add_lesson_flag(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_seed_flag(command: argparse.ArgumentParser) -> None:
+def _add_seed_flag(command: argparse.ArgumentParser, default: int | None = 0) -> None:
     command.add_argument(
-        "--seed", type=_at_least(0, int), default=0, metavar="N", help="varies the checks' inputs"
+        "--seed",
+        type=_at_least(0, int),
+        default=default,
+        metavar="N",
+        help="varies the checks' inputs",
     )
 
 
 def _add_grading_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("path", type=_path, metavar="PATH", help="a notebook, a folder, or a Canvas or Moodle zip")
+    add("path", type=_path, metavar="PATH", help="a notebook, a folder, or an LMS's zip")
     add("--out", type=_path, metavar="DIR", help="for grades, feedback and the class report")
     add("--json", action="store_true", help="print the results as JSON")
     _add_lesson_flag(command)
-    _add_seed_flag(command)
-    add("--roster", type=_path, metavar="CSV", help="an exported gradebook or worksheet to fill in")
+    _add_seed_flag(command, default=None)
+    add(
+        "--roster",
+        type=_path,
+        metavar="FILE",
+        help="an exported gradebook to fill in, CSV or .xlsx",
+    )
     add("--column", metavar="TITLE", help="of the roster, if it has several assignments")
+    schemes = ["canvas", "moodle", "blackboard", "plain"]
+    add("--names", choices=schemes, help="how the files are named (default: found from them all)")
+    add("--unconfined", action="store_true", help="run learners' code with your rights")
 
     add = command.add_argument_group("limits").add_argument
     add("--jobs", type=_at_least(1, int), metavar="N", help="default: by cores and memory")
-    each = "for each exercise (default: %(default)s)"
-    add("--timeout", type=_at_least(1, float), default=Limits.seconds, metavar="SECONDS", help=each)
-    add("--memory", type=_at_least(0.5, float), default=Limits.gigabytes, metavar="GB", help=each)
+    each = f"for each statement and each check (default: {Limits.seconds})"
+    add("--timeout", type=_at_least(1, float), metavar="SECONDS", help=each)
+    whole = f"for each notebook (default: {Limits.gigabytes})"
+    add("--memory", type=_at_least(0.5, float), metavar="GB", help=whole)
 
 
 def _add_training_flags(command: argparse.ArgumentParser) -> None:
@@ -115,10 +128,8 @@ def parser() -> argparse.ArgumentParser:
         add("train", help="train a transformer on a text", epilog="Run it again to resume.")
     )
 
-    warning = (
-        "This runs learners' code with your rights, and is no sandbox. Run it again to resume."
-    )
-    _add_grading_flags(add("grade", help="grade a notebook or a class", epilog=warning))
+    note = "Run it again to resume. DIR remembers its course, seed, limits and roster."
+    _add_grading_flags(add("grade", help="grade a notebook or a class", epilog=note))
 
     command = add("export", help="write a learner's copy of the course, or one for another grader")
     command.add_argument(

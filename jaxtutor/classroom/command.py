@@ -2,177 +2,163 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
-import re
+import os
 import sys
+import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 from tqdm import tqdm
 
-from jaxtutor.classroom import grades, pages, results, roster
-from jaxtutor.classroom.batch import grade_all
-from jaxtutor.classroom.limits import Limits
-from jaxtutor.classroom.results import Result, number_text
-from jaxtutor.classroom.submissions import Submission, find_submissions
-from jaxtutor.course import catalog
+from jaxtutor.classroom import batch, printing, remembered
+from jaxtutor.classroom.gradebook import migration, table
+from jaxtutor.classroom.gradebook.ledger import Ledger
+from jaxtutor.classroom.gradebook.rows import Row
+from jaxtutor.classroom.gradebook.submissions import Submissions
+from jaxtutor.classroom.gradebook.views import Views
+from jaxtutor.classroom.intake.download import HandedIn, read_download
+from jaxtutor.classroom.intake.naming import Scheme, Student
+from jaxtutor.classroom.runner import grading, sandbox
+from jaxtutor.classroom.runner.grading import Conditions
 from jaxtutor.course.catalog import Course
+from jaxtutor.course.progress import OWN_WORK_VARIABLE
 from jaxtutor.course.settings import CourseError
 
 _SECONDS_BETWEEN_WRITES = 1
+_SHARE_FOR_WRITING = 0.02  # of a run's time, however large the class is
+
+_NO_SANDBOX = """\
+learners' code can't be confined here, as {why}. Without that, a notebook could read or delete your
+files. Grade in a Linux container (see "In a container" in docs/teaching.md). Or pass --unconfined,
+if the notebook is your own or you are already in a container."""
 
 
-def _say(text: str) -> None:
-    """A learner's text must not steer the terminal."""
-    print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text))
+def main(flags: argparse.Namespace) -> int:
+    """Adds a download to the ledger, grades what is new, and reports. Returns the exit code."""
+    _check(flags)
+    with contextlib.ExitStack() as stack:
+        out = flags.out or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxtutor-"))
+        )
+        course = remembered.choose_course(Ledger(out), flags)
+        download = _read_download(flags, course)
+
+        stack.enter_context(_alone_in(out))
+        ledger = Ledger(out)  # again, now that no other run can change it
+        course = remembered.choose_course(ledger, flags)
+        remembered.update_options(ledger, course, flags)
+        private = [course.folder, out, flags.path]
+        conditions = stack.enter_context(
+            batch.conditions(ledger.index.options.limits, not flags.unconfined, private)
+        )
+        conditions = _with_working_sandbox(conditions)
+
+        if ledger.is_new:
+            migration.migrate(ledger)
+        seen = {id for files in download.values() for id in ledger.add_upload(files)}
+        submissions = Submissions(ledger, course)
+        _warn_of_another_course(submissions, seen)
+        remembered.update_roster(submissions, flags, seen)
+        views = Views(submissions) if flags.out else None
+        rows = _grade(submissions, conditions, views, flags)
+
+    own = [row for row in rows if any(file.id in seen for file in row.files)]
+    own.sort(key=lambda row: row.path)
+    if flags.json:
+        print(json.dumps([printing.as_json(row) for row in own], indent=1))
+    elif views:
+        lines = [*views.notices, *printing.summary(out, course, rows), *views.roster_lines]
+        printing.say("\n".join(lines))
+    else:
+        printing.say("\n".join(line for row in own for line in printing.in_full(row)))
+    return int(any(row.has_error for row in rows))
 
 
-def _as_json(result: Result) -> dict[str, Any]:
-    exercises = [
-        vars(mark) | {"score": result.points(mark), "max_score": result.weights[mark.id]}
-        for mark in result.marks
-    ]
-    fields = ("lesson", "status", "score", "max_score", "file", "note")
-    row = {field: getattr(result, field) for field in fields}
-    return {"student": result.student.name, **row, "exercises": exercises}
+def _check(flags: argparse.Namespace) -> None:
+    if not flags.path.exists():
+        raise FileNotFoundError(f"{flags.path} does not exist.")
+    if flags.roster and not flags.out:
+        raise CourseError("--roster needs --out, the folder to write the filled copy to.")
+    if flags.column and not flags.roster:
+        raise CourseError("--column needs --roster, the file that has that column.")
+    if flags.out and flags.out.resolve() == flags.path.resolve():
+        raise CourseError("--out must be another folder than the one that holds the submissions.")
 
 
-def _print(result: Result) -> None:
-    score = f"{number_text(result.score)} of {number_text(result.max_score)}"
-    _say(f"{result.file}: {result.status if result.score is None else score}")
-    if not result.marks:
-        _say(f"  {result.note}")
-    for mark in result.marks:
-        message = "".join(f"\n      {line}" for line in mark.message.splitlines())
-        _say(f"  {'✓' if mark.state == 'passed' else '✗'} {mark.id}{message}")
+def _read_download(flags: argparse.Namespace, course: Course) -> dict[Student, list[HandedIn]]:
+    course.pick(flags.lesson)  # so that a wrong name is reported before anything is read
+    download = read_download(
+        flags.path,
+        {lesson.name for lesson in course.lessons},
+        scheme=Scheme(flags.names) if flags.names else None,
+        skip=tuple(filter(None, [flags.out, flags.roster, course.folder])),
+        is_own=not flags.out,
+    )
+    if not download:
+        raise FileNotFoundError(f"there are no notebooks in {flags.path}.")
+    return download
 
 
 @contextlib.contextmanager
 def _alone_in(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(out / ".lock", timeout=0)
     try:
-        with filelock.FileLock(out / ".lock", timeout=0):
-            yield
+        lock.acquire()
     except filelock.Timeout:
         raise OSError(f"another `jaxtutor grade` is writing to {out}.") from None
-
-
-def _record(
-    out: Path, course: Course, submissions: list[Submission], graded: Iterable[Result]
-) -> list[grades.Grade]:
-    """Writes as it goes, so that a kill loses only the submissions that are in hand."""
-    found = {it.result.key: it.result for it in submissions}
-    for result in found.values():
-        if results.load(out, result.key) is None:
-            results.save(out, result)
-    grades.update(out, [*found.values()])
-    written = time.monotonic()
     try:
-        for result in graded:
-            results.save(out, result)
-            found[result.key] = result
-            if time.monotonic() - written > _SECONDS_BETWEEN_WRITES:
-                with contextlib.suppress(PermissionError):  # the last write will report it
-                    grades.update(out, [*found.values()])
-                written = time.monotonic()
+        yield
     finally:
-        table = grades.update(out, [*found.values()])
-        pages.write_feedback(out, course, table)
-        pages.write_report(out, course, table)
-    return table
+        lock.release()
 
 
-def _check(options: argparse.Namespace, lessons: list[catalog.Lesson]) -> None:
-    if not options.path.exists():
-        raise FileNotFoundError(f"{options.path} does not exist.")
-    if options.roster and not options.out:
-        raise CourseError("--roster needs --out, the folder to write the filled copy to.")
-    if options.column and not options.roster:
-        raise CourseError("--column needs --roster, the file that has that column.")
-    if options.out and options.out.resolve() == options.path.resolve():
-        raise CourseError("--out must be another folder than the one that holds the submissions.")
-    if options.seed and any(lesson.is_handout for lesson in lessons):
-        raise CourseError("--seed needs the whole course, and this is a learner's copy.")
+def _with_working_sandbox(conditions: Conditions) -> Conditions:
+    """Refuses to go on where there is no sandbox, unless the learner is grading their own work."""
+    if not conditions.is_confined:
+        return conditions
+    try:
+        grading.prove_sandbox(conditions)
+    except sandbox.Unavailable as error:
+        if not os.environ.get(OWN_WORK_VARIABLE):
+            raise OSError(_NO_SANDBOX.format(why=error)) from None
+        return dataclasses.replace(conditions, is_confined=False)
+    return conditions
 
 
-def _warn_of_another_course(course: Course, found: list[Result]) -> None:
-    statuses = [result.status for result in found]
-    if statuses.count("no lesson") > statuses.count("pending"):
+def _warn_of_another_course(submissions: Submissions, seen: set[str]) -> None:
+    readings = [it for id, it in submissions.readings.items() if id in seen and not it.problem]
+    if 2 * sum(not reading.lesson for reading in readings) > len(readings):
+        title = submissions.course.settings.title
         print(
-            f"jaxtutor: most notebooks answer no lesson of the course {course.settings.title!r}. "
+            f"jaxtutor: most notebooks answer no lesson of the course {title!r}. "
             "If they are for another, name its folder with --course.",
             file=sys.stderr,
         )
 
 
-def _read_roster(
-    options: argparse.Namespace, course: Course, submissions: list[Submission]
-) -> tuple[roster.Roster, dict[str, float]]:
-    """The roster, and the full marks of each lesson that counts towards its grade."""
-    names = options.lesson or roster.usual_lessons([it.result for it in submissions])
-    if not names:
-        raise CourseError("no lesson is common to the class. Name one with --lesson.")
-    most = {it.name: sum(course.weights(it).values()) for it in course.pick(names)}
-    return roster.read_roster(options.roster, options.column, [*most]), most
-
-
-def _fill_roster(
-    out: Path, table: list[grades.Grade], blank: roster.Roster, most: dict[str, float]
-) -> list[str]:
-    notes = [f"  {it}" for it in roster.fill(blank, table, most)]
-    results.replace_file(out / roster.FILE_NAME, blank.sheet.encode())
-    column, points = blank.sheet.titles[blank.column], blank.points or sum(most.values())
-    what = f"{' + '.join(most)} out of {points:g}, under {column!r}"
-    return [f"Upload {out / roster.FILE_NAME}. It has {what}.", *notes]
-
-
-def _summary(
-    out: Path, course: Course, table: list[grades.Grade], found: list[Result]
-) -> Iterator[str]:
-    yield results.tally(found)
-    for result in found:
-        if result.status not in ("graded", "superseded", "other lesson"):
-            yield f"  {result.file}: {result.status}. {result.note}"
-    if any(course.lesson(name).is_handout for name in {it.lesson for it in found if it.marks}):
-        yield f"{course.folder} is a learner's copy, so no hidden checks were run."
-    if overrides := sum(bool(it.override) for it in table):
-        yield f"Overrides that still stand: {overrides}"
-    if kept := len(table) - len(found):
-        yield f"Rows kept from before, for files that are not among these: {kept}"
-    yield f"The grades are in {out / grades.FILE_NAME}, and the report in {out / pages.REPORT}"
-
-
-def main(options: argparse.Namespace) -> int:
-    course, out = catalog.current(), options.out
-    lessons = course.pick(options.lesson)
-    _check(options, lessons)
-    submissions = find_submissions(options.path, course, lessons, skip=out)
-    if not submissions:
-        raise FileNotFoundError(f"there are no notebooks in {options.path}.")
-    _warn_of_another_course(course, [it.result for it in submissions])
-    # Now, so that a wrong file does not wait for the whole class.
-    to_fill = _read_roster(options, course, submissions) if options.roster else None
-
-    allowed = Limits(options.timeout, options.memory)
-    batch = grade_all(
-        submissions, course, out, seed=options.seed, allowed=allowed, jobs=options.jobs
-    )
-    is_quiet = options.json or len(submissions) == 1
-    with contextlib.closing(batch), _alone_in(out) if out else contextlib.nullcontext():
-        graded = tqdm(batch, "Grading", len(submissions), unit="file", disable=is_quiet)
-        table = _record(out, course, submissions, graded) if out else [*map(grades.Grade, graded)]
-    keys = {it.result.key for it in submissions}
-    found = sorted((it.result for it in table if it.result.key in keys), key=lambda it: it.file)
-
-    roster_notes = _fill_roster(out, table, *to_fill) if to_fill else []
-    if options.json:
-        print(json.dumps([*map(_as_json, found)], indent=1))
-    elif out:
-        _say("\n".join([*_summary(out, course, table, found), *roster_notes]))
-    else:
-        for result in found:
-            _print(result)
-    return int(any(result.status == "grader error" for result in found))
+def _grade(
+    submissions: Submissions, conditions: Conditions, views: Views | None, flags: argparse.Namespace
+) -> list[Row]:
+    """Grades, and writes grades.csv as it goes. Even a stopped run leaves all the views in step."""
+    work = batch.Batch(submissions, conditions)
+    if views:
+        views.write_grades()
+    jobs = flags.jobs or batch.default_jobs(conditions.allowed)
+    is_quiet = flags.json or len(work.waiting) < 2
+    next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
+    try:
+        with contextlib.closing(work.run(jobs)) as graded:
+            for _ in tqdm(graded, "Grading", len(work.waiting), unit="file", disable=is_quiet):
+                if views and (began := time.monotonic()) > next_write:
+                    with contextlib.suppress(OSError):  # the last write will report it
+                        views.write_grades()
+                    pause = (time.monotonic() - began) / _SHARE_FOR_WRITING
+                    next_write = began + max(pause, _SECONDS_BETWEEN_WRITES)
+    finally:
+        rows = views.write_all() if views else table.draw(submissions)
+    return rows

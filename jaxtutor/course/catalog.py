@@ -3,8 +3,6 @@
 import ast
 import dataclasses
 import difflib
-import functools
-import importlib.util
 import inspect
 import os
 import re
@@ -12,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from jaxtutor.course import progress
+from jaxtutor.course import loading, progress
 from jaxtutor.course.exercise import Exercise
 from jaxtutor.course.settings import FILE_NAME, CourseError, Settings, read_settings
 
@@ -64,12 +62,20 @@ class Lesson:
         """Whether it is a learner's copy, with records in place of its solutions."""
         return any(self.file(name).with_suffix(".json").exists() for name in self.exercise_ids)
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it comes with jaxtutor. A handout's copy of such a lesson counts too."""
+        return (BUILT_IN / self.name).is_dir()
+
     def file(self, name: str) -> Path:
         return self.folder / "exercises" / f"{name}.py"
 
     def exercise(self, name: str) -> Exercise:
         sys.audit(AUDIT_EVENT, name)
-        return _load(self.file(name))
+        loaded = loading.load(self.file(name))
+        # `inspect` finds a class's source through this entry, which another lesson may share.
+        sys.modules[loaded.module.__name__] = loaded.module
+        return loaded.exercise
 
     def outline(self, name: str) -> tuple[str, list[str]]:
         """An exercise's title and hints, read without running its file."""
@@ -97,17 +103,38 @@ class Course:
         """The named lessons, or all of them if there are no names."""
         return [*dict.fromkeys(map(self.lesson, names))] or self.lessons
 
-    def home(self, exercise: str) -> Lesson:
-        homes = {known: lesson for lesson in self.lessons for known in lesson.exercise_ids}
-        if exercise not in homes:
-            nearest = ", ".join(difflib.get_close_matches(exercise, homes, cutoff=0))
-            raise LookupError(f"There is no exercise {exercise!r}. The nearest names: {nearest}.")
-        return homes[exercise]
+    def homes(self, exercise: str) -> list[Lesson]:
+        """Returns the lessons with an exercise of this id. One of them may be a built-in one."""
+        ids = {lesson: lesson.exercise_ids for lesson in self.lessons}
+        if found := [lesson for lesson in self.lessons if exercise in ids[lesson]]:
+            return found
+        known = dict.fromkeys(name for names in ids.values() for name in names)
+        nearest = ", ".join(difflib.get_close_matches(exercise, known, cutoff=0))
+        raise LookupError(f"There is no exercise {exercise!r}. The nearest names: {nearest}.")
+
+    def progress_keys(self) -> dict[Lesson, dict[str, str]]:
+        """Returns the key under which the progress of each lesson's exercises is kept.
+
+        It is the exercise's id, or "lesson/id" if an earlier lesson has used that id.
+        """
+        keys: dict[Lesson, dict[str, str]] = {}
+        taken: set[str] = set()
+        for lesson in self.lessons:
+            names = lesson.exercise_ids
+            keys[lesson] = {
+                name: f"{lesson.name}/{name}" if name in taken else name for name in names
+            }
+            taken.update(names)
+        return keys
 
     def weights(self, lesson: Lesson) -> dict[str, float]:
         """What each exercise is worth: its own weight, or else its lesson's, or else 1."""
         given = self.settings.weights
-        return {name: given.get(name, given.get(lesson.name, 1)) for name in lesson.exercise_ids}
+        default = given.get(lesson.name, 1)
+        return {
+            name: given.get(f"{lesson.name}/{name}", given.get(name, default))
+            for name in lesson.exercise_ids
+        }
 
     def downloads(self, names: list[str]) -> list[str]:
         """The models on the hub that these lessons load, or that any does if there are no names."""
@@ -147,6 +174,7 @@ def load_course(folder: Path) -> Course:
         raise CourseError(f"{folder} has no lessons. `jaxtutor new-lesson` starts one.")
     if settings.weights:
         names = {name for lesson in lessons for name in (lesson.name, *lesson.exercise_ids)}
+        names |= {f"{lesson.name}/{name}" for lesson in lessons for name in lesson.exercise_ids}
         for name in settings.weights.keys() - names:
             raise CourseError(f"{folder / FILE_NAME} weights {name}, which is not in the course.")
     return Course(folder, settings, lessons)
@@ -171,9 +199,9 @@ def current(workspace: Path | None = None) -> Course:
 
 
 def find_exercise(name: str) -> Exercise:
-    if not isinstance(name, str):
-        raise TypeError('Name the exercise first, in quotes, as in jt.check("softmax", softmax).')
-    return current().home(name).exercise(name)
+    """Returns the exercise of this id, from the first lesson of the current course that has it."""
+    sys.audit(AUDIT_EVENT, name)
+    return current().homes(name)[0].exercise(name)
 
 
 def earlier(name: str, /, given: str | None = None) -> Any:
@@ -198,25 +226,10 @@ def earlier(name: str, /, given: str | None = None) -> Any:
     """
     sys.audit(AUDIT_EVENT, name)
     caller = Path(inspect.stack(0)[1].filename).absolute()
-    exercise = _load(caller.with_name(f"{name}.py"))
+    exercise = loading.load(caller.with_name(f"{name}.py")).exercise
     if given is None:
         return exercise.answers["reference"]
     if given not in exercise._givens:
         known = ", ".join(exercise._givens) or "none"
         raise CourseError(f"{name} has no given {given!r}. Its givens: {known}.")
     return exercise._givens[given]
-
-
-@functools.cache
-def _load(path: Path) -> Exercise:
-    spec = importlib.util.spec_from_file_location(f"jaxtutor_exercise_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    sys.modules[spec.name] = module  # where `inspect` looks for the source of a class
-    spec.loader.exec_module(module)
-    if not isinstance(exercise := getattr(module, "exercise", None), Exercise):
-        raise CourseError(f"{path} must set `exercise = Exercise(hints=[...])`.")
-    exercise.id, exercise.task = path.stem, inspect.cleandoc(module.__doc__ or "")
-    if (record := path.with_suffix(".json")).exists():
-        exercise._record = record
-    return exercise

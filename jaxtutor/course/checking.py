@@ -14,6 +14,27 @@ from jaxtutor.course.probe import Probe, cases, probe
 
 _NOT_TRACEABLE = "Your values are right, but JAX can't compile your function with `jax.jit`."
 _BLANK = "Replace the `...` with your answer, run that cell, then run this one again."
+_MORE_CHECKS = "More checks, which are hidden, will be run when your work is graded."
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What the checks of an exercise found in one answer."""
+
+    passed: bool
+    headline: str  # such as "wrong shape (0 of 5 checks passed)"
+    details: tuple[str, ...] = ()
+    answered: bool = True
+    mistake: Mistake | None = None
+    faults: tuple[Fault, ...] = ()
+    case: int | None = None  # the index of the case that shows what is wrong, if one may be shown
+
+    def as_result(self, name: str) -> Result:
+        """Puts it into the words that a notebook shows, for the exercise with this id."""
+        sign = "✓" if self.passed else "✗" if self.answered else "○"
+        message = "\n".join([f"{sign} {name}: {self.headline}", *self.details])
+        mistake = self.mistake.name if self.mistake else None
+        return Result(self.passed, message, mistake, self.answered)
 
 
 def _expected(exercise: Exercise, key: Key, index: int) -> Value:
@@ -47,7 +68,8 @@ def faults(exercise: Exercise, ask: Probe, key: Key) -> list[Fault | None]:
     for index, (complaint, _) in enumerate(exercise.rules):
         if isinstance(verdict := ask(f"rule {index}"), Failure):
             complaint = f"When checked, {verdict.text}"
-        found.append(None if verdict is True else Fault(RULES, "not right yet", complaint))
+        broken = Fault(RULES, "not right yet", complaint, rule=index)
+        found.append(None if verdict is True else broken)
     return found
 
 
@@ -76,42 +98,49 @@ def _unanswered(exercise: Exercise, ask: Probe, key: Key) -> str | None:
     return next((it.unwritten for it in failures if it.unwritten), None)
 
 
-def judge(exercise: Exercise, ask: Probe, seed: int = 0) -> tuple[Result, int | None]:
-    """The result, and the index of the case that shows what is wrong, if one may be shown."""
+def judge(exercise: Exercise, ask: Probe, seed: int = 0) -> Verdict:
+    """Compares what an answer does, as `ask` reports it, with the exercise's key."""
     name, key = exercise.id, key_of(exercise, seed)
     is_function = key.reference("kind") == "function"
     if is_function and ask("kind") == "value":
-        call = f'jt.check("{name}", {name})'
-        return Result(False, f"✗ {name}: pass the function itself, as in `{call}`"), None
+        return Verdict(False, f'pass the function itself, as in `jt.check("{name}", {name})`')
     if advice := _unanswered(exercise, ask, key):
-        return Result(False, f"○ {name}: not answered yet\n{advice}", answered=False), None
+        return Verdict(False, "not answered yet", (advice,), answered=False)
 
     found = faults(exercise, ask, key)
-    fault = min(filter(None, found), default=None)
-    if fault is None and exercise.forbidden and (function := ask("borrowed")):
+    failed = tuple(filter(None, found))
+    if not failed and exercise.forbidden and (function := ask("borrowed")):
         advice = f"It calls the library's own `{function}`. The exercise is to build that yourself."
-        return Result(False, f"✗ {name}: right, but borrowed\n{advice}"), None
-    if fault is None:
+        return Verdict(False, "right, but borrowed", (advice,))
+    if not failed:
         count = f"all {len(found)} checks " if len(found) > 1 else ""
-        return Result(True, f"✓ {name}: {count}passed"), None
+        return Verdict(True, f"{count}passed", (_MORE_CHECKS,) if key.lacks_hidden_checks else ())
 
-    lines = [f"✗ {name}: {fault.headline} ({found.count(None)} of {len(found)} checks passed)"]
+    fault = min(failed)
     mistake = _diagnose(exercise, ask, key)
+    details = []
     if mistake:
-        lines.append(f"{mistake.name[0].upper()}{mistake.name[1:]}. {mistake.why}")
+        details.append(f"{mistake.name[0].upper()}{mistake.name[1:]}. {mistake.why}")
     if not mistake or fault.stage < RULES:
-        lines.append(fault.detail)
+        details.append(fault.detail)
     if not mistake:
-        lines.append(f'For a nudge, run `jt.hint("{name}")`.')
-    result = Result(False, "\n".join(lines), mistake.name if mistake else None)
-    # Where the answer is a value, the expected result would give it away.
-    return result, fault.case if is_function else None
+        details.append(f'For a nudge, run `jt.hint("{name}")`.')
+    return Verdict(
+        False,
+        f"{fault.headline} ({found.count(None)} of {len(found)} checks passed)",
+        tuple(details),
+        mistake=mistake,
+        faults=failed,
+        # Where the answer is a value, the expected result would give it away.
+        case=fault.case if is_function else None,
+    )
 
 
 def check(exercise: Exercise, answer: Any) -> Result:
     """Runs the answer in this process. A failure comes with the case that shows it."""
     ask = probe(exercise, answer)
-    result, index = judge(exercise, ask)
+    verdict = judge(exercise, ask)
+    result, index = verdict.as_result(exercise.id), verdict.case
     if index is None:
         return result
     args = cases(exercise, 0)[index][1]

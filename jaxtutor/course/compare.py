@@ -19,6 +19,7 @@ class Fault:
     detail: str = dataclasses.field(compare=False)
     miss: float = dataclasses.field(default=math.inf, compare=False)  # in tolerances
     case: int | None = dataclasses.field(default=None, compare=False)  # its index, if it has one
+    rule: int | None = dataclasses.field(default=None, compare=False)  # likewise
 
 
 RUNS, STRUCTURE, SHAPE, DTYPE, FINITE, VALUES, RULES = range(7)

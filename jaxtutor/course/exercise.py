@@ -85,6 +85,7 @@ class Exercise:
         self._givens: dict[str, Any] = {}
         self.mistakes: list[Mistake] = []
         self.rules: list[tuple[str, Test]] = []
+        self._hidden_rules: set[int] = set()  # indices into `rules`
         self.make_cases: Callable[[np.random.Generator], Iterable[Case]] = lambda _: ()
         self.make_hidden_cases: Callable[[np.random.Generator], Iterable[Case]] = lambda _: ()
         self.run: Callable[..., Any] = _call
@@ -137,10 +138,12 @@ class Exercise:
     def rule(self, complaint: str, *, hidden: bool = False) -> Callable[[Test], Test]:
         """A test that an answer must pass, with what to say if it does not.
 
-        A learner's copy of the course leaves out a rule whose source says `hidden=True`.
+        A learner's copy of the course leaves out a `hidden` rule.
         """
 
         def add(test: Test) -> Test:
+            if hidden:
+                self._hidden_rules.add(len(self.rules))
             self.rules.append((complaint, test))
             return test
 

@@ -25,6 +25,7 @@ class Key:
     labels: list[str]  # of the cases
     reference: Probe
     mistakes: list[tuple[Mistake, list[Probe]]]
+    lacks_hidden_checks: bool = False  # in a learner's copy, whether the teacher's has more
 
 
 def questions(exercise: Exercise, key: Key) -> list[str]:
@@ -44,10 +45,10 @@ def _key_of(exercise: Exercise, seed: int) -> Key:
         raise CourseError("a learner's copy of a course can't vary its inputs with a seed.")
     if exercise._record:
         return _read(exercise, exercise._record)
-    return _run(exercise, exercise, seed)
+    return _run(exercise, exercise.answers["reference"], exercise.mistakes, seed)
 
 
-def _run(checks: Exercise, answers: Exercise, seed: int) -> Key:
+def _run(checks: Exercise, reference: Any, mistakes: list[Mistake], seed: int) -> Key:
     def in_turn(answer: Any) -> Probe:
         ask = probe(checks, answer, seed)
 
@@ -59,23 +60,36 @@ def _run(checks: Exercise, answers: Exercise, seed: int) -> Key:
 
     return Key(
         [label for label, _ in cases(checks, seed)],
-        in_turn(answers.answers["reference"]),
-        [(mistake, [*map(in_turn, mistake.examples)]) for mistake in answers.mistakes],
+        in_turn(reference),
+        [(mistake, [*map(in_turn, mistake.examples)]) for mistake in mistakes],
     )
 
 
-def record(checks: Exercise, answers: Exercise) -> str:
-    """The file that stands in for the answers of one exercise, under the checks of another."""
-    key = _run(checks, answers, 0)
+def of_answer(checks: Exercise, reference: Any) -> Key:
+    """Returns a key with no mistakes, for checks whose own exercise lacks the reference."""
+    return _run(checks, reference, [], 0)
+
+
+def record(checks: Exercise, answers: Exercise, mistakes: list[Mistake], has_hidden: bool) -> str:
+    """Returns the text of the file that stands in for an exercise's answers in a learner's copy.
+
+    Args:
+        checks: The exercise as the learner has it, with only its visible checks.
+        answers: The whole exercise, which has the reference.
+        mistakes: Those that the learner may read about, with the examples to record.
+        has_hidden: Whether the whole exercise has checks that the learner's lacks.
+    """
+    key = _run(checks, answers.answers["reference"], mistakes, 0)
 
     def of(ask: Probe) -> dict[str, Any]:
         return {it: outcomes.encode(ask(it)) for it in ["kind", *questions(checks, key)]}
 
-    mistakes = [
+    recorded = [
         {"name": mistake.name, "why": mistake.why, "examples": [*map(of, examples)]}
         for mistake, examples in key.mistakes
     ]
-    return json.dumps({"format": FORMAT, "reference": of(key.reference), "mistakes": mistakes})
+    content = {"reference": of(key.reference), "mistakes": recorded, "hidden_checks": has_hidden}
+    return json.dumps({"format": FORMAT, **content})
 
 
 def _read(exercise: Exercise, path: Path) -> Key:
@@ -92,4 +106,5 @@ def _read(exercise: Exercise, path: Path) -> Key:
             (Mistake(it["name"], it["why"]), [*map(replay, it["examples"])])
             for it in content["mistakes"]
         ],
+        content.get("hidden_checks", False),
     )

@@ -6,6 +6,8 @@ from typing import Any
 
 from jaxtutor.course import catalog, checking
 from jaxtutor.course import progress as store  # `progress` is a function here
+from jaxtutor.course.current_lesson import lesson_of
+from jaxtutor.course.exercise import Exercise
 from jaxtutor.course.messages import Message, Result, Solution
 from jaxtutor.course.summary import summary
 
@@ -13,7 +15,14 @@ _unsaved: dict[str, dict[str, Any]] = {}
 """Stands in for a progress file that can't be written, so that hints still advance."""
 
 _passing: set[str] = set()
-"""The exercises whose last check in this process passed."""
+"""The progress keys of the exercises whose last check in this process passed."""
+
+
+def _find(name: str) -> tuple[Exercise, str]:
+    """Returns the exercise with this id, and the key that its progress is kept under."""
+    course = catalog.current()
+    lesson = lesson_of(name, course)
+    return lesson.exercise(name), course.progress_keys()[lesson][name]
 
 
 def _record(name: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
@@ -36,11 +45,12 @@ def check(exercise: str, answer: Any) -> Result:
     >>> jt.check("softmax", lambda x: jnp.exp(x) / jnp.exp(x).sum(-1, keepdims=True)).mistake
     'no max shift'
     """
-    result = checking.check(catalog.find_exercise(exercise), answer)
-    (_passing.add if result.passed else _passing.discard)(exercise)
+    found, key = _find(exercise)
+    result = checking.check(found, answer)
+    (_passing.add if result.passed else _passing.discard)(key)
     if result.answered:
         _record(
-            exercise,
+            key,
             lambda old: {"attempts": old["attempts"] + 1, "passed": old["passed"] or result.passed},
         )
     return result
@@ -55,8 +65,7 @@ def passed(*exercises: str) -> bool:
     This cell uses your rope. Run it again once you have passed that check.
     False
     """
-    ids = [catalog.find_exercise(name).id for name in exercises]
-    if missing := [name for name in ids if name not in _passing]:
+    if missing := [name for name in exercises if _find(name)[1] not in _passing]:
         names = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
         checks = "those checks" if missing[1:] else "that check"
         print(f"This cell uses your {names}. Run it again once you have passed {checks}.")
@@ -69,8 +78,9 @@ def hint(exercise: str) -> Message:
     >>> jt.hint("softmax").splitlines()[0]
     'softmax: hint 1 of 3'
     """
-    hints = catalog.find_exercise(exercise).hints
-    count = _record(exercise, lambda old: {"hints": min(old["hints"] + 1, len(hints))})["hints"]
+    found, key = _find(exercise)
+    hints = found.hints
+    count = _record(key, lambda old: {"hints": min(old["hints"] + 1, len(hints))})["hints"]
     lines = [f"{number}. {text}" for number, text in enumerate(hints[:count], 1)]
     if count == len(hints) and catalog.current().settings.solutions:
         lines.append(f'Still stuck? `jt.solution("{exercise}")` shows a worked solution.')
@@ -85,7 +95,7 @@ def solution(exercise: str) -> Message:
     >>> jt.solution("rope").splitlines()[0]
     'rope: hints come first'
     """
-    found = catalog.find_exercise(exercise)
+    found, key = _find(exercise)
     if not catalog.current().settings.solutions or "reference" not in found.answers:
         return Message(
             f"{exercise}: no worked solution\nThis copy of the course does not show any."
@@ -94,7 +104,7 @@ def solution(exercise: str) -> Message:
     def look(old: dict[str, Any]) -> dict[str, Any]:
         return {"solution": True} if old["hints"] >= len(found.hints) and not old["passed"] else {}
 
-    entry = _record(exercise, look)
+    entry = _record(key, look)
     if entry["passed"] or entry.get("solution"):
         return Solution(
             f"{exercise}: a worked solution\n{found.explanation}", found.source("reference")

@@ -1,10 +1,11 @@
 """Runs an answer. Judging it is left to `checking`, which may be in another process."""
 
+import contextlib
 import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -31,6 +32,18 @@ Where the answer raises an exception, the outcome is a `Failure`.
 """
 
 
+@contextlib.contextmanager
+def standard_settings() -> Iterator[None]:
+    """Puts aside the settings of JAX that a notebook may have changed, and that alter a verdict."""
+    with (
+        jax.enable_x64(False),
+        jax.disable_jit(False),
+        jax.default_matmul_precision("highest"),  # an accelerator's default is far coarser
+    ):
+        yield
+
+
+@standard_settings()
 def cases(exercise: Exercise, seed: int) -> list[Case]:
     """New arguments each time, in case an answer changes the ones that it is given."""
 
@@ -52,13 +65,17 @@ def probe(exercise: Exercise, answer: Any, seed: int = 0) -> Probe:
 
     def attempt(run: Callable[[], Outcome]) -> Outcome:
         try:
-            with jax.default_matmul_precision("highest"):  # an accelerator's default is far coarser
+            with standard_settings():
                 return run()
         except Exception as error:
             return failure(error, answer, exercise.id)
 
     def run_on(args: tuple[Any, ...]) -> Outcome:
         return attempt(lambda: flatten(exercise.run(answer, *args)))
+
+    def run_without_jit(args: tuple[Any, ...]) -> None:
+        with jax.disable_jit():  # a compiled answer would run no Python at all
+            exercise.run(answer, *args)
 
     @functools.cache
     def ask(question: str) -> Outcome:
@@ -76,7 +93,8 @@ def probe(exercise: Exercise, answer: Any, seed: int = 0) -> Probe:
                 sign = exercise.mistakes[int(index)].sign
                 return attempt(lambda: bool(sign and sign(answer)))
             case ["borrowed"]:
-                return _forbidden_call(exercise, functools.partial(run_on, arguments(0)))
+                args = arguments(0)
+                return _forbidden_call(exercise, lambda: attempt(lambda: run_without_jit(args)))
         raise ValueError(f"A probe has no answer to {question!r}.")
 
     return ask
@@ -102,8 +120,7 @@ def _forbidden_call(exercise: Exercise, run: Callable[[], Any]) -> str | None:
     ran, profiler = set(), sys.getprofile()
     sys.setprofile(lambda frame, *_: ran.add(frame.f_code))
     try:
-        with jax.disable_jit():  # a compiled answer would run no Python at all
-            run()
+        run()
     finally:
         sys.setprofile(profiler)
     return next(

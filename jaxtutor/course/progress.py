@@ -16,6 +16,7 @@ FILE_NAME = "jaxtutor-progress.json"
 LOCK_NAME = f".{FILE_NAME}.lock"
 DEFAULT_WORKSPACE = "jaxtutor-workspace"
 WORKSPACE_VARIABLE = "JAXTUTOR_WORKSPACE"
+OWN_WORK_VARIABLE = "JAXTUTOR_OWN_WORK"  # lets the panel grade where there is no sandbox
 VERSION = 1
 BLANK = {"passed": False, "attempts": 0, "hints": 0}
 

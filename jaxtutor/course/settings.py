@@ -22,6 +22,7 @@ class Settings:
     version: str = "1"
     solutions: bool = True
     lessons: list[str] = dataclasses.field(default_factory=list)
+    files: list[str] = dataclasses.field(default_factory=list)
     weights: dict[str, float] = dataclasses.field(default_factory=dict)
     routes: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     downloads: dict[str, list[str]] = dataclasses.field(default_factory=dict)
@@ -44,6 +45,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "version": ("text in quotes", lambda it: isinstance(it, str)),
     "solutions": ("true or false", lambda it: isinstance(it, bool)),
     "lessons": ("a list of names in quotes", _is_names),
+    "files": ("a list of paths in quotes", _is_names),
     "weights": ("a table of numbers, none below 0", _table_of(_is_weight)),
     "routes": ("a table of lists of lessons", _table_of(_is_names)),
     "downloads": ("a table of lists of lessons", _table_of(_is_names)),

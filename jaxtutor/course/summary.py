@@ -11,8 +11,8 @@ _MOST_NAMED = 3  # of the lessons that are not begun
 def summary(workspace: Path) -> str:
     recorded = progress.read(workspace)
     lessons = {
-        lesson.name: {name: recorded.get(name, progress.BLANK) for name in lesson.exercise_ids}
-        for lesson in catalog.current(workspace).lessons
+        lesson.name: {name: recorded.get(key, progress.BLANK) for name, key in keys.items()}
+        for lesson, keys in catalog.current(workspace).progress_keys().items()
     }
     entries = [entry for row in lessons.values() for entry in row.values()]
     lines = [f"{sum(entry['passed'] for entry in entries)} of {len(entries)} exercises passed"]

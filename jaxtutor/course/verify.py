@@ -8,7 +8,7 @@ import symtable
 import traceback
 from collections.abc import Iterator
 
-from jaxtutor.course import catalog, checking, notebook
+from jaxtutor.course import catalog, checking, demonstrations, materials, notebook
 from jaxtutor.course.exercise import Exercise
 from jaxtutor.course.key import key_of
 from jaxtutor.course.messages import Result
@@ -37,7 +37,7 @@ def _exercise_problems(exercise: Exercise, seed: int) -> Iterator[str]:
         return
 
     def judged(ask: Probe) -> Result:
-        return checking.judge(exercise, ask, seed)[0]
+        return checking.judge(exercise, ask, seed).as_result(exercise.id)
 
     if judged(probe(exercise, exercise.answers["starter"], seed)).answered:
         yield "the starter is not reported as unanswered"
@@ -108,7 +108,10 @@ def lesson_problems(lesson: catalog.Lesson, seed: int = 0, update: bool = False)
         raise CourseError(f"{lesson.folder} is a learner's copy. Verify the course it came from.")
     names = lesson.exercise_ids
     files = {path.stem for path in lesson.folder.glob("exercises/*.py")}
-    everywhere = [name for other in catalog.current().lessons for name in other.exercise_ids]
+    course = catalog.current()
+    # An exercise of one's own may share its id with a built-in one.
+    peers = [other for other in course.lessons if other.is_built_in == lesson.is_built_in]
+    everywhere = [name for other in peers for name in other.exercise_ids]
     problems = [f"{name}: lesson.py does not use it" for name in sorted(files - set(names))]
     for name in names:
         if not name.isidentifier() or keyword.iskeyword(name):
@@ -120,6 +123,7 @@ def lesson_problems(lesson: catalog.Lesson, seed: int = 0, update: bool = False)
         else:
             problems += (f"{name}: {it}" for it in _file_problems(lesson, name, seed))
     yield from problems
+    yield from materials.clashes(course, lesson)
     try:
         built = notebook.build(lesson)
     except Exception:
@@ -130,6 +134,19 @@ def lesson_problems(lesson: catalog.Lesson, seed: int = 0, update: bool = False)
         yield from _missing_names(lesson)
     if not lesson.notebook.exists() or lesson.notebook.read_text("utf-8") != built:
         if update:
+            demonstrations.keep_replaced_cells(lesson, built)
             lesson.notebook.write_bytes(built.encode())
         else:
             yield f"{lesson.notebook.name} is out of date: run `jaxtutor verify --update`"
+
+
+def require_sound(lessons: list[catalog.Lesson], seed: int) -> None:
+    """Raises CourseError, with each problem, unless these lessons pass `jaxtutor verify`."""
+    problems = [
+        f"{lesson.name}: {problem}"
+        for lesson in lessons
+        for problem in lesson_problems(lesson, seed)
+    ]
+    if problems:
+        heading = "the course fails `jaxtutor verify`, so nothing was exported."
+        raise CourseError("\n  ".join([heading, *problems]))

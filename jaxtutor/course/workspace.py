@@ -1,26 +1,46 @@
 """Sets up the folder that a learner works in."""
 
 import os
+import shutil
 import time
 from pathlib import Path
 
-from jaxtutor.course import catalog, progress
+from jaxtutor.course import catalog, materials, progress
 from jaxtutor.course.settings import CourseError
 
 COPIES = "copies"
 
 
 def write_lessons(folder: Path, solved: bool = False) -> dict[Path, bool]:
-    """Adds the notebooks that the folder lacks. Returns each one's path, and whether it is new."""
+    """Adds the notebooks and data that the folder lacks.
+
+    Returns each notebook's path, and whether it is new.
+    """
     course = catalog.current(folder)
     contents = {folder / it.notebook.name: _content(it, solved) for it in course.lessons}
+    data = materials.for_workspace(course, course.lessons)
     folder.mkdir(parents=True, exist_ok=True)
     # The progress file marks the folder as a workspace, and tells any kernel there of its course.
     recorded = _path_from(folder, course.folder)
     if not (folder / progress.FILE_NAME).exists() or progress.field(folder, "course") != recorded:
         with progress.updating(folder, course=recorded):
             pass
+    for name, source in data.items():
+        _copy_if_missing(source, folder / name, folder)
     return {path: _create(path, content) for path, content in contents.items()}
+
+
+def _copy_if_missing(source: Path, target: Path, workspace: Path) -> None:
+    if os.path.lexists(target):
+        return
+    if not target.resolve().is_relative_to(workspace.resolve()):
+        raise OSError(f"{target.parent} is a link, and a lesson's data must stay in the workspace.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        shutil.copyfile(source, target)
+    except BaseException:  # half a file would be kept for ever
+        target.unlink(missing_ok=True)
+        raise
 
 
 def _path_from(workspace: Path, course: Path) -> str | None:
@@ -34,6 +54,7 @@ def _path_from(workspace: Path, course: Path) -> str | None:
 def reset(folder: Path, lesson: catalog.Lesson) -> Path:
     """Starts a lesson afresh. Returns the new folder that keeps its notebook and the progress."""
     fresh, path = _content(lesson, solved=False), folder / lesson.notebook.name
+    keys = catalog.current(folder).progress_keys()[lesson]
     if (folder / COPIES).is_symlink():
         raise OSError(f"{folder / COPIES} is a link, and a copy must stay inside the workspace.")
     (folder / COPIES).mkdir(exist_ok=True)
@@ -47,8 +68,8 @@ def reset(folder: Path, lesson: catalog.Lesson) -> Path:
         if os.path.lexists(path):
             path.rename(kept / path.name)
         _create(path, fresh)
-        for name in entries.keys() & lesson.exercise_ids:
-            entries[name].update(progress.BLANK)
+        for key in entries.keys() & keys.values():
+            entries[key].update(progress.BLANK)
     return kept
 
 

@@ -18,14 +18,19 @@ def add_lessons(workspace: Workspace) -> dict[str, list[str]]:
     return {"added": [workspace.address(path) for path, is_new in written.items() if is_new]}
 
 
-def give_hint(workspace: Workspace, exercise: str) -> dict[str, list[str]]:
-    try:
-        lesson = workspace.course().home(exercise)
-    except LookupError as error:
-        raise Refusal(404, str(error)) from error
-    _, hints = lesson.outline(exercise)
-    with progress.updating(workspace.folder, last=exercise) as entries:
-        entry = entries.setdefault(exercise, dict(progress.BLANK))
+def give_hint(workspace: Workspace, key: str) -> dict[str, list[str]]:
+    """Shows one more hint, for the exercise whose progress is kept under `key`."""
+    exercises = {
+        its_key: (lesson, name)
+        for lesson, keys in workspace.course().progress_keys().items()
+        for name, its_key in keys.items()
+    }
+    if key not in exercises:
+        raise Refusal(404, f"There is no exercise {key!r}.")
+    lesson, name = exercises[key]
+    _, hints = lesson.outline(name)
+    with progress.updating(workspace.folder, last=key) as entries:
+        entry = entries.setdefault(key, dict(progress.BLANK))
         entry["hints"] = min(entry["hints"] + 1, len(hints))
     return {"hints": hints[: entry["hints"]]}
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from typing import IO, Any
 
-from jaxtutor.course.progress import WORKSPACE_VARIABLE
+from jaxtutor.course.progress import OWN_WORK_VARIABLE, WORKSPACE_VARIABLE
 from jaxtutor.server.workspace import Refusal, Workspace
 
 GRADER = [sys.executable, "-m", "jaxtutor", "grade"]
@@ -36,11 +36,12 @@ class Grader:
             raise Refusal(409, "A notebook is being graded. Wait for it, or stop it.")
         # Not pipes, which a kernel that outlived its grader would keep open for ever.
         output, errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        environment = {key: it for key, it in os.environ.items() if key != WORKSPACE_VARIABLE}
         process = subprocess.Popen(
             command,
             # Away from the workspace, where a learner's random.py would stand in for Python's.
             cwd=sys.prefix,
-            env={key: it for key, it in os.environ.items() if key != WORKSPACE_VARIABLE},
+            env=environment | {OWN_WORK_VARIABLE: "1"},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=errors,

@@ -32,13 +32,15 @@ def describe(workspace: Workspace) -> Json:
         "damaged": [path.name for path in progress.set_aside(folder)],
         "routes": [{"title": title, "lessons": [it.name for it in on]} for title, on in routes],
         "lessons": [
-            _describe_lesson(workspace, it, versions[it.folder.parent], entries)
-            for it in course.lessons
+            _describe_lesson(workspace, lesson, versions[lesson.folder.parent], keys, entries)
+            for lesson, keys in course.progress_keys().items()
         ],
     }
 
 
-def _describe_lesson(workspace: Workspace, lesson: Lesson, version: str, entries: Json) -> Json:
+def _describe_lesson(
+    workspace: Workspace, lesson: Lesson, version: str, keys: dict[str, str], entries: Json
+) -> Json:
     path = workspace.folder / lesson.notebook.name
     is_ours = is_inside(path, workspace.folder) and path.is_file()
     return {
@@ -48,16 +50,17 @@ def _describe_lesson(workspace: Workspace, lesson: Lesson, version: str, entries
         "missing": not os.path.lexists(path),
         "version": version,
         "notebook_version": _notebook_version(path, _stamp(path)) if is_ours else None,
-        "exercises": [_describe_exercise(lesson, name, entries) for name in lesson.exercise_ids],
+        "exercises": [_describe_exercise(lesson, name, key, entries) for name, key in keys.items()],
     }
 
 
-def _describe_exercise(lesson: Lesson, name: str, entries: Json) -> Json:
+def _describe_exercise(lesson: Lesson, name: str, key: str, entries: Json) -> Json:
     title, hints = _outline(lesson, name, _stamp(lesson.file(name)))
-    entry = entries.get(name, progress.BLANK)
+    entry = entries.get(key, progress.BLANK)
     seen = hints[: max(entry["hints"], 0)]
     return {
         "id": name,
+        "key": key,
         "title": title,
         "passed": entry["passed"],
         "attempts": entry["attempts"],

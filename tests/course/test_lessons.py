@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 
 import jaxtutor as jt
 from jaxtutor.cli import main
-from jaxtutor.course import catalog, notebook, progress
+from jaxtutor.course import catalog, loading, notebook, progress
 from tests.support import NO_OPTIMISER, lacking
 
 LESSONS = catalog.lessons_in(catalog.BUILT_IN)
@@ -69,7 +69,7 @@ def test_verify_catches_an_unsound_exercise(workspace, monkeypatch, capsys, old,
 
     path = lesson / "exercises" / "set_row.py"
     path.write_text(path.read_text().replace(old, new))
-    catalog._load.cache_clear()
+    loading.load.cache_clear()
     assert main(["verify"]) == 1
     assert complaint in capsys.readouterr().out
 

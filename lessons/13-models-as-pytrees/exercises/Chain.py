@@ -177,9 +177,9 @@ def leaves_are_arrays(answer):
 
 @exercise.rule("A layer may appear in the list more than once.")
 def allows_repeats(answer):
-    layers = [*SQUARES, SQUARES[0]]
-    yours, ours = (kind(layers, jnp.sin)(jnp.ones(3)) for kind in (answer, Reference))
-    return jnp.allclose(yours, ours, atol=1e-2)
+    first, second = SQUARES
+    expected = first(jnp.sin(second(jnp.sin(first(jnp.ones(3))))))
+    return jnp.allclose(answer([first, second, first], jnp.sin)(jnp.ones(3)), expected, atol=1e-2)
 
 
 @exercise.cases

@@ -174,4 +174,14 @@ def one_handler(answer):
 @exercise.rule("The model must run with the mask (1, 1, 1, 0, 0), and no other edit.")
 def right_output(answer):
     x = jax.random.normal(jax.random.key(0), (5, 4))
-    return jnp.allclose(answer(reader())(x), reference(reader())(x), atol=1e-5)
+    first, second = reader().body[0], reader().body[-1][0]
+
+    def share(x):
+        return x + x[:3].mean(axis=0)
+
+    def borrowed(x):
+        return share(jnp.tanh(second(x)))
+
+    shared = share(first(x))
+    expected = borrowed(jnp.tanh(shared + borrowed(shared)))
+    return jnp.allclose(answer(reader())(x), expected, atol=1e-5)

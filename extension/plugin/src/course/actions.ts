@@ -51,7 +51,7 @@ export class Actions {
   async pickExercise(): Promise<void> {
     const all = stops(this.model.lessonsOn(undefined));
     const items = all.map((it) => `${it.lesson.title}: ${it.exercise.title} (${it.exercise.id})`);
-    const current = all.findIndex((stop) => stop.exercise.id === this.model.course?.last);
+    const current = all.findIndex((stop) => stop.exercise.key === this.model.course?.last);
     const title = "Go to an exercise";
     const { value } = await InputDialog.getItem({ title, items, current: Math.max(current, 0) });
     const stop = all[items.indexOf(value ?? "")];
@@ -59,8 +59,8 @@ export class Actions {
   }
 
   async hint(exercise: Exercise): Promise<void> {
-    await this.model.send("POST", "hint", { exercise: exercise.id });
-    this.model.unfold("hints", exercise.id);
+    await this.model.send("POST", "hint", { exercise: exercise.key });
+    this.model.unfold("hints", exercise.key);
   }
 
   async hintHere(): Promise<void> {

@@ -5,6 +5,7 @@ import { ServerConnection } from "@jupyterlab/services";
 
 export interface Exercise {
   id: string;
+  key: string; // unique in the course, even where two lessons share an id
   title: string;
   passed: boolean;
   attempts: number;

@@ -54,15 +54,17 @@ export function Grade({ grading, ...props }: Props & { grading: Grading }) {
       )}
       <ul>
         {report?.exercises.map((mark) => (
-          <MarkItem key={mark.id} mark={mark} {...props} />
+          <MarkItem key={mark.id} mark={mark} lesson={report.lesson} {...props} />
         ))}
       </ul>
     </section>
   );
 }
 
-function MarkItem({ mark, course, actions }: Props & { mark: Mark }) {
-  const stop = stops(course.lessons).find((it) => it.exercise.id === mark.id);
+function MarkItem(props: Props & { mark: Mark; lesson: Report["lesson"] }) {
+  const { mark, lesson, course, actions } = props;
+  const graded = course.lessons.filter((it) => it.name === lesson);
+  const stop = stops(graded).find((it) => it.exercise.id === mark.id);
   const kind =
     mark.state === "passed" ? "passed" : mark.state === "unanswered" ? "untried" : "failed";
   const label = STATES[mark.state] ?? mark.state;

@@ -91,11 +91,11 @@ function LessonItem({ lesson, ...props }: Props & { lesson: Lesson }) {
 
 function ExerciseItem(props: Props & { lesson: Lesson; exercise: Exercise }) {
   const { course, model, actions, lesson, exercise } = props;
-  const { id, title, passed, attempts, hints, hints_left } = exercise;
-  const isOpen = model.unfolded.hints.has(id) && hints.length > 0;
+  const { id, key, title, passed, attempts, hints, hints_left } = exercise;
+  const isOpen = model.unfolded.hints.has(key) && hints.length > 0;
   const ref = useReveal<HTMLLIElement>(isOpen && hints.length);
   // Looking again at hints already seen must not use up another.
-  const toggle = () => (hints.length ? model.unfold("hints", id, !isOpen) : actions.hint(exercise));
+  const toggle = () => (hints.length ? model.unfold("hints", key, !isOpen) : actions.hint(exercise));
   return (
     <li className="jt-course-exercise" data-exercise={id} ref={ref}>
       <Button

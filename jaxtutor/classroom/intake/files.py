@@ -25,17 +25,22 @@ class Unreadable(OSError):
 
 @dataclasses.dataclass(frozen=True)
 class File:
+    """A file in a folder or a zip, which is read only when it is needed."""
+
     parts: tuple[str, ...]
-    modified: float
+    modified: float  # in a student's own zip, it is the time of that zip
     size: int
     open: Callable[[], IO[bytes]]
     problem: str = ""
+    location: str = ""  # where it lies on disk, or empty if a zip has dated it
+    downloaded: float = 0  # the time of the outermost zip, which settles a tie
 
     @property
     def path(self) -> str:
         return "/".join(self.parts)
 
     def read(self, most: int) -> bytes:
+        """Returns its content. Raises Unreadable if it can't, or if it has over `most` bytes."""
         if self.problem:
             raise Unreadable(self.problem)
         if self.size > most:
@@ -47,10 +52,11 @@ class File:
             raise Unreadable(f"It can't be read: {error}") from error
 
 
-def files_in(path: Path, skip: Path | None = None) -> list[File]:
+def files_in(path: Path, skip: tuple[Path, ...] = ()) -> list[File]:
+    """Lists a folder, a zip or a single file. It passes over `skip`, and any grading folder."""
     if path.is_dir():
         return [file for it in _in_folder(path, skip) for file in _opened(it, depth=0)]
-    file = _on_disk(path, (path.name,))
+    file = on_disk(path, (path.name,))
     if _is_zip(file):
         try:
             return _in_zip(dataclasses.replace(file, parts=()), depth=0)
@@ -72,24 +78,41 @@ def _text(name: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
 
 
-def _on_disk(path: Path, parts: tuple[str, ...]) -> File:
+def on_disk(path: Path, parts: tuple[str, ...]) -> File:
+    """Describes a file on disk, which has the path `parts` in its download."""
     status = path.stat()
-    return File(tuple(map(_text, parts)), status.st_mtime, status.st_size, lambda: path.open("rb"))
+    return File(
+        tuple(map(_text, parts)),
+        status.st_mtime,
+        status.st_size,
+        lambda: path.open("rb"),
+        location=str(path.resolve()),
+        downloaded=status.st_mtime,
+    )
 
 
-def _in_folder(root: Path, skip: Path | None) -> Iterator[File]:
+def _in_folder(root: Path, skip: tuple[Path, ...]) -> Iterator[File]:
     def refuse(error: OSError) -> None:
         raise error
 
-    def is_output(folder: Path) -> bool:
-        return skip is not None and folder.resolve() == skip.resolve()
+    skipped = {path.resolve() for path in skip}
+
+    def is_passed_over(path: Path) -> bool:
+        is_output = (path / "grades.csv").is_file() and (path / "results").is_dir()
+        return _is_stray(path.name) or path.resolve() in skipped or is_output
 
     for folder, inner, names in os.walk(root, onerror=refuse):
-        inner[:] = sorted(it for it in inner if not (_is_stray(it) or is_output(Path(folder, it))))
-        for path in (Path(folder, name) for name in sorted(names) if not _is_stray(name)):
+        inner[:] = sorted(it for it in inner if not is_passed_over(Path(folder, it)))
+        for path in (Path(folder, name) for name in sorted(names)):
+            if is_passed_over(path):
+                continue
             parts = path.relative_to(root).parts
-            if path.is_file():
-                yield _on_disk(path, parts)
+            # A student's link, once unpacked, could point at any of the instructor's files.
+            leads_out = len(parts) > 1 and not path.resolve().is_relative_to(
+                root.resolve() / parts[0]
+            )
+            if path.is_file() and not leads_out:
+                yield on_disk(path, parts)
             else:
                 yield File(tuple(map(_text, parts)), 0, 0, io.BytesIO, "It is not a plain file.")
 
@@ -136,7 +159,16 @@ def _in_zip(outer: File, depth: int) -> list[File]:
         if parts and not entry.is_dir() and not any(map(_is_stray, parts)):
             opener = functools.partial(open_entry, entry)
             modified = time.mktime((*entry.date_time, 0, 0, -1))
-            file = File(outer.parts + parts, modified, entry.file_size, opener, _problem(entry))
+            if depth:  # a student's own clock does not say which upload is the later
+                modified = outer.modified
+            file = File(
+                outer.parts + parts,
+                modified,
+                entry.file_size,
+                opener,
+                _problem(entry),
+                downloaded=outer.downloaded,
+            )
             found += _opened(file, depth + 1)
     return found
 

@@ -1,0 +1,1 @@
+"""Writes a course for learners, for Gradescope or for nbgrader."""

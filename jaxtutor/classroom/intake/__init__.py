@@ -1,0 +1,1 @@
+"""Reads a download: which files it holds, whose they are, and which lesson each answers."""
