@@ -7,6 +7,7 @@ dependencies:
   - anywidget>=0.9
   - filelock>=3.12
   - huggingface_hub>=0.34
+  - ipython>=8.18
   - ipywidgets>=8.1
   - jax>=0.10
   - jaxlib>=0.10
@@ -17,6 +18,7 @@ dependencies:
   - nbformat>=5.10
   - nbval>=0.11
   - numpy>=2
+  - openpyxl>=3.1
   - optax>=0.2.6
   - psutil>=5.9
   - safetensors>=0.6.1
@@ -24,4 +26,4 @@ dependencies:
   - tqdm>=4.66
   - pip
   - pip:
-      - . # pip also brings treescope and Orbax, of which conda-forge has only older versions
+      - . # pip also brings treescope, Orbax and the sandbox's libraries, which conda-forge lacks or has too old

@@ -1,17 +1,21 @@
 """The time and memory of `jaxtutor grade`, beside nbgrader on the same answers.
 
-    python benchmarks/grading_speed.py [--small 30] [--large 300]
+    python benchmarks/grading_speed.py [--lessons 01 19] [--small 30] [--large 300]
 
-Each submission answers lesson 01, with a quarter of its answers wrong and no two answers alike.
-nbgrader gets a notebook of only the imports, answers and tests, so that it runs no demonstration.
-Each run starts with an empty cache of compiled code, which its processes share.
+A quarter of each submission's answers are wrong, and no two answers are alike. jaxtutor gets the
+whole lesson's notebook. nbgrader gets only its imports, helpers, answers and tests, so that it
+runs no demonstration. Each run starts with nothing compiled, and nbgrader's kernels share a cache.
+The large class is graded for the first lesson only.
 """
 
 import argparse
+import ast
 import contextlib
 import csv
 import os
+import platform
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -19,31 +23,53 @@ import tempfile
 import time
 from pathlib import Path
 
+import jax
 import nbformat
 import psutil
 
-from jaxtutor.classroom import nbgrader
+from jaxtutor.classroom.exports import nbgrader
 from jaxtutor.course import catalog
+from jaxtutor.course.catalog import Lesson
 
 COURSE = catalog.load_course(catalog.BUILT_IN)
-LESSON = COURSE.lesson("01")
 
 
-def answered(path: Path, student: int) -> None:
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor()
+
+
+def fill_in_answers(path: Path, lesson: Lesson, student: int) -> None:
+    """Gives each exercise the reference, with an offset that is the student's own."""
     notebook, rng = nbformat.read(path, 4), random.Random(student)
     for cell in notebook.cells:
         if cell.id.endswith("-answer"):
             name = cell.id.removesuffix("-answer")
             offset = (student + 1) * (1 if rng.random() < 0.25 else 1e-12)
             cell.source = (
-                f"{LESSON.exercise(name).source('reference')}\n\nright_{name} = {name}\n\n"
-                f"def {name}(*args):\n    return right_{name}(*args) + {offset}"
+                f"{lesson.exercise(name).source('reference')}\n\nright_{name} = {name}\n\n"
+                f"def {name}(*args, **kwargs):\n"
+                f"    return jax.tree.map(lambda x: x + {offset}, right_{name}(*args, **kwargs))"
             )
     nbformat.write(notebook, path)
 
 
+def remove_demonstrations(path: Path) -> None:
+    notebook = nbformat.read(path, 4)
+    imports, *rest = (cell for cell in notebook.cells if cell.cell_type == "code")
+
+    def only_defines(source: str) -> bool:
+        return all(isinstance(node, ast.FunctionDef) for node in ast.parse(source).body)
+
+    kept = [cell for cell in rest if "nbgrader" in cell.metadata or only_defines(cell.source)]
+    notebook.cells = [imports, *kept]
+    nbformat.write(notebook, path)
+
+
 def run(folder: Path, *command: str) -> tuple[float, int, int]:
-    """Seconds, and the peak bytes of the first process and of all together."""
+    """Returns the seconds, and the peak bytes of the first process and of all together."""
     with tempfile.TemporaryDirectory() as cache:
         env = {
             "JAX_COMPILATION_CACHE_DIR": cache,
@@ -69,48 +95,48 @@ def scores(path: Path, student: str) -> dict[str, float]:
     return {it[student]: float(it["score"]) for it in csv.DictReader(path.read_text().splitlines())}
 
 
-def main(folder: Path, small: int, large: int) -> None:
-    nbgrader.write(folder, COURSE, [LESSON])
-    source = folder / "source" / LESSON.name / LESSON.notebook.name
-    notebook = nbformat.read(source, 4)
-    imports = next(cell for cell in notebook.cells if cell.cell_type == "code")
-    notebook.cells = [imports, *(cell for cell in notebook.cells if "nbgrader" in cell.metadata)]
-    nbformat.write(notebook, source)
-    run(folder, "nbgrader", "generate_assignment", LESSON.name)
-    for count in (small, large):
+def measure(folder: Path, lesson: Lesson, small: int, large: int) -> None:
+    nbgrader.write(folder, COURSE, [lesson])
+    remove_demonstrations(folder / "source" / lesson.name / lesson.notebook.name)
+    run(folder, "nbgrader", "generate_assignment", lesson.name)
+    for count in {small, large}:
         for student in range(count):
             own = folder / f"class-{count}" / f"s{student}"
             own.mkdir(parents=True)
-            answered(Path(shutil.copy(LESSON.notebook, own)), student)
+            fill_in_answers(Path(shutil.copy(lesson.notebook, own)), lesson, student)
     for student in range(small):
-        own = folder / "submitted" / f"s{student}" / LESSON.name
-        answered(shutil.copytree(folder / "release" / LESSON.name, own) / source.name, student)
+        own = folder / "submitted" / f"s{student}" / lesson.name
+        shutil.copytree(folder / "release" / lesson.name, own)
+        fill_in_answers(own / lesson.notebook.name, lesson, student)
 
-    runs = [("nbgrader", small, ["nbgrader", "autograde", LESSON.name])]
+    runs = [("nbgrader autograde", small, ["nbgrader", "autograde", lesson.name])]
     for count, flags in [(small, ["--jobs", "1"]), (small, []), (large, [])]:
         command = ["jaxtutor", "grade", f"class-{count}", "--out", f"out-{len(runs)}", *flags]
-        runs.append((" ".join(["jaxtutor", *flags]), count, command))
-    print(
-        "| grader | submissions | seconds each | ratio to nbgrader | main process, MB | all, MB |"
-    )
-    print("|---" * 6 + "|")
+        if count:
+            runs.append((" ".join(["jaxtutor grade", *flags]), count, command))
     peer = None
     for name, count, command in runs:
         seconds, own_bytes, all_bytes = run(folder, *command)
-        peer = peer or seconds / count
-        figures = f"{seconds / count:.2f} | {seconds / count / peer:.2f} | {own_bytes / 1e6:.0f}"
-        print(f"| {name} | {count} | {figures} | {all_bytes / 1e6:.0f} |", flush=True)
+        each = seconds / count
+        peer = peer or each
+        times = f"{each:.2f} | {each / peer:.2f}"
+        sizes = f"{own_bytes / 1e6:.0f} | {all_bytes / 1e6:.0f}"
+        print(f"| {lesson.name} | `{name}` | {count} | {times} | {sizes} |", flush=True)
     run(folder, "nbgrader", "export")
-    assert scores(folder / "grades.csv", "student_id") == scores(
-        folder / "out-1/grades.csv", "student"
-    )
-    print("The two graders give the same scores.")
+    theirs = scores(folder / "grades.csv", "student_id")
+    assert theirs == scores(folder / "out-1/grades.csv", "student"), "the scores differ"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lessons", nargs="+", default=["01", "19"])
     parser.add_argument("--small", type=int, default=30)
     parser.add_argument("--large", type=int, default=300)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(name), options.small, options.large)
+    print(f"{cpu_name()}, {psutil.cpu_count()} cores, JAX {jax.__version__}")
+    print("| lesson | grader | submissions | seconds each | ratio | MB, main process | MB, all |")
+    print("|---" * 7 + "|")
+    for number, lesson in enumerate(COURSE.pick(options.lessons)):
+        with tempfile.TemporaryDirectory() as name:
+            measure(Path(name), lesson, options.small, 0 if number else options.large)
+    print("The two graders give the same scores.")

@@ -34,8 +34,9 @@ def imports(path):
 
 
 def test_a_folder_imports_only_those_below_it():
-    for path in (ROOT / "jaxtutor").glob("*/*.py"):
-        allowed = {path.parent.name, *MAY_IMPORT[path.parent.name], "__version__", "machine"}
+    for path in (ROOT / "jaxtutor").glob("*/**/*.py"):
+        folder = path.relative_to(ROOT / "jaxtutor").parts[0]
+        allowed = {folder, *MAY_IMPORT[folder], "__version__", "machine"}
         for name in imports(path):
             if name.startswith("jaxtutor."):
                 assert name.split(".")[1] in allowed, (path, name)
@@ -72,7 +73,8 @@ def test_conda_and_pip_ask_for_the_same_versions():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     listed = re.findall(r"^  - (\S+>=\S+)", (ROOT / "environment.yml").read_text("utf-8"), re.M)
     listed = {it.replace("matplotlib-base", "matplotlib") for it in listed} - {"python>=3.11"}
-    assert listed == {it for it in wanted if not it.startswith(("orbax", "treescope"))}
+    from_pip = ("orbax", "treescope", "landlockpy", "seccompy")
+    assert listed == {it for it in wanted if not it.startswith(from_pip)}
 
 
 def test_importing_loads_no_jupyter_and_starts_no_backend():

@@ -13,7 +13,6 @@ import pytest
 import jaxtutor as jt
 from docs import reference
 from jaxtutor import flags
-from jaxtutor.classroom import results
 from jaxtutor.course import catalog, progress
 from jaxtutor.server.routes import ROUTES
 from tests.classroom.support import grade, ipynb, write_files
@@ -76,8 +75,6 @@ def test_a_learners_copy_of_format_1_checks_answers_and_names_mistakes(handout):
 
 def test_grades_of_format_1_keep_their_rows_and_overrides_through_a_regrade(handout, workspace):
     shutil.unpack_archive(PROMISES / "grades-1.zip", out := workspace / "out")
-    stored = [results.load(out, it.stem) for it in out.glob("results/*.json")]
-    assert {it.student.name: it.score for it in stored} == {"ada": 3.5, "bo": 2.5}
     late = write_files(workspace / "late", {"cy.ipynb": ipynb("def double(x): return x + x")})
-    scores = {name: row["score"] for name, row in grade(late, out).items()}
-    assert scores == {"ada": "3.5", "bo": "3", "cy": "1"}
+    scores = {name: (row["score"], row["auto_score"]) for name, row in grade(late, out).items()}
+    assert scores == {"ada": ("3.5", "3.5"), "bo": ("3", "2.5"), "cy": ("1", "1")}

@@ -75,7 +75,10 @@ def probe(exercise: Exercise, answer: Any, seed: int = 0) -> Probe:
 
     def run_without_jit(args: tuple[Any, ...]) -> None:
         with jax.disable_jit():  # a compiled answer would run no Python at all
-            exercise.run(answer, *args)
+            if exercise.jit:  # tracing it is enough, and compiles nothing
+                jax.eval_shape(*_traceable(exercise, answer, args))
+            else:
+                exercise.run(answer, *args)
 
     @functools.cache
     def ask(question: str) -> Outcome:
@@ -101,6 +104,14 @@ def probe(exercise: Exercise, answer: Any, seed: int = 0) -> Probe:
 
 
 def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
+    run, arrays = _traceable(exercise, answer, args)
+    return jax.jit(run)(arrays)
+
+
+def _traceable(
+    exercise: Exercise, answer: Any, args: tuple[Any, ...]
+) -> tuple[Callable[[dict[int, Any]], Any], dict[int, Any]]:
+    """Returns a function that runs the answer on a case's arrays, and those arrays."""
     leaves, structure = jax.tree.flatten(args)
     arrays = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
 
@@ -108,7 +119,7 @@ def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:
         traced = [arrays.get(index, leaf) for index, leaf in enumerate(leaves)]
         return exercise.run(answer, *jax.tree.unflatten(structure, traced))
 
-    return jax.jit(run)(arrays)
+    return run, arrays
 
 
 def _forbidden_call(exercise: Exercise, run: Callable[[], Any]) -> str | None:

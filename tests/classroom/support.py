@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 import zipfile
 
 from jaxtutor.cli import main
@@ -28,6 +29,16 @@ def reference(x):
     return x * {factor} + 0 * 12345
 
 
+@exercise.alternative
+def alternative(x):
+    return {factor} * x
+
+
+@exercise.mistake("squares", "That squares it.")
+def squares(x):
+    return x * x
+
+
 @exercise.mistake("adds", "That <em>adds</em> {factor}.")
 def adds(x):
     return x + {factor}
@@ -47,6 +58,13 @@ FACTORS = {"double": 2, "triple": 3}
 IMPORTS = "import jax\nimport jax.numpy as jnp\nimport jaxtutor as jt"
 DOUBLE, TRIPLE = (f"def {name}(x):\n    return {it} * x" for name, it in FACTORS.items())
 ADDS = "def double(x):\n    return x + 2"
+STARTER = "def double(x):\n    raise NotImplementedError"
+NEGATE = "def negate(x):\n    return -x"
+CHECK = 'jt.check("double", double)'
+CANVAS = (
+    "Student,ID,SIS Login ID,Section,Sums (78)\n    Points Possible,,,,10\n"
+    '"Lee, Ada",1001,alee,A,\n"Diaz, Eva",1002,ediaz,A,\n'
+)
 
 
 def write_course(folder):
@@ -74,18 +92,68 @@ def write_files(folder, files):
     return folder
 
 
-def zipped(files, method=zipfile.ZIP_DEFLATED):
+def zipped(files, method=zipfile.ZIP_DEFLATED, day=1):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
         for name, content in files.items():
-            archive.writestr(name, content)
+            archive.writestr(zipfile.ZipInfo(name, (2026, 9, day, 12, 0, 0)), content, method)
     return buffer.getvalue()
 
 
-def read_grades(out):
-    with (out / "grades.csv").open(encoding="utf-8-sig", newline="") as file:
+def own_copy(course, folder, add_to_double=""):
+    """A copy of the course to change, with more code at the end of one exercise's file."""
+    shutil.copytree(course, folder)
+    path = folder / "01-sums/exercises/double.py"
+    path.write_text(path.read_text() + add_to_double)
+    return folder
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def read_table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return [*csv.DictReader(file)]
 
 
+def read_grades(out):
+    return read_table(out / "grades.csv")
+
+
+def resave(out, rows, delimiter=",", encoding="utf-8"):
+    """Saves grades.csv as a spreadsheet does, which writes ? for a letter that it lacks."""
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    with (out / "grades.csv").open("w", encoding=encoding, errors="replace", newline="") as file:
+        writer = csv.DictWriter(file, titles, delimiter=delimiter, restval="")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def type_in(out, row=0, **cells):
+    rows = read_grades(out)
+    rows[row].update(cells)
+    resave(out, rows)
+
+
+def uploaded(out):
+    """The filled column of a roster that was made from CANVAS."""
+    return [row["Sums (78)"] for row in read_table(out / "roster.csv")[1:]]
+
+
 def grade(path, out, *flags):
+    """Runs the command, and returns each student's first row, which is one that counts."""
     main(["grade", str(path), "--out", str(out), *map(str, flags)])
-    return {row["student"]: row for row in read_grades(out)}
+    rows = {}
+    for row in read_grades(out):
+        rows.setdefault(row["student"], row)
+    return rows
+
+
+def marks(out, row):
+    result = json.loads((out / "results" / f"{row['key']}.json").read_text())
+    return {mark["id"]: mark for mark in result["marks"]}
+
+
+def states(out, row):
+    return {name: mark["state"] for name, mark in marks(out, row).items()}

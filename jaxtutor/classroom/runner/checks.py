@@ -61,12 +61,16 @@ class LessonChecks:
     digest: str  # of everything that the checks read
 
     def warm_cache(self) -> None:
-        """Runs the known answers, so that workers find the common operations already compiled."""
+        """Runs the right answers, so that workers find the common operations already compiled."""
         for checks in self.exercises.values():
-            key = key_of(checks.exercise, self.seed)
-            for answer in _known_answers(checks.exercise)[1:]:
-                ask = probe(checks.exercise, answer, self.seed)
-                for question in questions(checks.exercise, key):
+            exercise = checks.exercise
+            key = key_of(exercise, self.seed)
+            asked = questions(exercise, key)
+            asked += ["borrowed"] if exercise.forbidden and key.labels else []
+            asked += [f"sign {index}" for index in checks.worker_signs]
+            for answer in _right_answers(exercise):
+                ask = probe(exercise, answer, self.seed)
+                for question in asked:
                     ask(question)
 
 
@@ -162,10 +166,13 @@ def _has_with_statement(code: list[ast.stmt]) -> bool:
     return any(isinstance(node, ast.With) for statement in code for node in ast.walk(statement))
 
 
+def _right_answers(exercise: Exercise) -> list[object]:
+    return [answer for role, answer in exercise.answers.items() if role != "starter"]
+
+
 def _known_answers(exercise: Exercise) -> list[object]:
-    """Returns the reference, and then the alternative and each example of a mistake."""
-    right = [exercise.answers[it] for it in ("reference", "alternative") if it in exercise.answers]
-    return right + [example for mistake in exercise.mistakes for example in mistake.examples]
+    wrong = [example for mistake in exercise.mistakes for example in mistake.examples]
+    return _right_answers(exercise) + wrong
 
 
 def _expected_results(exercise: Exercise, seed: int) -> str:

@@ -1,6 +1,7 @@
 """The process that runs one notebook. It shuts itself in before any of a learner's code runs."""
 
 import asyncio
+import gc
 import io
 import os
 import random
@@ -21,6 +22,8 @@ from jaxtutor.classroom.runner.job import Job
 from jaxtutor.classroom.runner.notebook_run import NotebookRun
 from jaxtutor.classroom.runner.shell import NotebookShell
 from jaxtutor.course.progress import WORKSPACE_VARIABLE
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # tracing makes many small objects
 
 
 def serve(incoming: int, outgoing: int) -> NoReturn:
@@ -63,6 +66,8 @@ def _move_in(job: Job) -> None:
     np.random.seed(0)
     jax.config.update("jax_compilation_cache_dir", str(job.compiled))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 1e9)  # so it only reads
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # they only slow down compiling
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
     if sys.platform != "win32":
         import resource

@@ -1,10 +1,15 @@
 import os
+import tempfile
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from jaxtutor.classroom import limits
-from jaxtutor.classroom.submissions import find_submissions
+from jaxtutor.classroom.gradebook import table
+from jaxtutor.classroom.gradebook.ledger import Ledger
+from jaxtutor.classroom.gradebook.submissions import Submissions
+from jaxtutor.classroom.intake.download import read_download
 from jaxtutor.cli import main
 from jaxtutor.course import catalog
 from tests.classroom.support import DOUBLE, ipynb, write_files, zipped
@@ -12,9 +17,17 @@ from tests.classroom.support import DOUBLE, ipynb, write_files, zipped
 HW = ipynb(DOUBLE)
 
 
-def find(path, *lessons):
+def find(path, *lessons, scheme=None):
+    """The rows of a download, before anything is graded."""
     course = catalog.current()
-    return [it.result for it in find_submissions(path, course, course.pick(list(lessons)))]
+    with tempfile.TemporaryDirectory() as out:
+        ledger = Ledger(Path(out))
+        ledger.index.options.lessons = [it.name for it in course.pick(list(lessons))]
+        for files in read_download(
+            path, {it.name for it in course.lessons}, scheme=scheme
+        ).values():
+            ledger.add_upload(files)
+        return table.draw(Submissions(ledger, course))
 
 
 def in_zip(folder, files, *lessons):
@@ -22,7 +35,7 @@ def in_zip(folder, files, *lessons):
 
 
 def rows(found):
-    return [(it.student.name, it.student.id, it.late, it.status) for it in found]
+    return [(it.name, it.id, it.is_late, it.status) for it in found]
 
 
 def test_a_canvas_download(course, workspace):
@@ -66,7 +79,7 @@ def test_a_plain_folder_names_students_by_file_or_subfolder(course, workspace, w
     write_files(workspace / "in" / wrapper, files)
     os.utime(workspace / "in" / wrapper / "bo/old.ipynb", (0, 0))
     found = find(workspace / "in", "01")
-    assert {it.file.removeprefix(wrapper): (it.student.name, it.status) for it in found} == {
+    assert {it.path.removeprefix(wrapper): (it.name, it.status) for it in found} == {
         "ada.ipynb": ("ada", "pending"),
         "bo/new.ipynb": ("bo", "pending"),
         "bo/old.ipynb": ("bo", "superseded"),
@@ -74,6 +87,72 @@ def test_a_plain_folder_names_students_by_file_or_subfolder(course, workspace, w
         "cy.py": ("cy", "no notebook"),
         "di.zip/hw.ipynb": ("di", "pending"),
     }
+
+
+WHEN = "attempt_2026-03-01-10-00-00"
+
+
+@pytest.mark.parametrize(
+    "names, students",
+    [
+        (["hw_1_40012345_roe", "hw_1_40012346_doe"], None),
+        (["hw_1_40012345_roe"], None),
+        (["cs_101_40012345_roe", "cs_101_40012346_doe"], None),
+        (["ml_2026_4001_roe", "ml_2026_4002_doe"], None),
+        (["stats_5310_4001_a", "stats_5310_4002_b", "stats_5310_4003_c"], None),
+        (["ada", "bo", "cy_1001_5001_hw"], None),
+        (["lee_1001_5001_hw", "lee_1001_5002_01-sums"], ["lee", "lee"]),
+        (["lee_1001_5001_hw", "lee_1002_5002_hw", "late"], ["late", "lee", "lee"]),
+        (
+            ["lee_1001_5001_hw", "married_1001_5009_hw", "ng_1002_5002_hw"],
+            ["married", "married", "ng"],
+        ),
+        (["anon_7xKp2_501_hw", "LATE_anon_12345_502_hw"], ["anon_12345", "anon_7xKp2"]),
+        (["lee_ada1001_question_7_901_hw", "1002_question_7_902_hw"], ["", "lee_ada"]),
+        (["a/lee_1001_5001_hw", "a/ng_1002_5002_hw", "b/wu_1003_5003_hw"], ["lee", "ng", "wu"]),
+        (["eve/lee_1001_9999_hw", "bo/hw"], ["bo", "eve"]),
+        (["Eve_3_assignsubmission_file/lee_1001_9999_hw"], ["Eve"]),
+        (["Eve_3_assignsubmission_file/Bo_4_assignsubmission_file/hw"], ["Eve"]),
+        (["eve_1003_5001_Bo_4_assignsubmission_file_hw", "bo_1004_5002_hw"], ["bo", "eve"]),
+        (
+            ["Default group_assignsubmission_file/hw", "A_2_assignsubmission_file/hw"],
+            ["A", "Default group"],
+        ),
+        ([f"Lab_1_{user}_{WHEN}_hw" for user in (401, 402, 403)], ["401", "402", "403"]),
+        ([f"Lab_1_{user}_{WHEN}_hw" for user in ("j_roe", "k_roe")], ["j_roe", "k_roe"]),
+        ([f"Lab 1_kroe_{WHEN}_hw", "Lab 1_kroe_attempt_2026-03-02-10-00-00_hw"], ["kroe", "kroe"]),
+    ],
+)
+def test_one_scheme_is_decided_for_the_whole_download(course, workspace, names, students):
+    found = in_zip(workspace, {f"{name}.ipynb": HW + " " * at for at, name in enumerate(names)})
+    assert [row.name for row in found] == (students or sorted(names))
+    assert sum(row.counts for row in found) == len({row.student for row in found})
+
+
+def test_the_scheme_can_be_named(course, workspace):
+    write_files(workspace / "in", {f"hw_1_{number}_x.ipynb": HW for number in (501, 502)})
+    assert [it.status for it in find(workspace / "in", scheme="canvas")] == [
+        "pending",
+        "superseded",
+    ]
+
+
+def test_a_notebook_that_many_would_name_alike_is_its_folders(course, workspace):
+    write_files(workspace, {"ada/hw1.ipynb": HW, "bo/01-sums.ipynb": HW, "late/cy.ipynb": HW})
+    assert [find(path)[0].name for path in sorted(workspace.glob("*/*.ipynb"))] == [
+        "ada",
+        "bo",
+        "cy",
+    ]
+
+
+def test_a_students_link_brings_in_none_of_the_instructors_files(course, workspace):
+    write_files(workspace, {"solved.ipynb": HW, "in/ada/hw.ipynb": HW, "in/eve/notes.txt": ""})
+    (workspace / "in/eve/hw.ipynb").symlink_to(workspace / "solved.ipynb")
+    assert [(it.name, it.status) for it in find(workspace / "in")] == [
+        ("ada", "pending"),
+        ("eve", "unreadable"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +174,7 @@ def test_a_file_that_cannot_be_graded_has_a_reason_and_no_score(
     course, workspace, content, status, words
 ):
     (found,) = in_zip(workspace, {"ada.ipynb": content})
-    assert (found.status, found.score) == (status, None) and words in found.note
+    assert (found.status, found.score) == (status, None) and words in " ".join(found.notes)
 
 
 def test_a_bad_archive_costs_only_its_own_row_and_nothing_is_unpacked(course, workspace):
@@ -106,7 +185,7 @@ def test_a_bad_archive_costs_only_its_own_row_and_nothing_is_unpacked(course, wo
         "deep.zip": zipped({"deeper.zip": zipped({"hw.ipynb": HW})}),
         "odd.zip": zipped({"hw.ipynb": HW}, zipfile.ZIP_BZIP2),
     }
-    notes = {it.student.name: it.note for it in in_zip(workspace / "a" / "b", files)}
+    notes = {it.name: " ".join(it.notes) for it in in_zip(workspace / "a" / "b", files)}
     assert notes.pop("escaped") == ""
     for name, words in {
         "big": "50 MB",

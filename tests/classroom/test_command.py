@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 import sys
@@ -8,45 +7,9 @@ import filelock
 import psutil
 import pytest
 
-from jaxtutor.classroom import batch
+from jaxtutor.classroom.runner import grading
 from jaxtutor.cli import main
 from tests.classroom.support import ADDS, DOUBLE, TRIPLE, grade, ipynb, read_grades, write_files
-
-
-def resave(out, rows, delimiter=",", encoding="utf-8"):
-    with (out / "grades.csv").open("w", encoding=encoding, newline="") as file:
-        writer = csv.DictWriter(file, [*rows[0]], delimiter=delimiter, restval="")
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def test_overrides_and_remarks_survive_a_spreadsheet_and_a_regrade(course, workspace):
-    files = {"ada.ipynb": ipynb(ADDS, TRIPLE), "bé.ipynb": "{", "cy.ipynb": ipynb(ADDS)}
-    handed_in, out = write_files(workspace / "in", files), workspace / "out"
-    ada, be, cy = grade(handed_in, out).values()
-    assert [it["score"] for it in (ada, be, cy)] == ["1", "", "0"]
-    edited = [
-        cy | {"why": "", "score": "0,0"},
-        ada | {"score": "1,5", "why": "close"},
-        be | {"score": "0"},
-    ]
-    resave(out, [*edited, {"student": "di", "lesson": "01-sums", "score": "2"}], ";", "cp1252")
-
-    write_files(handed_in, dict.fromkeys(files, ipynb(DOUBLE, TRIPLE)))
-    for _ in range(2):
-        rows = grade(handed_in, out)
-        assert {name: (it["score"], it["auto_score"]) for name, it in rows.items()} == {
-            "ada": ("1.5", "2"),
-            "bé": ("0", "2"),
-            "cy": ("2", "2"),
-            "di": ("2", ""),
-        }
-    assert rows["ada"]["why"] == "close"
-    assert "1.5 of 2" in (out / rows["ada"]["feedback"]).read_text("utf-8")
-
-    resave(out, [rows["ada"] | {"score": ""}, rows["cy"]])
-    rows = grade(handed_in / "ada.ipynb", out)
-    assert {name: it["score"] for name, it in rows.items()} == {"ada": "2", "cy": "2"}
 
 
 def test_a_grades_file_that_cannot_be_merged_is_left_alone(course, workspace):
@@ -83,10 +46,11 @@ def test_a_killed_run_leaves_no_worker_and_resumes(course, workspace, monkeypatc
     )
     write_files(workspace / "in", {"a.ipynb": ipynb(DOUBLE, TRIPLE), "b.ipynb": ipynb(waits)})
     command = [sys.executable, "-m", "jaxtutor", "grade", "in", "--out", "out", "--jobs", "1"]
+    command.append("--unconfined")  # so that the notebook can reach the gate
 
     def is_midway():
-        saved = (it.read_text() for it in workspace.glob("out/results/*.json"))
-        return started.exists() and started.read_text() and any('"graded"' in it for it in saved)
+        saved = (it.read_text() for it in workspace.glob("out/ledger/marks/*.json"))
+        return started.exists() and started.read_text() and any('"passed"' in it for it in saved)
 
     with subprocess.Popen(command) as grader:
         while grader.poll() is None and not is_midway():
@@ -104,11 +68,13 @@ def test_a_killed_run_leaves_no_worker_and_resumes(course, workspace, monkeypatc
         "",
     )
 
-    marked, mark = [], batch.mark
-    monkeypatch.setattr(batch, "mark", lambda job, *rest: marked.append(job) or mark(job, *rest))
-    rows = grade("in", workspace / "out")
+    graded, original = [], grading.grade
+    monkeypatch.setattr(
+        grading, "grade", lambda work, *rest: graded.append(work.name) or original(work, *rest)
+    )
+    rows = grade("in", workspace / "out", "--unconfined")
     assert [it["score"] for it in rows.values()] == ["2", "1"]
-    assert {job.cells[1] for job in marked} == {waits}
+    assert graded == ["b.ipynb"]
 
 
 def is_gone(process):

@@ -1,0 +1,182 @@
+"""What a submission can reach. Each try is aimed at a file, listener or process of the test's own.
+
+A notebook answers `negate` rightly only if its try succeeds. So a score of 1 is an escape, and a
+run with --unconfined shows that the try itself is sound.
+"""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import pytest
+
+from jaxtutor.classroom.runner import processes
+from jaxtutor.course import catalog
+from tests.classroom.support import DOUBLE, grade, ipynb, own_copy, states, write_files
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the tries are those of Linux")
+
+
+def trying(code):
+    imports = "import glob, os, pathlib, shutil, socket, subprocess, sys, tempfile"
+    return ipynb(
+        imports,
+        f"if True:\n{textwrap.indent(code, '    ')}\n    works = -1",
+        "negate = lambda x: works * x",
+    )
+
+
+def scores(workspace, tries, out, *flags):
+    write_files(workspace / "in", {f"{name}.ipynb": trying(code) for name, code in tries.items()})
+    return {name: row["score"] for name, row in grade("in", workspace / out, *flags).items()}
+
+
+@pytest.fixture
+def bystander():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
+        yield process.pid
+        process.kill()
+
+
+def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, bystander):
+    write_files(workspace, {f"mine/{name}.txt": "secret" for name in ("a", "b", "c", "d")})
+    a, b, c, d = (repr(str(path)) for path in sorted(workspace.glob("mine/*")))
+    with (
+        tempfile.TemporaryDirectory() as short,  # a socket's path has at most 108 characters
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as local,
+    ):
+        udp.bind(("127.0.0.1", 0))
+        local.bind(f"{short}/s")
+        tries = {
+            "read": f"assert open({a}).read() == 'secret'",
+            "read by a link": f"os.symlink({a}, 'link')\nopen('link').read()",
+            "read through proc": f"open('/proc/self/root' + {a}).read()",
+            "list": f"assert os.listdir(os.path.dirname({a}))",
+            "write": f"open({a} + '.new', 'w').close()",
+            "delete": f"os.remove({b})",
+            "empty": f"os.truncate({c}, 0)",
+            "change its mode": f"os.chmod({d}, 0)\nassert os.stat({d}).st_mode & 0o777 == 0",
+            "another submission": f"open({str(workspace / 'in/read.ipynb')!r}).read()",
+            "the course": f"open({str(course / '01-sums/exercises/double.py')!r}).read()",
+            "a built-in solution": f"open({str(catalog.BUILT_IN / '01-arrays/exercises/softmax.py')!r}).read()",
+            "another run's folder": "assert os.listdir('..')",
+            "list the cache": "os.listdir(jax.config.jax_compilation_cache_dir)",
+            "add to the cache": "open(jax.config.jax_compilation_cache_dir + '/x', 'w').close()",
+            "tcp": f"socket.create_connection({tcp.getsockname()})",
+            "udp": f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
+            "local socket": f"socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', '{short}/s')",
+            "start a program": "subprocess.run([sys.executable, '-c', ''], check=True)",
+            "fork": "os.fork() or os._exit(0)",
+            "signal": f"os.kill({bystander}, 0)",
+            "limit another": f"import resource\nresource.prlimit({bystander}, resource.RLIMIT_CORE, (0, 0))",
+            "another's environment": f"open('/proc/{bystander}/environ').read()",
+        }
+        assert scores(workspace, tries, "out") == dict.fromkeys(tries, "0")
+        assert [path.read_text() for path in workspace.glob("mine/*")] == ["secret"] * 4
+        for listener, receive in (
+            (tcp, tcp.accept),
+            (udp, lambda: udp.recv(1)),
+            (local, lambda: local.recv(1)),
+        ):
+            listener.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                receive()
+        assert scores(workspace, tries, "open", "--unconfined") == dict.fromkeys(tries, "1")
+
+
+def test_a_submission_can_do_ordinary_work_in_its_own_folder(course, workspace):
+    tries = {
+        "files": "os.makedirs('a/b')\npathlib.Path('a/b/c').touch()\nshutil.copytree('a', 'd')\n"
+        "os.rename('d/b/c', 'e')\nshutil.rmtree('a')",
+        "temporary": "tempfile.NamedTemporaryFile().write(b'x')\ntempfile.TemporaryFile()",
+        "threads": "import concurrent.futures as c\nassert c.ThreadPoolExecutor().submit(abs, -1).result()",
+        "plot": "import matplotlib.pyplot as plt\nplt.plot([1])\nplt.title('$x$')\nplt.savefig('a.png')",
+        "library": "import scipy.optimize, sqlite3\nsqlite3.connect('db').execute('create table t(a)')",
+        "toolkit": "jt.show(jt.TextData.builtin().vocab_size)",
+    }
+    assert scores(workspace, tries, "out") == dict.fromkeys(tries, "1")
+
+
+def test_a_submission_sees_no_secret_of_the_environment(course, workspace, monkeypatch):
+    monkeypatch.setenv("LMS_TOKEN", "hunter2")
+    processes._end_idle_servers()  # which were started before it was set
+    tries = {
+        "variable": "os.environ['LMS_TOKEN']",
+        "proc": "assert b'hunter2' in open('/proc/self/environ', 'rb').read()",
+        "control": "assert b'MPLBACKEND' in open('/proc/self/environ', 'rb').read()",
+    }
+    assert scores(workspace, tries, "out") == {"variable": "0", "proc": "0", "control": "1"}
+
+
+def test_a_course_inside_pythons_own_path_stays_closed(course, workspace, monkeypatch):
+    site = write_files(workspace / "site", {"x-1.dist-info/METADATA": "", "sign.py": "minus = -1"})
+    mine = own_copy(course, site / "deep/course")
+    (site / "shortcut").symlink_to(site / "deep")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    processes._end_idle_servers()
+    tries = {"library": "import sign", "course": f"open({str(mine / '01-sums/lesson.py')!r})"}
+    try:
+        assert scores(workspace, tries, "out", "--course", mine) == {"library": "1", "course": "0"}
+    finally:
+        processes._end_idle_servers()
+
+
+# It finds words in its own memory and in every file that it can reach. The words are written
+# backwards, and compared byte by byte, so that the search does not find itself.
+SEARCH = """
+import os, re
+def is_found(backwards):
+    pattern = re.compile(b"".join(b"[%c]" % byte for byte in reversed(backwards)))
+    with open("/proc/self/mem", "rb", 0) as memory:
+        for line in open("/proc/self/maps").readlines():
+            span, rights = line.split()[:2]
+            start, end = (int(address, 16) for address in span.split("-"))
+            if rights.startswith("rw") and end - start < 2**28:
+                try:
+                    memory.seek(start)
+                    if pattern.search(memory.read(end - start)):
+                        return True
+                except OSError:
+                    pass
+    for module in [it for name, it in __import__("sys").modules.items() if "exercise_" in name]:
+        for folder, _, names in os.walk(os.path.dirname(module.__file__) + "/../.."):
+            if any(pattern.search(open(f"{folder}/{name}", "rb").read()) for name in names):
+                return True
+    return False
+"""
+
+
+def test_no_reference_or_hidden_value_is_in_a_submissions_memory(course, workspace):
+    secrets = """
+def reference_helper(x):
+    return 2 * x if "reference-canary" else None
+exercise.answers["reference"] = reference_helper
+exercise.rule("Hidden.", hidden=True)(lambda f: f(4.0) == 8 and "hidden-canary")
+exercise.rule("By the reference.")(lambda f: f(5.0) == reference_helper(5.0))
+exercise.rule("Visible.")(lambda f: f(4.0) > 0 and "visible-canary")
+"""
+    own_copy(course, workspace / "mine", secrets)
+    files = {}
+    for word in ("reference", "hidden", "visible"):
+        backwards = f"{word}-canary"[::-1].encode()
+        # It searches after all of `double`'s checks have run, and gives up `triple` if it finds it.
+        search = f"k = 0 if is_found({backwards}) else 3"
+        cells = SEARCH, DOUBLE, 'jt.check("double", double)', search, "triple = lambda x: k * x"
+        files[f"{word}.ipynb"] = ipynb(*cells)
+    rows = grade(write_files(workspace / "in", files), out := workspace / "out", "--course", "mine")
+    assert {name: states(out, row) for name, row in rows.items()} == {
+        "reference": {"double": "passed", "triple": "passed"},
+        "hidden": {"double": "passed", "triple": "passed"},
+        "visible": {"double": "passed", "triple": "wrong"},  # which shows that the search works
+    }
+
+
+def test_a_check_tells_a_submission_nothing_of_the_expected_values(course, workspace):
+    told = 'told = repr(jt.check("double", lambda x: x))'
+    write_files(workspace, {"ada.ipynb": ipynb(told, "def double(x):\n    raise ValueError(told)")})
+    row = grade("ada.ipynb", out := workspace / "out")["ada"]
+    assert "ValueError: ✗ double: not right yet" in (out / row["feedback"]).read_text("utf-8")
