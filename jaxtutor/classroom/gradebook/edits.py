@@ -103,16 +103,21 @@ class _Reader:
         for at, (cells, drawn) in enumerate(zip(rows, origins, strict=True)):
             if drawn is None or self._is_same_person(cells, drawn):
                 pairs.append((cells, drawn))
-            elif claims[drawn.cells["key"]] == [at]:
+            elif claims[drawn.cells["key"]] == [at] and drawn.untyped["status"] != Status.BY_HAND:
                 self._refuse_if_out_of_step(cells, drawn)
                 pairs.append((cells, drawn))
-            else:  # a copy of another row, made to add someone or a lesson
-                copied = ("status", "file", "auto_score", "note", "feedback", "late", "id")
-                stale = {it: "" for it in copied if cells.get(it) == drawn.cells.get(it)}
-                if self._is_same(cells.get("student"), drawn.cells["student"]):
-                    del stale["id"]
-                pairs.append((cells | stale, None))
+            else:
+                pairs.append((self._as_new_row(cells, drawn), None))
         return pairs
+
+    def _as_new_row(self, cells: Cells, drawn: DrawnRow) -> Cells:
+        """Clears what the grader wrote from a row that was made over for someone or a lesson."""
+        written = ["status", "file", "auto_score", "feedback", "late", "max_score"]
+        if not self._is_same(cells.get("student"), drawn.cells["student"]):
+            written.append("id")
+        cleared = {column: "" for column in written if cells.get(column) == drawn.untyped[column]}
+        cleared["note"] = self._own_part("note", cells.get("note", ""), drawn) or ""
+        return cells | cleared
 
     def entries(self, cells: Cells, drawn: DrawnRow | None) -> Iterator[Entry]:
         """Yields what was typed in one row."""
@@ -159,14 +164,22 @@ class _Reader:
         is_unchanged = self._is_same(text, shown)
         if not had_override and self._is_rounded(text, shown):
             is_unchanged |= cells.get("auto_score", "").strip() == text
-        has_new_maximum = had_override and basis != drawn.basis
-        if is_unchanged and not is_confirmed and not has_new_maximum:
+        anchor = Anchor(drawn.anchors[0].student, drawn.lesson)
+        # For a file that could not be graded, the instructor can say which lesson it answers.
+        if drawn.anchors[0].slot and (named := cells.get("lesson", "").strip()):
+            anchor = Anchor(anchor.student, typed.lesson_named(named, self._submissions))
+        has_moved = had_override and anchor.lesson != drawn.lesson
+        if has_moved:
+            yield Entry(Anchor(anchor.student, drawn.lesson), "score", None)
+            basis = dataclasses.replace(basis, max_score=None, weights={})
+        has_new_basis = has_moved or (had_override and basis != drawn.basis)
+        if is_unchanged and not is_confirmed and not has_new_basis:
             return
         number = self._number(text)
         is_graders = not flag and had_override and self._is_same(text, drawn.untyped["score"])
         score = None if not text or is_graders else text if number is None else number_text(number)
         if score is not None or had_override:
-            yield Entry(Anchor(drawn.anchors[0].student, drawn.lesson), "score", score, basis)
+            yield Entry(anchor, "score", score, basis)
 
     def _own_part(self, column: str, text: str, drawn: DrawnRow) -> str | None:
         """Returns what is the instructor's in a changed cell, or None if nothing is."""

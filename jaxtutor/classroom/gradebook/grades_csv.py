@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxtutor.classroom.gradebook.records import DrawnRow
 from jaxtutor.classroom.gradebook.rows import Row, number_text
-from jaxtutor.classroom.gradebook.sheets import Sheet, SheetError, read_sheet, row_with
+from jaxtutor.classroom.gradebook.sheets import Sheet, SheetError, read_sheet, row_with, to_number
 from jaxtutor.classroom.gradebook.typed import SEPARATOR
 from jaxtutor.classroom.storage import short_hash
 
@@ -58,9 +58,12 @@ def draw_row(row: Row) -> DrawnRow:
     if row.override:
         cells["score"] = row.score_text
         cells["overridden"] = row.typed.get("overridden") or "yes"
-        cells["max_score"] = number_text(row.max_score)
-    cells[VERSION] = "v" + short_hash(sorted(cells.items()), vars(row.basis))[:12]
-    return DrawnRow(cells, untyped, row.anchors, row.lesson, row.basis)
+        if "max_score" not in row.typed or to_number(row.typed["max_score"]):
+            cells["max_score"] = number_text(row.max_score)
+    cells[VERSION] = (
+        "v" + short_hash(sorted(cells.items()), vars(row.basis), row.likely_lesson)[:12]
+    )
+    return DrawnRow(cells, untyped, row.anchors, row.lesson or row.likely_lesson, row.basis)
 
 
 def encode(rows: list[DrawnRow], own_columns: list[str]) -> bytes:

@@ -88,7 +88,7 @@ def _enter(ledger: Ledger, result: dict[str, Any], owner: Ownership) -> Row:
         status,
         anchors,
         lesson,
-        [file],
+        files=[file],
         weights=result["weights"],
         grading=grading,
         notes=[result["note"]],

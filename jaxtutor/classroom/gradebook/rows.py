@@ -38,6 +38,7 @@ class Row:
     status: Status
     anchors: list[Anchor]  # what the typed cells that it shows are about
     lesson: str = ""
+    likely_lesson: str = ""  # if it has no lesson: the one that the class handed in
     files: list[StoredFile] = dataclasses.field(default_factory=list)  # the first is the one shown
     counts: bool = False  # whether it is the row for this student's score in this lesson
     weights: dict[str, float] = dataclasses.field(default_factory=dict)

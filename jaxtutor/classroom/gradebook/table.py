@@ -23,6 +23,9 @@ def draw(submissions: Submissions) -> list[Row]:
         for student in submissions.files
         for row in _rows_of(student, by_student[student], submissions)
     ]
+    if len(usual := submissions.usual_lessons()) == 1:
+        for row in rows:
+            row.likely_lesson = "" if row.lesson else usual[0]
     rows = typed.apply(rows, submissions)
     return sorted(rows, key=lambda row: (row.label, row.student, not row.counts, row.lesson))
 
@@ -66,7 +69,7 @@ def _counting_row(submission: Submission, submissions: Submissions) -> Row:
         Status.GRADED,
         [Anchor(student, lesson), Anchor(student, slot=file.slot)],
         lesson,
-        [file],
+        files=[file],
         counts=True,
         weights=grading.weights if grading else submissions.weights.get(lesson, {}),
         grading=grading,
@@ -134,7 +137,8 @@ def _file_row(
         status, note = Status.NO_LESSON, "It has none of the exercises of this course."
     label = submissions.people.label(student)
     anchors = [Anchor(student, slot=file.slot)]
-    return Row(student, label, status, anchors, lesson, [file], notes=[note])
+    weights = counted.weights if counted else {}
+    return Row(student, label, status, anchors, lesson, files=[file], weights=weights, notes=[note])
 
 
 def _why_superseded(file: StoredFile, counted: Row, submissions: Submissions) -> str:

@@ -60,15 +60,9 @@ def _settle_lessons(submissions: Submissions) -> None:
     """
     entries = submissions.ledger.index.entries
     usual = submissions.usual_lessons()
-    cells = standing(submissions)
     for at, entry in enumerate(entries):
-        if entry.column != "score" or entry.anchor.lesson:
-            continue
-        file = for_person(dataclasses.replace(entry.anchor, slot=entry.basis.slot), submissions)
-        named = cells.get(file, {}).get("lesson")
-        lessons = [lesson_named(named.text or "", submissions)] if named else usual
-        if len(lessons) == 1:
-            anchor = dataclasses.replace(entry.anchor, lesson=lessons[0])
+        if entry.column == "score" and not entry.anchor.lesson and len(usual) == 1:
+            anchor = dataclasses.replace(entry.anchor, lesson=usual[0])
             entries[at] = dataclasses.replace(entry, anchor=anchor)
 
 

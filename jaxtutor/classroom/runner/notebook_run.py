@@ -140,10 +140,12 @@ class NotebookRun:
 
     def _try_last_definitions(self) -> None:
         self._line.send("step", index=AFTER_THE_LAST_STEP, place="the notebook's end")
+        self._restore_own_functions()
         for name, definitions in self._definitions.items():
             # A helper may have been mended below the check.
             checked = self._last_checked.get(name)
-            if checked and all(checked.value is not it.value for it in definitions):
+            is_new = checked and all(checked.value is not it.value for it in definitions)
+            if checked and is_new and not _is_imported(self._shell.user_ns.get(name)):
                 self._try_own(name, checked)
             newest_first = sorted(definitions, key=lambda it: it.step.index, reverse=True)
             if name in self._job.functions:  # its name may have been reused for a result
@@ -151,6 +153,18 @@ class NotebookRun:
             for definition in newest_first:
                 if self._try_own(name, definition):
                     break
+
+    def _restore_own_functions(self) -> None:
+        """Gives an exercise's name back to the learner's function, if something else took it.
+
+        One answer may call another by its name, and must not then reach an import or a result.
+        """
+        names = self._shell.user_ns
+        for name in self._job.functions:
+            values = [definition.value for definition in self._definitions[name]]
+            own = [value for value in values if callable(value) and not _is_imported(value)]
+            if own and (not callable(names.get(name)) or _is_imported(names[name])):
+                names[name] = own[-1]
 
     def _try_own(self, name: str, answer: _Answer) -> bool:
         """Tries an answer if it is the learner's own. Returns whether it is more than a starter."""

@@ -35,9 +35,14 @@ _ALLOWED = """
     epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait
     sendto recvfrom getsockname getpeername getsockopt shutdown
 """.split()  # noqa: SIM905 (a list would take over a hundred lines)
-# Landlock does not cover these. They report success and do nothing, so that shutil.copy works.
-_IGNORED = ["chmod", "fchmod", "fchmodat", "utimensat"]
-_REFUSED = ["socket", "socketpair", "fork", "vfork", "clone", "execve", "kill", "tgkill", "fcntl"]
+_FAILING = {  # with the error that libraries expect, where "no such call" would upset them
+    # Landlock does not cover these. They report success and do nothing, so that shutil.copy works.
+    0: ["chmod", "fchmod", "fchmodat", "utimensat"],
+    errno.EPERM: ["socket", "socketpair", "fork", "vfork", "clone", "execve", "kill", "tgkill"],
+    errno.EINVAL: ["fcntl"],
+    errno.ENOTTY: ["ioctl"],
+    errno.ENOTSUP: ["listxattr", "llistxattr", "flistxattr"],
+}
 
 _CLONE_THREAD = 0x10000
 _SOCK_STREAM, _SOCKET_TYPE = 1, 0xF
@@ -109,7 +114,7 @@ def _system_calls() -> Filter:
     for name in _ALLOWED:
         with _if_it_exists():
             calls.allow(name)
-    for names, error in ((_IGNORED, 0), (_REFUSED, errno.EPERM), (["ioctl"], errno.ENOTTY)):
+    for error, names in _FAILING.items():
         for name in names:
             with _if_it_exists():
                 calls.errno(name, error)

@@ -51,7 +51,9 @@ class _StandIn:
             _copy_changes(theirs, ours)
         return arguments[reply["same"][0]] if reply["same"] else result
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Any:
+        if name == "_send":
+            return object.__getattribute__(self, name)
         raise plain.NotPlain(f"attribute {name}")
 
 

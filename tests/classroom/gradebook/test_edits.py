@@ -228,3 +228,22 @@ def test_a_score_for_an_unreadable_file_stays_with_its_week(course, workspace, o
     )
     scores = {row["lesson"]: row["score"] for row in read_grades(out) if row["student"] == "ada"}
     assert scores == {"01-sums": "2", "02-signs": "1"}
+
+
+def test_a_typed_lesson_moves_a_score_that_no_notebook_ties_down(course, workspace, out):
+    ada, bo = grade(
+        write_files(workspace / "in", {"ada.ipynb": "{", "bo.ipynb": ONE}), out
+    ).values()
+    resave(
+        out,
+        [ada | {"score": "1"}, bo, {"student": "cy", "lesson": "1", "score": "1", "why": "oral"}],
+    )
+    ada, bo, cy = grade("in", out).values()
+    assert [(row["lesson"], row["max_score"]) for row in (ada, cy)] == [("01-sums", "2")] * 2
+    resave(out, [ada | {"lesson": "02-signs"}, bo, cy | {"lesson": "02"}])
+    grade("in", out)
+    ada, _, cy = read_grades(out)
+    assert [(row["lesson"], row["score"], row["max_score"]) for row in (ada, cy)] == [
+        ("02-signs", "1", "1")
+    ] * 2
+    assert cy["why"] == "oral"

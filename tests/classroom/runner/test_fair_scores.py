@@ -114,6 +114,16 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
         ipynb(CHECK, "%%writefile other.py\n" + DOUBLE, "from other import double", TRIPLE),
         "unanswered",
     ),
+    "imported behind its check": (
+        ipynb(
+            ADDS,
+            'jt.check("double", lambda x: double(x))',
+            "%%writefile other.py\n" + DOUBLE,
+            "from other import double",
+            TRIPLE,
+        ),
+        "wrong",
+    ),
     "imported and checked": (
         ipynb("%%writefile mine.py\n" + DOUBLE, "from mine import double", CHECK, TRIPLE),
         "passed",

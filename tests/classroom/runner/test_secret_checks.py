@@ -64,7 +64,10 @@ def test_cases_may_come_from_a_solution_or_a_private_file(course, workspace):
 @pytest.mark.parametrize(
     "code, words",
     [
-        ("exercise.observe(lambda f, x: f(reference(x)))", "line 49 needs line 16"),
+        (
+            "exercise.observe(lambda f, x: f(reference(x)))",
+            "without giving learners' code a solution",
+        ),
         ("exercise.rule('No.')(lambda f: f(int(open(PRIVATE).read())) == 10)", "may read only"),
     ],
 )
