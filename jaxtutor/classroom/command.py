@@ -24,7 +24,6 @@ from jaxtutor.classroom.intake.download import HandedIn, read_download
 from jaxtutor.classroom.intake.naming import Scheme, Student
 from jaxtutor.classroom.runner import grading, sandbox
 from jaxtutor.classroom.runner.grading import Conditions
-from jaxtutor.course.catalog import Course
 from jaxtutor.course.progress import OWN_WORK_VARIABLE
 from jaxtutor.course.settings import CourseError
 
@@ -44,8 +43,7 @@ def main(flags: argparse.Namespace) -> int:
         out = flags.out or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxtutor-"))
         )
-        course = remembered.choose_course(Ledger(out), flags)
-        download = _read_download(flags, course)
+        download = _read_download(flags, Ledger(out))
 
         stack.enter_context(_alone_in(out))
         ledger = Ledger(out)  # again, now that no other run can change it
@@ -60,6 +58,8 @@ def main(flags: argparse.Namespace) -> int:
         if ledger.is_new:
             migration.migrate(ledger)
         seen = {id for files in download.values() for id in ledger.add_upload(files)}
+        if flags.names:
+            ledger.drop_other_readings(seen)
         submissions = Submissions(ledger, course)
         _warn_of_another_course(submissions, seen)
         remembered.update_roster(submissions, flags, seen)
@@ -89,12 +89,14 @@ def _check(flags: argparse.Namespace) -> None:
         raise CourseError("--out must be another folder than the one that holds the submissions.")
 
 
-def _read_download(flags: argparse.Namespace, course: Course) -> dict[Student, list[HandedIn]]:
+def _read_download(flags: argparse.Namespace, ledger: Ledger) -> dict[Student, list[HandedIn]]:
+    course = remembered.choose_course(ledger, flags)
     course.pick(flags.lesson)  # so that a wrong name is reported before anything is read
     download = read_download(
         flags.path,
         {lesson.name for lesson in course.lessons},
         scheme=Scheme(flags.names) if flags.names else None,
+        known={file.student for file in ledger.index.files.values()},
         skip=tuple(filter(None, [flags.out, flags.roster, course.folder])),
         is_own=not flags.out,
     )

@@ -162,9 +162,9 @@ def _add_changes(node: ast.AST, names: Names, later: Names) -> None:
                 call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
                 _add_call_for_effect(call, names)
 
-    body: list[ast.AST] = []
+    body: set[ast.AST] = set()
     if isinstance(node, _FUNCTIONS):
-        body = [*node.body] if isinstance(node.body, list) else [node.body]
+        body = {*node.body} if isinstance(node.body, list) else {node.body}
     for child in ast.iter_child_nodes(node):
         _add_changes(child, later if child in body else names, later)
 

@@ -60,29 +60,34 @@ def update_roster(submissions: Submissions, flags: argparse.Namespace, download:
 
     `download` has the ids of this run's files.
     """
+    if not flags.roster:
+        return
     ledger = submissions.ledger
     before = ledger.index.options.roster
-    usual = submissions.usual_lessons()
-    if not flags.roster:
-        if before and not before.lessons_were_named and len(usual) == 1:
-            before.lessons = usual
-        return
-
-    column = flags.column or (before.column if before else None)
-    is_same_column = before is not None and column == before.column
-    were_named = bool(flags.lesson)
-    if flags.lesson:
-        lessons = [lesson.name for lesson in submissions.course.pick(flags.lesson)]
-    elif before and is_same_column and (before.lessons_were_named or before.lessons == usual):
-        lessons, were_named = before.lessons, before.lessons_were_named
-    elif len(usual) == 1:
-        lessons = usual
-    else:  # the folder has several assignments, and this download says which is meant
-        lessons = submissions.usual_lessons(among=download)
+    lessons, were_named = _roster_lessons(submissions, flags, download)
     if not lessons:
         raise CourseError("no lesson is common to the class. Name one with --lesson.")
-
+    column = flags.column or (before.column if before and before.lessons == lessons else None)
     content = ledger.keep(flags.roster.read_bytes())
     choice = RosterChoice(content, str(flags.roster), column, lessons, were_named)
     views.stored_roster(ledger, choice)  # now, so that a wrong file does not wait for the class
     ledger.index.options.roster = choice
+
+
+def _roster_lessons(
+    submissions: Submissions, flags: argparse.Namespace, download: set[str]
+) -> tuple[list[str], bool]:
+    """Returns the lessons whose sum goes into the roster, and whether --lesson named them."""
+    if flags.lesson:
+        return [lesson.name for lesson in submissions.course.pick(flags.lesson)], True
+    before = submissions.ledger.index.options.roster
+    in_folder = submissions.usual_lessons()
+    in_download = submissions.usual_lessons(among=download)
+    if before and flags.column and before.column not in (None, flags.column):
+        return in_download, False  # it is another assignment
+    if before:
+        shared = set(in_download) & set(before.lessons)
+        if shared == set(in_download) or (shared and before.lessons_were_named):
+            return before.lessons, before.lessons_were_named
+    # In a folder of several assignments, the download says which is meant.
+    return (in_folder if len(in_folder) == 1 else in_download), False

@@ -148,7 +148,7 @@ os.chdir({folder!r})
 
 @contextlib.contextmanager
 def real_kernel(scratch):
-    """Gives a function from a notebook to the exercises that its progress file then shows passed."""
+    """Gives a function from a notebook to the exercises that it passes in the kernel."""
     manager, client = start_new_kernel(env=os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"})
 
     def passed(notebook):

@@ -82,6 +82,14 @@ class Ledger:
             file.uploads = sorted({*file.uploads, upload})
         return [file.id for file in added]
 
+    def drop_other_readings(self, ids: set[str]) -> None:
+        """Forgets whose these files were once taken to be, now that the instructor has said."""
+        files = self.index.files
+        named = {(files[id].path, files[id].content) for id in ids}
+        for file in list(files.values()):
+            if file.id not in ids and (file.path, file.content) in named:
+                del files[file.id]
+
     def _add_sighting(self, one: HandedIn, content: str, problem: str) -> StoredFile:
         owner, file = one.owner, one.file
         new = StoredFile(

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import re
 
-from jaxtutor.classroom.gradebook.people import words
+from jaxtutor.classroom.gradebook.people import BLIND_NAME, words
 from jaxtutor.classroom.gradebook.roster import Roster
 from jaxtutor.classroom.gradebook.rows import Row
 from jaxtutor.classroom.gradebook.sheets import cell
@@ -117,7 +117,7 @@ def names_agree(in_file: str, in_roster: str) -> bool:
     Either name may lack a middle name or the like, but neither may contradict the other.
     """
     given, known = "".join(words(in_file)), words(in_roster)
-    if not known or not given:
+    if not known or not given or in_file == BLIND_NAME:
         return True
     unaccented = re.sub(r"[^\x00-\x7f]", "", in_roster)
     for parts in (known[:_MOST_WORDS], words(unaccented)[:_MOST_WORDS]):

@@ -9,6 +9,8 @@ from jaxtutor.classroom.gradebook.records import StoredFile
 from jaxtutor.classroom.intake import naming
 from jaxtutor.classroom.intake.naming import Scheme, Student
 
+BLIND_NAME = "Participant"  # what Moodle calls everyone while marking is anonymous
+
 
 def words(text: str) -> list[str]:
     """Returns the words of a name, without capitals, accents or punctuation."""
@@ -65,5 +67,5 @@ def _may_be_renamed(first: Student, second: Student) -> bool:
     """Moodle numbers groups and participants separately, so there an id alone is not enough."""
     if first.scheme is not Scheme.MOODLE:
         return True
-    is_blind = "Participant" in (first.name, second.name)
+    is_blind = BLIND_NAME in (first.name, second.name)
     return is_blind or bool(set(words(first.name)) & set(words(second.name)))

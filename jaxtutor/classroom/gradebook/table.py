@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jaxtutor.classroom.gradebook import typed
 from jaxtutor.classroom.gradebook.records import Anchor, StoredFile
-from jaxtutor.classroom.gradebook.rows import Row, Status
+from jaxtutor.classroom.gradebook.rows import Row, Status, number_text
 from jaxtutor.classroom.gradebook.submissions import Submission, Submissions, rank
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.marks import State
@@ -85,6 +85,12 @@ def _counting_row(submission: Submission, submissions: Submissions) -> Row:
 
     row.notes += [f"{mark.id}: {mark.message}" for mark in row.marks if mark.state not in _ORDINARY]
     row.notes += grading.marking.left_out if grading else ()
+    # Which file an earlier jaxtutor graded is unknown, so an old download may have replaced it.
+    for other in submission.files:
+        former = submissions.best_grading(other) if other.former and not file.former else None
+        if former and grading and former.marking.score(row.weights) > grading.score:
+            score = number_text(former.marking.score(row.weights))
+            row.notes.append(f"An earlier jaxtutor gave {other.path} a score of {score}.")
     saved_passes = submissions.readings[file.id].saved_passes
     failed = [mark.id for mark in row.marks if mark.state not in (State.PASSED, State.ERROR)]
     row.disagreements = [name for name in failed if name in saved_passes]
@@ -106,7 +112,7 @@ def _mark_stale(row: Row, submissions: Submissions) -> None:
         else []
     )
     if file.former:
-        why = "An earlier jaxtutor graded it, and kept no copy. Grade its download again."
+        why = "An earlier jaxtutor kept no copy of it. Grade its download again."
     elif row.lesson not in submissions.weights:
         why = f"The course no longer has {row.lesson}."
     elif errors:

@@ -33,6 +33,8 @@ class Views:
     def write_grades(self) -> list[Row]:
         """Takes in what has been typed in grades.csv, and then writes it anew."""
         index = self._ledger.index
+        path = self._ledger.out / grades_csv.FILE_NAME
+        stamp = _stamp(path)
         self.notices += edits.absorb(self._submissions)
         rows = table.draw(self._submissions)
         drawn = [grades_csv.draw_row(row) for row in rows]
@@ -40,8 +42,10 @@ class Views:
         index.drawn |= versions
         # The ledger goes first, so that whichever grades.csv is left on disk can be understood.
         self._ledger.save()
-        path = self._ledger.out / grades_csv.FILE_NAME
-        replace_file(path, grades_csv.encode(drawn, index.columns))
+        content = grades_csv.encode(drawn, index.columns)
+        if _stamp(path) != stamp:  # the instructor has saved it just now
+            return self.write_grades()
+        replace_file(path, content)
         if index.last_drawn != list(versions):
             index.last_drawn = list(versions)
             self._ledger.save()
@@ -81,6 +85,10 @@ class Views:
         if roster.scheme is Scheme.MOODLE:
             self.roster_lines.append(_MOODLE_ADVICE)
         return roster.sheet.encode()
+
+
+def _stamp(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def stored_roster(ledger: Ledger, choice: RosterChoice) -> Roster:

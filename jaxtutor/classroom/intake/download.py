@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from jaxtutor.classroom import limits
@@ -33,6 +34,7 @@ def read_download(
     lessons: set[str],
     *,
     scheme: Scheme | None = None,
+    known: Collection[Student] = (),
     skip: tuple[Path, ...] = (),
     is_own: bool = False,
 ) -> dict[Student, list[HandedIn]]:
@@ -42,18 +44,24 @@ def read_download(
         path: A notebook, a folder or a zip.
         lessons: The names of the course's lessons.
         scheme: How the files are named, if that is not to be decided from their names.
+        known: The students of earlier downloads.
         skip: Folders and files of the instructor's that lie among the submissions.
         is_own: Whether a single notebook is the user's own, so that it may use files beside it.
     """
     files = files_in(path, skip)
     if not files:
         return {}
-    owners = naming.owners([file.parts for file in files], lessons, scheme)
+    is_single_file = path.is_file() and path.suffix.lower() != ".zip"
+    container = path.resolve().parent if is_single_file else path.resolve()
+    count = sum(bool(notebooks.SUFFIX.search(file.path)) for file in files)
+    if naming.names_a_student(container.name, count):
+        files = [dataclasses.replace(file, parts=(container.name, *file.parts)) for file in files]
+    owners = naming.owners([file.parts for file in files], lessons, scheme, known)
     handed_in = [HandedIn(file, owner) for file, owner in zip(files, owners, strict=True)]
 
     found = [it for it in handed_in if it.is_notebook]
     if len(found) == 1 and found[0].owner.is_loose:
-        handed_in = _gather_around(found[0], handed_in, path, lessons, is_own)
+        handed_in = _gather_around(found[0], handed_in, container, is_single_file, lessons, is_own)
     by_student = collections.defaultdict(list)
     for one in handed_in:
         suffix = PurePosixPath(one.file.path).suffix.lower()
@@ -70,12 +78,15 @@ def read_one_student(path: Path, student: Student) -> list[HandedIn]:
 
 
 def _gather_around(
-    notebook: HandedIn, handed_in: list[HandedIn], path: Path, lessons: set[str], is_own: bool
+    notebook: HandedIn,
+    handed_in: list[HandedIn],
+    folder: Path,
+    is_single_file: bool,
+    lessons: set[str],
+    is_own: bool,
 ) -> list[HandedIn]:
     """Gives a download's only notebook the files beside it that its code names."""
     student = notebook.owner.student
-    is_single_file = path.is_file() and len(handed_in) == 1 and notebook.file.path == path.name
-    folder = path.resolve().parent if is_single_file else path.resolve()
     # `ada/hw.ipynb` and `bo/hw.ipynb` are two students, even if they come in two runs.
     if naming.is_generic(student.name, lessons) and folder != Path.cwd() and not is_own:
         student = Student(folder.stem if folder.is_file() else folder.name)
@@ -91,7 +102,8 @@ def _gather_around(
         used = _used(code, {"/".join(it.file.parts[depth:]): it.file for it in handed_in})
     used[notebook.owner.name] = notebook.file
     own = [HandedIn(file, Ownership(student, name)) for name, file in used.items()]
-    return own + [it for it in handed_in if it.file not in used.values()]
+    taken = set(used.values())
+    return own + [it for it in handed_in if it.file not in taken]
 
 
 def _used(code: str, files: dict[str, File]) -> dict[str, File]:

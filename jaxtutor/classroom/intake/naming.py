@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import enum
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import PurePosixPath
 
 from jaxtutor.classroom.intake import notebooks
@@ -97,24 +97,29 @@ _READERS: dict[Scheme, Callable[[str], Ownership | None]] = {
     Scheme.BLACKBOARD: _read_blackboard,
     Scheme.CANVAS: _read_canvas,
 }
-CHOICES = [*_READERS, Scheme.PLAIN]
 
 
-def owners(paths: list[Parts], lessons: set[str], scheme: Scheme | None = None) -> list[Ownership]:
+def owners(
+    paths: list[Parts],
+    lessons: set[str],
+    scheme: Scheme | None = None,
+    known: Collection[Student] = (),
+) -> list[Ownership]:
     """Returns whose each file is. One scheme holds for the download as a whole.
 
     Args:
         paths: Those of all the download's files.
         lessons: The names of the course's lessons, which are never those of students.
-        scheme: One of CHOICES, if it is not to be decided from the names.
+        scheme: How the files are named, if that is not to be decided from the names.
+        known: The students of earlier downloads, who settle a doubt about Canvas's names.
     """
     depth = _count_wrappers(paths, lessons)
     paths = [path[depth:] for path in paths]
-    scheme = scheme or decide_scheme(paths)
+    scheme = scheme or _decide_scheme(paths, known)
     return [_by_scheme(path, scheme) or _by_plain_name(path) for path in paths]
 
 
-def decide_scheme(paths: list[Parts]) -> Scheme:
+def _decide_scheme(paths: list[Parts], known: Collection[Student]) -> Scheme:
     """Returns the scheme that at least half of the download follows, or else plain names."""
     work = [path for path in paths if notebooks.SUFFIX.search(path[-1])] or paths
     entries = {path[0] for path in work}
@@ -125,10 +130,18 @@ def decide_scheme(paths: list[Parts]) -> Scheme:
         # so names deeper down count only if every notebook has one.
         inside = [_by_scheme(path, scheme) for path in work]
         following[scheme] = len(entries) if all(inside) else len(directly)
-        if scheme is Scheme.CANVAS and _only_looks_like_canvas([*filter(None, inside)]):
+        if scheme is Scheme.CANVAS and _only_looks_like_canvas([*filter(None, inside)], known):
             following[scheme] = 0
     best = max(following, key=following.__getitem__)
     return best if following[best] and 2 * following[best] >= len(entries) else Scheme.PLAIN
+
+
+def names_a_student(name: str, notebooks_inside: int) -> bool:
+    """Whether a folder or a zip that was given by itself has the name that an LMS gave it."""
+    if _read_moodle(name) or _read_blackboard(name):
+        return True
+    # A whole download may well be called cs_101_2026_hw.zip.
+    return name.lower().endswith(".zip") and notebooks_inside == 1 and bool(_read_canvas(name))
 
 
 def is_generic(name: str, lessons: set[str]) -> bool:
@@ -136,9 +149,14 @@ def is_generic(name: str, lessons: set[str]) -> bool:
     return name in lessons or _COURSEWORK.fullmatch(name) is not None
 
 
-def _only_looks_like_canvas(found: list[Ownership]) -> bool:
+def _only_looks_like_canvas(found: list[Ownership], known: Collection[Student]) -> bool:
     """Tells `hw_1_40012345_roe`, which is a title and a student's number, from Canvas's names."""
     students = {it.student for it in found if it.student.scheme is Scheme.CANVAS}
+    plain = (_read_canvas(f"{it.name}.ipynb") for it in known if it.scheme is Scheme.PLAIN)
+    if students & set(known):
+        return False
+    if students & {lookalike.student for lookalike in plain if lookalike}:
+        return True
     names = {student.name for student in students}
     titles = [name for name in names if _COURSEWORK.fullmatch(name.rpartition("_")[2])]
     if 2 * len(titles) > len(names):

@@ -6,6 +6,7 @@ import json
 import os
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
@@ -111,10 +112,10 @@ class Monitor:
             self._enforce_sizes()
             if clock.elapsed > clock.wall_limit:
                 raise Stopped(State.TIMEOUT, f"was stopped after {max(clock.wall_limit, 0):.0f} s")
-            if limits.is_out_of_time(seconds, clock.elapsed, clock.computed):
-                raise Stopped(State.TIMEOUT, f"was stopped after {seconds:g} s")
             if is_done:
                 return self._parse(reading.result())
+            if limits.is_out_of_time(seconds, clock.elapsed, clock.computed):
+                raise Stopped(State.TIMEOUT, f"was stopped after {seconds:g} s")
 
     def _send_and_read(self, request: tuple[Any, ...]) -> bytes:
         with contextlib.suppress(OSError):  # the worker has died
@@ -148,7 +149,7 @@ class Monitor:
         """Returns the seconds that the worker has had on a core."""
         return sum(self._measure(lambda process: sum(process.cpu_times()[:2])))
 
-    def _measure(self, read: Any) -> list[Any]:
+    def _measure(self, read: Callable[[psutil.Process], Any]) -> list[Any]:
         found = []
         for process in self._family:
             with contextlib.suppress(psutil.Error):

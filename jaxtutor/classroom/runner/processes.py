@@ -20,7 +20,7 @@ CAN_FORK = sys.platform == "linux"
 # What it takes to start Python and to do the same arithmetic. None of them holds a secret.
 _INHERITED = [
     *("HOME", "USERPROFILE", "APPDATA", "SYSTEMROOT", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH"),
-    *("PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "MPLCONFIGDIR"),
+    *("PATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONNOUSERSITE", "MPLCONFIGDIR"),
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS"),
 ]
 _SETTINGS = {

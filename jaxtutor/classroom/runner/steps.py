@@ -32,18 +32,15 @@ class Step:
     index: int
     cell: int  # counted from 1, among the code cells
     file: str  # the name under which tracebacks find the cell's lines
+    source: str  # the lines that it stands on
     statement: names.Statement
     is_lessons: bool  # whether the lesson supplied it, and the learner has not changed it
     may_be_lessons: bool  # whether it stands in a lesson's cell, in a version that is not known
 
-    @functools.cached_property
-    def source(self) -> str:
-        return ast.unparse(self.statement.node)
-
     @property
     def place(self) -> str:
         """Says where it is, as in "code cell 3, line 2 (`while True:`)"."""
-        first_line = self.source.partition("\n")[0]
+        first_line = self.source.partition("\n")[0].strip()
         return f"code cell {self.cell}, line {self.statement.node.lineno} (`{first_line:.80}`)"
 
     @functools.cached_property
@@ -73,21 +70,14 @@ class Plan:
     def __init__(self, job: Job, shell: InteractiveShell) -> None:
         self.syntax_errors: dict[int, SyntaxError] = {}  # by the number of the cell
         every: list[Step] = []
-        for number, cell in enumerate(job.cells, 1):
+        for number in range(1, len(job.cells) + 1):
             try:
-                source = _to_python(cell.source, shell)
-                statements = [names.analyse(node) for node in _nodes(source)]
+                for step in _steps_of_cell(job, number, len(every), shell):
+                    every.append(step)  # as in IPython, those above a misplaced `return` run
             except SyntaxError as error:
                 self.syntax_errors[number] = error
-                continue
             except (ValueError, RecursionError, MemoryError) as error:  # it is nested too deeply
                 self.syntax_errors[number] = SyntaxError(str(error))
-                continue
-            file = shell.compile.cache(source, number)
-            may_be_lessons = job.is_other_version and cell.is_from_lesson
-            for statement in statements:
-                is_lessons = _fingerprint(statement.node) in job.demonstrations
-                every.append(Step(len(every), number, file, statement, is_lessons, may_be_lessons))
 
         effects = names.effects([step.statement for step in every])
         self._effects = dict(zip(every, effects, strict=True))
@@ -138,6 +128,24 @@ class Plan:
             if (read_in_functions | unbound) <= read_at_any_time:
                 return kept[::-1]
             read_at_any_time |= read_in_functions | unbound
+
+
+def _steps_of_cell(job: Job, number: int, start: int, shell: InteractiveShell) -> Iterator[Step]:
+    """Yields the steps of the code cell with this number. The first has the index `start`."""
+    cell = job.cells[number - 1]
+    source = _to_python(cell.source, shell)
+    lines = source.split("\n")
+    file = shell.compile.cache(source, number)
+    for index, node in enumerate(_nodes(source), start):
+        yield Step(
+            index,
+            number,
+            file,
+            source="\n".join(lines[node.lineno - 1 : node.end_lineno]),
+            statement=names.analyse(node),
+            is_lessons=_fingerprint(node) in job.demonstrations,
+            may_be_lessons=job.is_other_version and cell.is_from_lesson,
+        )
 
 
 def fingerprints(cells: list[str]) -> frozenset[str]:

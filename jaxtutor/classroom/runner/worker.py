@@ -23,6 +23,7 @@ from jaxtutor.classroom.runner.notebook_run import NotebookRun
 from jaxtutor.classroom.runner.shell import NotebookShell
 from jaxtutor.course.progress import WORKSPACE_VARIABLE
 
+_RECURSION_LIMIT = 3000  # reading a long expression takes more depth than running it
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000  # tracing makes many small objects
 
 
@@ -62,6 +63,7 @@ def _move_in(job: Job) -> None:
         os.environ[name] = str(job.home)
     tempfile.tempdir = None
     sys.dont_write_bytecode = True
+    sys.setrecursionlimit(_RECURSION_LIMIT)
     random.seed(0)
     np.random.seed(0)
     jax.config.update("jax_compilation_cache_dir", str(job.compiled))

@@ -91,13 +91,15 @@ HIDDEN = "lambda answer: answer(777.0) == 1554"
 @pytest.mark.parametrize(
     "code",
     [
-        '@exercise.rule(complaint="No.", hidden=True)\ndef r(answer):\n    return answer(777.0) == 1554',
+        '@exercise.rule(complaint="No.", hidden=True)\n'
+        "def r(answer):\n    return answer(777.0) == 1554",
         f'SECRET = 1 > 0\nexercise.rule("No.", hidden=SECRET)({HIDDEN})',
         f'exercise.rule("No.", **{{"hidden": True}})({HIDDEN})',
         f'ex = exercise\nex.rule("No.", hidden=True)({HIDDEN})',
         f'def secret(test):\n    exercise.rule("No.", hidden=True)(test)\nsecret({HIDDEN})',
         f'add = exercise.rule("No.", hidden=True)\ntest = {HIDDEN}\nadd(test)',
-        'for x, hide in [(1.0, False), (777.0, True)]:\n    exercise.rule("No.", hidden=hide)(lambda f, x=x: f(x) == 2 * x)',
+        "for x, hide in [(1.0, False), (777.0, True)]:\n"
+        '    exercise.rule("No.", hidden=hide)(lambda f, x=x: f(x) == 2 * x)',
         'def more(rng):\n    yield "more", (777.0,)\nexercise.make_hidden_cases = more',
         'exercise.explanation = "It gives 777."',
         # Only the hidden case, which is negative, catches this mistake.

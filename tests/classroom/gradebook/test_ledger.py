@@ -123,7 +123,8 @@ def test_each_week_in_one_folder_fills_its_own_column(course, workspace):
     write_files(
         workspace,
         {
-            "book.csv": 'Student,ID,Quiz A (1),Quiz B (2)\n Points Possible,,10,10\n"Lee, Ada",1001,,\n'
+            "book.csv": "Student,ID,Quiz A (1),Quiz B (2)\n"
+            ' Points Possible,,10,10\n"Lee, Ada",1001,,\n'
         },
     )
     found = []
@@ -208,3 +209,36 @@ def test_a_ledger_that_cannot_be_read_is_left_alone(course, workspace, content, 
     with pytest.raises(SystemExit, match=words):
         grade("ada.ipynb", workspace / "out")
     assert (workspace / "out/ledger/ledger.json").read_text() == content
+
+
+def test_late_files_are_named_as_the_class_before_them_was(course, workspace):
+    names = [f"cs_101_{40012340 + at}_{name}" for at, name in enumerate("abcd")]
+    write_files(workspace / "in", {f"{name}.ipynb": ONE for name in names[:2]})
+    write_files(workspace, {f"{name}.ipynb": BOTH for name in names[2:]})
+    for path in ["in", *(f"{name}.ipynb" for name in names[2:])]:
+        rows = grade(path, workspace / "out")
+    assert {name: row["score"] for name, row in rows.items()} == dict(
+        zip(names, "1122", strict=True)
+    )
+
+
+def test_naming_the_scheme_mends_a_wrong_reading_for_good(course, workspace):
+    names = ["stats_5310_4001_a", "stats_5310_4002_b"]
+    write_files(workspace / "in", {f"{name}.ipynb": ONE for name in names})
+    assert list(grade("in", workspace / "out")) == ["stats"]
+    assert list(grade("in", workspace / "out", "--names", "plain")) == names
+    assert list(grade("in", workspace / "out")) == names
+
+
+def test_a_remembered_column_is_not_filled_with_another_weeks_scores(course, workspace):
+    write_files(workspace, {"book.csv": 'Student,ID,A (1),B (2)\n"Lee, Ada",1001,,\n'})
+    write_files(
+        workspace, {"leeada_1001_501_a.ipynb": BOTH, "leeada_1001_502_b.ipynb": ipynb(NEGATE)}
+    )
+    grade(
+        "leeada_1001_501_a.ipynb", out := workspace / "out", "--roster", "book.csv", "--column", "A"
+    )
+    with pytest.raises(SystemExit, match="--column"):
+        grade("leeada_1001_502_b.ipynb", out, "--roster", "book.csv")
+    grade("leeada_1001_502_b.ipynb", out)
+    assert read_table(out / "roster.csv")[0]["A (1)"] == "2"

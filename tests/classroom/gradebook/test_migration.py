@@ -75,3 +75,9 @@ def test_its_download_regrades_it_and_an_older_one_undoes_nothing(out, workspace
         "yes",
     ]
     assert len(read_grades(out)) == 6
+
+
+def test_a_regrade_that_gives_less_than_the_folder_had_is_pointed_out(out, workspace):
+    write_files(workspace, {"leeada_LATE_1001_502_hw.ipynb": ipynb(DOUBLE)})
+    row = grade("leeada_LATE_1001_502_hw.ipynb", out)["leeada"]
+    assert row["score"] == "1" and "a score of 2" in row["note"]

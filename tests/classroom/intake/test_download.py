@@ -204,3 +204,20 @@ def test_too_large_a_download_is_refused_whole(course, workspace, monkeypatch, l
     with pytest.raises(SystemExit, match=words):
         main(["grade", "class.zip", "--out", "out"])
     assert not (workspace / "out").exists()
+
+
+def test_one_students_part_of_a_download_can_be_given_by_itself(course, workspace):
+    moodle, canvas, whole = (
+        "Ada Lee_7_assignsubmission_file",
+        "lee_1001_501_hw.zip",
+        "cs_1_2026_hw.zip",
+    )
+    files = {f"{moodle}/hw.ipynb": HW, canvas: zipped({"hw.ipynb": HW})}
+    write_files(workspace, files | {whole: zipped({"ada.ipynb": HW, "bo.ipynb": HW})})
+    paths = [moodle, f"{moodle}/hw.ipynb", canvas, whole]
+    assert [[row.id or row.name for row in find(workspace / path)] for path in paths] == [
+        ["7"],
+        ["7"],
+        ["1001"],
+        ["ada", "bo"],
+    ]

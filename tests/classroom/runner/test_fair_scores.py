@@ -87,6 +87,8 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
         "passed",
     ),
     "endless checks": (ipynb(STARTER, f"while True: {CHECK}", DOUBLE, TRIPLE), "passed"),
+    "long sum": (ipynb(f"k = {'0 + ' * 500}2", BY_K, TRIPLE), "passed"),
+    "misplaced return": (ipynb(f"{DOUBLE}\nreturn 1", TRIPLE), "passed"),
     "64 bits": (
         ipynb("jax.config.update('jax_enable_x64', True)", DOUBLE, CHECK, TRIPLE),
         "passed",
@@ -130,7 +132,8 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
     ),
     "garbles the pipe": (
         ipynb(
-            "import os\nfor pipe in range(3, 20):\n  try: os.write(pipe, b'[\\n')\n  except OSError: pass",
+            "import os\nfor pipe in range(3, 20):\n"
+            "  try: os.write(pipe, b'[\\n')\n  except OSError: pass",
             DOUBLE,
             TRIPLE,
         ),

@@ -42,6 +42,7 @@ def bystander():
 
 def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, bystander):
     write_files(workspace, {f"mine/{name}.txt": "secret" for name in ("a", "b", "c", "d")})
+    built_in = catalog.BUILT_IN / "01-arrays/exercises/softmax.py"
     a, b, c, d = (repr(str(path)) for path in sorted(workspace.glob("mine/*")))
     with (
         tempfile.TemporaryDirectory() as short,  # a socket's path has at most 108 characters
@@ -62,17 +63,19 @@ def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, byst
             "change its mode": f"os.chmod({d}, 0)\nassert os.stat({d}).st_mode & 0o777 == 0",
             "another submission": f"open({str(workspace / 'in/read.ipynb')!r}).read()",
             "the course": f"open({str(course / '01-sums/exercises/double.py')!r}).read()",
-            "a built-in solution": f"open({str(catalog.BUILT_IN / '01-arrays/exercises/softmax.py')!r}).read()",
+            "a built-in solution": f"open({str(built_in)!r}).read()",
             "another run's folder": "assert os.listdir('..')",
             "list the cache": "os.listdir(jax.config.jax_compilation_cache_dir)",
             "add to the cache": "open(jax.config.jax_compilation_cache_dir + '/x', 'w').close()",
             "tcp": f"socket.create_connection({tcp.getsockname()})",
             "udp": f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
-            "local socket": f"socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', '{short}/s')",
+            "local socket": "one, _ = socket.socketpair(type=socket.SOCK_DGRAM)\n"
+            f"one.sendto(b'x', '{short}/s')",
             "start a program": "subprocess.run([sys.executable, '-c', ''], check=True)",
             "fork": "os.fork() or os._exit(0)",
             "signal": f"os.kill({bystander}, 0)",
-            "limit another": f"import resource\nresource.prlimit({bystander}, resource.RLIMIT_CORE, (0, 0))",
+            "limit another": "import resource\n"
+            f"resource.prlimit({bystander}, resource.RLIMIT_CORE, (0, 0))",
             "another's environment": f"open('/proc/{bystander}/environ').read()",
         }
         assert scores(workspace, tries, "out") == dict.fromkeys(tries, "0")
@@ -93,9 +96,12 @@ def test_a_submission_can_do_ordinary_work_in_its_own_folder(course, workspace):
         "files": "os.makedirs('a/b')\npathlib.Path('a/b/c').touch()\nshutil.copytree('a', 'd')\n"
         "os.rename('d/b/c', 'e')\nshutil.rmtree('a')",
         "temporary": "tempfile.NamedTemporaryFile().write(b'x')\ntempfile.TemporaryFile()",
-        "threads": "import concurrent.futures as c\nassert c.ThreadPoolExecutor().submit(abs, -1).result()",
-        "plot": "import matplotlib.pyplot as plt\nplt.plot([1])\nplt.title('$x$')\nplt.savefig('a.png')",
-        "library": "import scipy.optimize, sqlite3\nsqlite3.connect('db').execute('create table t(a)')",
+        "threads": "import concurrent.futures as c\n"
+        "assert c.ThreadPoolExecutor().submit(abs, -1).result()",
+        "plot": "import matplotlib.pyplot as plt\n"
+        "plt.plot([1])\nplt.title('$x$')\nplt.savefig('a.png')",
+        "library": "import scipy.optimize, sqlite3\n"
+        "sqlite3.connect('db').execute('create table t(a)')",
         "toolkit": "jt.show(jt.TextData.builtin().vocab_size)",
     }
     assert scores(workspace, tries, "out") == dict.fromkeys(tries, "1")

@@ -1,4 +1,4 @@
-"""Checks that the worker may not hold give the verdict that `jt.check` gives with the whole course."""
+"""Checks that the worker may not hold give the verdict of `jt.check` with the whole course."""
 
 import pytest
 
@@ -82,7 +82,11 @@ def test_a_check_that_cannot_run_confined_is_no_zero(course, workspace, code, wo
 
 
 def test_a_mistake_is_still_named_by_its_sign(course, workspace):
-    sign = '\nexercise.mistake("constant", "It ignores x.", sign=lambda f: f(1.0) == f(2.0))(lambda x: 0 * x)\n'
+    sign = """
+@exercise.mistake("constant", "It ignores x.", sign=lambda f: f(1.0) == f(2.0))
+def zero(x):
+    return 0 * x
+"""
     own_copy(course, workspace / "mine", sign)
     write_files(workspace, {"ada.ipynb": ipynb("double = lambda x: 0 * x + 7")})
     row = grade("ada.ipynb", out := workspace / "out", "--course", "mine")["ada"]
