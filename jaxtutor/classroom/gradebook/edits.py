@@ -2,13 +2,12 @@
 
 import collections
 import dataclasses
-import math
-import re
 from collections.abc import Iterator
 
 from jaxtutor.classroom.gradebook import grades_csv, typed
 from jaxtutor.classroom.gradebook.grades_csv import COLUMNS, VERSION, Saved
 from jaxtutor.classroom.gradebook.records import Anchor, Basis, DrawnRow, Entry
+from jaxtutor.classroom.gradebook.resaving import is_rounded, is_unedited
 from jaxtutor.classroom.gradebook.rows import Status, number_text
 from jaxtutor.classroom.gradebook.sheets import SheetError, to_number
 from jaxtutor.classroom.gradebook.submissions import Submissions
@@ -17,6 +16,7 @@ from jaxtutor.classroom.intake.naming import Student
 Cells = dict[str, str]
 
 _BOOKKEEPING = ("key", VERSION)
+_YES, _NO = ("yes", "ok"), ("", "no", "false", "0")  # under `overridden`
 
 
 def absorb(submissions: Submissions) -> list[str]:
@@ -46,7 +46,13 @@ def absorb(submissions: Submissions) -> list[str]:
     ledger.index.entries += news
     ledger.index.columns = [title for title in saved.titles if title not in COLUMNS]
     if news:
-        ledger.index.sheets.append(ledger.keep(path.read_bytes()))
+        ledger.index.sheets.append(copy := ledger.keep(path.read_bytes()))
+        has_accents = any(not entry.text.isascii() for entry in news if entry.text)
+        if has_accents and not saved.sheet.encoding.startswith("utf"):
+            notices.append(
+                f"{path} was not saved as UTF-8, and was read as Western European. If letters that "
+                f"you typed now look wrong, your own file is kept as {ledger.path_of(copy)}."
+            )
     return notices
 
 
@@ -132,10 +138,9 @@ class _Reader:
         deleted = [title for title in drawn.cells if title not in cells and title not in COLUMNS]
         for column, text in (dict.fromkeys(deleted, "") | cells).items():
             shown = drawn.cells.get(column, "")
-            is_ours = column in COLUMNS and shown == drawn.untyped.get(column) or column == "note"
-            if column in ("score", *_BOOKKEEPING) or self._is_same(text, shown, loosely=is_ours):
+            if column in ("score", *_BOOKKEEPING) or self._is_same(text, shown):
                 continue
-            if column in ("auto_score", "max_score") and self._is_rounded(text, shown):
+            if column in ("auto_score", "max_score") and is_rounded(text, shown):
                 continue
             own = self._own_part(column, text, drawn)
             if column in typed.ABOUT_THE_STUDENT:
@@ -147,6 +152,8 @@ class _Reader:
     def deleted_rows(self, present: list[DrawnRow]) -> tuple[list[Entry], list[str]]:
         """Takes back each row that the instructor once added, and has now deleted."""
         keys = {drawn.cells["key"] for drawn in present}
+        if not {drawn.cells[VERSION] for drawn in present} <= set(self._index.last_drawn):
+            return [], []  # it is an old copy, which may never have had them
         entries, notices = [], []
         for drawn in self._latest:
             if drawn.untyped["status"] == Status.BY_HAND and drawn.cells["key"] not in keys:
@@ -157,12 +164,13 @@ class _Reader:
 
     def _score(self, cells: Cells, drawn: DrawnRow, basis: Basis) -> Iterator[Entry]:
         text, shown = cells["score"].strip(), drawn.cells.get("score", "")
-        had_override = bool(drawn.cells.get("overridden"))
-        flag = cells.get("overridden", drawn.cells.get("overridden", "")).strip()
+        had_override = drawn.has_override
+        flag = cells.get("overridden", drawn.cells["overridden"]).strip()
+        is_flagged = flag.lower() not in _NO
         # Typing in `overridden` pins a score, or says that a doubtful one has been looked at.
-        is_confirmed = bool(flag) and flag != drawn.cells.get("overridden")
+        is_confirmed = is_flagged and flag != drawn.cells["overridden"]
         is_unchanged = self._is_same(text, shown)
-        if not had_override and self._is_rounded(text, shown):
+        if not had_override and is_rounded(text, shown):
             is_unchanged |= cells.get("auto_score", "").strip() == text
         anchor = Anchor(drawn.anchors[0].student, drawn.lesson)
         # For a file that could not be graded, the instructor can say which lesson it answers.
@@ -176,10 +184,9 @@ class _Reader:
         if is_unchanged and not is_confirmed and not has_new_basis:
             return
         number = self._number(text)
-        is_graders = not flag and had_override and self._is_same(text, drawn.untyped["score"])
+        is_graders = not is_flagged and had_override and self._is_same(text, drawn.untyped["score"])
         score = None if not text or is_graders else text if number is None else number_text(number)
-        if score is not None or had_override:
-            yield Entry(anchor, "score", score, basis)
+        yield Entry(anchor, "score", score, basis)
 
     def _own_part(self, column: str, text: str, drawn: DrawnRow) -> str | None:
         """Returns what is the instructor's in a changed cell, or None if nothing is."""
@@ -188,10 +195,10 @@ class _Reader:
             text = text.replace(ours, "", 1) if ours else text
             return text.strip().strip(typed.SEPARATOR) or None
         if column == "overridden":
-            return None if text.strip().lower() in ("", "yes") else text
+            return None if text.strip().lower() in (*_YES, *_NO) else text
         if column == "late" and ours and not text.strip():
             return ""  # the instructor says that it was not late
-        return None if not text.strip() or (ours and self._is_same(text, ours, True)) else text
+        return None if not text.strip() or (ours and self._is_same(text, ours)) else text
 
     def _origin(self, cells: Cells) -> DrawnRow | None:
         by_version = self._index.drawn.get(cells.get(VERSION, "").strip())
@@ -201,8 +208,9 @@ class _Reader:
         """Returns what a row that the instructor added is compared with."""
         name, id = cells.get("student", "").strip(), cells.get("id", "").strip()
         lesson = typed.lesson_named(cells.get("lesson", ""), self._submissions)
-        student = Student(name, id)
-        person = self._submissions.people.person(student)
+        if not lesson and len(usual := self._submissions.usual_lessons()) == 1:
+            lesson = usual[0]
+        person = self._submissions.people.person(Student(name, id))
         given: Cells = {
             it: cells[it] for it in ("student", "id", "lesson", "feedback") if it in cells
         }
@@ -216,16 +224,17 @@ class _Reader:
 
     def _is_same_person(self, cells: Cells, drawn: DrawnRow) -> bool:
         columns = ("student", "id", "lesson")
-        return all(self._is_same(cells.get(it), drawn.cells[it], loosely=True) for it in columns)
+        return all(self._is_same(cells.get(it), drawn.cells[it]) for it in columns)
 
     def _refuse_if_out_of_step(self, cells: Cells, drawn: DrawnRow) -> None:
         """Notices a sort of only some columns, which would give a student another's score."""
         name = cells.get("student")
-        if name == drawn.cells["student"]:
+        if self._is_same(name, drawn.cells["student"]):
             return
-        for other in self._latest:
-            is_others = all(cells.get(it) == other.cells[it] for it in ("student", "file"))
-            if is_others and other.anchors[0].student != drawn.anchors[0].student:
+        for other in self._saved.rows:
+            origin = self._origin(other)
+            # The name is another student's, whose own row no longer has it.
+            if origin and origin.cells["student"] == name and other.get("student") != name:
                 raise SheetError(
                     f"in {grades_csv.FILE_NAME}, the row of {name} has the key of "
                     f"{drawn.cells['student']}. Were only some of the columns sorted? Undo that, "
@@ -235,41 +244,6 @@ class _Reader:
     def _number(self, text: str) -> float | None:
         return self._saved.sheet.number(text)
 
-    def _is_rounded(self, text: str, shown: str) -> bool:
-        """Whether a number is the one shown, in a column that is set to show fewer decimals."""
-        number, exact = to_number(text), to_number(shown)
-        decimals = re.fullmatch(r"\s*\d+[.,](\d+)\s*", text)
-        if number is None or exact is None or not decimals:
-            return False
-        return abs(number - exact) <= 0.5 * 10 ** -len(decimals[1])
-
-    def _is_same(self, text: str | None, shown: str, loosely: bool = False) -> bool:
-        """Whether a cell is as it was written, but for what saving in a spreadsheet does to it.
-
-        The grader's own text is compared `loosely`, as nobody would change only its accents.
-        """
-        if text is None or text == shown:  # None is a column that was deleted
-            return True
-        number, exact = to_number(text), to_number(shown)
-        if number is not None and exact is not None:
-            is_shortened = "E+" in text and math.isclose(number, exact, rel_tol=0.01)
-            return (
-                number == exact
-                or is_shortened
-                or re.sub(r"[.,\s]", "", text) == shown
-                and len(shown) > 3
-            )
-        encoding = self._saved.sheet.encoding
-        forms = {
-            shown,
-            shown.encode(encoding, "replace").decode(encoding),  # letters that it lacks become ?
-            shown.encode(errors="replace").decode("cp1252", "replace"),  # opened as the wrong one
-        }
-        if loosely and not encoding.startswith("utf"):
-            return _skeleton(text, r"[^!-~]|['?]") == _skeleton(shown, r"[^!-~]|['?]")
-        ignored = r"[\s']" if loosely else r"^\s+|\s+$|\r"
-        return _skeleton(text, ignored) in {_skeleton(form, ignored) for form in forms}
-
-
-def _skeleton(text: str, ignored: str) -> str:
-    return re.sub(ignored, "", text)
+    def _is_same(self, text: str | None, shown: str) -> bool:
+        """Whether a cell is as it was written. None stands for a column that was deleted."""
+        return text is None or is_unedited(text, shown, self._saved.sheet.encoding)

@@ -63,7 +63,9 @@ def draw_row(row: Row) -> DrawnRow:
     cells[VERSION] = (
         "v" + short_hash(sorted(cells.items()), vars(row.basis), row.likely_lesson)[:12]
     )
-    return DrawnRow(cells, untyped, row.anchors, row.lesson or row.likely_lesson, row.basis)
+    return DrawnRow(
+        cells, untyped, row.anchors, row.lesson or row.likely_lesson, row.basis, bool(row.override)
+    )
 
 
 def encode(rows: list[DrawnRow], own_columns: list[str]) -> bytes:

@@ -128,6 +128,7 @@ class DrawnRow:
     anchors: list[Anchor]  # new entries go to the first
     lesson: str  # that a typed score is for, if it is known
     basis: Basis
+    has_override: bool = False
 
 
 _field_types = functools.cache(typing.get_type_hints)

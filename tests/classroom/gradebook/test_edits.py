@@ -211,7 +211,7 @@ def test_a_sort_of_only_some_columns_is_refused(course, workspace, out):
     ada, bo = grade(
         write_files(workspace / "in", {"ada.ipynb": ONE, "bo.ipynb": BOTH}), out
     ).values()
-    moved = ("student", "score", "file")
+    moved = ("student", "score")
     resave(out, [ada | {it: bo[it] for it in moved}, bo | {it: ada[it] for it in moved}])
     saved = (out / "grades.csv").read_bytes()
     with pytest.raises(SystemExit, match="only some of the columns sorted"):
@@ -247,3 +247,24 @@ def test_a_typed_lesson_moves_a_score_that_no_notebook_ties_down(course, workspa
         ("02-signs", "1", "1")
     ] * 2
     assert cy["why"] == "oral"
+
+
+def test_a_sheet_that_stays_open_over_several_runs_can_take_an_override_back(hand_in, again, out):
+    opened = hand_in(ONE)
+    for typed, standing in [("2", "2"), ("0.5", "0.5"), ("", "1")]:
+        resave(out, [opened | {"score": typed}])
+        assert again()[0]["score"] == standing
+
+
+def test_an_old_copy_does_not_delete_a_row_that_was_added_since(hand_in, again, out):
+    old = hand_in(ONE)
+    resave(out, [old | {"score": "2"}, {"student": "bo", "score": "1", "why": "oral"}])
+    before = again()
+    resave(out, [old])
+    assert again() == before and [row["lesson"] for row in before] == ["01-sums"] * 2
+
+
+def test_a_note_in_an_unknown_code_page_is_kept_and_pointed_out(hand_in, again, out, capsys):
+    resave(out, [hand_in(ONE) | {"note": "болела"}], encoding="cp1251")
+    assert again()[0]["note"].encode("cp1252").decode("cp1251") == "болела"
+    assert "not saved as UTF-8" in capsys.readouterr().out
