@@ -27,8 +27,9 @@ class Names:
     reads: set[str] = dataclasses.field(default_factory=set)
     binds: set[str] = dataclasses.field(default_factory=set)
     changes: set[str] = dataclasses.field(default_factory=set)  # as in table[key] = value
-    # Called for their effect: the `f` of `f.defvjp(…)`, and the `Layer` of `register(Layer)`.
+    # In a call made for its effect: the `f` of `f.defvjp(…)`, and the `Layer` of `register(Layer)`.
     may_change: set[str] = dataclasses.field(default_factory=set)
+    handed_over: set[str] = dataclasses.field(default_factory=set)
     # For each function that is called by its plain name, the names among its arguments.
     arguments: dict[str, set[str]] = dataclasses.field(default_factory=dict)
 
@@ -72,20 +73,20 @@ def effects(statements: list[Statement]) -> list[set[str]]:
     functions: set[str] = set()
 
     def changed(names: Names) -> set[str]:
-        found = names.changes | (names.may_change - modules)
-        for function, arguments in names.arguments.items():
-            if function in changes_arguments:
-                found |= arguments
+        passed = set(names.handed_over)
+        # A function that is defined here is known better than one from a library.
+        for function in functions & names.arguments.keys():
+            passed -= names.arguments[function]
+        for function in changes_arguments & names.arguments.keys():
+            passed |= names.arguments[function]
+        found = names.changes | ((names.may_change | (passed - functions)) - modules)
         for name in names.reads:
             found |= changed_by_calling.get(name, set())
         return found.union(*(aliases.get(name, ()) for name in found))
 
     result = []
     for statement in statements:
-        now = dataclasses.replace(statement.now)
-        # A function that is defined here is known better than one from a library.
-        for function in functions & now.arguments.keys():
-            now.may_change = now.may_change - now.arguments[function]
+        now = statement.now
         result.append(now.binds | changed(now))
 
         in_calls = changed(statement.later)
@@ -173,6 +174,6 @@ def _add_call_for_effect(call: ast.Call, names: Names) -> None:
     owners = set(_roots([call.func]))
     if owners & _SHOWING:
         return
-    names.may_change |= _arguments(call)
+    names.handed_over |= _arguments(call)
     if isinstance(call.func, ast.Attribute):
         names.may_change |= owners

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxtutor.classroom.gradebook import views
 from jaxtutor.classroom.gradebook.ledger import Ledger
+from jaxtutor.classroom.gradebook.people import words
 from jaxtutor.classroom.gradebook.records import RosterChoice
 from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.limits import Limits
@@ -83,6 +84,10 @@ def _roster_lessons(
     before = submissions.ledger.index.options.roster
     in_folder = submissions.usual_lessons()
     in_download = submissions.usual_lessons(among=download)
+    title = set(words(flags.column or ""))
+    named = {it.lesson for it in submissions.all if title and set(words(it.lesson)) <= title}
+    if named:
+        return sorted(named), False
     if before and flags.column and before.column not in (None, flags.column):
         return in_download, False  # it is another assignment
     if before:

@@ -85,6 +85,18 @@ class Selection:
         indices = range(len(self._file.exercise.rules))
         return [index for index in indices if self._file.origins[Role.RULE, index] in self._chosen]
 
+    def needless_hidden_names(self) -> set[str]:
+        """Returns names that only hidden checks read, though a chosen statement binds them too."""
+        exercise, origins = self._file.exercise, self._file.origins
+        hidden = [origins[Role.RULE, index] for index in exercise._hidden_rules]
+        behind_hidden = self._needs([*hidden, origins[Role.HIDDEN_CASES, None]]) - self._chosen
+        chosen = [self._statements[at] for at in self._chosen]
+        assignments = (it for it in chosen if isinstance(it.node, ast.Assign))
+        bound = {name for statement in assignments for name in statement.now.binds}
+        read_by_hidden = {name for at in behind_hidden for name in self._statements[at].reads}
+        read_by_chosen = {name for statement in chosen for name in statement.reads}
+        return (bound & read_by_hidden) - read_by_chosen
+
     def code_of(self, part: Part) -> list[ast.stmt]:
         """Returns the statements that a part needs, whether or not they are secret."""
         return [self._tree.body[at] for at in sorted(self._needs([self._file.origins[part]]))]

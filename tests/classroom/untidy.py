@@ -24,7 +24,7 @@ SETUPS = [
     ["l_NAME = []\ndef fill(items): items.append(VALUE)\nfill(l_NAME)", "l_NAME[0]"],
     ["globals()['g_' + 'NAME'] = VALUE", "g_NAME"],
     ["exec('e_NAME = VALUE')", "e_NAME"],
-    ["VALUE", "k_NAME = _", "k_NAME"],
+    ["VALUE", "0\nk_NAME = _", "k_NAME"],
     ["import asyncio\nk_NAME = await asyncio.sleep(0, VALUE)", "k_NAME"],
     [
         "import asyncio\ntask = asyncio.create_task(asyncio.sleep(0, VALUE))",

@@ -116,6 +116,11 @@ def _visible_part(path: Path) -> Selection:
     except NeedsSecret as error:
         raise CourseError(f"{path} can't be handed out: {error}.") from None
     selection.add_visible_rules()
+    if names := ", ".join(sorted(selection.needless_hidden_names())):
+        raise CourseError(
+            f"{path} can't be handed out: only hidden checks use {names}, which is set together "
+            "with what a visible check needs. Give it a statement of its own."
+        )
     return selection
 
 

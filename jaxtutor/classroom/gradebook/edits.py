@@ -16,6 +16,14 @@ from jaxtutor.classroom.intake.naming import Student
 Cells = dict[str, str]
 
 _BOOKKEEPING = ("key", VERSION)
+_SUMMARIES = (
+    "",
+    "total",
+    "sum",
+    "average",
+    "mean",
+    "median",
+)  # rows that are kept, and not counted
 _YES, _NO = ("yes", "ok"), ("", "no", "false", "0")  # under `overridden`
 
 
@@ -186,7 +194,7 @@ class _Reader:
         number = self._number(text)
         is_graders = not is_flagged and had_override and self._is_same(text, drawn.untyped["score"])
         score = None if not text or is_graders else text if number is None else number_text(number)
-        yield Entry(anchor, "score", score, basis)
+        yield Entry(anchor, "score", score, dataclasses.replace(basis, is_confirmed=is_confirmed))
 
     def _own_part(self, column: str, text: str, drawn: DrawnRow) -> str | None:
         """Returns what is the instructor's in a changed cell, or None if nothing is."""
@@ -208,7 +216,8 @@ class _Reader:
         """Returns what a row that the instructor added is compared with."""
         name, id = cells.get("student", "").strip(), cells.get("id", "").strip()
         lesson = typed.lesson_named(cells.get("lesson", ""), self._submissions)
-        if not lesson and len(usual := self._submissions.usual_lessons()) == 1:
+        is_student = bool(id) or name.lower().rstrip(":") not in _SUMMARIES
+        if is_student and not lesson and len(usual := self._submissions.usual_lessons()) == 1:
             lesson = usual[0]
         person = self._submissions.people.person(Student(name, id))
         given: Cells = {
@@ -242,7 +251,10 @@ class _Reader:
                 )
 
     def _number(self, text: str) -> float | None:
-        return self._saved.sheet.number(text)
+        try:
+            return self._saved.sheet.number(text)
+        except SheetError as error:
+            raise SheetError(f"in {grades_csv.FILE_NAME}, {error}") from None
 
     def _is_same(self, text: str | None, shown: str) -> bool:
         """Whether a cell is as it was written. None stands for a column that was deleted."""

@@ -26,7 +26,7 @@ def migrate(ledger: Ledger) -> None:
     saved = grades_csv.read(ledger.out / grades_csv.FILE_NAME)
     statuses = {row["key"].strip(): row.get("status") for row in saved.rows} if saved else {}
     paths = [tuple(result["file"].split("/")) for result in results.values()]
-    owners = naming.owners(paths, set()) if paths else []
+    owners = naming.owners(paths, set(), naming.decide_scheme(paths)) if paths else []
     for (key, result), owner in zip(results.items(), owners, strict=True):
         row = _enter(ledger, result, owner)
         if statuses.get(key) == Status.PENDING:  # a kill left grades.csv a step behind

@@ -107,6 +107,7 @@ class Basis:
     auto_score: float | None = None
     max_score: float | None = None
     weights: dict[str, float] = dataclasses.field(default_factory=dict)
+    is_confirmed: bool = False  # whether the instructor said that a doubtful score is right
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from jaxtutor.classroom.gradebook.records import Anchor, Entry
 from jaxtutor.classroom.gradebook.rows import Row, Status, number_text
+from jaxtutor.classroom.gradebook.sheets import to_number
 from jaxtutor.classroom.gradebook.submissions import Submissions
 
 ABOUT_THE_STUDENT = ("student", "id")  # these hold for all of a student's rows
@@ -61,7 +62,8 @@ def _settle_lessons(submissions: Submissions) -> None:
     entries = submissions.ledger.index.entries
     usual = submissions.usual_lessons()
     for at, entry in enumerate(entries):
-        if entry.column == "score" and not entry.anchor.lesson and len(usual) == 1:
+        is_unsettled = entry.column == "score" and entry.basis.slot and not entry.anchor.lesson
+        if is_unsettled and len(usual) == 1:
             anchor = dataclasses.replace(entry.anchor, lesson=usual[0])
             entries[at] = dataclasses.replace(entry, anchor=anchor)
 
@@ -105,9 +107,8 @@ def _place_scores(rows: list[Row], entries: Standing, submissions: Submissions) 
 
 def _add_notes(row: Row, entries: Standing) -> None:
     doubts = _doubts(row, row.override) if row.override else []
-    maximum = entries.get(row.anchors[0], {}).get("max_score")
-    if maximum and not row.override and maximum.basis.weights != row.weights:
-        doubts.append(f"Your max_score of {maximum.text} was typed before the weights changed.")
+    if not row.override and (maximum := entries.get(row.anchors[0], {}).get("max_score")):
+        _keep_share(row, maximum)
     row.is_doubtful = bool(doubts)
     row.notes += doubts
     if row.override and not row.lesson:
@@ -116,6 +117,17 @@ def _add_notes(row: Row, entries: Standing) -> None:
         for column in _WITHOUT_EFFECT:
             if column in row.typed:
                 row.notes.append(f"What you typed under {column} is kept, but changes no score.")
+
+
+def _keep_share(row: Row, maximum: Entry) -> None:
+    """Scales a typed max_score along with the weights, so that it is the same share of them."""
+    typed, then = to_number(maximum.text or ""), sum(maximum.basis.weights.values())
+    if typed and then and row.auto_max_score not in (None, then):
+        row.typed["max_score"] = number_text(typed * (row.auto_max_score or 0) / then)
+        row.notes.append(
+            f"You typed a max_score of {maximum.text} when the weights added up to "
+            f"{number_text(then)}. It has been scaled with them."
+        )
 
 
 def _doubts(row: Row, override: Entry) -> list[str]:
@@ -134,11 +146,12 @@ def _doubts(row: Row, override: Entry) -> list[str]:
         doubts.append(f"{start} {given}, and the grader gives the file that now counts {auto}.")
 
     worth = row.auto_max_score
-    is_own_maximum = "max_score" in row.typed and then.weights == now.weights
+    is_own_maximum = then.weights == now.weights and ("max_score" in row.typed or then.is_confirmed)
     if worth is not None and row.max_score != worth and not is_own_maximum:
         doubts.append(
             f"{start} is out of {number_text(row.max_score)}, and still counts as that share. "
-            f"The weights now add up to {number_text(worth)}."
+            f"The weights now add up to {number_text(worth)}. For a score out of that, type over "
+            "max_score too."
         )
     elif then.weights and now.weights and then.weights != now.weights:
         doubts.append(f"{start} was typed before the weights changed.")

@@ -7,7 +7,7 @@ from jaxtutor.classroom.gradebook.matching import Matcher
 from jaxtutor.classroom.gradebook.roster import Roster
 from jaxtutor.classroom.gradebook.rows import Row, Status, number_text
 from jaxtutor.classroom.gradebook.sheets import cell, to_number
-from jaxtutor.classroom.intake.naming import Student
+from jaxtutor.classroom.intake.naming import Scheme, Student
 
 FILE_NAME = "roster.csv"
 
@@ -55,7 +55,10 @@ def fill(roster: Roster, rows: list[Row], worth: dict[str, float]) -> Iterator[s
         if to_number(old) not in (None, new):
             yield f"Changed: {who} from {old} to {number_text(new)}"
         if roster.points and new > roster.points:
-            yield f"Above the maximum, which Moodle would skip: {who}"
+            skipped = ", which Moodle would skip" if roster.scheme is Scheme.MOODLE else ""
+            yield f"Above the maximum{skipped}: {who}"
+        if new < 0:
+            yield f"Below zero: {who}"
         person.cells.extend([""] * (roster.column + 1 - len(person.cells)))
         person.cells[roster.column] = number_text(new).replace(".", roster.sheet.decimal_mark)
 
@@ -67,11 +70,13 @@ def _total(rows: list[Row], worth: dict[str, float]) -> tuple[float, float]:
         if not row.counts or row.lesson not in ("", *worth):
             continue
         if other := counting.get(row.lesson):
-            raise _NoTotal(f"matches both {other.name} and {row.name}")
+            row = _one_of(other, row)
         if row.override and row.score is None:
             raise _NoTotal(f"has the score {row.score_text!r}, which is not a number")
         if row.override and not row.lesson:
             raise _NoTotal("has a typed score that names no lesson")
+        if row.is_doubtful and row.max_score and (row.score or 0) > row.max_score:
+            raise _NoTotal(f"has a doubtful {row.score_text} of {number_text(row.max_score)}")
         counting[row.lesson] = row
 
     scored = {lesson: row for lesson, row in counting.items() if row.score is not None}
@@ -87,3 +92,14 @@ def _total(rows: list[Row], worth: dict[str, float]) -> tuple[float, float]:
         score = row.score or 0
         total += score * worth[lesson] / row.max_score if row.max_score else score
     return total, sum(worth.values())
+
+
+def _one_of(first: Row, second: Row) -> Row:
+    """Returns the row with a typed score, of two that are for one person and one lesson."""
+    typed = [row for row in (first, second) if row.override]
+    if len({(row.score_text, row.max_score) for row in typed}) == 1:
+        return typed[0]
+    raise _NoTotal(
+        f"matches both {first.name} and {second.name}. In the row that is to count, and in no "
+        "other, type a score, or yes under overridden"
+    )

@@ -82,6 +82,10 @@ class Views:
             f"Upload {self._ledger.out / upload.FILE_NAME}. It has {what}.",
             *lines,
         ]
+        if others := [it for it in self._submissions.usual_lessons() if it not in worth]:
+            self.roster_lines.append(
+                f"It lacks {', '.join(others)}. For that, give --roster again."
+            )
         if roster.scheme is Scheme.MOODLE:
             self.roster_lines.append(_MOODLE_ADVICE)
         return roster.sheet.encode()

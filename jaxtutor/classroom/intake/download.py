@@ -13,6 +13,7 @@ from jaxtutor.classroom.intake.naming import Ownership, Scheme, Student
 from jaxtutor.course import progress
 
 _HANDED_IN_INSTEAD = {".py", ".pdf", ".html", ".docx", ".zip", ".rar", ".7z", ".gz"}
+_ANYONES_FOLDERS = {"downloads", "desktop", "documents", "attachments", "inbox", "mail"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,8 +89,14 @@ def _gather_around(
     """Gives a download's only notebook the files beside it that its code names."""
     student = notebook.owner.student
     # `ada/hw.ipynb` and `bo/hw.ipynb` are two students, even if they come in two runs.
-    if naming.is_generic(student.name, lessons) and folder != Path.cwd() and not is_own:
-        student = Student(folder.stem if folder.is_file() else folder.name)
+    if naming.is_generic(student.name, lessons) and not is_own:
+        if folder.name.lower() in _ANYONES_FOLDERS:
+            raise naming.UnknownOwner(
+                f"nothing says whose {notebook.file.path} in {folder.name} is, and the next file "
+                "of that name would replace it. Rename it after its student."
+            )
+        if folder != Path.cwd():
+            student = Student(folder.stem if folder.is_file() else folder.name)
 
     try:
         code = notebooks.read_notebook(notebook.file.read(limits.FILE_BYTES)).code

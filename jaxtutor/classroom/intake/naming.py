@@ -13,6 +13,10 @@ Parts = tuple[str, ...]
 """A file's path in a download. A zip counts as a folder."""
 
 
+class UnknownOwner(OSError):
+    """The names do not say whose a file is. The message says what would settle it."""
+
+
 class Scheme(enum.StrEnum):
     """Where a student's id comes from, and so what it can be compared with."""
 
@@ -61,6 +65,9 @@ _COURSEWORK = re.compile(
     r"(hw|homework|assignment|lab|week|lesson|exercise|sheet|pset|project|task|submission"
     r"|solution|untitled|main)[\W\d_]*",
     re.IGNORECASE,
+)
+_PART_OF_A_CLASS = re.compile(
+    r"(section|week|lab|hw|homework|class)[\W_]*(\d+|[a-z])", re.IGNORECASE
 )
 
 
@@ -115,11 +122,14 @@ def owners(
     """
     depth = _count_wrappers(paths, lessons)
     paths = [path[depth:] for path in paths]
-    scheme = scheme or _decide_scheme(paths, known)
+    if scheme is None:
+        scheme = decide_scheme(paths, known)
+        if scheme is Scheme.PLAIN:
+            _refuse_folders_of_students(paths, lessons)
     return [_by_scheme(path, scheme) or _by_plain_name(path) for path in paths]
 
 
-def _decide_scheme(paths: list[Parts], known: Collection[Student]) -> Scheme:
+def decide_scheme(paths: list[Parts], known: Collection[Student] = ()) -> Scheme:
     """Returns the scheme that at least half of the download follows, or else plain names."""
     work = [path for path in paths if notebooks.SUFFIX.search(path[-1])] or paths
     entries = {path[0] for path in work}
@@ -136,6 +146,30 @@ def _decide_scheme(paths: list[Parts], known: Collection[Student]) -> Scheme:
     return best if following[best] and 2 * following[best] >= len(entries) else Scheme.PLAIN
 
 
+def _refuse_folders_of_students(paths: list[Parts], lessons: set[str]) -> None:
+    """Keeps `monday/ada.ipynb` and `monday/bo.ipynb` from being taken for one student, monday."""
+    inside: dict[str, set[str]] = collections.defaultdict(set)
+    for path in paths:
+        if notebooks.SUFFIX.search(path[-1]):
+            inside[path[0]].update(PurePosixPath(name).stem for name in path[1:2])
+    if len(inside) < 2 or any(len(names) < 2 for names in inside.values()):
+        return
+    every = [name for names in inside.values() for name in names]
+    # One student's notebooks have names that others use too, or that start alike.
+    look_like_people = (
+        len(set(every)) == len(every)
+        and not any(is_generic(name, lessons) or name[:1].isdigit() for name in every)
+        and all(len({name[:3] for name in names}) > 1 for names in inside.values())
+    )
+    if look_like_people or all(map(_PART_OF_A_CLASS.fullmatch, inside)):
+        folder = min(inside)
+        raise UnknownOwner(
+            f"the folder {folder} holds {' and '.join(sorted(inside[folder])[:2])}, which may be "
+            "two students or one student's two notebooks. If the folders are parts of a class, "
+            "grade each by itself, with the same --out. If each is a student, pass --names plain."
+        )
+
+
 def names_a_student(name: str, notebooks_inside: int) -> bool:
     """Whether a folder or a zip that was given by itself has the name that an LMS gave it."""
     if _read_moodle(name) or _read_blackboard(name):
@@ -146,7 +180,8 @@ def names_a_student(name: str, notebooks_inside: int) -> bool:
 
 def is_generic(name: str, lessons: set[str]) -> bool:
     """Whether a file's name, such as "hw 1" or a lesson's, is one that many students would use."""
-    return name in lessons or _COURSEWORK.fullmatch(name) is not None
+    original = re.sub(r"(?i)( ?\(\d+\)|[ _-]*copy ?\d*|-\d)+$", "", name)
+    return name in lessons or original in lessons or _COURSEWORK.fullmatch(original) is not None
 
 
 def _only_looks_like_canvas(found: list[Ownership], known: Collection[Student]) -> bool:

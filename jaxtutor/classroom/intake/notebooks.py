@@ -26,11 +26,12 @@ class Cell:
 
     source: str
     is_from_lesson: bool = False  # whether it has the id of one of a lesson's demonstrations
+    run_count: int | None = None  # the number that `Out` had its value under
 
 
 @dataclasses.dataclass(frozen=True)
 class Notebook:
-    """What the grader takes from a notebook. Tags and run counts play no part."""
+    """What the grader takes from a notebook. Tags play no part."""
 
     cells: list[Cell]
     lesson: str | None = None  # as its metadata has it
@@ -58,7 +59,11 @@ def read_notebook(content: bytes) -> Notebook:
         raise Unreadable(f"It has more code than the limit of {limits.CODE_BYTES // limits.MB} MB.")
 
     cells = [
-        Cell(source.encode(errors="replace").decode(), is_lesson_cell(cell.get("id")))
+        Cell(
+            source.encode(errors="replace").decode(),
+            is_lesson_cell(cell.get("id")),
+            _run_count(cell),
+        )
         for source, cell in zip(sources, code, strict=True)
     ]
     printed = "\n".join(text for cell in code for text in _output_texts(cell))
@@ -67,6 +72,11 @@ def read_notebook(content: bytes) -> Notebook:
         case {"metadata": {"jaxtutor": {"lesson": str(lesson)} as ours}}:
             return Notebook(cells, lesson, str(ours.get("course_version", "")), passes)
     return Notebook(cells, saved_passes=passes)
+
+
+def _run_count(cell: dict[str, Any]) -> int | None:
+    count = cell.get("execution_count")
+    return count if isinstance(count, int) else None
 
 
 def _output_texts(cell: dict[str, Any]) -> Iterator[str]:

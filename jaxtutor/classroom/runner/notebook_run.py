@@ -107,7 +107,7 @@ class NotebookRun:
         self._step = step
         self._line.send("step", index=step.index, place=step.place)
         try:
-            await self._shell.run_statement(step.statement.node, step.file)
+            await self._shell.run_statement(step.statement.node, step.file, step.shown_as)
         except BaseException as error:  # `sys.exit()` does not end a kernel either
             missing_name = error.name if isinstance(error, NameError) else None
             described = failure(error, None, "")

@@ -45,9 +45,11 @@ class NotebookShell(InteractiveShell):
         self.events.trigger("post_execute")
         self.events.trigger("pre_run_cell", ExecutionInfo(source, False, False, True, None))
 
-    async def run_statement(self, node: ast.stmt, file: str) -> None:
-        """Runs one statement among the notebook's names. It may use `await`."""
-        is_expression = isinstance(node, ast.Expr)
+    async def run_statement(self, node: ast.stmt, file: str, shown_as: int | None) -> None:
+        """Runs one statement among the notebook's names. It may use `await`.
+
+        With `shown_as`, its value is kept as `_`, and under that number in `Out`.
+        """
         with self.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
             if isinstance(node, ast.Expr):
                 code = self.compile(ast.Expression(node.value), file, "eval")
@@ -57,5 +59,6 @@ class NotebookShell(InteractiveShell):
             value = eval(code, self.user_ns)
             if code.co_flags & inspect.CO_COROUTINE:
                 value = await value
-        if is_expression and value is not None:
-            self.user_ns["_"] = value
+        if shown_as is not None and value is not None:
+            self.user_ns.update({"_": value, f"_{shown_as}": value})
+            self.user_ns.get("_oh", {})[shown_as] = value  # which is `Out`

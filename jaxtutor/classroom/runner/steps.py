@@ -22,7 +22,7 @@ _SETTING = re.compile(
     r"|get_ipython\(\)\.run_\w+_magic\('(writefile|cd|env|set_env|load_ext)'"
 )
 _RUNS_TEXT = {"get_ipython", "eval", "exec", "globals", "locals", "vars"}
-_FILE_NAME = re.compile(r"[\w./-]+\.\w{1,12}")
+_FILE_NAME = re.compile(r"[\w ./-]+\.(txt|[ct]sv|jsonl?|np[yz]|pkl|pt|safetensors|onnx|py|db|png)")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,6 +36,7 @@ class Step:
     statement: names.Statement
     is_lessons: bool  # whether the lesson supplied it, and the learner has not changed it
     may_be_lessons: bool  # whether it stands in a lesson's cell, in a version that is not known
+    shown_as: int | None  # if it is the expression that ends a cell, its number in `Out`
 
     @property
     def place(self) -> str:
@@ -54,14 +55,19 @@ class Step:
         found = self.statement.now.reads | self.files
         if self.statement.reads & _RUNS_TEXT:
             found |= set(re.findall(r"\w+", " ".join(self.texts)))
-        return found
+        return found | {f"_{number}" for number in re.findall(r"\bOut\[(\d+)\]", self.source)}
+
+    @property
+    def output_names(self) -> set[str]:
+        """The names under which IPython keeps the value that it shows."""
+        return set() if self.shown_as is None else {"_", f"_{self.shown_as}"}
 
     @functools.cached_property
     def files(self) -> set[str]:
         return {text for text in self.texts if _FILE_NAME.fullmatch(text)}
 
     def may_check(self, exercise: str) -> bool:
-        return "check" in self.source and any(exercise in text for text in self.texts)
+        return "check(" in self.source and exercise in re.findall(r"\w+", " ".join(self.texts))
 
 
 class Plan:
@@ -118,13 +124,13 @@ class Plan:
             read_below: set[str] = set()
             read_in_functions: set[str] = set()
             for step in reversed(every):
-                affected = self._effects[step] | step.files
+                affected = self._effects[step] | step.files | step.output_names
                 if step in always_run or affected & read_below or affected & read_at_any_time:
                     kept.append(step)
-                    read_below -= _replaced_names(step.statement)
+                    read_below -= _replaced_names(step.statement) | step.output_names
                     read_below |= step.reads_now
                     read_in_functions |= step.statement.later.reads
-            unbound = {name for name in read_below if name.isidentifier()}
+            unbound = {name for name in read_below if name.isidentifier() and name != "_"}
             if (read_in_functions | unbound) <= read_at_any_time:
                 return kept[::-1]
             read_at_any_time |= read_in_functions | unbound
@@ -136,7 +142,9 @@ def _steps_of_cell(job: Job, number: int, start: int, shell: InteractiveShell) -
     source = _to_python(cell.source, shell)
     lines = source.split("\n")
     file = shell.compile.cache(source, number)
-    for index, node in enumerate(_nodes(source), start):
+    nodes = list(_nodes(source))
+    for index, node in enumerate(nodes, start):
+        is_shown = node is nodes[-1] and isinstance(node, ast.Expr)
         yield Step(
             index,
             number,
@@ -145,6 +153,7 @@ def _steps_of_cell(job: Job, number: int, start: int, shell: InteractiveShell) -
             statement=names.analyse(node),
             is_lessons=_fingerprint(node) in job.demonstrations,
             may_be_lessons=job.is_other_version and cell.is_from_lesson,
+            shown_as=(cell.run_count or number) if is_shown else None,
         )
 
 

@@ -197,7 +197,7 @@ def findings(answer, seed=0):
 @exercise.observe
 def behaviour(answer, seed):
     """Our examples are run once each. A learner's answer may call a cell that has changed."""
-    is_ours = any(answer in it.examples for it in exercise.mistakes)
+    is_ours = getattr(answer, "__module__", None) == __name__
     return (findings_of_example if is_ours else findings)(answer, seed)
 
 

@@ -179,3 +179,12 @@ def test_no_export_takes_a_course_that_fails_verify(course, workspace, kind):
     with pytest.raises(SystemExit, match="(?s)fails `jaxtutor verify`.*'none' passes"):
         main(["export", kind, "--out", "copy", "--course", "mine"])
     assert not (workspace / "copy").exists()
+
+
+def test_a_hidden_input_that_is_set_beside_a_visible_one_is_refused(course, workspace):
+    path = own_copy(course, workspace / "mine") / "01-sums/exercises/double.py"
+    edit(path, "@exercise.cases", "LOW, SECRET = 1, 777\n@exercise.cases")
+    edit(path, "(rng.uniform(1,", "(rng.uniform(LOW,")
+    edit(path, "-rng.uniform(1, 9", "-rng.uniform(1, SECRET")
+    with pytest.raises(SystemExit, match="only hidden checks use SECRET"):
+        export("mine")

@@ -268,3 +268,43 @@ def test_a_note_in_an_unknown_code_page_is_kept_and_pointed_out(hand_in, again, 
     resave(out, [hand_in(ONE) | {"note": "болела"}], encoding="cp1251")
     assert again()[0]["note"].encode("cp1252").decode("cp1251") == "болела"
     assert "not saved as UTF-8" in capsys.readouterr().out
+
+
+def test_a_row_of_totals_is_kept_and_is_no_student(hand_in, again, out):
+    resave(out, [hand_in(ONE), {"student": "Total", "score": "99"}])
+    assert [row["score"] for row in again()] == ["99", "1"]
+    assert "1 scored. Out of 2 points, the mean is 1.00" in (out / "report.html").read_text("utf-8")
+
+
+def test_a_new_score_beside_an_old_maximum_is_not_uploaded_until_it_is_clear(
+    hand_in, again, course, workspace, out
+):
+    mine = own_copy(course, workspace / "mine")
+    hand_in(ONE, "--course", mine)
+    type_in(out, score="0.5")
+    write_files(mine, {"course.toml": "[weights]\ndouble = 9"})
+    again()
+    type_in(out, score="8")
+    assert "type over max_score too" in again()[0]["note"] and uploaded(out)[0] == ""
+    type_in(out, score="1", overridden="ok")
+    assert (again()[0]["note"], uploaded(out)[0]) == ("", "5")
+
+
+def test_a_typed_maximum_keeps_its_share_under_new_weights(hand_in, again, course, workspace, out):
+    mine = own_copy(course, workspace / "mine")
+    hand_in(ONE, "--course", mine)
+    type_in(out, max_score="1.25")
+    write_files(mine, {"course.toml": "[weights]\n01-sums = 4"})
+    for _ in range(2):
+        (row,) = again()
+        assert (row["score"], row["max_score"], uploaded(out)[0]) == ("4", "5", "8")
+
+
+def test_of_two_rows_for_one_person_the_one_with_a_typed_score_is_uploaded(
+    hand_in, again, workspace, out
+):
+    hand_in(ONE)
+    grade(write_files(workspace, {"Ada Lee.ipynb": BOTH}) / "Ada Lee.ipynb", out)
+    assert uploaded(out)[0] == ""
+    type_in(out, overridden="yes")
+    assert again()[0]["student"] == "Ada Lee" and uploaded(out)[0] == "10"

@@ -138,7 +138,7 @@ def test_the_scheme_can_be_named(course, workspace):
 
 
 def test_a_notebook_that_many_would_name_alike_is_its_folders(course, workspace):
-    write_files(workspace, {"ada/hw1.ipynb": HW, "bo/01-sums.ipynb": HW, "late/cy.ipynb": HW})
+    write_files(workspace, {"ada/hw1.ipynb": HW, "bo/01-sums (1).ipynb": HW, "late/cy.ipynb": HW})
     assert [find(path)[0].name for path in sorted(workspace.glob("*/*.ipynb"))] == [
         "ada",
         "bo",
@@ -221,3 +221,23 @@ def test_one_students_part_of_a_download_can_be_given_by_itself(course, workspac
         ["1001"],
         ["ada", "bo"],
     ]
+
+
+@pytest.mark.parametrize(
+    "names, given, words",
+    [
+        (["monday/ada", "monday/bo", "friday/cy", "friday/di"], ".", "two students or one"),
+        (["week 1/ada", "week 1/bo", "week 2/ada", "week 2/bo"], ".", "two students or one"),
+        (["Downloads/01-sums"], "Downloads/01-sums.ipynb", "Rename it"),
+    ],
+)
+def test_names_that_do_not_say_whose_a_file_is_are_refused(course, workspace, names, given, words):
+    write_files(workspace / "in", {f"{name}.ipynb": HW for name in names})
+    with pytest.raises(OSError, match=words):
+        find(workspace / "in" / given)
+
+
+@pytest.mark.parametrize("names", [("draft", "final"), ("WHO_v1", "WHO_v2"), ("01-sums", "WHO")])
+def test_one_students_several_notebooks_are_not_taken_for_a_class(course, workspace, names):
+    paths = [f"{who}/{name.replace('WHO', who)}.ipynb" for who in ("ada", "cyd") for name in names]
+    assert {row.name for row in in_zip(workspace, dict.fromkeys(paths, HW))} == {"ada", "cyd"}

@@ -10,7 +10,9 @@ from IPython.core.compilerop import CachingCompiler
 from jaxtutor.classroom.intake.notebooks import read_notebook
 from jaxtutor.classroom.runner.job import Job
 from jaxtutor.classroom.runner.steps import Plan, fingerprints
-from jaxtutor.course import catalog, demonstrations, notebook
+from jaxtutor.classroom.separation import Selection
+from jaxtutor.course import catalog, demonstrations, loading, notebook
+from jaxtutor.course.loading import Role
 from tests.classroom.support import read_grades, write_files
 
 LESSONS = catalog.lessons_in(catalog.BUILT_IN)
@@ -39,11 +41,13 @@ def test_of_its_demonstrations_a_solved_lesson_runs_only_definitions_and_setting
             step.statement.node, ast.FunctionDef | ast.Import | ast.ImportFrom
         )
         if cells[step.cell - 1].is_from_lesson and not is_definition:
-            assert "jax.config.update(" in step.source, step.place
+            is_setting = "jax.config.update(" in step.source or ".seed(" in step.source
+            # In lesson 11, calling one answer moves a counter that the next answer reads.
+            assert is_setting or lesson.name == "11-autodiff", step.place
 
 
 @pytest.mark.lessons
-@pytest.mark.parametrize("number", ["03", "10", "12", "15", "25"])  # each has something unusual
+@pytest.mark.parametrize("number", ["03", "10", "12", "22", "26"])  # each has something unusual
 def test_a_solved_lesson_gets_full_marks_on_other_inputs_and_a_blank_one_none(number, workspace):
     lesson = catalog.current().lesson(number)
     files = {"ada.ipynb": notebook.build(lesson, solved=True), "bo.ipynb": notebook.build(lesson)}
@@ -64,3 +68,17 @@ def test_a_solved_lesson_gets_full_marks_on_other_inputs_and_a_blank_one_none(nu
     assert ada["score"] == len(lesson.exercise_ids), ada
     assert {mark["state"] for mark in bo["exercises"]} == {"unanswered"}, bo
     assert [row["note"] for row in read_grades(workspace / "out")] == ["", ""]
+
+
+@pytest.mark.lessons
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
+def test_every_check_can_go_to_a_worker_without_a_solution(lesson):
+    for name in lesson.exercise_ids:
+        file = loading.load(lesson.file(name))
+        selection = Selection(file, allow_hidden_cases=True)
+        for role in (Role.OBSERVE, Role.CASES):
+            selection.add_role(role)
+        selection.add_visible_rules()
+        selection.add_signs()
+        assert len(selection.rules) == len(file.exercise.rules), name
+        assert "exercise.reference" not in selection.source(), name

@@ -28,6 +28,7 @@ SETUPS = {  # what the lesson does, and how an answer gets its 2 from that
     ),
     "file": ("with open('two.txt', 'w') as f:\n    f.write('2')", "int(open('two.txt').read())"),
     "setting": ("os.environ['TWO'] = '2'", "int(os.environ['TWO'])"),
+    "shown": ("1 + 1", "Out[12]"),
     "by its name": ("hidden = 2", "globals()['hidden']"),
 }
 

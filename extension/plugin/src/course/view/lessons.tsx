@@ -95,7 +95,8 @@ function ExerciseItem(props: Props & { lesson: Lesson; exercise: Exercise }) {
   const isOpen = model.unfolded.hints.has(key) && hints.length > 0;
   const ref = useReveal<HTMLLIElement>(isOpen && hints.length);
   // Looking again at hints already seen must not use up another.
-  const toggle = () => (hints.length ? model.unfold("hints", key, !isOpen) : actions.hint(exercise));
+  const toggle = () =>
+    hints.length ? model.unfold("hints", key, !isOpen) : actions.hint(exercise);
   return (
     <li className="jt-course-exercise" data-exercise={id} ref={ref}>
       <Button
