@@ -103,7 +103,10 @@ def _gather_around(
     except Unreadable:
         code = ""
     if is_single_file:
-        used = _used_on_disk(code, folder) if is_own else {}
+        used = _used_on_disk(code, folder)
+        if not is_own:
+            _refuse_modules_of_unknown_owner(notebook, used)
+            used = {}
     else:
         depth = len(notebook.file.parts) - 1
         used = _used(code, {"/".join(it.file.parts[depth:]): it.file for it in handed_in})
@@ -111,6 +114,15 @@ def _gather_around(
     own = [HandedIn(file, Ownership(student, name)) for name, file in used.items()]
     taken = set(used.values())
     return own + [it for it in handed_in if it.file not in taken]
+
+
+def _refuse_modules_of_unknown_owner(notebook: HandedIn, used: dict[str, File]) -> None:
+    """With a module that lies beside it a notebook could cheat, and without it could score 0."""
+    if modules := sorted(name for name in used if name.endswith(".py")):
+        raise naming.UnknownOwner(
+            f"{notebook.file.path} uses {modules[0]}, which lies beside it and may be yours or the "
+            "student's. Put the student's own files in a folder with their name, and grade that."
+        )
 
 
 def _used(code: str, files: dict[str, File]) -> dict[str, File]:

@@ -267,7 +267,10 @@ def test_only_ones_own_notebook_may_use_the_files_around_it(course, workspace, c
     assert own_score() == 1  # the module, which it imports
     main(["lessons", "."])
     assert own_score() == 2  # and in a workspace, its data too
-    assert grade("ada.ipynb", workspace / "out")["ada"]["score"] == "0"
+    with pytest.raises(SystemExit, match="uses helper.py, which lies beside it"):
+        grade("ada.ipynb", workspace / "out")
+    write_files(workspace, {"ada.ipynb": USES_FILES.replace("from helper import k", "k = 2")})
+    assert grade("ada.ipynb", workspace / "out")["ada"]["score"] == "1"  # n.txt is not hers
 
 
 def test_a_lessons_import_that_the_grader_lacks_is_no_zero(course, workspace):
