@@ -20,14 +20,15 @@ def add_lessons(workspace: Workspace) -> dict[str, list[str]]:
 
 def give_hint(workspace: Workspace, key: str) -> dict[str, list[str]]:
     """Shows one more hint, for the exercise whose progress is kept under `key`."""
-    exercises = {
-        its_key: (lesson, name)
-        for lesson, keys in workspace.course().progress_keys().items()
-        for name, its_key in keys.items()
-    }
-    if key not in exercises:
+    course, name = workspace.course(), key.rpartition("/")[2]
+    try:
+        homes = course.homes(name)
+    except LookupError as error:
+        raise Refusal(404, str(error)) from error
+    keys = course.progress_keys()
+    lesson = next((home for home in homes if keys[home][name] == key), None)
+    if lesson is None:
         raise Refusal(404, f"There is no exercise {key!r}.")
-    lesson, name = exercises[key]
     _, hints = lesson.outline(name)
     with progress.updating(workspace.folder, last=key) as entries:
         entry = entries.setdefault(key, dict(progress.BLANK))

@@ -60,7 +60,7 @@ def _describe_exercise(lesson: Lesson, name: str, key: str, entries: Json) -> Js
     seen = hints[: max(entry["hints"], 0)]
     return {
         "id": name,
-        "key": key,
+        **({} if key == name else {"key": key}),
         "title": title,
         "passed": entry["passed"],
         "attempts": entry["attempts"],

@@ -9,7 +9,7 @@ from nbclient import NotebookClient
 
 import jaxtutor as jt
 from jaxtutor.cli import main
-from jaxtutor.course import progress
+from jaxtutor.course import learner, progress
 from jaxtutor.server import actions, overview
 from jaxtutor.server.workspace import Workspace
 from tests.classroom.support import edit, grade
@@ -30,6 +30,8 @@ def mine(workspace):
 
 
 def test_each_notebook_is_checked_and_recorded_under_its_own_lesson(mine, workspace, monkeypatch):
+    monkeypatch.setattr(learner, "_passing", set())  # as in a new kernel
+
     def own_answer(x):
         return x - x.mean(axis=1, keepdims=True)
 

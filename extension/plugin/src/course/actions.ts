@@ -3,7 +3,7 @@
 import { Dialog, InputDialog, showDialog, showErrorMessage } from "@jupyterlab/apputils";
 
 import { insertNearest } from "../insert-cell";
-import type { Exercise, Lesson } from "./api";
+import { type Exercise, keyOf, type Lesson } from "./api";
 import { jumpTo, jumpToTop, nearest } from "./cells";
 import type { Host } from "./host";
 import type { CourseModel } from "./model";
@@ -51,7 +51,7 @@ export class Actions {
   async pickExercise(): Promise<void> {
     const all = stops(this.model.lessonsOn(undefined));
     const items = all.map((it) => `${it.lesson.title}: ${it.exercise.title} (${it.exercise.id})`);
-    const current = all.findIndex((stop) => stop.exercise.key === this.model.course?.last);
+    const current = all.findIndex((stop) => keyOf(stop.exercise) === this.model.course?.last);
     const title = "Go to an exercise";
     const { value } = await InputDialog.getItem({ title, items, current: Math.max(current, 0) });
     const stop = all[items.indexOf(value ?? "")];
@@ -59,8 +59,8 @@ export class Actions {
   }
 
   async hint(exercise: Exercise): Promise<void> {
-    await this.model.send("POST", "hint", { exercise: exercise.key });
-    this.model.unfold("hints", exercise.key);
+    await this.model.send("POST", "hint", { exercise: keyOf(exercise) });
+    this.model.unfold("hints", keyOf(exercise));
   }
 
   async hintHere(): Promise<void> {

@@ -5,13 +5,16 @@ import { ServerConnection } from "@jupyterlab/services";
 
 export interface Exercise {
   id: string;
-  key: string; // unique in the course, even where two lessons share an id
+  key?: string; // given only if an earlier lesson has the same id
   title: string;
   passed: boolean;
   attempts: number;
   hints: string[]; // those seen so far
   hints_left: number;
 }
+
+/** Names an exercise in the whole course. */
+export const keyOf = (exercise: Exercise) => exercise.key ?? exercise.id;
 
 export interface Lesson {
   name: string;

@@ -1,6 +1,6 @@
 // Where "Continue" leads.
 
-import type { Exercise, Lesson } from "./api";
+import { type Exercise, keyOf, type Lesson } from "./api";
 
 /** An exercise, or the top of a lesson. */
 export interface Stop {
@@ -17,7 +17,7 @@ export const stops = (lessons: Lesson[]): Required<Stop>[] =>
 /** The first exercise not yet passed, from the last one worked on, and then from the start. */
 export function nextStop(lessons: Lesson[], last: string | null): Stop | undefined {
   const all = stops(lessons);
-  const from = all.findIndex((stop) => stop.exercise.key === last);
+  const from = all.findIndex((stop) => keyOf(stop.exercise) === last);
   const next = [...all.slice(Math.max(from, 0)), ...all].find((stop) => !stop.exercise.passed);
   // A lesson that has not been begun is to be read from its top.
   return next && !next.lesson.exercises.some(isTouched) ? { lesson: next.lesson } : next;

@@ -4,7 +4,7 @@ import { caretDownIcon, caretRightIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
 import { attempt } from "../actions";
-import type { Exercise, Lesson } from "../api";
+import { type Exercise, keyOf, type Lesson } from "../api";
 import { isOutdated } from "./notices";
 import { Button, Glyph, type Props, Prose, Tally, useReveal } from "./parts";
 
@@ -91,7 +91,8 @@ function LessonItem({ lesson, ...props }: Props & { lesson: Lesson }) {
 
 function ExerciseItem(props: Props & { lesson: Lesson; exercise: Exercise }) {
   const { course, model, actions, lesson, exercise } = props;
-  const { id, key, title, passed, attempts, hints, hints_left } = exercise;
+  const { id, title, passed, attempts, hints, hints_left } = exercise;
+  const key = keyOf(exercise);
   const isOpen = model.unfolded.hints.has(key) && hints.length > 0;
   const ref = useReveal<HTMLLIElement>(isOpen && hints.length);
   // Looking again at hints already seen must not use up another.
