@@ -7,7 +7,6 @@ dependencies:
   - anywidget>=0.9
   - filelock>=3.12
   - huggingface_hub>=0.34
-  - ipython>=8.18
   - ipywidgets>=8.1
   - jax>=0.10
   - jaxlib>=0.10
