@@ -1,6 +1,7 @@
 """The files that learners get beside their notebooks: `data/`, and those that course.toml names."""
 
 import filecmp
+import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -21,6 +22,13 @@ def files_under(folder: Path) -> list[Path]:
         elif path.is_file():
             found.append(path)
     return found
+
+
+def copy_files(files: dict[str, Path], folder: Path) -> None:
+    """Copies each file to its name in the folder."""
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
 
 
 def _named_files(course: Course) -> list[Path]:

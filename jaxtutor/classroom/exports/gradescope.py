@@ -27,7 +27,6 @@ from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.limits import Limits
 from jaxtutor.classroom.marks import State
 from jaxtutor.classroom.runner import grading, sandbox
-from jaxtutor.classroom.runner.checks import copy_files
 from jaxtutor.course import materials
 from jaxtutor.course.catalog import Course, Lesson, load_course
 from jaxtutor.course.settings import write_settings
@@ -87,7 +86,7 @@ def write(out: Path, course: Course, lessons: list[Lesson], seed: int) -> list[s
         shutil.rmtree(draft / "jaxtutor" / "lessons", ignore_errors=True)
         for lesson in lessons:
             shutil.copytree(lesson.folder, draft / "course" / lesson.name, ignore=_LEFT_OUT)
-        copy_files(materials.of_course(course), draft / "course")
+        materials.copy_files(materials.of_course(course), draft / "course")
         write_settings(draft / "course", handout.settings_for(course, lessons))
         (draft / "requirements.txt").write_bytes(_requirements().encode())
         python = f"{sys.version_info.major}.{sys.version_info.minor}"

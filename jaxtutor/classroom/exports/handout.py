@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtutor.classroom.runner.checks import copy_files
 from jaxtutor.classroom.separation import NeedsSecret, Selection
 from jaxtutor.course import checking, demonstrations, key, loading, materials, notebook
 from jaxtutor.course.catalog import Course, Lesson, course_flag
@@ -74,7 +73,7 @@ def write(out: Path, course: Course, lessons: list[Lesson]) -> list[str]:
     """Writes the handout. Returns lines that say what it took and what it left."""
     with new_folder(out) as draft:
         shared = materials.of_course(course)
-        copy_files(shared, draft)
+        materials.copy_files(shared, draft)
         notes = [f"took {name}" for name in shared]
         for path in sorted(course.folder.iterdir()):
             is_passed_over = path.name.startswith(".") or path.name in (FILE_NAME, *shared)
@@ -92,7 +91,7 @@ def _write_lesson(folder: Path, course: Course, lesson: Lesson) -> Iterator[str]
     copy = Lesson(folder / lesson.name)
     (copy.folder / "exercises").mkdir(parents=True)
     taken = materials.of_lesson(course, lesson)
-    copy_files({**taken, "lesson.py": lesson.folder / "lesson.py"}, copy.folder)
+    materials.copy_files({**taken, "lesson.py": lesson.folder / "lesson.py"}, copy.folder)
     copy.notebook.write_bytes(notebook.build(lesson).encode())
     yield from (f"took {lesson.name}/{name}" for name in taken)
     sources = {lesson.folder / "lesson.py", lesson.folder / demonstrations.FILE_NAME}

@@ -6,7 +6,6 @@ from typing import Any
 import nbformat
 
 from jaxtutor.classroom.exports import handout
-from jaxtutor.classroom.runner.checks import copy_files
 from jaxtutor.course import materials, notebook, progress
 from jaxtutor.course.catalog import Course, Lesson
 from jaxtutor.course.exercise import Exercise
@@ -64,7 +63,7 @@ def write(out: Path, course: Course, lessons: list[Lesson]) -> list[str]:
             notes += handout.write(draft / "course", course, [lesson])[:-1]
             # nbgrader would take any notebook in the assignment for a part of it.
             (draft / "course" / lesson.name / lesson.notebook.name).unlink()
-            copy_files(materials.for_workspace(course, [lesson]), draft)
+            materials.copy_files(materials.for_workspace(course, [lesson]), draft)
             (draft / progress.FILE_NAME).write_bytes(
                 progress.encode({"exercises": {}, "course": "course"})
             )

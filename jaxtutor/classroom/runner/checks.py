@@ -6,7 +6,6 @@ import dataclasses
 import hashlib
 import os
 import pickle
-import shutil
 import site
 import sys
 import traceback
@@ -80,13 +79,11 @@ def prepare(course: Course, lesson: Lesson, seed: int, scratch: Path, seal: bool
     Raises CourseError if the lesson is broken. With `seal`, it also does so if the worker would
     have to be given a solution.
     """
-    if seed and lesson.is_handout:
-        raise CourseError("--seed needs the whole course, and this is a learner's copy.")
     copy = Lesson(scratch / lesson.name)
     (copy.folder / "exercises").mkdir(parents=True)
     shared, own = materials.of_course(course), materials.of_lesson(course, lesson)
-    copy_files(shared, scratch)
-    copy_files(own, copy.folder)
+    materials.copy_files(shared, scratch)
+    materials.copy_files(own, copy.folder)
 
     loading.load.cache_clear()  # a file may have changed since this process last ran it
     exercises, expected = {}, []
@@ -110,13 +107,6 @@ def prepare(course: Course, lesson: Lesson, seed: int, scratch: Path, seal: bool
         seed,
         short_hash(versions, lesson.exercise_ids, contents, expected, seed),
     )
-
-
-def copy_files(files: dict[str, Path], folder: Path) -> None:
-    """Copies each file to its name in the folder."""
-    for name, source in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / name)
 
 
 def _prepare_exercise(

@@ -16,11 +16,12 @@ from jaxtutor.classroom.intake.notebooks import Notebook
 from jaxtutor.classroom.limits import Limits
 from jaxtutor.classroom.marks import Mark, Marking, State
 from jaxtutor.classroom.runner import judging
-from jaxtutor.classroom.runner.checks import LessonChecks, copy_files
+from jaxtutor.classroom.runner.checks import LessonChecks
 from jaxtutor.classroom.runner.follower import Follower, Trial
 from jaxtutor.classroom.runner.job import AFTER_THE_LAST_STEP, Job
 from jaxtutor.classroom.runner.monitor import Clock, Monitor, Stopped
 from jaxtutor.classroom.runner.trials import Feedback
+from jaxtutor.course import materials
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,10 +227,10 @@ class _Grading:
                 start.mkdir(parents=True, exist_ok=True)
             except OSError:  # this system can't have a folder of that name
                 start = home
-            copy_files(checks.materials, start)
+            materials.copy_files(checks.materials, start)
             for name, source in self._work.files.items():
                 with contextlib.suppress(OSError):  # likewise
-                    copy_files({name: source}, home)
+                    materials.copy_files({name: source}, home)
             job = Job(
                 home,
                 start,
