@@ -69,6 +69,9 @@ _COURSEWORK = re.compile(
 _PART_OF_A_CLASS = re.compile(
     r"(section|week|lab|hw|homework|class)[\W_]*(\d+|[a-z])", re.IGNORECASE
 )
+_PERSONS_NAME = re.compile(
+    r"(?!(draft|final|old|new|first|second|blank|starter|work|answers?)$)[^\W\d]{2,}", re.IGNORECASE
+)
 
 
 def _read_moodle(part: str) -> Ownership | None:
@@ -126,6 +129,8 @@ def owners(
         scheme = decide_scheme(paths, known)
         if scheme is Scheme.PLAIN:
             _refuse_folders_of_students(paths, lessons)
+        elif scheme is Scheme.CANVAS:
+            _refuse_one_student_or_two(paths, lessons, known)
     return [_by_scheme(path, scheme) or _by_plain_name(path) for path in paths]
 
 
@@ -167,6 +172,29 @@ def _refuse_folders_of_students(paths: list[Parts], lessons: set[str]) -> None:
             f"the folder {folder} holds {' and '.join(sorted(inside[folder])[:2])}, which may be "
             "two students or one student's two notebooks. If the folders are parts of a class, "
             "grade each by itself, with the same --out. If each is a student, pass --names plain."
+        )
+
+
+def _refuse_one_student_or_two(
+    paths: list[Parts], lessons: set[str], known: Collection[Student]
+) -> None:
+    """Refuses a download such as `stats_5310_4001_roe` and `stats_5310_4002_doe`.
+
+    That may be two uploads of Canvas's user 5310, or the notebooks of two students.
+    """
+    work = [path for path in paths if notebooks.SUFFIX.search(path[-1])]
+    found = [owner for path in work if (owner := _by_scheme(path, Scheme.CANVAS))]
+    students = {owner.student for owner in found}
+    if len(students) != 1 or students <= set(known) or len({it.serial for it in found}) < 2:
+        return
+    stems = {notebooks.SUFFIX.sub("", owner.name) for owner in found}
+    look_like_people = len({stem[:3] for stem in stems}) > 1 and all(
+        _PERSONS_NAME.fullmatch(stem) and not is_generic(stem, lessons) for stem in stems
+    )
+    if look_like_people:
+        raise UnknownOwner(
+            f"{work[0][-1]} and {work[1][-1]} may be two uploads of one student in Canvas, or the "
+            "work of two students. Say which, with --names canvas or --names plain."
         )
 
 

@@ -228,6 +228,7 @@ def test_one_students_part_of_a_download_can_be_given_by_itself(course, workspac
     [
         (["monday/ada", "monday/bo", "friday/cy", "friday/di"], ".", "two students or one"),
         (["week 1/ada", "week 1/bo", "week 2/ada", "week 2/bo"], ".", "two students or one"),
+        (["stats_5310_4001_roe", "stats_5310_4002_doe"], ".", "--names canvas or --names plain"),
         (["Downloads/01-sums"], "Downloads/01-sums.ipynb", "Rename it"),
     ],
 )
