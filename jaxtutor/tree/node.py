@@ -49,13 +49,9 @@ class Node:
                     f"{cls.__name__}.{name} is not a field, so it would not be part of the tree. "
                     f"Annotate it, as in `{name}: {type(value).__name__} = ...`."
                 )
-        builds_itself = "__init__" in vars(cls) or hasattr(cls, "__post_init__")
         # Comparing by identity keeps a node hashable, which `jax.jit(model)` needs.
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-        if builds_itself:
-            _register_without_init(cls)
-        else:
-            jax.tree_util.register_dataclass(cls)
+        _register(cls)
         saveable(cls)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
@@ -96,21 +92,33 @@ class Node:
         return render(self, path, subtree_renderer)
 
 
-def _register_without_init(cls: Any) -> None:
-    """`register_dataclass` is faster, but would rerun the constructor at each `jit` or `grad`."""
-    fixed = [field.name for field in dataclasses.fields(cls) if field.metadata.get("static")]
-    data = [field.name for field in dataclasses.fields(cls) if field.name not in fixed]
+def _register(cls: Any) -> None:
+    """Makes a dataclass a pytree node whose class is part of its structure.
+
+    `jax.tree_util.register_dataclass` would not do. It treats two classes with the same fields as
+    one structure, so `jax.jit` could run one class's code for the other. It would also rerun the
+    constructor at each `jit` or `grad`.
+    """
+    fields = dataclasses.fields(cls)
+    setting_names = [field.name for field in fields if field.metadata.get("static")]
+    child_names = [field.name for field in fields if field.name not in setting_names]
+    child_keys = [jax.tree_util.GetAttrKey(name) for name in child_names]
 
     def flatten(node: Any) -> Any:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in data]
-        return children, tuple(getattr(node, name) for name in fixed)
+        children = [getattr(node, name) for name in child_names]
+        return children, tuple([getattr(node, name) for name in setting_names])
 
-    def unflatten(values: Any, children: Any) -> Any:
+    def flatten_with_keys(node: Any) -> Any:
+        children, setting_values = flatten(node)
+        return list(zip(child_keys, children, strict=True)), setting_values
+
+    def unflatten(setting_values: Any, children: Any) -> Any:
         node = object.__new__(cls)
-        vars(node).update(zip(fixed + data, (*values, *children), strict=True))
+        vars(node).update(zip(setting_names, setting_values, strict=True))
+        vars(node).update(zip(child_names, children, strict=True))
         return node
 
-    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
 def settings(node: Node) -> dict[str, str]:

@@ -1,0 +1,74 @@
+"""Tells whether two traces compute the same thing."""
+
+import hashlib
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtutor.tree.walk import is_array
+
+# The derivative rules of `custom_jvp` and `custom_vjp`. JAX wraps them anew in every trace, and
+# only a later `jax.grad` would run them.
+_DERIVATIVE_RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
+
+
+def fingerprint(jaxpr: Any) -> Hashable:
+    """A value that is equal for two jaxprs only if they give the same results.
+
+    It covers every operation, setting and literal, but not the values of the jaxpr's own constants,
+    which the caller passes in as arguments. It means nothing in another process.
+    """
+    numbers: dict[Any, int] = {}
+
+    def define(variable: Any) -> Hashable:
+        numbers[variable] = len(numbers)
+        return variable.aval
+
+    def read(atom: Any) -> Hashable:
+        is_literal = hasattr(atom, "val")
+        return (atom.aval, _of_value(atom.val)) if is_literal else numbers[atom]
+
+    inputs = tuple(define(variable) for variable in [*jaxpr.constvars, *jaxpr.invars])
+    operations = []
+    for equation in jaxpr.eqns:
+        operands = tuple(read(atom) for atom in equation.invars)
+        settings = tuple(
+            (name, _of_value(value))
+            for name, value in equation.params.items()
+            if name not in _DERIVATIVE_RULES
+        )
+        results = tuple(define(variable) for variable in equation.outvars)
+        operations.append((equation.primitive, equation.ctx, operands, settings, results))
+    outputs = tuple(read(atom) for atom in jaxpr.outvars)
+    return inputs, tuple(operations), outputs
+
+
+def _of_value(value: Any) -> Hashable:
+    """The fingerprint of a literal, or of an operation's setting."""
+    if hasattr(value, "eqns"):  # an inner jaxpr, as of a `jit` or a `scan`
+        constants = tuple(getattr(value, "consts", ()))
+        return fingerprint(getattr(value, "jaxpr", value)), _of_value(constants)
+    if type(value) in (tuple, list):
+        return tuple(_of_value(item) for item in value)
+    if isinstance(value, float | complex):  # as text, since 0.0 == -0.0 and NaN != NaN
+        return type(value), repr(value)
+    if isinstance(value, jax.ShapeDtypeStruct):
+        return value
+    if is_array(value) or hasattr(value, "__array__") and not isinstance(value, type):
+        return _of_array(value)
+    try:
+        hash(value)
+    except TypeError:
+        return object()  # equal to nothing else, so the program is compiled again
+    return type(value), value
+
+
+def _of_array(array: Any) -> Hashable:
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return array.dtype, _of_array(jax.random.key_data(array))
+    if not getattr(array, "is_fully_addressable", True):
+        return object()
+    content = np.asarray(array)
+    return content.shape, content.dtype, hashlib.sha256(content.tobytes()).digest()
