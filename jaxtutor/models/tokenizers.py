@@ -2,18 +2,23 @@
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from jaxtutor.tree.registry import saveable
 
+MOST_SPARE_TOKENS = 1024
+"""How far a model may pad its vocabulary. A far larger one is some other tokenizer's."""
+
+_REPLACEMENT = "\ufffd"  # what a spare token decodes as
 _WORD_END = re.compile(r"(?<=\w)\W")
 _MARGIN = 256  # the characters on each side of a cut that a tokenizer gets to see
 _LONGEST_UNCUT = 2**20
@@ -36,10 +41,11 @@ def _check_text(text: Any) -> None:
 
 
 def _checked_ids(ids: Any, vocab_size: int) -> list[int]:
+    """The ids as a list. They may include the spare tokens of a padded vocabulary."""
     array = np.atleast_1d(np.asarray(ids))
     if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(f"decode takes one sequence of integers, not {array.dtype}{array.shape}.")
-    if (outside := array[(array < 0) | (array >= vocab_size)]).size:
+    if (outside := array[(array < 0) | (array >= vocab_size + MOST_SPARE_TOKENS)]).size:
         raise ValueError(f"Token id {outside[0]} is outside this vocabulary of {vocab_size}.")
     return array.tolist()
 
@@ -89,7 +95,9 @@ class CharTokenizer:
 
     def decode(self, ids: Any) -> str:
         """The text of one token id, or of a sequence of them."""
-        return "".join(self.alphabet[index] for index in _checked_ids(ids, self.vocab_size))
+        ids = _checked_ids(ids, self.vocab_size)
+        characters = self.alphabet + _REPLACEMENT * MOST_SPARE_TOKENS
+        return "".join(characters[token] for token in ids)
 
 
 @saveable
@@ -116,8 +124,10 @@ class ByteTokenizer:
 
     def decode(self, ids: Any) -> str:
         """The text of one token id, or of a sequence of them."""
-        # A model may stop in the middle of a character, or write bytes that make none.
-        return bytes(_checked_ids(ids, self.vocab_size)).decode(errors="replace")
+        # A spare token becomes the byte 255, which is never part of a character in UTF-8.
+        content = bytes(min(token, 255) for token in _checked_ids(ids, self.vocab_size))
+        # A model may also stop in the middle of a character, or write bytes that make none.
+        return content.decode(errors="replace")
 
 
 @saveable
@@ -167,10 +177,100 @@ class PretrainedTokenizer:
 
     def decode(self, ids: Any) -> str:
         """The text of one token id, or of a sequence of them."""
-        return self._tokenizer.decode(_checked_ids(ids, self.vocab_size), skip_special_tokens=False)
+        vocab_size = self.vocab_size
+        ids = _checked_ids(ids, vocab_size)
+        if max(ids, default=0) < vocab_size:
+            return self._tokenizer.decode(ids, skip_special_tokens=False)
+        # The library would drop the spare tokens, so its two steps are taken here.
+        tokens = [self._tokenizer.id_to_token(token) or _REPLACEMENT for token in ids]
+        decoder = self._tokenizer.decoder
+        return " ".join(tokens) if decoder is None else decoder.decode(tokens)
 
     def __repr__(self) -> str:
         return f"PretrainedTokenizer(vocab_size={self.vocab_size})"
+
+
+class SpecialTokens(NamedTuple):
+    """The ids that a tokenizer puts around a text, such as Llama's "<s>" before it."""
+
+    before: list[int]
+    after: list[int]
+
+    def missing_from(self, ids: Any) -> "SpecialTokens":
+        """Those that a text's ids do not already start or end with."""
+        has_start = list(ids[: len(self.before)]) == self.before
+        has_end = list(ids[len(ids) - len(self.after) :]) == self.after
+        return SpecialTokens([] if has_start else self.before, [] if has_end else self.after)
+
+
+def encode_prompt(tokenizer: Any, text: str) -> list[int]:
+    """The ids that a model should get for a text: with the tokenizer's special tokens, once.
+
+    The tokenizer may be another library's. A special token that the text spells out in its place
+    is not added again.
+    """
+    ids = encode_plain(tokenizer, text)
+    missing = special_tokens(tokenizer, text).missing_from(ids)
+    return missing.before + ids + missing.after
+
+
+def encode_plain(tokenizer: Any, text: str) -> list[int]:
+    """The ids of a text with no special tokens added, by any library's tokenizer."""
+    return _encode(tokenizer, text, add_special_tokens=False)
+
+
+def special_tokens(tokenizer: Any, text: str) -> SpecialTokens:
+    """What a tokenizer adds to any text, found by encoding this one with and without it."""
+    if not _has_special_tokens(tokenizer):
+        return SpecialTokens([], [])
+    plain = _encode(tokenizer, text, add_special_tokens=False)
+    whole = _encode(tokenizer, text, add_special_tokens=True)
+    # The latest match is taken, so that the lone token of an empty text counts as its start.
+    for start in reversed(range(len(whole) - len(plain) + 1)):
+        end = start + len(plain)
+        if whole[start:end] == plain:
+            return SpecialTokens(whole[:start], whole[end:])
+    raise ValueError(
+        "This tokenizer drops part of the text when it adds its special tokens. "
+        "Turn off its truncation and its padding."
+    )
+
+
+def _has_special_tokens(tokenizer: Any) -> bool:
+    """Whether `encode` takes `add_special_tokens`, as in transformers and in tokenizers."""
+    try:
+        return "add_special_tokens" in inspect.signature(tokenizer.encode).parameters
+    except ValueError:  # a compiled function may not publish its parameters
+        return False
+
+
+def _encode(tokenizer: Any, text: str, *, add_special_tokens: bool) -> list[int]:
+    if _has_special_tokens(tokenizer):
+        encoding = tokenizer.encode(text, add_special_tokens=add_special_tokens)
+    else:
+        encoding = tokenizer.encode(text)
+    ids = getattr(encoding, "ids", encoding)  # the tokenizers library wraps them in an Encoding
+    return ids if isinstance(ids, list) else np.asarray(ids).tolist()
+
+
+def same_vocabulary(first: Any, second: Any) -> bool:
+    """Whether two tokenizers have the same tokens under the same ids."""
+    if first is second:
+        return True
+    first_table, second_table = _token_table(first), _token_table(second)
+    if first_table is not None and second_table is not None:
+        return first_table == second_table
+    if first.vocab_size != second.vocab_size:
+        return False
+    ids = range(first.vocab_size)
+    return all(first.decode([token]) == second.decode([token]) for token in ids)
+
+
+def _token_table(tokenizer: Any) -> dict[str, int] | None:
+    """Each token's id, if the tokenizer lists them. Unlike `decode`, it tells lone bytes apart."""
+    if isinstance(tokenizer, PretrainedTokenizer):
+        tokenizer = tokenizer._tokenizer
+    return tokenizer.get_vocab() if hasattr(tokenizer, "get_vocab") else None
 
 
 def learn_alphabet(chunks: Iterable[str]) -> CharTokenizer:
@@ -204,7 +304,7 @@ def learn_bpe(chunks: Iterable[str], vocab_size: int) -> PretrainedTokenizer:
 
 
 def encode_chunks(tokenizer: Tokenizer, chunks: Iterable[str]) -> Iterator[np.ndarray | list[int]]:
-    """The ids of a long text, a part at a time. Joined, they are the ids of the whole text."""
+    """The ids of a long text, a part at a time. Joined, they are what `encode_plain` gives."""
     if isinstance(tokenizer, CharTokenizer | ByteTokenizer):
         return map(tokenizer._encode_array, chunks)
     return _encode_between_words(tokenizer, chunks)
@@ -214,20 +314,20 @@ def _encode_between_words(tokenizer: Tokenizer, chunks: Iterable[str]) -> Iterat
     text, done = "", 0
     for chunk in chunks:
         if cut := _safe_cut(tokenizer, text):
-            yield tokenizer.encode(text[:cut])[done:]
+            yield encode_plain(tokenizer, text[:cut])[done:]
             # Some tokenizers put a space before a text. It lands in this margin, which is dropped.
             text = text[cut - _MARGIN :]
-            done = len(tokenizer.encode(text[:_MARGIN]))
+            done = len(encode_plain(tokenizer, text[:_MARGIN]))
         elif len(text) > _LONGEST_UNCUT:
             warnings.warn(
                 f"The text has no break between words for over {_LONGEST_UNCUT:,} characters, so "
                 "it was cut inside a word. The tokens there may differ from the whole text's.",
                 stacklevel=2,
             )
-            yield tokenizer.encode(text)[done:]
+            yield encode_plain(tokenizer, text)[done:]
             text, done = "", 0
         text += chunk
-    yield tokenizer.encode(text)[done:]
+    yield encode_plain(tokenizer, text)[done:]
 
 
 def _safe_cut(tokenizer: Tokenizer, text: str) -> int | None:
@@ -236,7 +336,8 @@ def _safe_cut(tokenizer: Tokenizer, text: str) -> int | None:
         end = min(start + 16 * _MARGIN, len(text) - _MARGIN)
         for word in itertools.islice(_WORD_END.finditer(text, start, end), 8):
             cut = word.start()
-            before = tokenizer.encode(text[cut - _MARGIN : cut])
-            if tokenizer.encode(text[cut - _MARGIN : cut + _MARGIN])[: len(before)] == before:
+            before = encode_plain(tokenizer, text[cut - _MARGIN : cut])
+            across = encode_plain(tokenizer, text[cut - _MARGIN : cut + _MARGIN])
+            if across[: len(before)] == before:
                 return cut
     return None
