@@ -21,7 +21,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from jaxtutor import __version__, accelerators, machine
+from jaxtutor import __version__, accelerators, compile_cache, machine
 from jaxtutor.accelerators import Accelerator, release
 
 PACKAGE = Path(__file__).parent
@@ -326,6 +326,9 @@ def _check_front_end(extensions: dict[str, str]) -> Iterator[Finding]:
 
 
 def _check_settings() -> Iterator[Finding]:
+    if removed := compile_cache.mend():
+        text = f"Removed the damaged entries of JAX's compilation cache: {removed} in all."
+        yield Finding(text, [], is_broken=False)
     if not (settings := machine.missing_settings()):
         return
     text = (

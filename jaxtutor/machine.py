@@ -2,7 +2,8 @@
 
 import os
 import sys
-from pathlib import Path
+
+from jaxtutor import compile_cache
 
 MOST_DEVICES = 8  # each holds a copy of the weights, and a small batch has no more rows to share
 MOST_CACHED_BYTES = 2**30
@@ -12,15 +13,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtutor" / "jax"
-
-
 def missing_settings() -> dict[str, str]:
     """The environment variables that would make JAX faster here, less those that are set."""
     settings = {
         "JAX_NUM_CPU_DEVICES": str(min(cores(), MOST_DEVICES)),
-        "JAX_COMPILATION_CACHE_DIR": str(_cache()),
+        "JAX_COMPILATION_CACHE_DIR": str(compile_cache.default_folder()),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     if "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
@@ -29,21 +26,15 @@ def missing_settings() -> dict[str, str]:
 
 
 def prepare() -> None:
-    """Gives this process, and those that it starts, the settings that it lacks."""
+    """Gives this process, and those that it starts, the settings it lacks and a sound cache."""
     settings = missing_settings()
+    folder = compile_cache.default_folder()
     try:
-        if "JAX_COMPILATION_CACHE_DIR" in settings:
-            _cache().mkdir(parents=True, exist_ok=True)
-            _trim(_cache())
+        # The variable may name our folder already, as the doctor advises.
+        if os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder)) == str(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            compile_cache.trim(folder, MOST_CACHED_BYTES)
     except OSError:  # JAX would warn of it at every compilation
-        del settings["JAX_COMPILATION_CACHE_DIR"]
+        settings.pop("JAX_COMPILATION_CACHE_DIR", None)
     os.environ.update(settings)
-
-
-def _trim(cache: Path) -> None:
-    """Drops the oldest programs. JAX's own limit would list the folder at every compilation."""
-    total = 0
-    for path in sorted(cache.glob("*-cache"), key=os.path.getmtime, reverse=True):
-        total += path.stat().st_size
-        if total > MOST_CACHED_BYTES:
-            path.unlink(missing_ok=True)
+    compile_cache.mend()
