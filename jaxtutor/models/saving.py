@@ -12,10 +12,19 @@ import safetensors.numpy
 # Importing a module defines its layers. A file may name any of ours, and loading imports nothing.
 from jaxtutor.models import ablation, derivatives, families, lora, tokenizers  # noqa: F401
 from jaxtutor.tree.foreign import is_torch_module
-from jaxtutor.tree.structure import Functions, Undefined, Unsavable, decode, encode
+from jaxtutor.tree.saved_libraries import is_linen_module
+from jaxtutor.tree.structure import (
+    Functions,
+    Undefined,
+    Unsavable,
+    decode,
+    encode,
+    has_only_first_kinds,
+)
 from jaxtutor.tree.walk import Place, type_name
 
-VERSION = 1
+# Version 1.1 only adds kinds of record. A file that needs none of them says 1.
+VERSIONS = (1, 1.1)
 
 
 def save(
@@ -45,7 +54,8 @@ def save(
         nodes, tensors = encode(tree, functions or {}, roots)
     except Unsavable as error:
         raise TypeError(_what_to_pass(error.node) or str(error)) from None
-    header = {"jaxtutor": json.dumps({"version": VERSION, "nodes": nodes}, separators=(",", ":"))}
+    version = VERSIONS[0] if has_only_first_kinds(nodes) else VERSIONS[-1]
+    header = {"jaxtutor": json.dumps({"version": version, "nodes": nodes}, separators=(",", ":"))}
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -71,7 +81,16 @@ def _what_to_pass(node: Any) -> str | None:
             "jt.TextData's. Or leave it out, and save it with its own library."
         )
     if hasattr(node, "model") and hasattr(node, "losses"):
-        return "A training run can't be saved. Pass its model: jt.save(run.model, path)."
+        return (
+            "A training run is a model and its losses, and a file holds a model. Pass that: "
+            "jt.save(run.model, path). To keep the losses and the optimiser's state, so that "
+            "training can go on, give jt.train a checkpoint_dir."
+        )
+    if is_linen_module(type(node)):
+        return (
+            f"A {name} is a Linen module, which holds no weights. Save its variables, and build "
+            "the module again to apply them."
+        )
     if name == "TextData":
         return (
             "A TextData can't be saved. Pass its tokenizer: jt.save(model, path, data.tokenizer)."
@@ -103,10 +122,10 @@ def load(path: str | os.PathLike[str], *, functions: Functions | None = None) ->
             if text is None:
                 raise Undefined("jt.save did not write it. Try jt.load_pretrained on its folder.")
             saved = json.loads(text)
-            if saved["version"] != VERSION:
+            if saved["version"] not in VERSIONS:
                 raise Undefined(
-                    f"it has format version {saved['version']}, and this jaxtutor reads version "
-                    f"{VERSION}. Upgrade jaxtutor."
+                    f"it has format version {saved['version']}, and this jaxtutor reads up to "
+                    f"version {VERSIONS[-1]}. Upgrade jaxtutor."
                 )
             return decode(saved["nodes"], file.get_tensor, functions or {})
     except Undefined as error:

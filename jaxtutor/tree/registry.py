@@ -2,13 +2,17 @@
 
 import dataclasses
 import functools
+import gc
 import inspect
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+
+from jaxtutor.tree import attributes, saved_libraries
 
 T = TypeVar("T")
 
@@ -34,6 +38,7 @@ def saveable(thing: T) -> T:
 
 
 def known_functions() -> dict[str, Callable[..., Any]]:
+    """The pure functions that a file may name, by those names."""
     ours = {name: it for name, it in _registered.items() if not isinstance(it, type)}
     return _jax_functions() | _equinox_functions() | ours
 
@@ -64,14 +69,56 @@ def is_record(cls: Any) -> bool:
         return False
     if issubclass(cls, tuple):
         return hasattr(cls, "_fields")
-    is_ours = name_of(cls) in _registered
-    return dataclasses.is_dataclass(cls) and (is_ours or jax.tree_util.is_tree_node(cls))
+    if not dataclasses.is_dataclass(cls):
+        return False
+    return name_of(cls) in _registered or jax.tree_util.is_tree_node(cls) or _is_settings(cls)
 
 
-def find_class(name: str) -> type | None:
-    """The class of this name, if it is already defined and is a record."""
+def _is_settings(cls: type) -> bool:
+    """Whether a dataclass that is no pytree only holds values, as a model's config does."""
+    is_callable = any("__call__" in vars(base) for base in cls.__mro__)
+    is_ours = cls.__module__.startswith("jaxtutor.")  # ours are registered, if they may be saved
+    is_layer = is_callable or saved_libraries.is_linen_module(cls)
+    return attributes.is_made_of_attributes(cls) and not (is_layer or is_ours)
+
+
+def is_rebuildable(cls: type) -> bool:
+    """Whether a file may hold an object of this class as a list of its attributes."""
+    is_model_part = jax.tree_util.is_tree_node(cls) or saved_libraries.is_model_part(cls)
+    is_allowed = is_model_part or is_record(cls) or cls is types.SimpleNamespace
+    return is_allowed and attributes.is_made_of_attributes(cls)
+
+
+def is_label(cls: type) -> bool:
+    """Whether a file may hold the class itself, as a setting such as `dtype=float` does."""
+    return cls in (bool, int, float, complex, list, dict) or saved_libraries.is_label(cls)
+
+
+def find_class(name: str, is_allowed: Callable[[type], bool] = is_record) -> type | None:
+    """The class of this name, if it is already defined and is of the kind that is allowed."""
+    found = _registered.get(name)
+    if found is None:
+        found = _local_class(name) if "<locals>" in name else _global_class(name)
+    return found if isinstance(found, type) and is_allowed(found) else None
+
+
+def _global_class(name: str) -> Any:
     module, _, qualified = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
         found = getattr(found, "__dict__", {}).get(part)  # getattr could trigger a lazy import
-    return next(filter(is_record, [_registered.get(name), found]), None)
+    return found
+
+
+def _local_class(name: str) -> type | None:
+    """The class that a function made under this name. Two such may differ, so it must be alone."""
+    gc.collect()  # a class that is no longer used stays until then
+    classes: dict[int, type] = {}
+    waiting: list[type] = [object]
+    while waiting:
+        cls = waiting.pop()
+        if id(cls) not in classes:
+            classes[id(cls)] = cls
+            waiting.extend(type.__subclasses__(cls))
+    matches = [cls for cls in classes.values() if f"{cls.__module__}:{cls.__qualname__}" == name]
+    return matches[0] if len(matches) == 1 else None

@@ -6,6 +6,7 @@ at two paths is stored once. Decoding sets fields on blank instances, and runs n
 
 import collections
 import dataclasses
+import enum
 import functools
 import inspect
 import zlib
@@ -16,17 +17,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.tree import registry
+from jaxtutor.tree import attributes, registry, saved_libraries
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place, segment, type_name
 
 Record = dict[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
+Description = tuple[Record, list[tuple[str, Any]]]
+"""A record, and its children by their keys."""
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS = {"dict": dict, "OrderedDict": collections.OrderedDict}
 _NATIVE = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64"
 _NAME_IT = "A file holds no code: pass functions={'some_name': it} to both jt.save and jt.load."
+
+_FIRST_KINDS = {
+    *_SEQUENCES,
+    *_MAPPINGS,
+    *("object", "array", "key", "numpy", "scalar", "bytes"),
+    *("value", "float", "complex", "dtype", "function", "partial"),
+}
+
+# The kinds of record that name a class, and the classes that each may name.
+_ALLOWED_CLASSES: dict[str, Callable[[type], bool]] = {
+    "object": registry.is_record,
+    "instance": registry.is_rebuildable,
+    "mapping": saved_libraries.is_frozen_mapping,
+    "trace": saved_libraries.is_trace_state,
+    "enum": lambda cls: issubclass(cls, enum.Enum),
+    "class": registry.is_label,
+}
 
 
 class Unsavable(TypeError):
@@ -48,7 +68,7 @@ def encode(
 
     The paths in errors and in the tensors' names start from `roots`, which are parts of the tree.
     """
-    names = {id(it): name for name, it in {**registry.known_functions(), **functions}.items()}
+    names = {id(it): name for name, it in _with_known(functions).items()}
     paths = {id(at.node): at.path for at in reversed([at for top in roots for at in top.walk()])}
     records: list[Record] = []
     tensors: dict[str, np.ndarray] = {}
@@ -75,42 +95,44 @@ def encode(
     return records, tensors
 
 
+def has_only_first_kinds(records: list[Record]) -> bool:
+    """Whether version 1 of the format can hold these records."""
+    return all(record["kind"] in _FIRST_KINDS for record in records)
+
+
+def _with_known(functions: Functions) -> Functions:
+    return {**saved_libraries.layer_functions(), **registry.known_functions(), **functions}
+
+
 def _describe(
     node: Any, path: str, functions: dict[int, str], tensors: dict[str, np.ndarray]
-) -> tuple[Record, list[tuple[str, Any]]]:
+) -> Description:
     """A node's record, and the children that it needs."""
     kind = type(node)
     if node is None or kind in (bool, int, str):
         return {"kind": "value", "value": node}, []
     if kind in (float, complex):  # as text, since JSON has no NaN or inf
         return {"kind": kind.__name__, "value": repr(node)}, []
-    if isinstance(node, jax.Array | np.ndarray | np.generic | bytes):
+    # An NNX variable would pass `isinstance(node, jax.Array)`.
+    is_array = isinstance(node, jax.Array) and not jax.tree_util.is_tree_node(kind)
+    if is_array or issubclass(kind, np.ndarray | np.generic | bytes):
         return _store(node, path, tensors), []
     if kind in _SEQUENCES.values():
         return {"kind": kind.__name__}, [(str(index), it) for index, it in enumerate(node)]
     if kind in _MAPPINGS.values():
-        pairs = [(segment(key), it) for key, value in node.items() for it in (key, value)]
-        return {"kind": kind.__name__}, pairs
-    if registry.is_record(kind):
-        fields = _field_names(kind)
-        for name in vars(node) if isinstance(node, Node) else ():
-            if name not in fields and not hasattr(kind, name):
-                raise TypeError(f"{path} has the attribute {name}, which is no field. Declare it.")
-        record = {"kind": "object", "class": registry.name_of(kind), "fields": fields}
-        return record, [(name, getattr(node, name)) for name in fields]
+        return {"kind": kind.__name__}, _keys_and_values(node)
+    if id(node) in functions and not registry.is_record(kind):
+        return {"kind": "function", "name": functions[id(node)]}, []
+    if description := _describe_setting(node) or _describe_object(node, path):
+        return description
     if isinstance(node, np.dtype | type(jnp.float32)) or _is_numpy_type(node):
         spelling = (
             "dtype" if isinstance(node, np.dtype) else "numpy" if _is_numpy_type(node) else "jax"
         )
         return {"kind": "dtype", "value": np.dtype(node).name, "as": spelling}, []
-    if id(node) in functions:
-        return {"kind": "function", "name": functions[id(node)]}, []
-    if kind is functools.partial:
-        return {"kind": "partial"}, [
-            ("func", node.func),
-            ("args", node.args),
-            ("kw", node.keywords),
-        ]
+    if kind in (functools.partial, jax.tree_util.Partial):
+        children = [("func", node.func), ("args", node.args), ("kw", node.keywords)]
+        return {"kind": kind.__name__}, children
     if callable(node) and not isinstance(node, type) and jax.tree_util.all_leaves([node]):
         name = getattr(node, "__qualname__", "")
         if name.isidentifier() and inspect.isfunction(inspect.unwrap(node)):
@@ -120,10 +142,68 @@ def _describe(
             return {"kind": "function", "name": name}, []
         raise Unsavable(f"{path} is a function with no name to load it by. {_NAME_IT}", node)
     raise Unsavable(
-        f"{path} is a {type_name(node)}, which can't be saved. These can: layers, pytree "
-        "dataclasses, named tuples, dicts, lists, tuples, arrays, numbers, text and functions.",
+        f"{path} is a {type_name(node)}, which can't be saved. These can: layers and other pytree "
+        "nodes, dataclasses of settings, named tuples, dicts, lists, tuples, enums, arrays, "
+        "numbers, text and functions.",
         node,
     )
+
+
+def _keys_and_values(mapping: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    return [(segment(key), part) for key, value in mapping.items() for part in (key, value)]
+
+
+def _describe_setting(node: Any) -> Description | None:
+    """Describes the rarer values that layers keep among their settings."""
+    kind = type(node)
+    if node is Ellipsis:
+        return {"kind": "ellipsis"}, []
+    if kind is object:  # as an Equinox StateIndex holds. All that it has is its identity.
+        return {"kind": "marker"}, []
+    if kind is slice:
+        return {"kind": "slice"}, [("start", node.start), ("stop", node.stop), ("step", node.step)]
+    if kind is jax.sharding.PartitionSpec and not (node.unreduced or node.reduced):
+        return {"kind": "PartitionSpec"}, [(str(index), axes) for index, axes in enumerate(node)]
+    if issubclass(kind, enum.Enum) and node.name in kind.__members__:
+        return {"kind": "enum", "class": registry.name_of(kind), "name": node.name}, []
+    if issubclass(kind, type) and registry.is_label(node):
+        return {"kind": "class", "class": registry.name_of(node)}, []
+    return None
+
+
+def _describe_object(node: Any, path: str) -> Description | None:
+    """Describes a layer, or any other object of a class that loading can rebuild."""
+    kind = type(node)
+    if kind is collections.defaultdict:
+        return {"kind": "defaultdict"}, [("factory", node.default_factory), *_keys_and_values(node)]
+    name = registry.name_of(kind)
+    if saved_libraries.is_trace_state(kind):
+        return {"kind": "trace", "class": name}, []
+    if saved_libraries.is_frozen_mapping(kind):
+        return {"kind": "mapping", "class": name}, _keys_and_values(node)
+    if registry.is_record(kind) and _is_only_its_fields(node, path):
+        fields = _field_names(kind)
+        children = [(field, getattr(node, field)) for field in fields]
+        return {"kind": "object", "class": name, "fields": fields}, children
+    if registry.is_rebuildable(kind):
+        found = attributes.read(node)
+        return {"kind": "instance", "class": name, "fields": [*found]}, [*found.items()]
+    return None
+
+
+def _is_only_its_fields(node: Any, path: str) -> bool:
+    """Whether a dataclass or a named tuple holds nothing else. An NNX list holds much more."""
+    kind = type(node)
+    if issubclass(kind, tuple):
+        return True
+    fields = _field_names(kind)
+    others = [name for name in attributes.read(node) if name not in fields]
+    if isinstance(node, Node):  # `jax.jit` would lose such an attribute too
+        for name in others:
+            if not hasattr(kind, name):
+                raise TypeError(f"{path} has the attribute {name}, which is no field. Declare it.")
+        return True
+    return not others and all(hasattr(node, field) for field in fields)
 
 
 def _is_numpy_type(node: Any) -> bool:
@@ -162,8 +242,10 @@ def _checksum(array: np.ndarray) -> int:
 
 
 def decode(records: list[Record], tensor: Callable[[str], np.ndarray], functions: Functions) -> Any:
-    functions = {**registry.known_functions(), **functions}
-    _check_names(records, functions)
+    """The tree that `encode` gave these records for. `tensor` reads an array by its name."""
+    functions = _with_known(functions)
+    classes = _find_classes(records)
+    _check_functions(records, functions)
     nodes: list[Any] = []
     for record in records:
         kind, items = record["kind"], [nodes[index] for index in record.get("items", ())]
@@ -173,12 +255,24 @@ def decode(records: list[Record], tensor: Callable[[str], np.ndarray], functions
             node = _SEQUENCES[kind](items)
         elif kind in _MAPPINGS:
             node = _MAPPINGS[kind](zip(items[::2], items[1::2], strict=True))
-        elif kind == "object":
-            node = _instance(record["class"], dict(zip(record["fields"], items, strict=True)))
+        elif kind in _ALLOWED_CLASSES:
+            node = _rebuild(record, classes[kind, record["class"]], items)
         elif kind == "function":
             node = functions[record["name"]]
         elif kind == "partial":
             node = functools.partial(items[0], *items[1], **items[2])
+        elif kind == "Partial":
+            node = jax.tree_util.Partial(items[0], *items[1], **items[2])
+        elif kind == "defaultdict":
+            node = collections.defaultdict(items[0], zip(items[1::2], items[2::2], strict=True))
+        elif kind == "PartitionSpec":
+            node = jax.sharding.PartitionSpec(*items)
+        elif kind == "slice":
+            node = slice(*items)
+        elif kind == "ellipsis":
+            node = Ellipsis
+        elif kind == "marker":
+            node = object()
         elif kind == "dtype":
             dtype = jnp.dtype(record["value"])
             spellings = {"dtype": dtype, "numpy": dtype.type, "jax": vars(jnp).get(dtype.name)}
@@ -190,15 +284,22 @@ def decode(records: list[Record], tensor: Callable[[str], np.ndarray], functions
     return nodes[-1]
 
 
-def _check_names(records: list[Record], functions: Functions) -> None:
-    classes = {it["class"] for it in records if it["kind"] == "object"}
-    if missing := sorted(
-        name.replace(":", ".") for name in classes if not registry.find_class(name)
-    ):
-        raise Undefined(
-            f"it needs the class {', '.join(missing)}. Define or import that first: loading "
-            "imports nothing."
-        )
+def _find_classes(records: list[Record]) -> dict[tuple[str, str], Any]:
+    """The class that each record names, by the record's kind and that name."""
+    wanted = {(record["kind"], record["class"]) for record in records if "class" in record}
+    classes = {
+        (kind, name): registry.find_class(name, _ALLOWED_CLASSES[kind]) for kind, name in wanted
+    }
+    missing = {name.replace(":", ".") for (_, name), cls in classes.items() if cls is None}
+    if missing:
+        advice = "Define or import that first: loading imports nothing."
+        if any("<locals>" in name for name in missing):
+            advice += " A class that a function makes must be made exactly once."
+        raise Undefined(f"it needs the class {', '.join(sorted(missing))}. {advice}")
+    return classes
+
+
+def _check_functions(records: list[Record], functions: Functions) -> None:
     if missing := sorted({it["name"] for it in records if it["kind"] == "function"} - {*functions}):
         pairs = ", ".join(f"{name!r}: ..." for name in missing)
         raise Undefined(f"it needs functions that only you can give: pass functions={{{pairs}}}.")
@@ -225,8 +326,33 @@ def _restore(record: Record, array: Any) -> Any:
     return array
 
 
-def _instance(name: str, fields: dict[str, Any]) -> Any:
-    cls: Any = registry.find_class(name)
+def _rebuild(record: Record, cls: Any, items: list[Any]) -> Any:
+    """The value of a record that names a class."""
+    match record["kind"]:
+        case "class":
+            return cls
+        case "trace":
+            return cls()
+        case "mapping":
+            return cls(dict(zip(items[::2], items[1::2], strict=True)))
+        case "enum":
+            if record["name"] not in cls.__members__:
+                raise _changed(cls, f"it has no member {record['name']}")
+            return cls.__members__[record["name"]]
+    fields = dict(zip(record["fields"], items, strict=True))
+    if record["kind"] == "object":
+        return _from_fields(cls, fields)
+    try:
+        return attributes.build(cls, fields)
+    except AttributeError as error:
+        raise _changed(cls, str(error)) from None
+
+
+def _changed(cls: type, how: str) -> Undefined:
+    return Undefined(f"the class {registry.name_of(cls)} has changed since: {how}.")
+
+
+def _from_fields(cls: Any, fields: dict[str, Any]) -> Any:
     if not issubclass(cls, tuple):  # a field added since the model was saved takes its default
         for field in dataclasses.fields(cls):
             if field.name not in fields and field.default is not dataclasses.MISSING:
@@ -235,9 +361,7 @@ def _instance(name: str, fields: dict[str, Any]) -> Any:
                 fields[field.name] = field.default_factory()
     names = _field_names(cls)
     if odd := sorted({*fields} ^ {*names}):
-        raise Undefined(
-            f"the class {name} has changed since: only one version has the fields {odd}."
-        )
+        raise _changed(cls, f"only one version has the fields {odd}")
     if issubclass(cls, tuple):
         return tuple.__new__(cls, [fields[name] for name in names])
     node = object.__new__(cls)
