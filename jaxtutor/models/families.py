@@ -71,7 +71,10 @@ def _activation(name: str) -> Any:
 
 
 def _rope(options: Options, *, can_be_partial: bool = False) -> dict[str, Any]:
-    """transformers 4 spreads these over the file, and transformers 5 has `rope_parameters`."""
+    """The settings of RoPE, and the context, which they may lengthen.
+
+    transformers 4 spreads these over the file, and transformers 5 has `rope_parameters`.
+    """
     rope = {
         "rope_theta": options.get("rope_theta", 10_000.0),
         "partial_rotary_factor": options.get("partial_rotary_factor") or 1.0,
@@ -87,12 +90,15 @@ def _rope(options: Options, *, can_be_partial: bool = False) -> dict[str, Any]:
         raise _not_implemented("rope_parameters", nested)
     if fraction != 1 and not can_be_partial:
         raise _not_implemented("partial_rotary_factor", fraction)
-    found = {"rope_base": float(rope["rope_theta"]), "rope_fraction": fraction}
+    context = options["max_position_embeddings"]
+    name = "original_max_position_embeddings"
+    trained = options.get(name) or rope.get(name) or context
+    found = {"context": context, "rope_base": float(rope["rope_theta"]), "rope_fraction": fraction}
     if kind != "default":
         found["rope_stretch"] = rope["factor"]
+    if kind == "linear":  # unlike Llama 3's, such a file gives the length before it was stretched
+        found["context"] = max(context, int(trained * rope["factor"]))
     if kind == "llama3":
-        name = "original_max_position_embeddings"
-        trained = options.get(name) or rope.get(name) or options["max_position_embeddings"]
         found["rope_band"] = trained / rope["high_freq_factor"], trained / rope["low_freq_factor"]
     return found
 
@@ -110,7 +116,6 @@ def _windows(options: Options, slides: Callable[[int], bool]) -> tuple[int | Non
 def _sizes(options: Options) -> dict[str, Any]:
     return {
         "vocab": options["vocab_size"],
-        "context": options["max_position_embeddings"],
         "layers": options["num_hidden_layers"],
         "heads": options["num_attention_heads"],
         "width": options["hidden_size"],

@@ -1,19 +1,20 @@
 """Loads a pretrained model from the Hugging Face hub or from a folder."""
 
+import contextlib
 import json
-import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 
+from jaxtutor.models.checkpoint_files import CheckpointFiles, Source
 from jaxtutor.models.families import read_config
 from jaxtutor.models.tokenizers import PretrainedTokenizer
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.models.weights import read_weights
 
-Source = str | os.PathLike[str]
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 
 
 def load_pretrained(
@@ -31,7 +32,8 @@ def load_pretrained(
     """
     if dtype not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
         raise ValueError(f"dtype is 'float32' or 'bfloat16', not {dtype!r}.")
-    path = _fetch(source, "config.json")  # first, to fail before a long download
+    files = CheckpointFiles(source)
+    path = _config_file(files)  # first, to fail before a long download
     options = _read_json(path)
     try:
         family, config = read_config(options)
@@ -39,31 +41,59 @@ def load_pretrained(
         raise ValueError(f"Can't use {path}: it does not give {error}.") from error
     except (ValueError, TypeError) as error:
         raise ValueError(f"Can't use {path}: {error}") from error
-    tokenizer = _tokenizer(source)
-    return read_weights(_weight_files(source), family, config, jnp.dtype(dtype)), tokenizer
+    tokenizer = _tokenizer(files)
+    return read_weights(_weight_files(files), family, config, jnp.dtype(dtype)), tokenizer
 
 
 def fetch(source: str) -> list[Path]:
     """Puts in the hub's cache all that `load_pretrained` would read."""
-    config = _fetch(source, "config.json")
-    _tokenizer(source)
-    return [config, *_weight_files(source)]
+    files = CheckpointFiles(source)
+    config = _config_file(files)
+    if files.is_offline:  # it is then not known that the model has no tokenizer
+        files.get("tokenizer.json")
+    _tokenizer(files)
+    return [config, *_weight_files(files)]
 
 
-def _tokenizer(source: Source) -> PretrainedTokenizer | None:
+def _config_file(files: CheckpointFiles) -> Path:
+    """The path of `config.json`. A source with a PEFT adapter is refused, with or without one."""
     try:
-        return PretrainedTokenizer._from_file(_fetch(source, "tokenizer.json"))
-    except FileNotFoundError:
-        warnings.warn(f"{source} has no tokenizer.json, so the tokenizer is None.", stacklevel=3)
-        return None
+        path = files.get("config.json")
+    except (FileNotFoundError, ConnectionError):
+        with contextlib.suppress(ConnectionError):  # the first error says the same
+            _refuse_adapter(files)
+        raise
+    _refuse_adapter(files)
+    return path
 
 
-def _weight_files(source: Source) -> list[Path]:
+def _refuse_adapter(files: CheckpointFiles) -> None:
+    # On the hub each name costs a request, and PEFT always writes the first.
+    for name in _ADAPTER_FILES if files.is_folder else _ADAPTER_FILES[:1]:
+        if files.find(name):
+            raise ValueError(
+                f"{files.source} holds a PEFT adapter ({name}), which jaxtutor can't apply. "
+                "Without it you would get the base model, not the tuned one. Merge it with PEFT, "
+                "as in model.merge_and_unload().save_pretrained(new_folder), and load that folder."
+            ) from None
+
+
+def _tokenizer(files: CheckpointFiles) -> PretrainedTokenizer | None:
+    if path := files.find("tokenizer.json"):
+        return PretrainedTokenizer._from_file(path)
+    where = " in the cache, and the hub is out of reach" if files.is_offline else ""
+    warnings.warn(
+        f"{files.source} has no tokenizer.json{where}, so the tokenizer is None.", stacklevel=3
+    )
+    return None
+
+
+def _weight_files(files: CheckpointFiles) -> list[Path]:
     try:
-        return [_fetch(source, "model.safetensors")]
+        return [files.get("model.safetensors")]
     except (FileNotFoundError, ConnectionError) as error:
         try:
-            index = _fetch(source, "model.safetensors.index.json")
+            index = files.get("model.safetensors.index.json")
         except (FileNotFoundError, ConnectionError):
             error.add_note("There are no shards either. Pickled .bin weights are never read.")
             raise error from error.__cause__
@@ -73,34 +103,7 @@ def _weight_files(source: Source) -> list[Path]:
     for name in shards.values():
         if not isinstance(name, str) or Path(name).name != name:
             raise ValueError(f"{index} names {name!r}, which is not a file beside it.")
-    return [_fetch(source, name) for name in sorted({*shards.values()})]
-
-
-def _fetch(source: Source, name: str) -> Path:
-    folder = Path(source).expanduser()
-    if folder.is_dir():
-        if not (folder / name).is_file():
-            raise FileNotFoundError(f"The folder {folder} has no {name}.")
-        return folder / name
-    if not isinstance(source, str) or folder.exists() or folder.anchor or source.startswith("."):
-        hint = " For a file from jt.save, use jt.load." * folder.is_file()
-        raise FileNotFoundError(
-            f"{folder} is not a folder. Give the one that holds config.json.{hint}"
-        )
-
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(source, name))
-    except errors.LocalEntryNotFoundError as error:
-        raise ConnectionError(
-            f"Could not get {name} of {source!r}: the hub is out of reach or refused it, and it is "
-            "not in the cache. Check the name and the network, or give the model's folder."
-        ) from error
-    except (errors.HFValidationError, errors.HfHubHTTPError) as error:
-        raise FileNotFoundError(
-            f"{source!r} is not a folder, and the hub gave no {name} for it: {error}"
-        ) from error
+    return [files.get(name) for name in sorted({*shards.values()})]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

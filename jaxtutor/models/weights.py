@@ -19,6 +19,8 @@ from jaxtutor.tree.walk import Place, rewrite
 _CHUNK = 2**20  # values read at a time
 _HEAD = "lm_head.weight"
 _RECOMPUTED = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_freq$")
+# What torch.compile, DistributedDataParallel, FSDP and activation checkpointing put in a name.
+_WRAPPERS = ("_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
 class Tensor(NamedTuple):
@@ -58,14 +60,25 @@ def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for path in files:
         with _open(path) as file:
             for name in file.keys():  # noqa: SIM118
-                view, short = file.get_slice(name), name.removeprefix(family.prefix)
-                short = _HEAD if short == "embed_out.weight" else short
+                view, short = file.get_slice(name), _short_name(name, family)
+                if short in tensors and tensors[short].name != name:
+                    raise ValueError(
+                        f"{path.parent} has both {tensors[short].name} and {name}, which are two "
+                        "names for one weight. Save the model again with only one of them."
+                    )
                 tensors[short] = Tensor(path, name, tuple(view.get_shape()), view.get_dtype())
     return {name: tensor for name, tensor in tensors.items() if not _RECOMPUTED.search(name)}
+
+
+def _short_name(name: str, family: Family) -> str:
+    """A tensor's name without the parts that vary between checkpoints of one model."""
+    steps = [step for step in name.split(".") if step not in _WRAPPERS]
+    short = ".".join(steps).removeprefix(family.prefix)
+    return _HEAD if short == "embed_out.weight" else short
 
 
 def _their_name(place: Place, family: Family) -> str:

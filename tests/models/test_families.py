@@ -97,6 +97,14 @@ def test_bfloat16_stays_bfloat16_and_close(torch, case, tmp_path):
     assert np.linalg.norm(np.float32(logits) - expected) < 0.05 * np.linalg.norm(expected)
 
 
+def test_linear_scaling_lengthens_the_context(torch, tmp_path):
+    theirs = saved(torch, "llama stretched", tmp_path)
+    ours, _ = jt.load_pretrained(tmp_path)
+    ids = np.arange(3 * 64) % 31
+    assert ours.config.context == len(ids)
+    close(jax.jit(ours)(ids), theirs(torch.tensor(ids[None])).logits[0].numpy(), atol=1e-3)
+
+
 def rewrite_config(folder, drop=(), **options):
     config = json.loads((folder / "config.json").read_text())
     config = {name: value for name, value in config.items() if name not in drop}

@@ -146,6 +146,35 @@ def test_shards_load_and_a_missing_or_outside_one_is_named(tmp_path, tiny):
         jt.load_pretrained(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda name: f"_orig_mod.transformer.{name}",
+        lambda name: f"module._orig_mod.{name}",
+        lambda name: name.replace(".attn.", "._orig_mod.attn."),
+    ],
+)
+def test_weights_saved_from_a_compiled_model_load(tmp_path, rename):
+    renamed = {rename(name): tensor for name, tensor in TENSORS.items()}
+    model, _ = jt.load_pretrained(reference.write_checkpoint(tmp_path, renamed))
+    np.testing.assert_allclose(model(IDS), reference.forward(TENSORS, IDS)[0], atol=1e-4)
+
+
+def test_two_names_for_one_weight_are_refused(tmp_path):
+    tensors = TENSORS | {"_orig_mod.wpe.weight": -TENSORS["wpe.weight"]}
+    with pytest.raises(ValueError, match="two names for one weight"):
+        jt.load_pretrained(reference.write_checkpoint(tmp_path, tensors))
+
+
+@pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
+def test_an_adapter_in_a_folder_is_refused_with_or_without_its_base(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(ValueError, match="holds a PEFT adapter"):
+        jt.load_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="holds a PEFT adapter"):
+        jt.load_pretrained(reference.write_checkpoint(tmp_path, TENSORS))
+
+
 def test_no_network_says_so(tmp_path, monkeypatch):
     download = huggingface_hub.hf_hub_download
     offline = functools.partial(download, local_files_only=True, cache_dir=tmp_path)
