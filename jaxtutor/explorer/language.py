@@ -13,6 +13,7 @@ from jaxtutor.explorer.activations import outputs
 from jaxtutor.explorer.run import Input
 from jaxtutor.explorer.values import Shown, encoded, number
 from jaxtutor.models.lens import lens_stages
+from jaxtutor.models.tokenizers import decode_prompt, encode_prompt, is_spare
 from jaxtutor.nn.stack import unstacked
 from jaxtutor.tree.layer import After
 from jaxtutor.tree.meshes import no_mesh
@@ -27,8 +28,7 @@ LENS_POSITIONS = 128
 def tokens_of(text: str, tokenizer: Any) -> np.ndarray:
     """A prompt's ids. With no tokenizer, the prompt must spell them out."""
     if tokenizer is not None:
-        encoding = tokenizer.encode(text)
-        ids = getattr(encoding, "ids", encoding)
+        ids = encode_prompt(tokenizer, text)
     elif re.fullmatch(r"[\[\s]*(\d{1,9}([\s,]+\d{1,9})*)?[\],\s]*", text):
         ids = [int(word) for word in re.findall(r"\d+", text)]
     else:
@@ -94,15 +94,20 @@ class Prompt:
 
     @property
     def text(self) -> str:
+        """What the prompt box shows. It leaves out the special tokens that typing it would add."""
         try:
-            return self._tokenizer.decode(self.ids.tolist())
+            return decode_prompt(self._tokenizer, self.ids.tolist())
         except Exception:  # there is no tokenizer, or it lacks one of the ids
             return " ".join(map(str, self.ids))
 
     def _label(self, id: Any) -> str:
+        if self._tokenizer is None:
+            return str(id)
+        if is_spare(self._tokenizer, int(id)):  # its number says more than the "�" it decodes as
+            return f"#{id}"
         try:
-            return str(id) if self._tokenizer is None else self._tokenizer.decode([int(id)])
-        except Exception:  # a model's table is often padded past its tokenizer's vocabulary
+            return self._tokenizer.decode([int(id)])
+        except Exception:  # another library's tokenizer may refuse a spare token
             return f"#{id}"
 
     @no_mesh()

@@ -214,6 +214,32 @@ def encode_prompt(tokenizer: Any, text: str) -> list[int]:
     return missing.before + ids + missing.after
 
 
+def decode_prompt(tokenizer: Any, ids: list[int]) -> str:
+    """The text of a prompt's ids, without the special tokens that `encode_prompt` adds."""
+    special = special_tokens(tokenizer, tokenizer.decode(ids))
+    missing = special.missing_from(ids)
+    start = len(special.before) - len(missing.before)
+    end = len(ids) - len(special.after) + len(missing.after)
+    return tokenizer.decode(ids[start:end])
+
+
+def special_ids(tokenizer: Any) -> set[int]:
+    """The ids of the tokens that mark a text and are no part of it, such as "<s>" and "<pad>"."""
+    if isinstance(tokenizer, PretrainedTokenizer):
+        tokenizer = tokenizer._tokenizer
+    if hasattr(tokenizer, "get_added_tokens_decoder"):  # the tokenizers library
+        added = tokenizer.get_added_tokens_decoder()
+    else:  # transformers
+        added = getattr(tokenizer, "added_tokens_decoder", {})
+    return {token for token, details in added.items() if details.special}
+
+
+def is_spare(tokenizer: Any, token: int) -> bool:
+    """Whether an id lies past the vocabulary of one of our tokenizers."""
+    is_ours = isinstance(tokenizer, CharTokenizer | ByteTokenizer | PretrainedTokenizer)
+    return is_ours and token >= tokenizer.vocab_size
+
+
 def encode_plain(tokenizer: Any, text: str) -> list[int]:
     """The ids of a text with no special tokens added, by any library's tokenizer."""
     return _encode(tokenizer, text, add_special_tokens=False)

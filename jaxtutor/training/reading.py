@@ -1,14 +1,21 @@
 """Reads a file or a folder as clean text, a chunk at a time."""
 
 import codecs
+import collections
+import hashlib
 import io
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+from jaxtutor.training import folders
 
 CHUNK = 2**18
 """How many characters are read at once."""
+
+_START = 4096  # the characters that are compared first, to find copies
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = {
@@ -20,8 +27,15 @@ _MARKS = {
 }
 
 
-def text_files(path: Path, encoding: str | None) -> list[Path]:
-    """The file itself, or the text files under a folder, in order of name."""
+class TextFile(NamedTuple):
+    """A file, and the encoding to read it in if it has no byte order mark. None is UTF-8."""
+
+    path: Path
+    encoding: str | None
+
+
+def text_files(path: Path, encoding: str | None) -> list[TextFile]:
+    """The file itself, or each distinct text file under a folder, in order of name."""
     try:
         "a".encode(encoding or "utf-8")
     except LookupError:
@@ -29,44 +43,46 @@ def text_files(path: Path, encoding: str | None) -> list[Path]:
     if not path.exists():
         raise FileNotFoundError(f"There is no file or folder at {path.absolute()}.")
     if path.is_file():
-        return [path]
+        return [TextFile(path, encoding)]
     if not path.is_dir():
         raise ValueError(f"{path} is a pipe or a device. Save its text to a file first.")
-    files: list[Path] = []
-    binary: list[Path] = []
-    others: list[Path] = []
-    for it in _walk(path, set()):
-        (others if not it.is_file() else binary if _is_binary(it, encoding) else files).append(it)
+    files: list[TextFile] = []
+    skipped: dict[str, list[Path]] = collections.defaultdict(list)
+    for found in folders.walk(path):
+        if message := _why_skipped(found, encoding):
+            skipped[message].append(found)
+        elif encoding and _is_misnamed(found, encoding):
+            files.append(TextFile(found, "utf-8"))
+        else:
+            files.append(TextFile(found, encoding))
     if not files:
         raise ValueError(
-            f"The folder {path} has no text files. Hidden and binary files don't count."
+            f"The folder {path} has no text files. Hidden and binary files, backups and the "
+            "output of training don't count."
         )
-    if binary:
+    for message, paths in skipped.items():
+        warnings.warn(message.format(folder=path, names=_listed(paths, path)), stacklevel=3)
+    if misnamed := [file.path for file in files if file.encoding != encoding]:
         warnings.warn(
-            f"Skipped the binary files in {path}: {_listed(binary, path)}. They hold zero bytes. "
-            "If one is text, save it as UTF-8.",
+            f"{misnamed[0]} looks like UTF-8, and {encoding} would garble its accents. So these "
+            f"were read as UTF-8: {_listed(misnamed, path)}.",
             stacklevel=3,
         )
-    if others:
-        warnings.warn(
-            f"Skipped the broken links, pipes and devices in {path}: {_listed(others, path)}.",
-            stacklevel=3,
-        )
-    if encoding and (mixed := next((it for it in files if _is_misnamed(it, encoding)), None)):
-        warnings.warn(
-            f"{mixed} looks like UTF-8, so reading it as {encoding} garbles its accents. Save all "
-            "the files as UTF-8.",
-            stacklevel=3,
-        )
+    # A second copy would put the held-out text among the training text.
+    copies = _copies(files)
+    if copies:
+        names = _listed([file.path for file in files if file in copies], path)
+        warnings.warn(f"Skipped the copies of other files in {path}: {names}.", stacklevel=3)
+        files = [file for file in files if file not in copies]
     return files
 
 
-def read(files: list[Path], encoding: str | None) -> Iterator[str]:
+def read(files: list[TextFile]) -> Iterator[str]:
     """The files' text, with a blank line after each but the last."""
     gap = ""
     for file in files:
         chunk = ""
-        for chunk in filter(None, _composed(_decoded(file, encoding))):
+        for chunk in filter(None, _composed(_decoded(file.path, file.encoding))):
             yield gap + chunk
             gap = ""
         if chunk:
@@ -85,16 +101,49 @@ def in_pieces(chunks: Iterable[str], size: int) -> Iterator[str]:
         yield text
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    seen.add(folder.resolve())  # a link may lead back to a folder above it
-    # Paths sort without case on Windows, and macOS may decompose the accents in a name.
-    for path in sorted(folder.iterdir(), key=lambda it: unicodedata.normalize("NFC", it.name)):
-        if path.name.startswith("."):
+def _why_skipped(path: Path, encoding: str | None) -> str | None:
+    """The warning for something in a folder that is not part of its text, or None if it is."""
+    if folders.is_training_output(path):
+        return "Skipped the runs, checkpoints and saved models in {folder}: {names}."
+    if folders.is_backup(path):
+        return "Skipped the backups in {folder}: {names}. To train on one, rename it."
+    if not path.is_file():
+        return "Skipped the broken links, pipes and devices in {folder}: {names}."
+    if _is_binary(path, encoding):
+        return (
+            "Skipped the binary files in {folder}: {names}. They hold zero bytes. "
+            "If one is text, save it as UTF-8."
+        )
+    return None
+
+
+def _copies(files: list[TextFile]) -> set[TextFile]:
+    """The files that have the same text as an earlier one, whatever their encoding or line ends."""
+    # Only files that start alike are read to their end.
+    by_start: dict[int, list[TextFile]] = collections.defaultdict(list)
+    for file in files:
+        start = next(in_pieces(read([file]), _START), "")
+        if start:
+            by_start[hash(start)].append(file)
+
+    copies = set()
+    for alike in by_start.values():
+        if len(alike) == 1:
             continue
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in seen:
-            yield from _walk(path, seen)
+        seen = set()
+        for file in alike:
+            digest = _digest(file)
+            if digest in seen:
+                copies.add(file)
+            seen.add(digest)
+    return copies
+
+
+def _digest(file: TextFile) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in read([file]):
+        digest.update(chunk.encode(errors="surrogatepass"))
+    return digest.digest()
 
 
 def _listed(paths: list[Path], folder: Path) -> str:

@@ -11,7 +11,9 @@ from jaxtyping import Array, Int
 
 from jaxtutor.effects import Stateful
 from jaxtutor.effects.random import seeded
-from jaxtutor.models.capture import Parcel, inference
+from jaxtutor.models.capture import Parcel
+from jaxtutor.models.inference import inference
+from jaxtutor.models.tokenizers import special_tokens
 from jaxtutor.training.text import TaskData, TextData
 
 _LENGTH = 64
@@ -28,8 +30,11 @@ class Writer:
         else:
             self._count, self._temperature = _LENGTH, 0.7
             window = min(window, _LENGTH) if can_shorten else window
-        self._prompt, self._window = data.prompt[-window:], window
-        self.prompt = data.tokenizer.decode(self._prompt)
+        prompt = data.prompt[-window:]
+        self.prompt = data.tokenizer.decode(prompt)
+        # The model goes on with this text, so it gets the tokens that start one, but no end.
+        start = special_tokens(data.tokenizer, self.prompt).missing_from(prompt).before
+        self._prompt, self._window = (start + prompt)[-window:], window
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._ready_at

@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import functools
 import hashlib
+import itertools
 import math
 import mmap
 import os
@@ -14,7 +15,7 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from jaxtutor.models.tokenizers import (
     encode_chunks,
     learn_alphabet,
     learn_bpe,
+    special_tokens,
 )
 from jaxtutor.training import reading, tasks
 
@@ -41,6 +43,15 @@ _BPE_SIZE = 1024
 _BPE_SAMPLE = 2**23  # characters
 _IN_MEMORY = 2**24  # bytes of ids, past which they go to a file
 _BLOCK = 2**20  # ids that are worked on at once
+
+
+class _Encoded(NamedTuple):
+    """A text's ids, and how many special tokens were added before and after them."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    tokenizer: Tokenizer
+    added: tuple[int, int]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +72,14 @@ class TextData:
     tokenizer: Tokenizer
     """What turns text into these ids, and back."""
 
+    _added = (0, 0)  # how many special tokens were put before `train`, and after `validation`
+
+    @classmethod
+    def _from_encoded(cls, encoded: _Encoded) -> Self:
+        data = cls(encoded.train, encoded.validation, encoded.tokenizer)
+        object.__setattr__(data, "_added", encoded.added)
+        return data
+
     @classmethod
     def from_text(
         cls, text: str, tokenizer: Tokenizer | str | None = None, *, vocab_size: int | None = None
@@ -70,7 +89,7 @@ class TextData:
             raise TypeError(f"from_text takes a string, not a {type(text).__name__}.")
         if len(text) < 256 and os.path.isfile(text):  # noqa: PTH113, since pathlib's can raise
             warnings.warn(f"{text} is a file. To read it, use from_file.", stacklevel=2)
-        return cls(*_tokenized(lambda: [text], tokenizer, vocab_size))
+        return cls._from_encoded(_tokenized(lambda: [text], tokenizer, vocab_size))
 
     @classmethod
     def from_file(
@@ -86,7 +105,8 @@ class TextData:
         A file that starts with a byte order mark names its own.
         """
         files = reading.text_files(Path(path).expanduser(), encoding)
-        return cls(*_tokenized(lambda: reading.read(files, encoding), tokenizer, vocab_size))
+        source = functools.partial(reading.read, files)
+        return cls._from_encoded(_tokenized(source, tokenizer, vocab_size))
 
     @classmethod
     def builtin(
@@ -126,10 +146,14 @@ class TextData:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the ids, the split and the vocabulary, however the text was stored."""
+        # Checkpoints store this hash. It is of the text's own ids, with no special tokens added.
+        added_before, added_after = self._added
+        train = self.train[added_before:]
+        validation = self.validation[: len(self.validation) - added_after]
         vocabulary = self.tokenizer.decode(list(range(self.vocab_size)))
-        sizes = len(self.train), len(self.validation), self.vocab_size
+        sizes = len(train), len(validation), self.vocab_size
         digest = hashlib.sha256(ascii((type(self).__name__, sizes, vocabulary)).encode())
-        for ids in (self.train, self.validation):
+        for ids in (train, validation):
             for block in _blocks(ids):
                 digest.update(block.astype(_id_type(self.tokenizer)).tobytes())
         return digest.hexdigest()
@@ -262,15 +286,14 @@ def _tallies(blocks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndar
 
 def _tokenized(
     source: Source, tokenizer: Tokenizer | str | None, vocab_size: int | None
-) -> tuple[np.ndarray, np.ndarray, Tokenizer]:
+) -> _Encoded:
     if tokenizer == "bpe":
         return _with_new_bpe(source, _BPE_SIZE if vocab_size is None else vocab_size)
     if vocab_size is not None:
         raise ValueError(
             "vocab_size is the size of a new BPE. Add tokenizer='bpe', or leave it out."
         )
-    chosen = _chosen(tokenizer, source)
-    return *_split(source, chosen), chosen
+    return _encoded(source, _chosen(tokenizer, source))
 
 
 def _chosen(tokenizer: Any, source: Source) -> Tokenizer:
@@ -287,7 +310,7 @@ def _chosen(tokenizer: Any, source: Source) -> Tokenizer:
     return tokenizer
 
 
-def _with_new_bpe(source: Source, vocab_size: int) -> tuple[np.ndarray, np.ndarray, Tokenizer]:
+def _with_new_bpe(source: Source, vocab_size: int) -> _Encoded:
     check_count("vocab_size", vocab_size, least=256)
     length = start = sum(map(len, source()))
     # Where the last tenth of the tokens starts depends on the merges. So they are learned from a
@@ -295,10 +318,11 @@ def _with_new_bpe(source: Source, vocab_size: int) -> tuple[np.ndarray, np.ndarr
     while True:
         end = start * 8 // 10
         tokenizer = learn_bpe(_sample(source, end), int(vocab_size))
-        train, validation = _split(source, tokenizer)
-        start = max(0, length - sum(len(tokenizer.decode(it)) for it in _blocks(validation)))
+        encoded = _encoded(source, tokenizer)
+        held_out = sum(len(tokenizer.decode(block)) for block in _blocks(encoded.validation))
+        start = max(0, length - held_out)
         if end <= start:
-            return train, validation, tokenizer
+            return encoded
 
 
 def _sample(source: Source, end: int, size: int = 2048) -> list[str]:
@@ -308,13 +332,25 @@ def _sample(source: Source, end: int, size: int = 2048) -> list[str]:
     return [piece[: end - start] for start, piece in pieces if start // size % every == 0]
 
 
-def _split(source: Source, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
-    parts = encode_chunks(tokenizer, reading.in_pieces(source(), reading.CHUNK))
-    ids = _stored(parts, _id_type(tokenizer))
-    if len(ids) < 20:
-        raise ValueError(f"The text has {len(ids)} tokens. Holding out a tenth takes 20 or more.")
-    split = len(ids) * 9 // 10
-    return ids[:split], ids[split:]
+def _encoded(source: Source, tokenizer: Tokenizer) -> _Encoded:
+    """Encodes a text as one document, with its special tokens once, and holds out its end."""
+    parts = filter(len, encode_chunks(tokenizer, reading.in_pieces(source(), reading.CHUNK)))
+    first_part = next(parts, [])
+    special = special_tokens(tokenizer, tokenizer.decode(first_part[:8]))
+    all_parts = itertools.chain([special.before, first_part], parts, [special.after])
+    ids = _stored(all_parts, _id_type(tokenizer))
+
+    start, end = len(special.before), len(ids) - len(special.after)
+    length = end - start
+    if length < 20:
+        raise ValueError(f"The text has {length} tokens. Holding out a tenth takes 20 or more.")
+    split = start + length * 9 // 10
+    # The stored special tokens are left out where the text spells them itself.
+    missing = special.missing_from(ids[start:end])
+    added_before, added_after = len(missing.before), len(missing.after)
+    train = ids[start - added_before : split]
+    validation = ids[split : end + added_after]
+    return _Encoded(train, validation, tokenizer, (added_before, added_after))
 
 
 def _id_type(tokenizer: Tokenizer) -> np.dtype:

@@ -6,11 +6,13 @@ import math
 import os
 import random
 import re
+import shutil
 import sys
 import tempfile
 import unicodedata
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import tokenizers
@@ -149,6 +151,45 @@ def test_a_link_back_to_a_folder_is_not_followed_again_and_what_is_no_file_is_sk
     os.mkfifo("pipe")
     with pytest.warns(UserWarning, match=r"broken links.*: dangling, itself, pipe\.$"):
         assert whole(jt.TextData.from_file(".")) == TEXT
+
+
+def write_files(files):
+    for name, content in files.items():
+        Path("books", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("books", name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def test_a_folder_leaves_out_backups():
+    backups = ["a.txt~", "a.txt.~1~", "#a.txt#", "a.BAK", "a.txt.orig", "a.txt.swp", "a.bak.txt"]
+    backups += [".a.txt.swp", ".ipynb_checkpoints/a-checkpoint.txt", "drafts.bak/a.txt"]
+    write_files({name: f"an older draft, {name}" for name in backups})
+    write_files({"a.txt": TEXT, "old.txt": "kept"})
+    with pytest.warns(UserWarning, match="Skipped the backups in books: #a.txt#.* and 3 more"):
+        assert whole(jt.TextData.from_file("books")) == TEXT.removesuffix("\n") + "\n\nkept"
+
+
+def test_a_folder_leaves_out_copies_in_any_encoding_but_not_texts_that_only_start_alike():
+    start = "né\n" * 3000
+    windows = (start + "one").replace("\n", "\r\n").encode("utf-16")
+    write_files({"a": start + "one", "b": start + "two", "c/a": start + "one", "d": windows})
+    write_files({"empty": "", "void": ""})
+    with pytest.warns(UserWarning, match=r"copies of other files in books: c.a, d\.$"):
+        assert whole(jt.TextData.from_file("books")) == f"{start}one\n\n{start}two"
+
+
+def test_a_folder_leaves_out_runs_and_models_but_not_the_texts_beside_a_checkpoint():
+    write_files({"a.txt": TEXT, "more/b.txt": "kept", "step-00000001/c.txt": "kept too"})
+    write_files({"a-run/log.txt": "no", "gpt/config.json": "{}", "gpt/model.safetensors": "no"})
+    data = jt.TextData.from_file("books/a.txt")
+    config = jt.TransformerConfig(data.vocab_size, context=4, layers=1, heads=1, width=4)
+    model = jt.Transformer.init(config, jax.random.key(0))
+    jt.train(model, data, 1, checkpoint_dir="books/a-run/checkpoints", show=False)
+    jt.save(model, "books/more/model-1.safetensors")
+    shutil.copytree("books/a-run/checkpoints", "books/more/checkpoints")
+    shutil.copytree("books/a-run/checkpoints/step-00000001", "books/best")
+    with pytest.warns(UserWarning, match="Skipped the runs, .* in books: a-run, best, gpt"):
+        found = whole(jt.TextData.from_file("books"))
+    assert found == TEXT.removesuffix("\n") + "\n\nkept\n\nkept too"
 
 
 def test_an_empty_folder_and_a_missing_path_are_named():
@@ -339,8 +380,9 @@ def test_a_full_disk_is_named(monkeypatch):
 
 def test_a_utf8_file_among_others_and_a_path_given_as_text_are_warned_of(tmp_path):
     (tmp_path / "new.txt").write_text("café " * 9, "utf-8")
-    (tmp_path / "old.txt").write_text("café " * 9, "cp1252")
+    (tmp_path / "old.txt").write_text("thé " * 9, "cp1252")
     with pytest.warns(UserWarning, match="new.txt looks like UTF-8"):
-        jt.TextData.from_file(tmp_path, encoding="cp1252")
+        data = jt.TextData.from_file(tmp_path, encoding="cp1252")
+    assert whole(data) == "café " * 9 + "\n\n" + "thé " * 9
     with pytest.warns(UserWarning, match="use from_file"):
         jt.TextData.from_text(str(tmp_path / "new.txt"))
