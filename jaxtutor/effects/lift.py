@@ -8,19 +8,22 @@ way. This is the only module that uses `jax.extend` and `jax.interpreters`.
 import concurrent.futures
 import dataclasses
 import functools
-import inspect
-import traceback
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend import core, source_info_util
-from jax.interpreters import ad, batching
+from jax.interpreters import ad, batching, mlir
 
-from jaxtutor.effects.line import Form, InVmap, Line, Live, Log, Outcome, Use, Wire, open_lines
+from jaxtutor.effects import call_stack
+from jaxtutor.effects.form import Form, Structure
+from jaxtutor.effects.line import InVmap, Line, Live, Log, Outcome, Use, Wire, open_lines
+from jaxtutor.tree.compiling import Retraced
 
 
 class Maybe(NamedTuple):
@@ -66,7 +69,7 @@ _perform.multiple_results = True
 
 
 def perform(wire: Wire, args: Any, operation: str, in_vmap: InVmap, one_way: bool) -> Any:
-    leaves, structure = jax.tree.flatten(args)
+    leaves, structure = Structure.flatten(args)
     leaves = [jnp.asarray(leaf) for leaf in leaves]
     use = Use(wire, operation, in_vmap, one_way, structure)
     if wire.line.live:
@@ -77,7 +80,36 @@ def perform(wire: Wire, args: Any, operation: str, in_vmap: InVmap, one_way: boo
     )
     result = Form.of(reply.result)
     results = _perform.bind(_token(), *leaves, use=dataclasses.replace(use, result=result))
-    return result.structure.unflatten(results)
+    return result.structure.treedef.unflatten(results)
+
+
+def manual_axes() -> tuple[str, ...]:
+    """The mesh axes of the `shard_map`s that are running."""
+    return tuple(jax.sharding.get_abstract_mesh().manual_axes)
+
+
+def refuse_if_out_of_reach(wire: Wire) -> None:
+    """Refuses a request inside a `shard_map` or a custom derivative, with its handler outside.
+
+    The interpreter would find out too late. JAX fails on the token in a `shard_map`, and a `grad`
+    replaces a custom function with its rules, which it may run after the handler has returned.
+    """
+    if wire.is_open and manual_axes() != wire.line.manual_axes:
+        raise wire.refused(_cannot_enter("shard_map"))
+    if kind := call_stack.custom_rule_in(_frames_below_handler(wire.line)):
+        raise wire.refused(_cannot_enter(kind))
+
+
+def _frames_below_handler(line: Line) -> Iterator[FrameType]:
+    def is_below(frame: FrameType) -> bool:
+        return frame.f_code is not interpret.__code__ or frame.f_locals["line"] != line
+
+    return itertools.takewhile(is_below, call_stack.frames())
+
+
+def _escaped(*args: Any, use: Use) -> NoReturn:
+    """Refuses a request that JAX kept for a derivative, where the interpreter could not see it."""
+    raise use.wire.refused(_cannot_enter("custom_jvp or custom_vjp"))
 
 
 @_perform.def_effectful_abstract_eval
@@ -95,7 +127,8 @@ def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, use
         )
     if use.in_vmap == "shared" and all(dim is None for dim in dims):
         return _perform.bind(*operands, use=use), [None] * len(use.result.types)
-    if use.result.types and _is_in_jacfwd(use.wire.line):
+    # From JAX 0.12.2 on, jacfwd accepts lanes that differ. Only the call stack gives it away.
+    if use.result.types and call_stack.is_in_jacfwd(_frames_below_handler(use.wire.line)):
         raise use.wire.refused(_ONE_RESULT)
     args = [
         jnp.broadcast_to(arg, (axis.size, *jnp.shape(arg)))
@@ -114,16 +147,6 @@ _ONE_RESULT = (
 )
 
 
-def _is_in_jacfwd(line: Line) -> bool:
-    """From JAX 0.12.2 on, jacfwd accepts lanes that differ. Only the call stack gives it away."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code is interpret.__code__ and frame.f_locals["line"] == line:
-            break
-        if frame.f_code.co_qualname.startswith("jacfwd.<locals>."):
-            return True
-    return False
-
-
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, use: Use) -> Any:
     followed = [it for it in tangents[1:] if not isinstance(it, ad.Zero)]
     if not use.one_way and any(jax.typeof(it).dtype != jax.dtypes.float0 for it in followed):
@@ -137,6 +160,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, use: Use) -> Any:
 
 batching.fancy_primitive_batchers[_perform] = _vmap
 ad.primitive_jvps[_perform] = _jvp
+_perform.def_impl(_escaped)
+mlir.register_lowering(_perform, _escaped)
 
 
 # Replying at once, so that `print` and a debugger see numbers under `jax.disable_jit`
@@ -187,7 +212,11 @@ def _trace(function: Callable[[], Any], wire: Wire) -> tuple[Any, Any]:
     structures: list[Any] = []
 
     def traced_leaves() -> list[Any]:
-        leaves, structure = jax.tree.flatten(function())
+        try:
+            leaves, structure = jax.tree.flatten(function())
+        except Exception as error:  # here, JAX has not yet hidden its own frames
+            _refuse_if_lanes_choose(error)
+            raise
         structures.append(structure)
         kept.extend(None if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves)
         return [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
@@ -204,29 +233,27 @@ def _trace(function: Callable[[], Any], wire: Wire) -> tuple[Any, Any]:
             "To see numbers there, run it under `with jax.disable_jit():`."
         )
         raise
-    except (AssertionError, ValueError) as error:
+    except ValueError as error:
         if "got axis spec None but output was batched" in str(error):
             raise wire.refused(f"(or another request of its handler) {_ONE_RESULT}") from error
-        if not _tried_to_batch_the_token(error):
-            raise
-        raise wire.refused(
-            "(or another request of its handler) seems to be in a cond whose branch differs "
-            "between the lanes of a vmap, so both branches would run. Move the handler inside it."
-        ) from error
+        raise
 
 
-def _tried_to_batch_the_token(error: Exception) -> bool:
-    """JAX 0.12 says so. JAX 0.10 fails a bare assertion, in a frame that it then hides."""
-    if isinstance(error, AssertionError):
-        line = traceback.extract_tb(error.__traceback__)[-1].line or "assert"
-        return not error.args and "assert" not in line.lower()
-    return "{int32[]} to a primitive: broadcast_in_dim" in str(error)
+def _refuse_if_lanes_choose(error: Exception) -> None:
+    """Explains the error that JAX raises when it tries to give each lane of a `cond` a token."""
+    for branch in call_stack.branches_of_failed_cond(error):
+        if use := next(_uses(branch.eqns), None):
+            raise use.wire.refused(
+                "is in a cond whose branch differs between the lanes of a vmap, so both branches "
+                "would run. Move the handler inside the vmap."
+            ) from error
 
 
-def _uses(eqns: Sequence[Any], line: Line) -> Iterator[Use]:
+def _uses(eqns: Sequence[Any], line: Line | None = None) -> Iterator[Use]:
+    """The requests in these equations, at any depth: those on one line, or else all."""
     for eqn in eqns:
         if eqn.primitive is _perform:
-            if eqn.params["use"].wire.line == line:
+            if line is None or eqn.params["use"].wire.line == line:
                 yield eqn.params["use"]
         elif eqn.effects:
             for inner in core.jaxprs_in_params(eqn.params):
@@ -236,7 +263,8 @@ def _uses(eqns: Sequence[Any], line: Line) -> Iterator[Use]:
 def _evaluate(closed: Any, args: Sequence[Any], line: Line, state: Any) -> Outcome:
     jaxpr = getattr(closed, "jaxpr", closed)
     consts = getattr(closed, "consts", ())
-    if line.depth == 0:  # no request is left after this, so the token stays out of compiled code
+    if all(use.wire.line == line for use in _uses(jaxpr.eqns)):
+        # No request is left after this, so the token stays out of compiled code.
         consts = [None if const is _token() else const for const in consts]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
     log: Log = {}
@@ -248,21 +276,54 @@ def _evaluate(closed: Any, args: Sequence[Any], line: Line, state: Any) -> Outco
         inputs, source = [read(atom) for atom in eqn.invars], eqn.source_info
         scope = source_info_util.current_name_stack() + source.name_stack
         with source_info_util.user_context(source.traceback, name_stack=scope), eqn.ctx.manager:
-            if use := next(_uses([eqn], line), None):
-                if eqn.primitive.name not in _RULES:
-                    raise use.wire.refused(_cannot_enter(eqn.primitive.name))
-                state, results, emitted = _RULES[eqn.primitive.name](eqn, inputs, line, state)
-                _extend(log, emitted)
-            else:
-                results = _rebind(eqn, inputs)
+            state, results, emitted = _rule_for(eqn, line)(eqn, inputs, line, state)
+        _extend(log, emitted)
         values.update(zip(eqn.outvars, results, strict=True))
     return state, [read(atom) for atom in jaxpr.outvars], log
 
 
-def _rebind(eqn: Any, inputs: Sequence[Any]) -> list[Any]:
+Rule = Callable[[Any, Sequence[Any], Line, Any], Outcome]
+
+
+def _rule_for(eqn: Any, line: Line) -> Rule:
+    """The function that evaluates one equation."""
+    name = eqn.primitive.name
+    rule: Rule = _rebind
+    if use := next(_uses([eqn], line), None):
+        if name not in _RULES:
+            raise use.wire.refused(_cannot_enter(name))
+        rule = _RULES[name]
+    if name in ("scan", "while", "cond", "remat2") and _is_eager():
+        return functools.partial(_with_shared_code, rule)
+    return rule
+
+
+def _is_eager() -> bool:
+    """Whether no transformation is running."""
+    current = core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return bool(current == core.get_opaque_trace_state())
+
+
+def _with_shared_code(
+    rule: Rule, eqn: Any, inputs: Sequence[Any], line: Line, state: Any
+) -> Outcome:
+    """Applies a rule, and reuses the code that an earlier call compiled for the same operations.
+
+    Each call of a handler traces new jaxprs, and JAX would compile every one of them.
+    """
+
+    def control_flow(inputs: Sequence[Any], state: Any) -> Outcome:
+        return rule(eqn, inputs, line, state)
+
+    return Retraced(control_flow)(inputs, state)
+
+
+def _rebind(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
+    """Evaluates an equation that holds none of this line's requests."""
     inputs = [_new_token() if value is None else value for value in inputs]
     results = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
-    return results if eqn.primitive.multiple_results else [results]
+    return state, results if eqn.primitive.multiple_results else [results], {}
 
 
 def _extend(log: Log, more: Log) -> None:
@@ -274,8 +335,9 @@ def _cannot_enter(name: str) -> str:
     if name.startswith("custom_"):
         return (
             f"is inside a {name.removesuffix('_call')} function (or an ODE solve), whose own "
-            "derivative rule would not see the answer. Move the handler inside it. For one key "
-            "throughout, use fx.Seed(..., frozen=True)."
+            "derivative rule would not see the answer. Move the handler inside it, or make the "
+            "request outside it. For one key throughout an ODE solve, use "
+            "fx.Seed(..., frozen=True)."
         )
     return f"is inside {name}, which a handler can't reach into. Move the handler inside it."
 
@@ -352,14 +414,24 @@ def _cond(eqn: Any, inputs: Sequence[Any], line: Line, state: Any) -> Outcome:
         functools.partial(_evaluate, branch, operands, line, state)
         for branch in eqn.params["branches"]
     ]
-    blanks = [jax.eval_shape(lambda branch=branch: branch()[2]) for branch in branches]
-    if all(blank == blanks[0] for blank in blanks):  # whichever runs, it emits the same things
-        return lax.switch(index, branches)
+    forms = [Form.of(jax.eval_shape(lambda branch=branch: branch()[2])) for branch in branches]
+    if all(forms[0].fits(form.blank()) for form in forms):  # whichever runs, it emits alike
+        common = forms[0]
+        for form in forms:
+            common = common.also_varying_like(form.blank())
+
+        def with_common_log(taken: int) -> Outcome:
+            state, results, log = branches[taken]()
+            return state, results, common.mark_varying(log)
+
+        return lax.switch(
+            index, [functools.partial(with_common_log, i) for i in range(len(branches))]
+        )
 
     def padded(taken: int) -> Any:
         state, results, log = branches[taken]()
-        zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), blanks)
-        return state, results, [*zeros[:taken], log, *zeros[taken + 1 :]]
+        logs = [log if i == taken else form.zeros() for i, form in enumerate(forms)]
+        return state, results, logs
 
     state, results, logs = lax.switch(
         index, [functools.partial(padded, i) for i in range(len(branches))]

@@ -7,10 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jaxtutor.effects.form import Form, Structure
 from jaxtutor.tree.errors import LocatedError, Trail
-from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Address
 
@@ -38,39 +37,6 @@ class Refused(LocatedError, RuntimeError):
     ...     print(str(error).partition(",")[0])
     rng is inside a while_loop (or an ODE solve)
     """
-
-
-class Answer:
-    """Links a request to a value that is known before the body runs.
-
-    Equal constants make equal links, so an inner `jax.jit` compiles once for them.
-    """
-
-    def __init__(self, value: Any) -> None:
-        self.value, self.is_open = value, True
-        concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
-        self.is_constant = concrete or type(value) in (bool, int, float, str)
-
-    def close(self) -> None:
-        if not self.is_constant:  # a cache may keep this link, but must not keep a tracer
-            self.value, self.is_open = None, False
-
-    def __hash__(self) -> int:
-        return hash(Answer)
-
-    def __eq__(self, other: object) -> bool:
-        if not (isinstance(other, Answer) and self.is_constant and other.is_constant):
-            return self is other
-        return self.value is other.value or _content(self.value) == _content(other.value)
-
-
-def _content(value: Any) -> Any:
-    if not isinstance(value, jax.Array):
-        return repr(value)
-    if not value.is_fully_addressable:
-        return id(value)
-    is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return jax.typeof(value), np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
 
 
 class Reply(NamedTuple):
@@ -101,40 +67,6 @@ Outcome = tuple[Any, list[Any], Log]
 InVmap = Literal["refuse", "each", "shared"]
 
 
-class Form(NamedTuple):
-    """A pytree's structure, shapes and dtypes, without its values."""
-
-    structure: Any
-    types: tuple[tuple[tuple[int, ...], Any], ...]
-    splits: tuple[Any, ...]  # each leaf's explicit sharding, or None
-
-    @classmethod
-    def of(cls, tree: Any) -> "Form":
-        leaves, structure = jax.tree.flatten(tree)
-        types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        return cls(structure, types, tuple(map(split_of, leaves)))
-
-    def with_axes(self, add: tuple[int, ...] = (), drop: int = 0) -> "Form":
-        """With leading axes added, as by a vmap, or dropped, as by a scan."""
-        types = tuple((add + shape[drop:], dtype) for shape, dtype in self.types)
-        splits = (
-            it and it.update(spec=jax.P(*[None] * len(add), *it.spec[drop:])) for it in self.splits
-        )
-        return Form(self.structure, types, tuple(splits))
-
-    def fits(self, tree: Any) -> bool:
-        return self[:2] == Form.of(tree)[:2]
-
-    def blank(self) -> Any:
-        return self.structure.unflatten(
-            jax.ShapeDtypeStruct(*it, sharding=split)
-            for it, split in zip(self.types, self.splits, strict=True)
-        )
-
-    def __str__(self) -> str:
-        return str(jax.tree.map(shape_text, self.blank())).replace("'", "")
-
-
 @dataclasses.dataclass(eq=False)
 class Live:
     """The state of a handler that answers at once, under `jax.disable_jit`."""
@@ -153,7 +85,20 @@ class Line:
     depth: int
     in_while: bool
     why_not_in_while: str
+    manual_axes: tuple[str, ...]  # those of the `shard_map`s that the handler is inside
     live: Live | None = None
+
+
+class StateVaries(BaseException):
+    """A step made the state differ between shards, so the handler must start again with that type.
+
+    Inside `shard_map`, an array's type says along which axes it varies. The body is traced with
+    the types of the first state, and a loop's carry must keep them.
+    """
+
+    def __init__(self, line: Line, state: Form) -> None:
+        self.line = line
+        self.state = state
 
 
 # Only the lines are listed here, never an answer. That is why reusing a jitted function under
@@ -190,7 +135,7 @@ class Use:
     operation: str
     in_vmap: InVmap
     one_way: bool
-    arguments: Any  # their structure, before they were flattened
+    arguments: Structure  # before they were flattened
     result: Form | None = None  # in one lane
     lanes: tuple[int, ...] = ()
     shared: frozenset[int] = frozenset()  # the flat arguments that some vmap does not map
@@ -198,7 +143,8 @@ class Use:
     def reply(self, state: Any, leaves: Sequence[Any]) -> Reply:
         """The handler's reply, once it is checked against what the body was promised."""
         line = self.wire.line
-        reply = line.step(state, Call(self), *self.arguments.unflatten(map(jnp.asarray, leaves)))
+        arguments = self.arguments.treedef.unflatten(map(jnp.asarray, leaves))
+        reply = line.step(state, Call(self), *arguments)
         if not isinstance(reply, Reply):
             raise TypeError(f"A step returns an fx.Reply, but this one gave {shape_text(reply)}.")
         reply = jax.tree.map(jnp.asarray, reply)
@@ -212,6 +158,13 @@ class Use:
                 f"is in a vmap, and needs the result {self.result.with_axes(self.lanes)}, but its "
                 f"handler gave {Form.of(reply.result)}. Lead with the axes in call.lanes."
             )
+        if line.live or not line.manual_axes:
+            return reply
+        if (wider := line.state.also_varying_like(reply.state)) != line.state:
+            raise StateVaries(line, wider)
+        reply = reply._replace(state=line.state.mark_varying(reply.state))
+        if self.result:
+            reply = reply._replace(result=self.result.mark_varying(reply.result))
         return reply
 
     def __repr__(self) -> str:
@@ -250,7 +203,7 @@ class Call:
     @property
     def varies(self) -> tuple[bool, ...]:
         """For each argument, whether every vmap around the request maps it."""
-        arguments, shared = self._use.arguments, self._use.shared
+        arguments, shared = self._use.arguments.treedef, self._use.shared
         mapped = (index not in shared for index in range(arguments.num_leaves))
         return tuple(any(jax.tree.leaves(arg)) for arg in arguments.unflatten(mapped))
 

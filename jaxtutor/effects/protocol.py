@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxtutor.effects import lift
+from jaxtutor.effects.answer import Answer
+from jaxtutor.effects.form import Form
 from jaxtutor.effects.line import (
-    Answer,
-    Form,
     InVmap,
     Line,
     Log,
     Refused,
+    StateVaries,
     Step,
     Unhandled,
     Wire,
@@ -66,7 +67,7 @@ class Request(Node):
             raise ValueError(f"in_vmap is one of {get_args(InVmap)}, not {in_vmap!r}.")
         link = self._linked()
         if isinstance(link, Answer):
-            return link.value
+            return link.read()
         return lift.perform(link, args, operation, in_vmap, one_way)
 
     def in_use(self) -> Self:
@@ -82,6 +83,8 @@ class Request(Node):
     def _linked(self) -> Any:
         if self.link is None:
             raise Unhandled(self, f"has no handler for its {self.effect} request: {self.remedy()}.")
+        if isinstance(self.link, Wire):
+            lift.refuse_if_out_of_reach(self.link)
         if not self.link.is_open:
             raise Unhandled(self, "outlived its handler. Use it only during the handler's call.")
         return self.link
@@ -149,9 +152,10 @@ class Handler(Layer):
         must be pure: it is traced, and runs inside whatever jit, scan or cond holds the request.
         """
         state = jax.tree.map(_definite, state)
-        line = Line(step, Form.of(state), len(open_lines.get()), in_while, why_not_in_while)
+        depth = len(open_lines.get())
+        line = Line(step, Form.of(state), depth, in_while, why_not_in_while, lift.manual_axes())
 
-        def attempt(line: Line) -> tuple[Any, Any, Log]:
+        def attempt(line: Line, state: Any) -> tuple[Any, Any, Log]:
             wires: list[Wire] = []
 
             def wire_up(place: Place) -> Wire:
@@ -172,11 +176,18 @@ class Handler(Layer):
 
         if live := lift.live(state):
             try:
-                return attempt(dataclasses.replace(line, live=live))
+                return attempt(dataclasses.replace(line, live=live), state)
             except lift.NeedsTracing as signal:
                 if signal.live is not live:
                     raise
-        return attempt(line)
+        while True:  # each new start adds a varying axis, and there are only so many
+            try:
+                return attempt(line, state)
+            except StateVaries as signal:
+                if signal.line != line:
+                    raise
+                state = signal.state.mark_varying(state)
+                line = dataclasses.replace(line, state=signal.state)
 
     def _connected(self, run: Callable[[Self], Any], link_for: Callable[[Place], Any]) -> Any:
         links = {place: link_for(place) for place in served_by(self)}

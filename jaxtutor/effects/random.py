@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.effects.line import Answer, Call, Reply
+from jaxtutor.effects.answer import Answer
+from jaxtutor.effects.line import Call, Reply
 from jaxtutor.effects.protocol import Handler, Request, requests_in
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static, with_fields

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.effects.line import Call, Form, Reply
+from jaxtutor.effects.form import Form, Structure
+from jaxtutor.effects.line import Call, Reply
 from jaxtutor.effects.protocol import Handler, Request, served_by
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Wrapper
@@ -53,16 +54,20 @@ class State(Request):
 
     def set(self, value: Any) -> None:
         """Replaces the value with one of the same shapes and dtypes."""
-        at, (structure, types, _) = self._index(), self.value.form
-        leaves, given = jax.tree.flatten(value)
+        at = self._index()
+        structure, types = self.value.form.structure, self.value.form.types
+        leaves, given = Structure.flatten(value)
         if given != structure:
-            raise ShapeError(self, f"holds {structure}, but was set to {given}.")
+            problem = f"holds {structure.treedef}, but was set to {given.treedef}."
+            if given.treedef == structure.treedef:
+                problem += " Their classes differ. If one was defined again, build the State again."
+            raise ShapeError(self, problem)
         for leaf, (shape, dtype) in zip(leaves, types, strict=True):
             if jnp.shape(leaf) != shape or not _fits(leaf, dtype):
                 held = shape_text(jax.ShapeDtypeStruct(shape, dtype))
                 raise ShapeError(self, f"holds {held}, but was set to {shape_text(leaf)}.")
         leaves = [jnp.asarray(leaf, dtype) for leaf, (_, dtype) in zip(leaves, types, strict=True)]
-        self.perform(at, structure.unflatten(leaves), operation="set", in_vmap="each")
+        self.perform(at, structure.treedef.unflatten(leaves), operation="set", in_vmap="each")
 
     def in_use(self) -> Self:
         whole = Form.of(jax.tree.map(jnp.asarray, self.value))

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxtutor.effects.calling import call_compiled
 from jaxtutor.effects.random import numbered
 from jaxtutor.nn.combinators import Sequential
 from jaxtutor.tree.diff import diff
@@ -48,7 +49,7 @@ class Stack(Layer):
 
     def __call__(self, x: Any) -> Any:
         self._check()
-        return jax.lax.scan(_step, x, (self.each, jnp.arange(self.length)))[0]
+        return call_compiled(_scan_layers, self, jax.tree.map(jnp.asarray, x))
 
     def __getitem__(self, index: int) -> Any:
         self._check()
@@ -78,8 +79,12 @@ class Stack(Layer):
         )
 
 
-def _step(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
-    return numbered(*layer_and_index)(x), None
+def _scan_layers(stack: Stack, x: Any) -> Any:
+    # This is a new function at each call. JAX would reuse its trace of one that it had seen.
+    def step(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
+        return numbered(*layer_and_index)(x), None
+
+    return jax.lax.scan(step, x, (stack.each, jnp.arange(stack.length)))[0]
 
 
 def unstacked(model: Model) -> Model:
