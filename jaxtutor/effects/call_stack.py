@@ -51,6 +51,19 @@ def is_in_jacfwd(frames: Iterable[FrameType]) -> bool:
     return any(name.startswith("jacfwd.<locals>.") for name in _names_in_jax(frames))
 
 
+def is_axis_of_jacfwd(axis: Any) -> bool:
+    """Whether a vmap's axis is the one that `jax.jacfwd` made, and not one of the user's."""
+    is_next_vmap = False
+    for frame in reversed(list(filter(_is_in_jax, frames()))):
+        if is_in_jacfwd([frame]):
+            is_next_vmap = True
+        elif frame.f_code.co_name == "vmap_f":
+            if is_next_vmap and frame.f_locals.get("axis_data") is axis:
+                return True
+            is_next_vmap = False
+    return False
+
+
 def custom_rule_in(frames: Iterable[FrameType]) -> str | None:
     """Returns "custom_vjp" or "custom_jvp" if these frames run such a function or its rules."""
     for name in _names_in_jax(frames):

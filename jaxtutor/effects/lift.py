@@ -54,8 +54,14 @@ def _new_token() -> Any:
 @functools.cache
 def _token() -> Any:
     """A ref that nobody reads. grad(scan) hoists out of its loop a request that takes no ref."""
+
+    def make() -> Any:
+        # This thread lacks any `with` block by which the caller allowed these.
+        with jax.no_tracing(False), jax.no_execution(False), jax.transfer_guard("allow"):
+            return _new_token()
+
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # a new thread is inside no trace
-        return pool.submit(_new_token).result()
+        return pool.submit(make).result()
 
 
 @functools.cache
@@ -130,6 +136,9 @@ def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, use
     # From JAX 0.12.2 on, jacfwd accepts lanes that differ. Only the call stack gives it away.
     if use.result.types and call_stack.is_in_jacfwd(_frames_below_handler(use.wire.line)):
         raise use.wire.refused(_ONE_RESULT)
+    if all(dim is None for dim in dims) and call_stack.is_axis_of_jacfwd(axis):
+        # Its lanes are directions of one call, which must not be counted once for each.
+        return _perform.bind(*operands, use=use), [None] * len(use.result.types)
     args = [
         jnp.broadcast_to(arg, (axis.size, *jnp.shape(arg)))
         if dim is None

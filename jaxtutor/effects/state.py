@@ -111,7 +111,7 @@ def _read_or_write(
         return Reply(table, jax.tree.map(lambda leaf: leaf[at], old) if at else old)
     if call.lanes and not call.varies[0]:
         raise call.refused(
-            "is written by every lane of a vmap (or jacfwd), and none comes last. Give each its "
+            "is written by every lane of a vmap, and none comes last. Give each its "
             "own state by mapping over stacked layers, or move the handler inside the vmap."
         )
     if at:

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from tests.effects.layers import Inside, Noise, Report
+from tests.effects.layers import Count, Inside, Noise, Report
 from tests.effects.test_transformations import solve
 
 KEY = jax.random.key(3)
@@ -354,3 +354,37 @@ def test_a_key_that_is_drawn_outside_can_be_passed_to_a_custom_vjp():
     model = fx.Seed(Inside(fx.Random(), lambda rng, x: scaled(x, rng())), KEY)
     expected = jax.random.uniform(jax.random.fold_in(KEY, 0))
     np.testing.assert_allclose(jax.grad(jax.jit(model))(2.0), expected, rtol=1e-6)
+
+
+@each_effect
+def test_a_handler_inside_a_vmap_answers_only_the_branch_that_each_lane_takes(effect):
+    expected = [-0.7, effect.by_hand(1.4, 2, None)]
+    result = jax.vmap(effect.around(cond))(jnp.array([-0.7, 1.4]))
+    np.testing.assert_allclose(result, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("derivative", [jax.jacfwd, jax.hessian, jax.jacrev])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["plain", "jit"])
+def test_a_jacobian_makes_each_request_once(derivative, wrap):
+    def jacobian(f, x):
+        return derivative(wrap(lambda x: f(x)))(x)
+
+    x = jnp.array([1.0, 2.0, 3.0])
+    _, log = fx.Collect(Inside(Report(), jacobian))(x)
+    assert [value.tolist() for value in log["layer.out"]] == [[3, 6, 9]]
+    _, new = fx.Stateful(Inside(Count(fx.State(0.0)), jacobian))(x)
+    assert new.layer.calls.value == 1
+
+
+def test_a_vmap_inside_a_jacobian_still_stacks_its_emits():
+    def lanes(f, x):
+        return jax.jacfwd(lambda x: jax.vmap(lambda _: f(x))(x))(x)
+
+    _, log = fx.Collect(Inside(Report(), lanes))(jnp.array([1.0, 2.0]))
+    assert [value.tolist() for value in log["layer.out"]] == [[[3, 6], [3, 6]]]
+
+
+def test_a_frozen_seed_works_around_jacfwd():
+    slope = fx.Seed(Inside(Noise(), lambda f, x: jax.jacfwd(f)(x)), KEY, frozen=True)(2.0)
+    factor = fx.Seed(Inside(Noise(), lambda f, x: f(x)), KEY, frozen=True)(1.0)
+    np.testing.assert_allclose(slope, factor, rtol=1e-6)
