@@ -82,7 +82,8 @@ def _of_arrays(
     show: Any = {"b": bool, "i": int, "u": int}.get(right.dtype.kind, "{:.5g}".format)
     if right.dtype.kind in "iu":  # a count of 100,001 is not one of 100,000
         rtol = 0
-    yours, right = yours.astype(float), right.astype(float)
+    widest = complex if right.dtype.kind == "c" else float
+    yours, right = yours.astype(widest), right.astype(widest)
     with np.errstate(all="ignore"):
         miss = np.nan_to_num(abs(yours - right) / (atol + rtol * abs(right)), nan=np.inf)
     miss = np.where(np.isclose(yours, right, rtol, atol, equal_nan=True), 0, miss)

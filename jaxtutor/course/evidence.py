@@ -60,7 +60,8 @@ def _are_alike(one: Any, other: Any) -> bool:
 
 @np.errstate(all="ignore")
 def _subtract(yours: Any, expected: Any) -> np.ndarray:
-    yours, expected = np.asarray(yours, np.float32), np.asarray(expected, np.float32)
+    dtype = np.complex64 if np.iscomplexobj(yours) or np.iscomplexobj(expected) else np.float32
+    yours, expected = np.asarray(yours, dtype), np.asarray(expected, dtype)
     return np.where(yours == expected, np.float32(0), yours - expected)  # inf - inf is no error
 
 

@@ -75,6 +75,9 @@ def load(path: Path) -> ExerciseFile:
 
     Watching the exercise grow shows where each part comes from, however its author wrote it.
     """
+    # Imported here, because the course panel's server uses this module and never imports JAX.
+    from jaxtutor.course.jax_settings import standard_settings
+
     source = path.read_bytes()
     tree = ast.parse(source, path)
     module = types.ModuleType(f"jaxtutor_exercise_{path.stem}")
@@ -87,7 +90,8 @@ def load(path: Path) -> ExerciseFile:
     for index, statement in enumerate(tree.body):
         code = compile(ast.Module([statement], []), path, "exec", flags, dont_inherit=True)
         flags = code.co_flags & __future__.annotations.compiler_flag
-        exec(code, vars(module))
+        with standard_settings():  # the arrays that it makes are kept for every later check
+            exec(code, vars(module))
         if isinstance(exercise := getattr(module, "exercise", None), Exercise):
             after = parts_of(exercise)
             for part, value in after.items():

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import is_array
 
@@ -57,7 +58,7 @@ def has_numbers(leaf: Any) -> bool:
         return not (_is_key(leaf) or isinstance(leaf, jax.core.Tracer) or leaf.is_deleted())
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.dtype.kind in "biufc" or jax.dtypes.issubdtype(leaf.dtype, np.number)
-    return isinstance(leaf, float) or isinstance(leaf, int) and abs(leaf) < 2**63
+    return isinstance(leaf, float | complex) or isinstance(leaf, int) and abs(leaf) < 2**63
 
 
 def _leaf(path: str, leaf: Any) -> Leaf:
@@ -71,7 +72,16 @@ def _leaf(path: str, leaf: Any) -> Leaf:
     return Leaf(path, kind, leaf if isinstance(leaf, str) else None)
 
 
+def _is_by_path(node: Any) -> bool:
+    return isinstance(node, ByPath)
+
+
 def flatten(tree: Any) -> Value:
+    # A dict of the same activations is as right as what `jt.capture` gives.
+    if any(map(_is_by_path, jax.tree.leaves(tree, is_leaf=_is_by_path))):
+        tree = jax.tree.map(
+            lambda it: dict(it) if _is_by_path(it) else it, tree, is_leaf=_is_by_path
+        )
     # Several results may come back as a list or as a tuple.
     leaves, structure = jax.tree.flatten_with_path(tuple(tree) if type(tree) is list else tree)
     return Value(

@@ -1,11 +1,11 @@
 """Runs an answer. Judging it is left to `checking`, which may be in another process."""
 
-import contextlib
+import dataclasses
 import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +14,9 @@ import numpy as np
 
 from jaxtutor.course.exercise import Case, Exercise
 from jaxtutor.course.explanations import explanation
+from jaxtutor.course.jax_settings import standard_settings
 from jaxtutor.course.outcomes import Failure, Outcome, flatten
+from jaxtutor.tree.node import Node
 
 Probe = Callable[[str], Outcome]
 """Answers a question about one answer, and remembers what it said.
@@ -32,17 +34,6 @@ Where the answer raises an exception, the outcome is a `Failure`.
 """
 
 
-@contextlib.contextmanager
-def standard_settings() -> Iterator[None]:
-    """Puts aside the settings of JAX that a notebook may have changed, and that alter a verdict."""
-    with (
-        jax.enable_x64(False),
-        jax.disable_jit(False),
-        jax.default_matmul_precision("highest"),  # an accelerator's default is far coarser
-    ):
-        yield
-
-
 @standard_settings()
 def cases(exercise: Exercise, seed: int) -> list[Case]:
     """New arguments each time, in case an answer changes the ones that it is given."""
@@ -57,6 +48,8 @@ def cases(exercise: Exercise, seed: int) -> list[Case]:
 
 def probe(exercise: Exercise, answer: Any, seed: int = 0) -> Probe:
     unused: dict[int, Case] = {}
+    if _may_pass_for_an_older_class(answer):
+        jax.clear_caches()
 
     def arguments(index: int) -> tuple[Any, ...]:
         if index not in unused:
@@ -101,6 +94,19 @@ def probe(exercise: Exercise, answer: Any, seed: int = 0) -> Probe:
         raise ValueError(f"A probe has no answer to {question!r}.")
 
     return ask
+
+
+def _may_pass_for_an_older_class(answer: Any) -> bool:
+    """Whether an answer may be a class from `jax.tree_util.register_dataclass`.
+
+    JAX takes two such classes with the same fields for one. So a jitted function of the learner's
+    could run the code that the class had before its cell was edited.
+    """
+    if not isinstance(answer, type) or issubclass(answer, Node):
+        return False
+    if hasattr(answer, "tree_unflatten"):  # it is registered in the way that keeps classes apart
+        return False
+    return dataclasses.is_dataclass(answer) and jax.tree_util.is_tree_node(answer)
 
 
 def _jitted(exercise: Exercise, answer: Any, args: tuple[Any, ...]) -> Any:

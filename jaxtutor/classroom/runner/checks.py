@@ -22,12 +22,13 @@ from jaxtutor.classroom.storage import short_hash
 from jaxtutor.course import demonstrations, loading, materials, outcomes
 from jaxtutor.course.catalog import Course, Lesson
 from jaxtutor.course.exercise import Exercise
+from jaxtutor.course.jax_settings import standard_settings
 from jaxtutor.course.key import key_of, questions
 from jaxtutor.course.loading import Role
-from jaxtutor.course.probe import cases, probe, standard_settings
+from jaxtutor.course.probe import cases, probe
 from jaxtutor.course.settings import CourseError
 
-_RULES_OF_GRADING = 2  # raised when a change to the grader can change a mark
+_RULES_OF_GRADING = 3  # raised when a change to the grader can change a mark
 
 _opened_files: list[set[str]] = []
 """While a lesson's checks are being prepared, its last item gathers the files that they open."""
