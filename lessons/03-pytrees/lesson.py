@@ -6,8 +6,8 @@
 can that take one line of code?**
 
 JAX's answer is to treat any nest of lists, tuples and dicts as a single value, a **pytree**. You
-will count, update, measure and mask a whole model at once, meet two traps that raise no error, and
-teach JAX to look inside a class of your own.
+will count, update, measure and mask a whole model at once, meet three traps that raise no error,
+and teach JAX to look inside a class of your own.
 
 You need [01 · Arrays](01-arrays.ipynb), and the keys and layers of
 [02 · Random keys](02-random-keys.ipynb). Allow 55 minutes.
@@ -350,18 +350,27 @@ your word that the two methods undo each other: the children come back in the or
 
 # %% [markdown]
 """
-For a dataclass, JAX can write both methods for you. Every field is a child unless it is marked as
-static, and the leaves get their fields' names in paths. Either kind of node nests in any other, so
+The children of `Shift` have only numbers in their paths. To give them names, pair each child with a
+key. Here `@dataclasses.dataclass` writes `__init__` for us. Any kind of node nests in any other, so
 all that you wrote in this lesson now works on models made of classes.
 """
 
 
 # %%
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass
 class Gain:
     scale: jax.Array
-    power: int = dataclasses.field(metadata={"static": True})
+    power: int
+
+    def tree_flatten_with_keys(self):
+        key = jax.tree_util.GetAttrKey("scale")
+        return [(key, self.scale)], self.power
+
+    @classmethod
+    def tree_unflatten(cls, static, children):
+        (scale,) = children
+        return cls(scale, static)
 
     def __call__(self, x):
         return self.scale * x**self.power
@@ -376,6 +385,47 @@ jt.show(model)
 
 # %% [markdown]
 """
+In other people's code you will meet a shortcut, `register_dataclass`, which writes both methods for
+you. It has a trap.
+
+**Predict:** these two classes have the same field, and do different things. Does JAX say that their
+structures are equal?
+"""
+
+
+# %%
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Add:
+    amount: float
+
+    def __call__(self, x):
+        return x + self.amount
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Multiply:
+    amount: float
+
+    def __call__(self, x):
+        return x * self.amount
+
+
+print("equal structures:", jax.tree.structure(Add(3.0)) == jax.tree.structure(Multiply(3.0)))
+
+# %% [markdown]
+"""
+It does, in JAX 0.10 to 0.12. With `register_dataclass`, JAX compares the fields and not the class.
+
+This matters in a notebook. When you edit a class and run its cell again, you make a second class
+with the same fields. `jax.jit`, which you will meet in [05 · jit](05-jit.ipynb), looks up its
+compiled code by the structure. So it may run the code of the **old** class, and raise no error. We
+redefined a class 100 times on JAX 0.10, and `jax.jit` ran old code 18 times.
+
+The two ways that we used before keep classes apart, so use those for a class that you may edit. If
+you must edit a class that uses `register_dataclass`, call `jax.clear_caches()` after each edit.
+
 ## What you can do now
 
 | When you | remember |
@@ -386,8 +436,9 @@ jt.show(model)
 | have a `None` | it is no leaf, unless `is_leaf` says so |
 | choose leaves | compare whole parts of their paths |
 | register a class | arrays are children, and settings are static |
+| edit a registered class | with `register_dataclass`, JAX may take it for the old one |
 
-Every model in this course is a pytree, built as in the last cell.
+Every model in this course is a pytree, built as `Gain` is.
 [13 · Models as pytrees](13-models-as-pytrees.ipynb) takes that further.
 
 To read next: JAX's guide to [pytrees](https://docs.jax.dev/en/latest/pytrees.html), and

@@ -62,15 +62,28 @@ except TypeError as error:
 # %% [markdown]
 """
 No. To JAX an unknown class is one opaque leaf, and that leaf is not an array. Registering the class
-makes it a pytree node, whose fields are its children. You can call `register_dataclass` afterwards,
-as here, or write it as a decorator above `@dataclasses.dataclass`.
+makes it a pytree node, whose fields are its children. JAX needs two functions: one takes a `Line`
+apart, and one builds it again. You can hand them over afterwards, as here, or write them as methods
+under `@jax.tree_util.register_pytree_node_class`, as in [03 · Pytrees](03-pytrees.ipynb).
+
+We avoid the shortcut `register_dataclass`. With it, JAX takes two classes with the same fields for
+one. So after you edit a class and run its cell again, `jax.jit` may still run the old code.
 
 **Predict:** what type does the gradient have?
 """
 
+
 # %%
+def flatten_line(line):
+    return (line.slope, line.offset), None  # the children, and no static data
+
+
+def unflatten_line(static, children):
+    return Line(*children)
+
+
 if jax.tree_util.all_leaves([line]):  # registering twice is an error, and you may rerun this cell
-    jax.tree_util.register_dataclass(Line)
+    jax.tree_util.register_pytree_node(Line, flatten_line, unflatten_line)
 
 slopes = jax.grad(squared_miss)(line)
 print(f"{type(slopes).__name__}: slope {slopes.slope}, offset {slopes.offset}")
@@ -113,7 +126,8 @@ if jt.passed("Dense"):
 """
 ## 2. Leaves and settings
 
-Subclassing `nn.Layer` does what your two decorators did, so we will use it from here on.
+Subclassing `nn.Layer` makes a frozen dataclass and registers it, so we will use it from here on.
+Such a class is safe to edit: JAX never takes the new one for the old one.
 
 Not every field should be a leaf, though. `jax.jit` turns each leaf into a tracer, and `jax.grad`
 wants a derivative for each. **Predict:** which of these two layers can go through `jax.jit`?
@@ -151,8 +165,8 @@ for layer in [Careless(2.0, jnp.tanh), Careful(2.0, jnp.tanh)]:
 
 # %% [markdown]
 """
-Only `Careful`. `nn.static()` is short for JAX's `dataclasses.field(metadata={"static": True})`. It
-makes a field part of the tree's *structure*, like a dict's keys.
+Only `Careful`. `nn.static()` puts a field in the static data, and not among the children. That
+makes it part of the tree's *structure*, like a dict's keys.
 
 | | an ordinary field | a static field |
 |---|---|---|

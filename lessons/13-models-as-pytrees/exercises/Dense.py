@@ -4,29 +4,33 @@ Finish the class `Dense`. Its `weight` has shape `(out, in)`, and its `bias` has
 
 1. Calling it maps `x` of shape `(..., in)` to shape `(..., out)`. There may be any number of batch
    axes in front, or none. `@` allows that if `x` is on its left, and so does `...` in an einsum.
-2. Make it a pytree with those two leaves, in plain JAX, so that `jax.grad` can take it.
+2. Make it a pytree with those two leaves, in plain JAX, so that `jax.grad` can take it. Use
+   `register_pytree_node_class`, so that JAX notices each time that you edit the class.
 """
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtutor import nn
 from jaxtutor.course.exercise import Exercise
 
 exercise = Exercise(
     hints=[
-        "There are two jobs: the formula in `__call__`, and one more decorator on the class.",
+        "There are two jobs: the formula in `__call__`, and registering the class. That takes one "
+        "more decorator, and the methods `tree_flatten` and `tree_unflatten`.",
         "`x @ m` contracts the last axis of `x` with the first axis of `m`. Which axis of the "
         "weight is `in`?",
         "Multiply `x` by the transposed weight, and add the bias. Put "
-        "`@jax.tree_util.register_dataclass` above the other decorator.",
+        "`@jax.tree_util.register_pytree_node_class` above the class. `tree_flatten` returns the "
+        "two arrays and `None`, and the class method `tree_unflatten` calls `cls` with the arrays.",
     ],
     explanation="`@` contracts the last axis of `x` with the first axis of the matrix, so the "
     "`(out, in)` weight is transposed to put `in` first. Any batch axes of `x` pass through, and "
-    "the bias broadcasts over them. Decorators apply from the bottom up, so the class is a "
-    "dataclass by the time that JAX reads its fields.",
+    "the bias broadcasts over them. Both arrays are children, and there is no static data. "
+    "`register_dataclass` is shorter, but JAX may then take an edited class for the old one.",
     forbidden=[nn.Linear.__call__],
 )
 
@@ -42,7 +46,7 @@ class Starter:
 
 
 @exercise.reference
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True)
 class Reference:
     weight: jax.Array  # (out, in)
@@ -50,6 +54,14 @@ class Reference:
 
     def __call__(self, x):
         return x @ self.weight.T + self.bias
+
+    def tree_flatten(self):
+        return (self.weight, self.bias), None
+
+    @classmethod
+    def tree_unflatten(cls, static, children):
+        weight, bias = children
+        return cls(weight, bias)
 
 
 def computing(formula):
@@ -130,6 +142,14 @@ def fits(layer, given, expected):
 def has_two_leaves(answer):
     leaves = jax.tree.leaves(answer(SQUARE, jnp.zeros(3)))
     return sorted(getattr(leaf, "shape", ()) for leaf in leaves) == [(3,), (3, 3)]
+
+
+@exercise.rule("`tree_unflatten` must put the weight and the bias back in their own fields.")
+def is_rebuilt(answer):
+    layer = answer(SQUARE, jnp.zeros(3))
+    rebuilt = jax.tree.map(lambda leaf: leaf, layer)
+    before, after = jax.tree.leaves(layer), jax.tree.leaves(rebuilt)
+    return type(rebuilt) is type(layer) and [*map(np.shape, before)] == [*map(np.shape, after)]
 
 
 @exercise.cases
