@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxtutor.tree import patterns
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.variables import is_state
+from jaxtutor.tree.variables import holds_statistics, is_state
 from jaxtutor.tree.walk import Place, is_array
 
 
@@ -17,14 +17,23 @@ def is_inexact(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jnp.inexact)
 
 
+def is_statistic(place: Place) -> bool:
+    """Whether another library updates this array as the model runs, as it does a running mean."""
+    return any(
+        is_state(above.node)
+        or holds_statistics(above.parent and above.parent.node, above.key, above.node)
+        for above in place.ancestors()
+    )
+
+
 def is_parameter(place: Place) -> bool:
     """Whether this is a floating-point array that no node above calls a buffer."""
     if not (is_array(place.node) and is_inexact(place.node.dtype)):
         return False
+    if is_statistic(place):
+        return False
     keys = [place.key]
     for above in place.ancestors():
-        if is_state(above.node) or above.key == "batch_stats":  # as Linen calls them
-            return False
         buffers = above.node.buffers() if isinstance(above.node, Node) else ()
         if any(tuple(keys[: len(buffer)]) == buffer for buffer in buffers):
             return False

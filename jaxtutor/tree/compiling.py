@@ -48,15 +48,15 @@ def runs_only_our_code(tree: Any) -> bool:
             stack.extend(value)
         elif kind is dict:
             stack.extend(value.values())
-        elif dataclasses.is_dataclass(kind) and _is_our_class(kind):
+        elif dataclasses.is_dataclass(kind) and is_our_class(kind):
             stack.extend(vars(value).values())
         elif id(value) not in known_functions:
             return False
     return True
 
 
-def _is_our_class(kind: type) -> bool:
-    # A user may have put a method of their own on one of our layers.
+def is_our_class(kind: type) -> bool:
+    """Whether we wrote a class, and the user has not put a `__call__` of their own on it."""
     call = kind.__call__ if issubclass(kind, Node) and "__call__" in dir(kind) else kind
     return all(part.__module__.startswith("jaxtutor.") for part in (kind, call))
 
@@ -140,6 +140,9 @@ class Skeleton:
             return False
         pairs = zip(self.other_leaves, other.other_leaves, strict=True)
         return all(_is_same_leaf(ours, theirs) for ours, theirs in pairs)
+
+    def __hash__(self) -> int:
+        return hash(self.structure)
 
 
 def _is_same_leaf(first: Any, second: Any) -> bool:

@@ -11,23 +11,25 @@ from typing import Any
 
 import jax
 
-from jaxtutor.tree.variables import kinds_in
-from jaxtutor.tree.walk import Place, edited, is_array, rewrite
+from jaxtutor.tree.closures import with_own_models
+from jaxtutor.tree.layer import Lambda
+from jaxtutor.tree.node import with_fields
+from jaxtutor.tree.variables import module_kinds
+from jaxtutor.tree.walk import Place, is_array, rewrite, with_own_variables
 
 
 def detached(tree: Any) -> Any:
     """The tree with every mutable model in it copied, and every array shared.
 
     NNX lets an object change only in the trace that made it, so call this inside that trace.
-    What a function holds in its closure is out of reach.
     """
-    kinds = kinds_in("flax.nnx", "Pytree", "Object")
+    kinds = module_kinds()
     graphs, opaque, stack = [], [], [Place(tree)]
     while stack:
         place = stack.pop()
         if issubclass(type(place.node), kinds):
             graphs.append(place)
-        elif callable(place.node) and jax.tree_util.all_leaves([place.node]):
+        elif isinstance(place.node, Lambda) or _is_opaque_callable(place.node):
             opaque.append(place)
         else:
             stack.extend(place.children())
@@ -35,17 +37,24 @@ def detached(tree: Any) -> Any:
     clones = sys.modules["flax.nnx"].clone([at.node for at in graphs]) if graphs else []
     new = dict(zip(graphs, clones, strict=True)) | {at: _copied(at.node) for at in opaque}
     changed = [at for at in new if new[at] is not at.node]
-    return edited(rewrite(tree, changed, lambda at, _: new[at]), [], lambda _, node: node)
+    return with_own_variables(rewrite(tree, changed, lambda at, _: new[at]))
+
+
+def _is_opaque_callable(node: Any) -> bool:
+    return callable(node) and jax.tree_util.all_leaves([node])
 
 
 def _copied(function: Any) -> Any:
+    if isinstance(function, Lambda):
+        inner = with_own_models(function.function, detached)
+        return function if inner is function.function else with_fields(function, function=inner)
     if inspect.ismethod(function):
-        return MethodType(function.__func__, _owner_copied(function.__self__))
+        return MethodType(_copied(function.__func__), _owner_copied(function.__self__))
     if type(function) is functools.partial:
         inner, args, keywords = detached((function.func, function.args, function.keywords))
         return functools.partial(inner, *args, **keywords)
     is_function = inspect.isroutine(function) or hasattr(function, "__wrapped__")
-    return function if is_function else _owner_copied(function)
+    return with_own_models(function, detached) if is_function else _owner_copied(function)
 
 
 def _owner_copied(value: Any) -> Any:

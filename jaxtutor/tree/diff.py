@@ -1,6 +1,7 @@
 """Compares two pytrees, path by path."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import OrderedDict
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.foreign import TensorType, contents, is_tensor, is_torch_module, on_host
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.shapes import shape_text, type_text
@@ -93,18 +95,7 @@ def diff(before: Any, after: Any) -> Diff:
     - b: 0
     ~ w: 1 of f32[4] differ, by up to 1 (50.00% of its norm)
     """
-    changes: list[Change] = []
-    stack: list[Pair] = [(Place(before), Place(after))]
-    while stack:
-        old, new = stack.pop()
-        if old is not None and new is not None and old.node is new.node:
-            continue
-        if old is None or old.node is None:
-            changes += [Change("added", new.path, None, new.node, _size(new))] if new else []
-        elif new is None or new.node is None:
-            changes.append(Change("removed", old.path, old.node, None, _size(old)))
-        else:
-            stack.extend(reversed(_compare_chains(old, new, changes)))
+    changes = _changes_in([(Place(before), Place(after))])
     added, removed, changed = (
         {it.path: it for it in changes if it.kind == kind}
         for kind in ("added", "removed", "changed")
@@ -112,22 +103,73 @@ def diff(before: Any, after: Any) -> Diff:
     return Diff(added, removed, changed, before, after)
 
 
+def _changes_in(pairs: list[Pair]) -> list[Change]:
+    """Every change at or below some pairs of places, of which either may be missing."""
+    changes: list[Change] = []
+    stack = pairs[::-1]
+    while stack:
+        old, new = stack.pop()
+        if old is not None and new is not None and old.node is new.node:
+            continue
+        if new is not None and (old is None or old.node is None):
+            changes.append(Change("added", new.path, None, new.node, _size(new)))
+        elif old is not None and (new is None or new.node is None):
+            changes.append(Change("removed", old.path, old.node, None, _size(old)))
+        elif old is not None and new is not None:
+            stack.extend(reversed(_compare_chains(old, new, changes)))
+    return changes
+
+
 def _compare_chains(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
     """Notes how two nodes and their wrappers differ, and returns the pairs below them."""
-    (*old_wrappers, old_core), (*new_wrappers, new_core) = old.chain(), new.chain()
-    ours, theirs = ({at.tag: at for at in side} for side in (old_wrappers, new_wrappers))
-    if [tag for tag in ours if tag in theirs] != [tag for tag in theirs if tag in ours]:
-        changes.append(Change("changed", new.path, tuple(ours), tuple(theirs), 0))
+    *old_wrappers, old_core = old.chain()
+    *new_wrappers, new_core = new.chain()
+    partners = _paired(old_wrappers, new_wrappers)
+    kept_in_old_order = [partners[wrapper] for wrapper in old_wrappers if wrapper in partners]
+    if kept_in_old_order != [wrapper for wrapper in new_wrappers if wrapper in kept_in_old_order]:
+        old_tags = tuple(wrapper.tag for wrapper in old_wrappers)
+        new_tags = tuple(wrapper.tag for wrapper in new_wrappers)
+        changes.append(Change("changed", new.path, old_tags, new_tags, 0))
     below = []
-    for tag, at in (ours | theirs).items():
-        own = sum(_size(child) for child in at.children() if not child.is_wrapped)
-        if tag not in ours:
-            changes.append(Change("added", at.typed_path, None, at.node, own))
-        elif tag not in theirs:
-            changes.append(Change("removed", at.typed_path, at.node, None, own))
+    for wrapper in old_wrappers:
+        if wrapper in partners:
+            below += _compare(wrapper, partners[wrapper], changes)
         else:
-            below += _compare(ours[tag], at, changes)
+            size = _own_size(wrapper)
+            changes.append(Change("removed", wrapper.typed_path, wrapper.node, None, size))
+    for wrapper in new_wrappers:
+        if wrapper not in kept_in_old_order:
+            size = _own_size(wrapper)
+            changes.append(Change("added", wrapper.typed_path, None, wrapper.node, size))
     return below + _compare(old_core, new_core, changes)
+
+
+def _paired(olds: list[Place], news: list[Place]) -> dict[Place, Place]:
+    """Each old wrapper that is still there, with the new one that it became.
+
+    Among several of one type, the unchanged ones pair up first. The rest pair up from the inside,
+    since an edit adds its wrapper on the outside.
+    """
+    partners: dict[Place, Place] = {}
+    for must_be_unchanged in (True, False):
+        for old in reversed(olds):
+            free = [new for new in reversed(news) if new not in partners.values()]
+            alike = [new for new in free if type_name(new.node) == type_name(old.node)]
+            if must_be_unchanged:
+                alike = [new for new in alike if _is_unchanged_wrapper(old, new)]
+            if alike and old not in partners:
+                partners[old] = alike[0]
+    return partners
+
+
+def _is_unchanged_wrapper(old: Place, new: Place) -> bool:
+    changes: list[Change] = []
+    own_fields = _compare(old, new, changes)
+    return not (changes or _changes_in(own_fields))
+
+
+def _own_size(wrapper: Place) -> int:
+    return sum(_size(child) for child in wrapper.children() if not child.is_wrapped)
 
 
 def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
@@ -138,7 +180,8 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
     ours, theirs = (
         {at.step: at for at in _parts(side) if not at.is_wrapped} for side in (old, new)
     )
-    if type(before) is not type(after):
+    is_same_kind = type(before) is type(after) or _are_plain_dicts(before, after)
+    if not is_same_kind:
         same = False
     elif isinstance(before, jax.ShapeDtypeStruct):
         same = shape_text(before) == shape_text(after)
@@ -148,15 +191,17 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
         same = before.extra_repr() == after.extra_repr()
     elif isinstance(before, opaque_kinds()):
         same = before.label == after.label
-    elif isinstance(before, dict | list | tuple | Node) or dataclasses.is_dataclass(before):
+    elif _is_only_its_parts(before):
         same = True
+    elif isinstance(before, np.ndarray):  # of text or objects
+        same = np.array_equal(before, after)
     elif jax.tree_util.all_leaves([before]):
         same = bool(np.all(before == after))
     else:  # another library's node, whose static data we can compare but not name
         same = ours.keys() != theirs.keys() or one_level(before)[1] == one_level(after)[1]
     if not same:
         changes.append(Change("changed", new.path, before, after, max(_size(old), _size(new))))
-        if type(before) is not type(after):
+        if not is_same_kind:
             return []
     return [(ours.get(step), theirs.get(step)) for step in ours | theirs]
 
@@ -164,7 +209,19 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
 def _parts(place: Place) -> list[Place]:
     if is_torch_module(place.node):
         return place.below(list(contents(place.node)), itertools.count())
+    if type(place.node) is functools.partial:
+        parts = [(name, getattr(place.node, name)) for name in ("func", "args", "keywords")]
+        return place.below(parts, itertools.count())
     return place.children() + place.settings()
+
+
+def _is_only_its_parts(node: Any) -> bool:
+    is_container = isinstance(node, dict | list | tuple) or type(node) is functools.partial
+    return is_container or dataclasses.is_dataclass(type(node))
+
+
+def _are_plain_dicts(*nodes: Any) -> bool:
+    return all(type(node) in (dict, ByPath) for node in nodes)
 
 
 def _is_numeric(value: Any) -> bool:

@@ -45,7 +45,7 @@ def fingerprint(jaxpr: Any) -> Hashable:
     return inputs, tuple(operations), outputs
 
 
-def _of_value(value: Any) -> Hashable:
+def _of_value(value: Any) -> Any:
     """The fingerprint of a literal, or of an operation's setting."""
     if hasattr(value, "eqns"):  # an inner jaxpr, as of a `jit` or a `scan`
         constants = tuple(getattr(value, "consts", ()))

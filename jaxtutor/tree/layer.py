@@ -9,6 +9,9 @@ import jax
 
 from jaxtutor.tree.errors import locate, made, maker_of
 from jaxtutor.tree.node import Node, static
+from jaxtutor.tree.variables import module_kinds
+
+_MODE_SWITCHES = ("eval", "train", "set_attributes")  # NNX's, which change a module in place
 
 
 def _locating_errors(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,6 +68,11 @@ class Wrapper(Layer):
     wraps = "body"
     body: Callable[..., Any]
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Only now, since a frozen dataclass refuses a class that already has one.
+        cls.__setattr__ = _set_on_mutable_body  # type: ignore[method-assign,assignment]
+
     def _goes_with_body(self) -> bool:
         """Whether this is about the wrapper just inside it, and means nothing without that."""
         return False
@@ -78,7 +86,8 @@ class Wrapper(Layer):
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_") or name == "body":
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            return getattr(self._body_for(name), name)
+            body = self.body if name in _MODE_SWITCHES else self._body_for(name)
+            return getattr(body, name)
 
         @property
         def __class__(self) -> type:
@@ -106,6 +115,14 @@ class Wrapper(Layer):
                 f"Taking the layers out of {name}({body}) would lose the {name}. "
                 f"Select the {body} itself, by its type."
             )
+
+
+def _set_on_mutable_body(wrapper: Wrapper, name: str, value: Any) -> None:
+    """A wrapper is frozen, but an NNX layer inside it can be set, as its model's `.eval()` does."""
+    is_own_field = any(field.name == name for field in dataclasses.fields(wrapper))
+    if is_own_field or not isinstance(vars(wrapper).get("body"), module_kinds()):
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+    setattr(wrapper.body, name, value)
 
 
 class Observer(Wrapper):

@@ -60,12 +60,21 @@ def holder_of(array: Place) -> tuple[Place, str]:
     """The nearest layer that holds an array, and the array's path from that layer."""
     for above in array.ancestors():
         if is_callable(above.node):
-            start = Place(above.node).at(array.address[len(above.address) :])
-            return above, start.path
+            return above, _seen_from(above, array).path
     raise TypeError(
         f"{array.path} is in no layer, so there is no call to change. To train part of a plain "
         "tree, use jt.select(tree, where).partition()."
     )
+
+
+def _seen_from(top: Place, place: Place) -> Place:
+    """A place below `top`, as it would be if `top` were the root."""
+    depth = len(place.address) - len(top.address)
+    way_up = [place, *place.ancestors()][:depth]
+    seen = Place(top.node)
+    for below in reversed(way_up):
+        seen = seen.child(below.node, below.key, below.address[-1], below.step)
+    return seen
 
 
 class Frozen(Wrapper):
@@ -100,12 +109,20 @@ def _frozen_places(root: Place) -> list[Place]:
     return [place for place in root.walk() if isinstance(place.node, Frozen)]
 
 
-def held_by(frozen: Place, paths: Iterable[str] | None = None) -> list[Place]:
+def held_by(frozen: Place) -> list[Place]:
+    """The arrays that a Frozen holds still."""
+    return [array for arrays in _held_by_path(frozen).values() for array in arrays]
+
+
+def _held_by_path(frozen: Place) -> dict[str, list[Place]]:
     # Its paths start at its body: a wrapper further out must not change what `@LoRA` means.
     body, inside = Place(frozen.node.body), frozen.chain()[1]
-    paths = frozen.node.held if paths is None else paths
-    found = [at for path in paths for at in patterns.find([body], path) if is_array(at.node)]
-    return [inside.at(place.address) for place in found]
+    index = patterns.Index()
+    held = {}
+    for path in frozen.node.held:
+        found = patterns.find([body], path, index=index)
+        held[path] = [index.at(inside, place.address) for place in found if is_array(place.node)]
+    return held
 
 
 def freeze(model: Any, where: Where = "") -> Any:
@@ -145,10 +162,9 @@ def unfreeze(model: Any, where: Where = "") -> Any:
     chosen = {place.address for place in select(model, where).parameters()._places}
 
     def thaw(place: Place, node: Frozen) -> Any:
+        still_frozen = _held_by_path(place)
         held = [
-            path
-            for path in node.held
-            if any(at.address not in chosen for at in held_by(place, [path]))
+            path for path in node.held if any(at.address not in chosen for at in still_frozen[path])
         ]
         return with_fields(node, held=tuple(held)) if held else node.body
 

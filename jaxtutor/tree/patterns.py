@@ -5,9 +5,10 @@ import fnmatch
 import json
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.walk import Place, segment, type_name
+from jaxtutor.tree.walk import Address, Place, segment, type_name
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _KEY = rf'(?:{_QUOTED}|<{_QUOTED}>|[^.@"<>\s]+)'
@@ -33,30 +34,66 @@ def is_wildcard(step: str) -> bool:
     return "*" in step and step[0] not in '"<'
 
 
-def _matches(place: Place, step: str) -> bool:
-    if is_wildcard(step):
-        return fnmatch.fnmatchcase(str(place.key), step.replace("[", "[[]"))
-    return step == place.step or (step == place.key and _needs_no_quotes(step))
+def _needs_no_quotes(key: Any) -> bool:
+    """Whether a key such as `conv-1` can stand in a path as it is, and mean nothing else."""
+    if not (isinstance(key, str) and key):
+        return False
+    return key[0] not in '"<' and not key.lstrip("-").isdigit()
 
 
-def _needs_no_quotes(step: str) -> bool:
-    """Whether a step such as `conv-1` can only mean the string that it spells."""
-    return step[0] not in '"<' and not step.lstrip("-").isdigit()
+class Index:
+    """Lists each place's children once, so that finding many paths among many siblings is linear.
+
+    Use one for a single search. It does not notice a tree that changes.
+    """
+
+    def __init__(self) -> None:
+        self._children: dict[Place, list[Place]] = {}
+        self._by_step: dict[Place, dict[str, Place]] = {}
+
+    def children(self, place: Place) -> list[Place]:
+        if place not in self._children:
+            self._children[place] = place.children()
+        return self._children[place]
+
+    def chain(self, place: Place) -> list[Place]:
+        """As `Place.chain`, but with the same places each time."""
+        chain = [place]
+        while chain[-1].wraps:
+            chain.append(next(child for child in self.children(chain[-1]) if child.is_wrapped))
+        return chain
+
+    def at(self, place: Place, address: Address) -> Place:
+        for position in address:
+            place = self.children(place)[position]
+        return place
+
+    def matching(self, place: Place, step: str) -> list[Place]:
+        """The children that one step of a path names."""
+        children = self.children(place)
+        if is_wildcard(step):
+            glob = step.replace("[", "[[]")
+            return [child for child in children if fnmatch.fnmatchcase(str(child.key), glob)]
+        if place not in self._by_step:
+            unquoted = {child.key: child for child in children if _needs_no_quotes(child.key)}
+            self._by_step[place] = unquoted | {child.step: child for child in children}
+        found = self._by_step[place].get(step)
+        return [found] if found else []
 
 
-def _take(place: Place, step: str, after_tag: bool) -> list[Place]:
+def _take(place: Place, step: str, after_tag: bool, index: Index) -> list[Place]:
     if step == "**":
         return [below for below in place.walk() if below is place or not below.is_wrapped]
     if step.startswith("@"):
-        return [link for link in place.chain() if link.tag == step[1:]]
+        return [link for link in index.chain(place) if link.tag == step[1:]]
     if after_tag and place.wraps:
-        own = [kid for kid in place.children() if not kid.is_wrapped and _matches(kid, step)]
+        own = [child for child in index.matching(place, step) if not child.is_wrapped]
         if own:
             return own
-    core = place.chain()[-1]
+    core = index.chain(place)[-1]
     if type(core.node) in (list, tuple) and re.fullmatch(r"-[0-9]+", step):
         step = str(len(core.node) + int(step))
-    return [child for child in core.children() if _matches(child, step)]
+    return index.matching(core, step)
 
 
 def _take_setting(place: Place, step: str, after_tag: bool) -> list[Place]:
@@ -72,14 +109,17 @@ def in_order(places: Iterable[Place]) -> list[Place]:
     return [unique[address] for address in sorted(unique)]
 
 
-def find(roots: Iterable[Place], pattern: str, *, settings: bool = False) -> list[Place]:
+def find(
+    roots: Iterable[Place], pattern: str, *, settings: bool = False, index: Index | None = None
+) -> list[Place]:
     """The places that the pattern names from each root, with or without static fields."""
     places, after_tag, parts = list(roots), False, steps(pattern)
+    index = index or Index()
     for step in parts:
         places = in_order(
             found
             for place in places
-            for found in _take(place, step, after_tag)
+            for found in _take(place, step, after_tag, index)
             or (_take_setting(place, step, after_tag) if settings else [])
         )
         after_tag = step.startswith("@")
@@ -98,7 +138,7 @@ def hint(roots: Iterable[Place], pattern: str) -> str:
     """Why a path leads nowhere, if the last node on the way can tell. Starts with a space."""
     places, after_tag = list(roots), False
     for step in steps(pattern):
-        below = [found for place in places for found in _take(place, step, after_tag)]
+        below = [found for place in places for found in _take(place, step, after_tag, Index())]
         if places and not below:
             node = places[0].chain()[-1].node
             if isinstance(node, Node):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
 from typing import Any, cast
 
@@ -53,8 +53,12 @@ class Selection:
 
     def at(self, pattern: str) -> "Selection":
         """The nodes at this path below each selected node."""
-        found, steps = patterns.find(self._places, pattern), patterns.steps(pattern)
-        found = found or patterns.find(self._places, pattern, settings=True)
+        return self._at(pattern, patterns.Index())
+
+    def _at(self, pattern: str, index: patterns.Index) -> "Selection":
+        steps = patterns.steps(pattern)
+        found = patterns.find(self._places, pattern, index=index)
+        found = found or patterns.find(self._places, pattern, settings=True, index=index)
         if not found and not self._allow_empty:
             nearest = ", ".join(patterns.nearest(self._places, pattern)) or "none"
             hint = patterns.hint(self._places, pattern)
@@ -249,9 +253,23 @@ def select(tree: Any, where: Where = "", *, allow_empty: bool = False) -> Select
         raise TypeError(f"Select by a path, a type, a function or a list of them, not {where!r}.")
     if not where and not allow_empty:
         raise _nothing("is picked by an empty list")
-    parts = [select(tree, it, allow_empty=allow_empty) for it in where]
+    parts = select_each(tree, where, allow_empty=allow_empty)
     union = whole._of(patterns.in_order(place for part in parts for place in part._places))
     return dataclasses.replace(union, _by_type=frozenset().union(*(it._by_type for it in parts)))
+
+
+def select_each(
+    tree: Any, wheres: Iterable[Where], *, allow_empty: bool = False
+) -> list[Selection]:
+    """A selection for each of `wheres`. For many paths, it is far quicker than a `select` each."""
+    whole = Selection(tree, (Place(tree),), _allow_empty=allow_empty)
+    index = patterns.Index()
+    return [
+        whole._at(where, index)
+        if isinstance(where, str)
+        else select(tree, where, allow_empty=allow_empty)
+        for where in wheres
+    ]
 
 
 def combine(first: Any, second: Any) -> Any:

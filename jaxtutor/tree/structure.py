@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.tree import attributes, registry, saved_libraries
+from jaxtutor.tree.by_path import ByPath, InputPath
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place, segment, type_name
 
@@ -27,13 +28,13 @@ Description = tuple[Record, list[tuple[str, Any]]]
 """A record, and its children by their keys."""
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
-_MAPPINGS = {"dict": dict, "OrderedDict": collections.OrderedDict}
+_MAPPINGS = {"dict": dict, "OrderedDict": collections.OrderedDict, "ByPath": ByPath}
 _NATIVE = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64"
 _NAME_IT = "A file holds no code: pass functions={'some_name': it} to both jt.save and jt.load."
 
 _FIRST_KINDS = {
     *_SEQUENCES,
-    *_MAPPINGS,
+    *("dict", "OrderedDict"),
     *("object", "array", "key", "numpy", "scalar", "bytes"),
     *("value", "float", "complex", "dtype", "function", "partial"),
 }
@@ -109,6 +110,8 @@ def _describe(
 ) -> Description:
     """A node's record, and the children that it needs."""
     kind = type(node)
+    if kind is InputPath:
+        return {"kind": "input", "value": node}, []
     if node is None or kind in (bool, int, str):
         return {"kind": "value", "value": node}, []
     if kind in (float, complex):  # as text, since JSON has no NaN or inf
@@ -279,6 +282,7 @@ def decode(records: list[Record], tensor: Callable[[str], np.ndarray], functions
             node = spellings[record["as"]]
         else:
             read: Any = {"value": lambda it: it, "float": float, "complex": complex}
+            read["input"] = InputPath
             node = read[kind](record["value"])
         nodes.append(node)
     return nodes[-1]

@@ -1,6 +1,7 @@
-"""The mutable boxes in which NNX and Penzai keep their arrays. Neither library is imported here."""
+"""Where other libraries keep their variables and statistics. None of them is imported here."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -19,10 +20,31 @@ def variable_kinds() -> tuple[type, ...]:
     return kinds_in("flax.nnx", "Variable") + opaque_kinds()
 
 
+def module_kinds() -> tuple[type, ...]:
+    """The classes of pytree nodes whose attributes can be set."""
+    return kinds_in("flax.nnx", "Pytree", "Object")
+
+
 def is_state(node: Any) -> bool:
     """Whether this is a variable that is not trained, such as a batch norm's running mean."""
     weights = kinds_in("flax.nnx", "Param") + kinds_in("penzai.core.variables", "Parameter")
     return isinstance(node, variable_kinds()) and not isinstance(node, weights)
+
+
+def holds_statistics(parent: Any, key: Any, node: Any) -> bool:
+    """Whether `node` is where Linen, Equinox or Haiku keeps running statistics."""
+    if key == "batch_stats" or isinstance(node, kinds_in("equinox.nn", "State", "StateIndex")):
+        return True
+    if not isinstance(node, Mapping):
+        return False
+    # Haiku has only plain dicts: a moving average has these keys, and `init` gives such a pair.
+    is_average = len(node) == 3 and node.keys() == {"average", "counter", "hidden"}
+    is_beside_params = key == "state" and isinstance(parent, Mapping) and "params" in parent
+    return is_average or (is_beside_params and _is_by_module(node))
+
+
+def _is_by_module(collection: Mapping[Any, Any]) -> bool:
+    return all(isinstance(module, Mapping) for module in collection.values())
 
 
 def is_callable(node: Any) -> bool:

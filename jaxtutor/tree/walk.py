@@ -14,7 +14,7 @@ import numpy as np
 from jax import tree_util
 
 from jaxtutor.tree.node import Node, with_fields
-from jaxtutor.tree.variables import opaque_kinds, variable_kinds
+from jaxtutor.tree.variables import kinds_in, module_kinds, opaque_kinds, variable_kinds
 
 Address = tuple[int, ...]
 """Which child to take at each level, from the root down. Static fields count from -1 down."""
@@ -174,21 +174,22 @@ class Place:
 
     def below(self, items: list[tuple[Any, Any]], indices: Iterator[int]) -> list["Place"]:
         """A place under this one for each key and node."""
-        wraps = self.wraps
-        # A wrapper's other fields go under its type, where they can't clash with the body's.
-        prefix = self.typed_path if wraps else self.bare_path
-        prefix += "." if prefix else ""
+        steps = _segments(key for key, _ in items)
         return [
-            Place(
-                child,
-                self,
-                key,
-                (*self.address, next(indices)),
-                self.bare_path if wraps and key == wraps else prefix + step,
-                step,
-            )
-            for (key, child), step in zip(items, _segments(key for key, _ in items), strict=True)
+            self.child(node, key, next(indices), step)
+            for (key, node), step in zip(items, steps, strict=True)
         ]
+
+    def child(self, node: Any, key: Any, index: int, step: str) -> "Place":
+        """The place of one node under this one."""
+        wraps = self.wraps
+        if wraps and key == wraps:
+            path = self.bare_path
+        else:
+            # A wrapper's other fields go under its type, where they can't clash with the body's.
+            prefix = self.typed_path if wraps else self.bare_path
+            path = f"{prefix}.{step}" if prefix else step
+        return Place(node, self, key, (*self.address, index), path, step)
 
     def outermost(self) -> "Place":
         """The outermost node at this path."""
@@ -257,9 +258,13 @@ def rewrite(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], A
 def edited(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], Any]) -> Any:
     """`rewrite`, but with mutable variables copied, so that training the result spares the tree."""
     places, kinds = list(places), variable_kinds()
+    # An NNX module with no variables is mutable too, and an Equinox State is spent once it is set.
+    mutable_modules = module_kinds() + kinds_in("equinox.nn", "State")
     new = rewrite(tree, places, change)
-    variables = [at for at in Place(new).walk() if isinstance(at.node, kinds)] if kinds else []
-    if not variables:
+    everywhere = list(Place(new).walk()) if kinds or mutable_modules else []
+    variables = [at for at in everywhere if isinstance(at.node, kinds)]
+    modules = [at for at in everywhere if issubclass(type(at.node), mutable_modules)]
+    if not (variables or modules):
         return new
     # A tie stays a tie: a change inside a variable reaches every place that holds it.
     olds = {at.bare_path: at.node for at in Place(tree).walk() if isinstance(at.node, kinds)}
@@ -270,4 +275,13 @@ def edited(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], An
         for at in variables
     }
     copies = {id(node): _with_children(node, {}) for node in chosen.values()}
-    return rewrite(new, variables, lambda at, _: copies[id(chosen[at])])
+
+    def copied(place: Place, node: Any) -> Any:
+        return copies[id(chosen[place])] if place in chosen else _with_children(node, {})
+
+    return rewrite(new, [*variables, *modules], copied)
+
+
+def with_own_variables(tree: Any) -> Any:
+    """The tree with its mutable variables and modules copied, and its arrays shared."""
+    return edited(tree, [], lambda _, node: node)

@@ -16,8 +16,9 @@ import pytest
 import safetensors
 
 import jaxtutor as jt
+from jaxtutor import nn
 from tests.models.test_saving import again, tamper
-from tests.support import close, import_nnx
+from tests.support import PROMISES, close, import_nnx
 
 KEY = jax.random.key(0)
 X = np.linspace(-1, 2, 12, dtype=np.float32).reshape(3, 4)
@@ -224,6 +225,14 @@ def test_rare_settings_round_trip_under_the_later_version():
     with safetensors.safe_open("model.safetensors", "numpy") as file:
         assert json.loads(file.metadata()["jaxtutor"])["version"] == 1.1
     assert again(jax.tree_util.Partial(jnp.add, 1))(2) == 3
+
+
+def test_a_file_in_format_1_1_still_loads():
+    saved = jt.load(PROMISES / "model-1.1.safetensors")
+    assert saved["settings"] == rare_settings()
+    norm, state = saved["equinox"]
+    close(norm(saved["x"], state)[0], saved["y"])
+    close(jt.patch(nn.Sequential([jnp.negative]), saved["inputs"])(0 * saved["x"]), -saved["x"])
 
 
 class Plain:

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,3 +51,26 @@ def test_each_kind_of_change_is_seen(before, after):
 def test_equal_copies_do_not_differ(model):
     tree = {"model": model, "odd": jnp.array([jnp.nan, jnp.inf]), "empty": jnp.ones(0)}
     assert not jt.diff(tree, jax.tree.map(np.array, tree))
+
+
+def test_a_key_that_held_none_is_added_and_removed_like_any_other():
+    assert [*jt.diff({"a": None}, {}).removed] == [*jt.diff({}, {"a": None}).added] == ["a"]
+
+
+def test_one_more_wrapper_of_the_same_type_is_one_addition(model):
+    once = jt.patch(model, {"embed": 1.0})
+    twice = jt.patch(once, {"embed": 2.0}, positions=0)
+    assert [(it.kind, it.path) for it in jt.diff(once, twice)] == [("added", "embed@Patch")]
+    inner_gone = jt.select(twice, "embed@Patch:2").remove()
+    assert [(it.kind, it.path) for it in jt.diff(twice, inner_gone)] == [
+        ("removed", "embed@Patch:2")
+    ]
+
+
+def test_equal_partials_and_texts_are_no_change():
+    def tree(limit, names):
+        return {"clip": functools.partial(jnp.clip, max=limit), "names": np.array(names)}
+
+    assert not jt.diff(tree(1.0, ["a", "b"]), tree(1.0, ["a", "b"]))
+    changes = jt.diff(tree(1.0, ["a", "b"]), tree(2.0, ["a", "b", "c"]))
+    assert [*changes.changed] == ["clip.keywords.max", "names"]

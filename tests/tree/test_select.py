@@ -221,3 +221,27 @@ def test_count_params_leaves_out_what_is_not_trained():
     values = {"tied": jnp.ones(5), "table": jnp.ones(7), "mask": jnp.ones(11, bool)}
     tree = fx.Seed(fx.Provide([fx.State(jnp.ones(3))], values, fixed="table"), jax.random.key(0))
     assert jt.count_params(tree) == 5
+
+
+def test_many_paths_among_many_siblings_open_their_parent_a_few_times():
+    @jax.tree_util.register_pytree_node_class
+    class Counting(list):
+        opened = 0
+
+        def tree_flatten(self):
+            Counting.opened += 1
+            return list(self), None
+
+        @classmethod
+        def tree_unflatten(cls, _, children):
+            return cls(children)
+
+        def __call__(self, x):
+            return x
+
+    tree = Counting([nn.Linear(jnp.ones((1, 1))), jnp.ones(1)] * 100)
+    paths = [str(index) for index in range(0, 200, 2)]
+    assert jt.select(tree, paths).paths == paths
+    jt.patch(tree, dict.fromkeys(paths, 0.0))
+    assert jt.count_params(jt.unfreeze(jt.freeze(tree), paths), trainable=True) == 100
+    assert Counting.opened < 50
