@@ -29,7 +29,7 @@ _HOMES = {
     "freeze": "tree.params",
     "generate": "models.generate",
     "hint": "course.learner",
-    "inference": "models.capture",
+    "inference": "models.inference",
     "installed": "course.libraries",
     "isolate": "models.capture",
     "linearize": "models.derivatives",
@@ -73,10 +73,11 @@ if TYPE_CHECKING:
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.models.ablation import ablate, ablate_heads
-    from jaxtutor.models.capture import Tap, capture, inference, isolate
+    from jaxtutor.models.capture import Tap, capture, isolate
     from jaxtutor.models.config import TransformerConfig
     from jaxtutor.models.derivatives import activation_grads, linearize
     from jaxtutor.models.generate import generate, stream
+    from jaxtutor.models.inference import inference
     from jaxtutor.models.lens import logit_attribution, logit_lens
     from jaxtutor.models.lora import lora, merge_lora
     from jaxtutor.models.nans import find_nan

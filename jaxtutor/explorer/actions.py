@@ -16,8 +16,9 @@ from jaxtutor.explorer.pieces import is_key, why_unreadable
 from jaxtutor.explorer.row import Row, brief
 from jaxtutor.explorer.targets import compressed, short_path
 from jaxtutor.models.ablation import Ablate
-from jaxtutor.models.capture import Tap, is_layer
+from jaxtutor.models.capture import Tap
 from jaxtutor.models.lora import is_adaptable
+from jaxtutor.models.sites import is_layer
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.params import Frozen

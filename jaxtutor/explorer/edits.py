@@ -14,7 +14,8 @@ import numpy as np
 from jaxtutor import effects as fx
 from jaxtutor.explorer.targets import literal
 from jaxtutor.models.ablation import ablate_heads
-from jaxtutor.models.capture import Tap, inference
+from jaxtutor.models.capture import Tap
+from jaxtutor.models.inference import inference
 from jaxtutor.models.lora import lora
 from jaxtutor.models.reinit import reinit
 from jaxtutor.tree.params import freeze, unfreeze

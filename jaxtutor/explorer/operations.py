@@ -1,5 +1,6 @@
 """Everything that the browser can ask for. It sends a name and JSON arguments, and never code."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,17 @@ OPERATIONS: dict[str, Callable[..., Any]] = {}
 def operation(function: Callable[..., Any]) -> Callable[..., Any]:
     OPERATIONS[function.__name__] = function
     return function
+
+
+def _runs_the_model(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes an operation give what the model gives now. Its tiles then come from that run."""
+
+    @functools.wraps(function)
+    def afresh(subject: Subject, *args: Any, **kwargs: Any) -> Any:
+        subject.scene.forget_stale_results()
+        return function(subject, *args, **kwargs)
+
+    return afresh
 
 
 def _rows(subject: Subject, ids: list[str]) -> list[Row]:
@@ -101,11 +113,13 @@ def treescope(subject: Subject, source: dict[str, Any]) -> str:
 
 
 @operation
+@_runs_the_model
 def activation(subject: Subject, row: str) -> list[str]:
     return _labels(subject.scene.activation(row))
 
 
 @operation
+@_runs_the_model
 def original(subject: Subject) -> list[str]:
     return _labels(subject.scene.original_output)
 
@@ -139,11 +153,13 @@ def example(subject: Subject, index: int) -> None:
 
 
 @operation
+@_runs_the_model
 def predictions(subject: Subject) -> Any:
     return subject.scene.predictions()
 
 
 @operation
+@_runs_the_model
 def attention(subject: Subject) -> Any:
     return language.grid(subject.scene.patterns)
 
@@ -154,6 +170,7 @@ def lens(subject: Subject) -> Any:
 
 
 @operation
+@_runs_the_model
 def steps(subject: Subject) -> Any:
     return subject.scene.steps.to_json()
 
@@ -175,21 +192,25 @@ def changes(subject: Subject) -> Any:
 
 
 @operation
+@_runs_the_model
 def costs(subject: Subject) -> Any:
     return subject.scene.program.costs()
 
 
 @operation
+@_runs_the_model
 def jaxpr(subject: Subject) -> Any:
     return subject.scene.program.jaxpr()
 
 
 @operation
+@_runs_the_model
 def stablehlo(subject: Subject) -> str:
     return subject.scene.program.stablehlo()
 
 
 @operation
+@_runs_the_model
 def memory(subject: Subject) -> Any:
     return subject.scene.program.memory()
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtutor import nn
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row
-from jaxtutor.models.capture import is_layer
+from jaxtutor.models.sites import is_layer
 from jaxtutor.tree.copies import detached
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.walk import Place, edited, is_array, rewrite

@@ -16,6 +16,7 @@ from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.shapes import Shapes
 from jaxtutor.explorer.steps import Steps
 from jaxtutor.explorer.values import Shown
+from jaxtutor.tree.compiling import runs_only_our_code
 from jaxtutor.tree.diff import Change, Diff, diff
 from jaxtutor.tree.foreign import is_tensor, on_host
 from jaxtutor.tree.params import Frozen
@@ -23,7 +24,7 @@ from jaxtutor.tree.walk import is_array
 
 
 class Scene:
-    """A scene never changes: an edit or a new prompt makes another."""
+    """Its tree and input never change: an edit or a new prompt makes another scene."""
 
     def __init__(
         self,
@@ -48,8 +49,17 @@ class Scene:
             and baseline is not tree
             and earlier.baseline is baseline
             and earlier.prompt is prompt
+            and runs_only_our_code(baseline)
         )
         self._before: Any = earlier._before if earlier and is_same_run else None
+
+    def forget_stale_results(self) -> None:
+        """The user's code may read a variable that has changed since it was last run."""
+        if runs_only_our_code((self.tree, self.baseline)):
+            return
+        self._activation, self._before = (None, []), None
+        for name in ("original_output", "patterns", "steps", "program"):
+            vars(self).pop(name, None)
 
     def row_json(self, row: Row) -> dict[str, Any]:
         """This is `Row` in extension/src/types.ts. What is empty is left out."""

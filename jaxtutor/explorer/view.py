@@ -16,7 +16,7 @@ from jaxtutor.explorer.operations import answer
 from jaxtutor.explorer.scene import Scene
 from jaxtutor.explorer.snapshot import as_text, snapshot
 from jaxtutor.explorer.subject import Subject
-from jaxtutor.tree.select import Selection, select
+from jaxtutor.tree.select import Selection, select, select_each
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -107,7 +107,8 @@ class Explorer(anywidget.AnyWidget):
         if not isinstance(value, Selection | list | None):
             return select(tree, value)
         paths = value.paths if isinstance(value, Selection) else value or []
-        return Selection(tree, tuple(at for path in paths for at in select(tree, path)._places))
+        parts = select_each(tree, paths)
+        return Selection(tree, tuple(place for part in parts for place in part._places))
 
     @traitlets.observe("selection")
     def _on_selection(self, _: Any) -> None:

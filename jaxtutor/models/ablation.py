@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxtutor import nn
-from jaxtutor.models.capture import Model, capture, layers_at
+from jaxtutor.models.capture import capture
+from jaxtutor.models.inference import Model
 from jaxtutor.models.patching import Indices, output_axes, patched
+from jaxtutor.models.sites import layers_at
 from jaxtutor.models.transformer import require_transformer
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.select import Where, select

@@ -2,82 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
-
-import jax
+from typing import Any
 
 from jaxtutor import nn
-from jaxtutor.effects import Ask, Collect, Emit, Handler, Provide, Request
+from jaxtutor.effects import Ask, Collect, Emit, Provide
 from jaxtutor.effects.protocol import handler_of, requests_in, served_by
+from jaxtutor.models.inference import Standalone, quiet
+from jaxtutor.models.sites import is_input, layers_at
 from jaxtutor.nn.stack import stacks_above, unstacked
+from jaxtutor.tree.by_path import ByPath, InputPath
+from jaxtutor.tree.compiling import Skeleton
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.select import Where, select
-from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.variables import is_callable
-from jaxtutor.tree.walk import Place, is_array, rewrite
-
-Model = TypeVar("Model")
-
-
-def inference(model: Model) -> Model:
-    """The model with dropout off.
-
-    >>> jt.inference(nn.Dropout(0.5))(jnp.ones(3)).tolist()
-    [1.0, 1.0, 1.0]
-    """
-    return select(model, nn.Dropout, allow_empty=True).set(nn.Dropout(0.0))
-
-
-def quiet(model: Model) -> Model:
-    """The model with dropout off, except where the model holds a Seed for it."""
-    idle = [
-        at.parent
-        for at in requests_in(Place(model))
-        if at.parent and isinstance(at.parent.node, nn.Dropout) and not handler_of(at)
-    ]
-    return rewrite(model, idle, lambda *_: nn.Dropout(0.0))
-
-
-def is_layer(place: Place) -> bool:
-    return is_callable(place.node) and not isinstance(place.node, Request)
-
-
-@dataclasses.dataclass(eq=False, slots=True, repr=False)
-class Site(Place):
-    """A layer together with the edits around it, under the path that the layer was picked by."""
-
-    label: str = ""
-
-    @property
-    def path(self) -> str:
-        return self.label
-
-
-def layers_at(model: Any, where: Where) -> list[Place]:
-    """The layers at `where`. One picked by type, as by `mlp@MLP`, comes with its earlier edits."""
-    found = select(model, where)._places
-    if not (layers := [at for at in found if is_layer(at) and min(at.address, default=0) >= 0]):
-        raise TypeError(
-            f"Only layers have activations, but {found[0].path} is {shape_text(found[0].node)}. "
-            "To read or change it, use jt.select(model, path)."
-        )
-    taken, sites = {at.address for at in layers}, []
-    for layer in layers:
-        at = layer
-        while (
-            at.parent and at.is_wrapped and _is_edit(at.parent) and at.parent.address not in taken
-        ):
-            at = at.parent
-        sites.append(
-            Site(at.node, at.parent, at.key, at.address, at.bare_path, at.step, layer.path)
-        )
-    return [*sites]
-
-
-def _is_edit(wrapper: Place) -> bool:
-    is_ours = type(wrapper.node).__module__.startswith("jaxtutor.")
-    return is_ours and not isinstance(wrapper.node, nn.Residual | Handler)
+from jaxtutor.tree.walk import Place, rewrite, with_own_variables
 
 
 class Tap(Observer):
@@ -113,10 +51,16 @@ class Capture(Collect):
         return "gathers activations"
 
 
-def by_label(handler: Any, log: dict[str, list[Any]]) -> dict[str, Any]:
+def by_label(handler: Any, log: dict[str, list[Any]]) -> ByPath:
     """A log under the labels of the layers that wrote it, with lone values out of their lists."""
-    found = {at.parent.node.label: log.get(at.path) for at in served_by(handler) if at.parent}
-    return {label: it[0] if len(it) == 1 else it for label, it in found.items() if it}
+    results = ByPath()
+    for request in served_by(handler):
+        if request.parent and (values := log.get(request.path)):
+            watcher = request.parent.node
+            is_of_input = isinstance(watcher, Tap) and watcher.reads_input
+            path = InputPath(watcher.label) if is_of_input else watcher.label
+            results[path] = values[0] if len(values) == 1 else values
+    return results
 
 
 def capture(
@@ -126,14 +70,14 @@ def capture(
 
     A layer that runs several times in one call gives a list, and one that never runs is left out.
     Inside a `Stack`, scan or vmap, its outputs come stacked. Dropout is off, unless the model
-    already holds a `Seed` for it.
+    already holds a `Seed` for it. `jt.patch` and `jt.sweep` put captured inputs back as inputs.
 
     >>> logits, acts = jt.capture(model, "blocks.*.attention.pattern")(jnp.array([3, 1, 4]))
     >>> acts["blocks.0.attention.pattern"].shape  # head, query, key
     (4, 3, 3)
     """
-    model = quiet(model)
-    return tapped(model, layers_at(model, where), inputs)
+    model = with_own_variables(quiet(model))
+    return tapped(model, layers_at(model, where, inputs=inputs))
 
 
 def _free_channel(model: Any) -> str:
@@ -141,10 +85,13 @@ def _free_channel(model: Any) -> str:
     return f"capture {sum(isinstance(at.node, Capture) for at in Place(model).walk())}"
 
 
-def tapped(model: Any, layers: Iterable[Place], inputs: bool = False) -> Capture:
+def tapped(model: Any, sites: Iterable[Place]) -> Capture:
     channel = _free_channel(model)
-    with_taps = rewrite(model, layers, lambda at, node: Tap(node, Emit(channel), at.path, inputs))
-    return Capture(with_taps, channel)
+
+    def tap(site: Place, layer: Any) -> Tap:
+        return Tap(layer, Emit(channel), str(site.path), reads_input=is_input(site))
+
+    return Capture(Standalone(rewrite(model, sites, tap)), channel)
 
 
 def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -168,13 +115,14 @@ def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]
     }
     channel = _free_channel(model)
     spy = Spy(place.node, Emit(channel), {name: Ask(name) for name in outside})
-    _, log = Collect(rewrite(model, [place], lambda *_: spy), channel)(*args, **kwargs)
+    spied_on = Standalone(rewrite(model, [place], lambda *_: spy))
+    _, log = Collect(spied_on, channel)(*args, **kwargs)
     if len(calls := [call for calls in log.values() for call in calls]) != 1:
         raise ValueError(f"{path} runs {len(calls)} times in this call, so it has no one input.")
     inputs, answers = calls[0].values()
     fixed = tuple(name for name, handler in outside.items() if not _trains(handler, name))
     part = Provide(place.node, answers, fixed) if answers else place.node
-    return part, inputs[0] if len(inputs) == 1 else inputs
+    return with_own_variables(part), inputs[0] if len(inputs) == 1 else inputs
 
 
 def _trains(handler: Any, name: str) -> bool:
@@ -196,14 +144,11 @@ class Parcel(Node):
     """Lets an Emit carry a pytree that also holds strings, functions or Python numbers."""
 
     arrays: list[Any]
-    rest: Any = nn.static()
+    skeleton: Skeleton = nn.static()
 
     @classmethod
     def of(cls, tree: Any) -> "Parcel":
-        leaves, structure = jax.tree.flatten(tree)
-        rest = tuple(None if is_array(leaf) else leaf for leaf in leaves)
-        return cls([leaf for leaf in leaves if is_array(leaf)], (structure, rest))
+        return cls(*Skeleton.split(tree))
 
     def values(self) -> Any:
-        (structure, rest), arrays = self.rest, iter(self.arrays)
-        return structure.unflatten(next(arrays) if leaf is None else leaf for leaf in rest)
+        return self.skeleton.join(self.arrays)

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxtutor import nn
 from jaxtutor.effects import Provide, State, Stateful
 from jaxtutor.effects.random import seeded
 from jaxtutor.models.capture import tapped
-from jaxtutor.models.derivatives import Linearized
+from jaxtutor.models.inference import Standalone
+from jaxtutor.models.length_sensitive import LENGTH
 from jaxtutor.models.patching import Patch
 from jaxtutor.models.sampling import Sampler
 from jaxtutor.models.transformer import Cursor, Transformer, only_logits, require_transformer
@@ -21,43 +21,15 @@ from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.layer import After, Before
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.select import select
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.walk import Place, rewrite
 
-
-def is_cacheable(model: Any) -> bool:
-    """Whether only the model's attention can tell one position from another."""
-    activation = require_transformer(model).config.activation
-
-    def is_known(node: Any) -> bool:
-        if isinstance(node, nn.Lambda):
-            return node.function in (activation, jax.nn.gelu, jax.nn.relu, jax.nn.silu)
-        if isinstance(node, Provide):
-            return not {"mask", "positions", "slots"} & set(node.values)
-        if isinstance(node, Patch):
-            return _suits_a_cache(node)
-        if isinstance(node, Linearized):
-            return False
-        return not callable(node) or type(node).__module__.startswith("jaxtutor.")
-
-    return all(is_known(place.node) for place in Place(model).walk())
-
-
-def _suits_a_cache(patch: Patch) -> bool:
-    if patch.slots is None:  # outside the Transformer, it can't tell where a token is
-        return False
-    if not is_array(value := patch.patch):
-        return callable(value)
-    if patch.names[-1:] != ("key",) or (patch.has_rows and value.shape[-1] == value.shape[-2]):
-        return True
-    # Anything but zeros would be spread over the slots that the cache has yet to fill.
-    is_zero = not isinstance(value, jax.core.Tracer) and not np.asarray(value).any()
-    return is_zero and value.shape[-1:] in ((), (1,))
+_PIECE = 256  # tokens of a prompt that are read at once. Their scores take piece × slots a head.
 
 
 def cached(model: Any, prompt: Array, real: Bool[Array, "*batch slot"]) -> Any:
     """The model with an empty KV cache in each attention layer. Run it under `Stateful`."""
     sites = select(model, nn.Attention, allow_empty=True).at("cache")._places
-    _, seen = jax.eval_shape(seeded(tapped(model, sites), jax.random.key(0)), prompt)
+    seen = jax.eval_shape(lambda: seeded(tapped(model, sites), jax.random.key(0))(prompt)[1])
 
     def add_cache(place: Place, layer: Any) -> nn.Layer:
         if not isinstance(seen.get(place.path), tuple):
@@ -110,7 +82,6 @@ class Only(nn.Layer):
         return jax.lax.dynamic_slice_in_dim(x, self.position, 1, axis=-2)
 
 
-@jax.jit
 def prefill(
     model: Any, prompt: Array, length: Array, real: Array, sampler: Sampler, key: Array
 ) -> Decoding:
@@ -118,21 +89,44 @@ def prefill(
 
     What follows those in `prompt` is filler. They can't see it, and new tokens overwrite it.
     """
-    model, last = cached(model, prompt, real), Only(length - 1)
-    transformer = require_transformer(model)
-    if not select((transformer.unembed, transformer.cap), Patch, allow_empty=True):
-        # Scoring the whole vocabulary at every position would be a third of the work.
-        model = select(model, Transformer).apply(
-            lambda it: with_fields(it, unembed=Before(it.unembed, last)), resize=True
-        )
+    room = prompt.shape[-1]
+    # The last piece may overlap the one before, which a State of the model's own would notice.
+    size = room if _states(model) else min(room, _PIECE)
+    model = cached(model, prompt[..., :size], real)
     model_key, pick_key = _keys(key, 0)
-    logits, model = seeded(Stateful(model), model_key)(prompt)
-    token = sampler.pick(last(only_logits(logits)), pick_key)
-    memory = _memory(_with_cursor(model, length, real))
-    return Decoding(memory, jnp.repeat(token, real.shape[-1], axis=-1), jnp.int32(1))
+
+    def read_piece(index: Any, so_far: Decoding | None) -> Decoding:
+        start = jnp.minimum(index * size, room - size)
+        piece = jax.lax.dynamic_slice_in_dim(prompt, start, size, axis=-1)
+        reader = model if so_far is None else _remembering(model, so_far.memory)
+        last = Only(length - 1 - start)
+        reader = _scoring_only(_with_cursor(reader, start, real), last)
+        piece_key = model_key if so_far is None else jax.random.fold_in(model_key, index)
+        logits, reader = seeded(Stateful(reader), piece_key)(piece)
+        token = sampler.pick(last(only_logits(logits)), pick_key)
+        memory = _memory(_with_cursor(reader, length, real))
+        return Decoding(memory, jnp.repeat(token, real.shape[-1], axis=-1), jnp.int32(1))
+
+    if size == room:
+        return read_piece(0, None)
+    no_tokens = jnp.zeros((*prompt.shape[:-1], real.shape[-1]), jnp.int32)
+    pieces = (length + size - 1) // size
+    return jax.lax.fori_loop(
+        0, pieces, read_piece, Decoding(_memory(model), no_tokens, jnp.int32(1))
+    )
 
 
-def _decode(
+def _scoring_only(model: Any, position: Only) -> Any:
+    """Scoring the whole vocabulary at every position would be a third of the work."""
+    transformer = require_transformer(model)
+    if select((transformer.unembed, transformer.cap), Patch, allow_empty=True):
+        return model
+    return select(model, Transformer).apply(
+        lambda it: with_fields(it, unembed=Before(it.unembed, position)), resize=True
+    )
+
+
+def decode(
     model: Any, so_far: Decoding, until: Array, real: Array, sampler: Sampler, key: Array
 ) -> Decoding:
     """Adds tokens until there are `until` of them, or until every text has ended."""
@@ -154,17 +148,19 @@ def _decode(
     return jax.lax.while_loop(goes_on, add_token, so_far)
 
 
-decode = jax.jit(_decode, donate_argnames="so_far")  # so that the cache is written in place
-decode_traced = jax.jit(_decode)  # under vmap the cache may gain an axis, and can't be reused
-
-
-@jax.jit
 def rerun(
-    model: Any, window: Array, mask: Array | None, count: Array, sampler: Sampler, key: Array
+    model: Any,
+    window: Array,
+    mask: Array | None,
+    length: Array,
+    count: Array,
+    sampler: Sampler,
+    key: Array,
 ) -> Int[Array, "*batch 1"]:
-    """One more token after `count` new ones, with no cache."""
+    """One more token after `count` new ones, with no cache. After `length`, `window` is filler."""
     model_key, pick_key = _keys(key, count)
-    inputs = (window,) if mask is None else (window, mask)
-    logits = only_logits(seeded(model, model_key)(*inputs))[..., -1:, :]
+    model = seeded(Provide(Standalone(model), {LENGTH: length}), model_key)
+    logits = only_logits(model(window) if mask is None else model(window, mask))
+    latest = jax.lax.dynamic_slice_in_dim(window, length - 1, 1, axis=-1)
     # A stop token at the end of the prompt ends nothing.
-    return sampler.after(jnp.where(count > 0, window[..., -1:], -2), logits, pick_key)
+    return sampler.after(jnp.where(count > 0, latest, -2), Only(length - 1)(logits), pick_key)

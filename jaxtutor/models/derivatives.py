@@ -11,13 +11,16 @@ from jaxtyping import Array
 from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.effects.protocol import served_by
-from jaxtutor.models.capture import Model, by_label, capture, layers_at, quiet, tapped
+from jaxtutor.models.capture import by_label, capture, tapped
+from jaxtutor.models.inference import Model, Standalone, quiet
+from jaxtutor.models.sites import layers_at
 from jaxtutor.models.sweep import scalar
+from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.select import Where
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.walk import Place, edited, is_array, rewrite
 
 
 class Nudge(fx.Request):
@@ -75,11 +78,12 @@ def activation_grads(
 def gradients_at(
     model: Any, places: list[Place], metric: Callable[[Any], Array], args: Any, kwargs: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    _, seen = jax.eval_shape(lambda: tapped(model, places)(*args, **kwargs))
+    seen = jax.eval_shape(lambda: tapped(model, places)(*args, **kwargs)[1])
     first, places = places[0], [at for at in places if _differentiable(seen.get(at.path))]
     if not places:
         raise ValueError(f"{first.path} does not give a floating-point array in this call.")
-    probed = Nudging(rewrite(model, places, lambda at, node: Probe(node, Nudge(), at.path)))
+    with_probes = rewrite(model, places, lambda at, node: Probe(node, Nudge(), at.path))
+    probed = Nudging(Standalone(with_probes))
     labels = {at.parent.node.label: at.path for at in served_by(probed) if at.parent}
     zeros = {path: _zeros_for(seen[label]) for label, path in labels.items()}
 
@@ -90,14 +94,14 @@ def gradients_at(
     slopes, uses = jax.grad(measure, has_aux=True)(zeros)
 
     def each(pick: Callable[[Use, Array], Array]) -> dict[str, Any]:
-        return {
-            label: jax.tree.map(
+        picked = ByPath()
+        for label, path in labels.items():
+            picked[label] = jax.tree.map(
                 lambda it, path=path: pick(it, slopes[path]) if isinstance(it, Use) else it,
                 uses[label],
                 is_leaf=lambda it: isinstance(it, Use),
             )
-            for label, path in labels.items()
-        }
+        return picked
 
     return each(lambda use, _: use.value), each(lambda use, slope: slope[use.index])
 
@@ -149,4 +153,4 @@ def linearize(model: Model, where: Where, *args: Any, **kwargs: Any) -> Model:
             raise ValueError(
                 f"{path or 'The model'} does not take one floating-point array a call."
             )
-    return rewrite(model, places, lambda at, node: Linearized(node, points[at.path]))
+    return edited(model, places, lambda at, node: Linearized(node, points[at.path]))

@@ -1,6 +1,6 @@
 """Reads the residual stream in terms of the logits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,11 +10,15 @@ from jaxtyping import Array, Float
 
 from jaxtutor import nn
 from jaxtutor.models.block import Block
-from jaxtutor.models.capture import layers_at, quiet, tapped
+from jaxtutor.models.capture import tapped
 from jaxtutor.models.derivatives import gradients_at
+from jaxtutor.models.inference import Standalone, quiet, without_side_results
 from jaxtutor.models.patching import patch
+from jaxtutor.models.sites import layers_at
 from jaxtutor.models.transformer import only_logits, require_transformer
 from jaxtutor.nn.stack import unstacked
+from jaxtutor.tree.by_path import ByPath
+from jaxtutor.tree.compiling import runs_only_our_code
 from jaxtutor.tree.layer import Before
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.patterns import in_order
@@ -31,12 +35,12 @@ def logit_lens(
     >>> [*jt.logit_lens(model, [3, 1, 4])]
     ['embed', 'blocks.0', 'blocks.1']
     """
-    return dict(lens_stages(model, tokens, padding_mask))
+    return ByPath(lens_stages(model, tokens, padding_mask))
 
 
 def lens_stages(model: Any, tokens: Any, padding_mask: Any = None) -> Iterator[tuple[str, Array]]:
     """The items of `logit_lens` one at a time, since together they can take gigabytes."""
-    model = quiet(unstacked(model))
+    model = _prepared(model)
     require_transformer(model)
     sites = layers_at(model, "embed") + _blocks(model)
     _, streams = tapped(model, sites)(tokens, padding_mask)
@@ -60,7 +64,7 @@ def logit_attribution(
     (3, 4)
     """
     transformer = require_transformer(model)
-    model = _direct_paths_only(quiet(unstacked(model)))
+    model = _direct_paths_only(_prepared(model))
     shape, vocab = transformer._checked(tokens).shape, len(transformer.embedding)
     wanted = [_ids(it, shape, vocab) for it in ([target] if against is None else [target, against])]
 
@@ -74,9 +78,38 @@ def logit_attribution(
     # Along direct paths the logit is affine in each part, and positions don't mix. So a part's
     # share is its activation times its gradient, and one backward pass serves every position.
     acts, grads = gradients_at(model, sites, lambda y: score(y).sum(), (tokens, padding_mask), {})
+    if not runs_only_our_code(model):
+        _check_positions_stay_apart(model, sites, score, (tokens, padding_mask), grads)
     parts = {at.bare_path: (acts[at.path] * grads[at.path]).sum(axis=-1) for at in sites}
     explained = sum(part.reshape(*shape, -1).sum(axis=-1) for part in parts.values())
-    return {**parts, "rest": score(model(tokens, padding_mask)) - explained}
+    return ByPath(parts, rest=score(model(tokens, padding_mask)) - explained)
+
+
+def _check_positions_stay_apart(
+    model: Any, sites: list[Place], score: Callable[[Array], Array], args: Any, grads: Any
+) -> None:
+    """If they do, weighting each position's score just scales that position's gradients."""
+    shape = np.shape(args[0])
+    weights = np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32)
+    _, weighted = gradients_at(model, sites, lambda y: (weights * score(y)).sum(), args, {})
+    for path, gradient in grads.items():
+        if isinstance(gradient, jax.core.Tracer):  # under `jit` there are no numbers to check
+            return
+        expected = gradient * weights.reshape(shape + (1,) * (gradient.ndim - len(shape)))
+        is_narrow = jnp.finfo(require_transformer(model).embedding.dtype).bits < 32
+        if (
+            abs(weighted[path] - expected).max()
+            > (0.05 if is_narrow else 0.005) * abs(expected).max()
+        ):
+            raise ValueError(
+                f"An edit of the residual stream after {path} mixes positions, so what that part "
+                "writes at one position is not its share of the logit there."
+            )
+
+
+def _prepared(model: Any) -> Any:
+    """The model with numbered blocks, returning its logits whatever effects it has."""
+    return Standalone(quiet(unstacked(without_side_results(model))))
 
 
 def _blocks(model: Any) -> list[Place]:

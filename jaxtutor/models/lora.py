@@ -12,9 +12,9 @@ from jaxtyping import Array
 
 from jaxtutor import nn
 from jaxtutor.effects.random import as_key
-from jaxtutor.models.capture import Model
 from jaxtutor.models.config import check_count
-from jaxtutor.nn.basic import check_input
+from jaxtutor.models.inference import Model
+from jaxtutor.nn.basic import check_input, widened
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree import patterns
 from jaxtutor.tree.arrays import parameters
@@ -53,13 +53,21 @@ class LoRA(nn.Wrapper):
         with standing_in(adapted, self):
             return adapted.body(*args, **kwargs)
 
-    def merged(self, *, still: bool = False) -> "LoRA":
-        """A copy whose body holds the changed weight. `still` gives the old one no gradient."""
+    def _weights(self) -> list[Place]:
         if not (found := patterns.find([Place(self).chain()[1]], self.target)):
             raise nn.ShapeError(self, f"has an adapter for {self.target}, which is gone.")
-        return rewrite(
-            self, found, lambda _, it: self._added_to(jax.lax.stop_gradient(it) if still else it)
-        )
+        return found
+
+    def merged(self) -> Any:
+        """The body with the change added to its weight, in a dtype that is wide enough for it."""
+
+        def added(_: Place, weight: Array) -> Array:
+            change = self._change_to(weight)
+            exact = widened(weight) + change
+            rounded = exact.astype(weight.dtype)
+            return rounded if _keeps_change(rounded, exact, change) else exact
+
+        return rewrite(self, self._weights(), added).body
 
     def adapted(self) -> "LoRA":
         """The copy to run. A Frozen inside would stop the adapter's gradient with the weight's."""
@@ -70,7 +78,12 @@ class LoRA(nn.Wrapper):
             locks,
             lambda _, it: with_fields(it, held=tuple(at for at in it.held if at != self.target)),
         )
-        return thawed.merged(still=bool(locks))
+
+        def added(_: Place, weight: Array) -> Array:
+            base = jax.lax.stop_gradient(weight) if locks else weight
+            return base + self._change_to(weight).astype(weight.dtype)
+
+        return rewrite(thawed, thawed._weights(), added)
 
     def _stacked(self) -> int:
         return self.down.ndim - 1 - len(self.names[1])
@@ -84,13 +97,13 @@ class LoRA(nn.Wrapper):
         )
         return zeros.at[(*[slice(None)] * stacked, jnp.array(self.parts))].set(self.up)
 
-    def _added_to(self, weight: Array) -> Array:
+    def _change_to(self, weight: Array) -> Array:
         stack, rank = self.down.shape[: self._stacked()], self.up.shape[-1]
         up, down = (
             self._full_up(weight).reshape(*stack, -1, rank),
             self.down.reshape(*stack, rank, -1),
         )
-        return weight + (self.multiplier * up @ down).reshape(weight.shape).astype(weight.dtype)
+        return (self.multiplier * up @ down).reshape(weight.shape)
 
     def _body_for(self, attribute: str) -> Any:
         # A model may tie weights through `self.embed.weight` or a method, and must see the change.
@@ -104,6 +117,15 @@ class LoRA(nn.Wrapper):
     def summary(self) -> str:
         rank = f"rank {self.up.shape[-1]} " if is_array(self.up) else ""
         return f"{rank}adapter on {self.target}"
+
+
+def _keeps_change(rounded: Array, exact: Array, change: Array) -> bool:
+    """Whether rounding a merged weight loses no more than a hundredth of the adapter's change."""
+    if jnp.finfo(rounded.dtype).bits >= 32:
+        return True
+    if isinstance(exact, jax.core.Tracer):  # there is no telling
+        return False
+    return bool(jnp.linalg.norm(exact - rounded) <= 0.01 * jnp.linalg.norm(change))
 
 
 def lora(
@@ -202,11 +224,22 @@ def _factors(place: Place, rank: int, parts: Any, key: Array) -> tuple[Array, Ar
 def merge_lora(model: Model) -> Model:
     """The model with each adapter added into its weight, and with what `lora` froze thawed.
 
+    A bfloat16 or float16 weight becomes float32 if its own dtype would round the adapter away.
+
     >>> adapted = jt.lora(model, "blocks.0.attention.qkv", rank=2, key=jax.random.key(0))
     >>> tuned = jt.select(adapted, "**@LoRA.up").apply(lambda up: up + 0.1)  # as training would
     >>> [change.path for change in jt.diff(model, jt.merge_lora(tuned))]
     ['blocks.0.attention.qkv.weight']
     """
-    model = select(model, LoRA).apply(lambda adapter: adapter.merged().body)
-    frozen = select(model, Frozen, allow_empty=True)
+    merged = select(model, LoRA).apply(LoRA.merged)
+    is_wider = _bytes_of_weights(merged) > _bytes_of_weights(model)
+    if is_wider and select(merged, nn.Stack, allow_empty=True):
+        # A scan must give back the dtype that it takes, so the stream must be wide from the start.
+        merged = select(merged).parameters().apply(widened)
+    frozen = select(merged, Frozen, allow_empty=True)
     return frozen.where(lambda it: it.until_merged or not it.arrays()).remove()
+
+
+def _bytes_of_weights(model: Any) -> int:
+    weights = [place.node for place in parameters([Place(model)]) if not _is_adapter(place)]
+    return sum(weight.size * weight.dtype.itemsize for weight in weights)

@@ -9,7 +9,8 @@ from jaxtyping import Array
 
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.models.capture import is_layer, quiet
+from jaxtutor.models.inference import Standalone, quiet
+from jaxtutor.models.sites import is_layer
 from jaxtutor.nn.stack import unstacked
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.walk import Place, is_array, rewrite, type_name
@@ -68,8 +69,7 @@ class Watching(nn.Wrapper, fx.Handler):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Array:
         def run(wired: Watching) -> Any:
-            # Flax NNX lets a variable change only inside the trace that made it.
-            return jax.tree.map(lambda leaf: leaf, wired.body)(*args, **kwargs)
+            return wired.body(*args, **kwargs)
 
         return self.thread(run, _keep_firsts, jnp.full(2, -1), in_while=True)[1]
 
@@ -85,8 +85,8 @@ def find_nan(model: Any, *args: Any, allow_inf: bool = False, **kwargs: Any) -> 
     model = quiet(unstacked(model))
     layers = [at for at in Place(model).walk() if is_layer(at)]
     numbers = {at: number for number, at in enumerate(layers)}
-    watched = Watching(rewrite(model, layers, lambda at, node: Watch(node, Check(), numbers[at])))
-    first, first_nan = watched(*args, **kwargs).tolist()
+    watched = rewrite(model, layers, lambda at, node: Watch(node, Check(), numbers[at]))
+    first, first_nan = Watching(Standalone(watched))(*args, **kwargs).tolist()
     event = first_nan if allow_inf else first
     if event < 0:
         return None

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -12,12 +12,13 @@ from jaxtyping import Array
 
 from jaxtutor import nn
 from jaxtutor.effects import Ask
-from jaxtutor.models.capture import Model, layers_at
+from jaxtutor.models.inference import Model
+from jaxtutor.models.sites import OnInput, is_input, sites_of
 from jaxtutor.models.transformer import Transformer
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.layer import After, as_layer
 from jaxtutor.tree.shapes import axis_names, shape_text
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.walk import Place, edited, is_array
 
 Indices = int | Iterable[int] | None
 
@@ -32,6 +33,27 @@ def output_axes(place: Place) -> tuple[str, ...]:
         "seq",
         *(core.outputs if isinstance(core, nn.Linear) else ["width"]),
     )
+
+
+def input_axes(place: Place) -> tuple[str, ...]:
+    """The names of the last axes of a layer's input, the layer being part of a sequence model."""
+    core = place.chain()[-1].node
+    if isinstance(core, nn.Embed | Transformer):
+        return ("seq",)
+    if isinstance(core, nn.Linear):
+        return ("seq", *core.inputs)
+    if isinstance(core, nn.Unembed):
+        return ("seq", "width")
+    return output_axes(place)
+
+
+def axes_at(site: Place) -> tuple[str, ...]:
+    return input_axes(site) if is_input(site) else output_axes(site)
+
+
+def applied_at(site: Place, layer: Any, wrap: Callable[[Any], Any]) -> Any:
+    """The layer with a wrapper that replaces an output, put to work on its output or its input."""
+    return OnInput(layer, wrap(nn.Identity())) if is_input(site) else wrap(layer)
 
 
 def axis_of(axes: tuple[str, ...], name: str) -> int | None:
@@ -157,7 +179,12 @@ class Patch(nn.Wrapper):
 
 
 def patch(
-    model: Model, values: Mapping[str, Any], *, positions: Indices = None, heads: Indices = None
+    model: Model,
+    values: Mapping[str, Any],
+    *,
+    positions: Indices = None,
+    heads: Indices = None,
+    inputs: bool = False,
 ) -> Model:
     """The model with the output at each path replaced, at these positions and heads or at all.
 
@@ -165,31 +192,30 @@ def patch(
     function of the output. Its rows go by absolute position, so tokens that `jt.generate` adds
     after them are left alone. `positions` may also be a boolean array shaped like the tokens.
 
+    What was captured as an input replaces that layer's input. `inputs=True` does so for any value.
+
     >>> _, acts = jt.capture(model, "blocks.1")(jnp.array([3, 1, 4]))
     >>> patched = jt.patch(model, acts, positions=-1)
     >>> bool(jnp.allclose(patched([9, 9, 9])[-1], model([3, 1, 4])[-1], atol=1e-5))
     True
     """
-    if not isinstance(values, Mapping):
-        raise TypeError(
-            f"patch takes {{path: value}}, as from jt.capture, not {shape_text(values)}."
-        )
-    sites = {at: value for path, value in values.items() for at in layers_at(model, path)}
-    return patched(model, sites, positions, heads)
+    return patched(model, sites_of(model, values, inputs=inputs), positions, heads)
 
 
 def patched(model: Model, sites: Mapping[Place, Any], positions: Any, heads: Indices) -> Model:
-    if len({place.address for place in sites}) < len(sites):
-        raise ValueError("Two of the paths name the same layer.")
     if not (is_array(positions) and positions.dtype == bool):
         positions = _indices("positions", positions)
     heads = _indices("heads", heads)
-    return rewrite(model, sites, lambda at, node: _patch(at, node, sites[at], positions, heads))
+
+    def change(site: Place, layer: Any) -> Any:
+        return applied_at(site, layer, lambda it: _patch(site, it, sites[site], positions, heads))
+
+    return edited(model, sites, change)
 
 
 def _patch(place: Place, node: Any, value: Any, positions: Any, heads: Any) -> Patch:
     inside = any(isinstance(above.node, Transformer) for above in place.ancestors())
-    names = output_axes(place) if inside or positions is not None or heads is not None else ()
+    names = axes_at(place) if inside or positions is not None or heads is not None else ()
     if heads is not None and "head" not in names and not inside:
         raise ValueError(
             f"Nothing names a head axis in the output of {place.path}. Patch it with a function "

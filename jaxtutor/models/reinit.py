@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxtutor import nn
 from jaxtutor.effects.random import as_key
-from jaxtutor.models.capture import Model
+from jaxtutor.models.inference import Model
 from jaxtutor.models.lora import LoRA
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree.select import Where, select

@@ -5,20 +5,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from jaxtutor import nn
-from jaxtutor.models.capture import layers_at, quiet, tapped
+from jaxtutor.models.capture import tapped
+from jaxtutor.models.inference import Standalone, quiet
 from jaxtutor.models.patching import (
     along,
+    applied_at,
+    axes_at,
     axis_of,
     check_axes,
     fitted,
-    output_axes,
     with_stack_axes,
 )
+from jaxtutor.models.sites import sites_of
 from jaxtutor.nn.stack import stacks_above
+from jaxtutor.tree.by_path import ByPath
+from jaxtutor.tree.compiling import Retraced
 from jaxtutor.tree.layer import as_layer
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, is_array, rewrite
@@ -59,8 +65,8 @@ def sweep(
     (2, 4)
     """
     model, over = quiet(model), (over,) if isinstance(over, str) else tuple(over)
-    sites = {at: value for path, value in values.items() for at in layers_at(model, path)}
-    _, acts = jax.eval_shape(lambda: tapped(model, sites)(*args, **kwargs))
+    sites = sites_of(model, values)
+    acts = jax.eval_shape(lambda: tapped(model, sites)(*args, **kwargs)[1])
     axes = [_axes(at, acts.get(at.path), over) for at in sites]
     blank, unravel = ravel_pytree(
         [
@@ -72,31 +78,28 @@ def sweep(
         as_layer(value) if callable(value) else with_stack_axes(at, value)
         for at, value in sites.items()
     ]
-    arrays = [at for at in Place(model).leaves() if is_array(at.node)]
-    weights = [at.node for at in arrays]
 
-    @jax.jit
-    def measure(weights: list[Array], patches: list[Array], index: int) -> Array:
+    def measure(patches: list[Any], index: Array) -> Array:
         switches = zip(patches, unravel(blank.at[index].set(1)), axes, strict=True)
         settings = dict(zip(sites, switches, strict=True))
-        given = dict(zip(arrays, weights, strict=True))
 
-        def change(place: Place, node: Any) -> Any:
-            if place in settings:
-                return Switch(node, *settings[place], output_axes(place))
-            return given[place]
+        def with_switch(site: Place, layer: Any) -> Any:
+            return applied_at(site, layer, lambda it: Switch(it, *settings[site], axes_at(site)))
 
-        return scalar(metric(rewrite(model, [*arrays, *sites], change)(*args, **kwargs)))
+        switched = Standalone(rewrite(model, sites, with_switch))
+        return scalar(metric(switched(*args, **kwargs)))
 
-    results = [measure(weights, patches, index) for index in range(blank.size)]
-    by_site = unravel(jnp.array(jax.device_get(results), blank.dtype))
-    return {at.path: result for at, result in zip(sites, by_site, strict=True)}
+    compiled = Retraced(measure)  # which passes the weights in as arguments
+    results = [compiled(patches, np.int32(index)) for index in range(blank.size)]
+    scores = jnp.array(jax.device_get(results))
+    by_site = unravel(scores.astype(jnp.promote_types(scores.dtype, blank.dtype)))
+    return ByPath((site.path, result) for site, result in zip(sites, by_site, strict=True))
 
 
 def _axes(place: Place, act: Any, over: Sequence[str]) -> tuple[int, ...]:
     if not is_array(act):
         raise ValueError(f"{place.path} does not give one array in a call, so it can't be swept.")
-    names = output_axes(place)
+    names = axes_at(place)
     found = [axis for name in over if (axis := axis_of(names, name))]
     if len({*found}) < len(over):
         raise ValueError(

@@ -219,6 +219,6 @@ def only_logits(output: Any) -> Array:
     if not isinstance(output, jax.Array):
         raise TypeError(
             f"The model must return only logits, but returns a {type_name(output)}. "
-            "Models that need fx.Collect or fx.Stateful can't be used here."
+            "To train on more, such as what an fx.Collect gathers, pass loss=."
         )
     return output

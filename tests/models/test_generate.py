@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
-from jaxtutor.models import decoding
+from jaxtutor.models import length_sensitive
 from jaxtutor.models.sampling import Sampler
 from jaxtutor.models.tokenizers import ByteTokenizer, CharTokenizer
 from tests.support import close, greedy
@@ -82,12 +82,14 @@ def test_a_constant_pattern_does_not_attend_to_the_filler(long):
     uniform = jt.patch(long, {"blocks.0.attention.pattern": 1 / 3}, positions=-1)
     expected = jax.jit(uniform)(np.array(prompts))[:, -1:].argmax(axis=-1)
     assert jt.generate(uniform, prompts, 1, 0).tolist() == expected.tolist()
-    assert decoding.is_cacheable(jt.ablate(long, "blocks.0.attention.pattern"))
+    assert not length_sensitive.may_be_sensitive(jt.ablate(long, "blocks.0.attention.pattern"))
 
 
-def test_a_position_that_would_land_on_padding_is_warned_of(long):
-    with pytest.warns(UserWarning, match="padded on the left"):
-        jt.generate(jt.ablate(long, "embed", positions=0), [[3, 0, 41], [9]], 0)
+def test_a_position_never_lands_on_padding(long):
+    edited, prompts = jt.ablate(long, "embed", positions=0), [[3, 0, 41], [9]]
+    expected = [uncached(edited, prompt, 4) for prompt in prompts]
+    assert expected[1] != uncached(long, [9], 4)
+    assert jt.generate(edited, prompts, 4, 0).tolist() == expected
 
 
 def test_the_last_new_token_needs_no_room_in_the_context():

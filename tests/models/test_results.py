@@ -1,0 +1,110 @@
+"""What the tools return keeps its order and its meaning."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtutor as jt
+from jaxtutor import nn
+from tests.support import close, greedy
+from tests.training.tiny import transformer
+
+CLEAN, OTHER = np.array([3, 1, 4, 1]), np.array([9, 2, 6, 5])
+
+
+def last_logit(logits):
+    return logits[-1, 7]
+
+
+TOOLS = {
+    "capture": lambda model: jt.capture(model, "blocks.*")(CLEAN)[1],
+    "gradients": lambda model: jt.activation_grads(model, "blocks.*", CLEAN, metric=last_logit)[1],
+    "lens": lambda model: jt.logit_lens(model, CLEAN),
+    "attribution": lambda model: jt.logit_attribution(model, CLEAN, 7),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_layer_10_comes_after_layer_9(tool):
+    results = jax.eval_shape(jax.jit(TOOLS[tool]), transformer(layers=11))
+    for mapping in (results, jax.tree.map(lambda it: 0, results), jax.device_get(results)):
+        layers = [int(path.split(".")[1]) for path in mapping if path.startswith("blocks")]
+        assert layers == sorted(layers) and layers[-1] == 10
+
+
+def test_a_sweep_keeps_the_order_that_it_was_given_and_compiles_once(model, compilations):
+    values = {"blocks.2": 0.0, "blocks.0.mlp": 1.0}
+    effects = jt.sweep(model, values, CLEAN, metric=last_logit)
+    assert [*jax.jit(lambda it: it)(effects)] == [*values]
+    compilations.clear()
+    jt.sweep(model, values, CLEAN, metric=last_logit)
+    assert not compilations
+    with pytest.raises(ValueError, match="the same layer"):
+        jt.sweep(model, {"blocks.2": 0.0, "blocks.-1": 1.0}, CLEAN, metric=last_logit)
+
+
+def test_every_captured_input_goes_back_as_an_input(modern):
+    layers = jt.select(modern, nn.Layer).where(lambda it: not isinstance(it, nn.Window))
+    paths = [
+        path
+        for path in layers.paths
+        if "@" not in path and path[:8] not in ("blocks.1", "blocks.2")
+    ]
+    logits, inputs = jax.jit(jt.capture(modern, paths, inputs=True))(CLEAN)
+    close(jax.jit(jt.patch(modern, {path: it for path, it in inputs.items()}))(CLEAN), logits)  # noqa: C416
+
+
+def test_a_blocks_input_is_the_output_of_the_one_before(model):
+    _, inputs = jt.capture(model, "blocks.1", inputs=True)(CLEAN)
+    _, outputs = jt.capture(model, "blocks.0")(CLEAN)
+    expected = jt.patch(model, outputs, positions=1)
+    jt.save(inputs, "inputs.safetensors")
+    patched = jt.patch(model, jt.load("inputs.safetensors"), positions=1)
+    close(patched(OTHER), expected(OTHER))
+    assert jt.generate(patched, OTHER, 1, 0).tolist() == greedy(expected, OTHER, 1)
+    by_hand = jt.patch(model, {"blocks.1": outputs["blocks.0"]}, positions=1, inputs=True)
+    assert not jt.diff(by_hand, patched)
+
+    swept = [
+        jt.sweep(model, it, OTHER, metric=last_logit, over="position") for it in (inputs, outputs)
+    ]
+    close(swept[0]["blocks.1"], swept[1]["blocks.0"])
+    close(swept[0]["blocks.1"][1], last_logit(expected(OTHER)))
+
+
+def test_a_later_patch_of_an_input_wins_and_is_what_capture_sees(model):
+    twice = jt.patch(
+        jt.patch(model, {"blocks.1": 1.0}, inputs=True), {"blocks.1": 2.0}, inputs=True
+    )
+    assert (jt.capture(twice, "blocks.1", inputs=True)(CLEAN)[1]["blocks.1"] == 2).all()
+
+
+def test_jit_tells_inputs_from_outputs():
+    net = nn.Sequential([jnp.negative])
+    patched = jax.jit(lambda values: jt.patch(net, values)(jnp.zeros(())))
+    values = [jt.capture(net, "0", inputs=inputs)(jnp.ones(()))[1] for inputs in (True, False)]
+    assert [patched(it) for it in values] == [-1, -1]
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_merging_keeps_an_adapter_that_bfloat16_would_round_away(stacked):
+    model = jax.tree.map(lambda it: it.astype(jnp.bfloat16), transformer())
+    model = jt.select(model, "blocks").apply(nn.Stack.of) if stacked else model
+    fresh = jt.lora(model, "blocks.*.mlp.up", 2, key=jax.random.key(0))
+    assert not jt.diff(jt.merge_lora(fresh), model)
+
+    tuned = jt.select(fresh, "**@LoRA.up").apply(lambda up: up + 1e-4)
+    [adapter], merged = jt.select(tuned, "**@LoRA").get(), jt.merge_lora(tuned)
+    [before], [after] = (jt.select(it, "blocks.*.mlp.up.weight").get() for it in (model, merged))
+    close(after - before.astype(jnp.float32), adapter.up @ adapter.down, atol=2e-7)
+    assert np.isfinite(merged(CLEAN)).all()
+
+
+def test_attribution_refuses_a_stream_whose_positions_are_mixed():
+    steered = jt.patch(transformer(), {"blocks.0": lambda x: x.at[-1].add(jnp.arange(16.0))})
+    parts = jt.logit_attribution(steered, CLEAN, 7)
+    close(sum(part.reshape(4, -1).sum(-1) for part in parts.values()), steered(CLEAN)[:, 7])
+    centred = jt.patch(transformer(), {"blocks.0": lambda x: x - x.mean(0)})
+    with pytest.raises(ValueError, match="mixes positions"):
+        jt.logit_attribution(centred, CLEAN, 7)
