@@ -8,19 +8,23 @@ import shutil
 import sys
 import textwrap
 import traceback
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
+import numpy as np
 
-from jaxtutor.training.layout import agreed
+from jaxtutor.training.layout import agreed, checksum
 
-VERSION = 1
+VERSION = 2
 _KEPT = 2
 _WHOLE = re.compile(r"step-(\d+)")
-_PARTIAL = re.compile(r"step-\d+\.(orbax-checkpoint-tmp.*|old)")
+# Orbax's name for one that it is writing, and ours for one that is being removed.
+_PARTIAL = re.compile(r"step-\d{8,}\.(orbax-checkpoint-tmp(-\d+)?|jaxtutor-removing)")
+_PARTS = {"arrays", "record", "_CHECKPOINT_METADATA", "commit_success.txt"}
 
 
 class Checkpoints:
@@ -44,7 +48,7 @@ class Checkpoints:
                         f"Another run is writing its checkpoints to {self.folder}. Stop it, or "
                         "use another folder."
                     ) from None
-                self._tidy()
+                self._remove_partial()
             yield
 
     def latest(self) -> dict[str, Any] | None:
@@ -57,34 +61,50 @@ class Checkpoints:
         if not step:
             return None
         with self._reading(step):
-            record = json.loads((self._path(step) / "record" / "metadata").read_bytes())
-            version, _ = record["version"], record["step"]
-        if version != VERSION:
+            record = self._record(step)
+        if (version := record["version"]) > VERSION:
             raise ValueError(
-                f"{self._path(step)} has format version {version}, and this jaxtutor reads version "
+                f"{self._path(step)} has format version {version}, and this jaxtutor reads up to "
                 f"{VERSION}. Upgrade jaxtutor."
             )
         return record
 
-    def restore(self, record: dict[str, Any], blank: Any) -> Any:
-        """The saved arrays, in the structure and on the devices that `blank` gives."""
+    def _record(self, step: int) -> dict[str, Any]:
+        record = json.loads((self._path(step) / "record" / "metadata").read_bytes())
+        if record["version"] > VERSION:
+            return record
+        has_checksum = record["version"] > 1 or "checksum" in record
+        if has_checksum and record["checksum"] != _checksum_of(record):
+            raise ValueError("its record fails its checksum")
+        if record["step"] != step:
+            raise ValueError(f"it holds step {record['step']}")
+        return record
+
+    def restore(self, record: dict[str, Any], blank: Any, unused: Collection[str] = ()) -> Any:
+        """The saved arrays, in the structure and on the devices that `blank` gives.
+
+        `unused` names stored arrays that `blank` has no place for.
+        """
         import orbax.checkpoint as ocp
 
-        names, wanted = _names(blank), jax.tree.leaves(blank)
-        if odd := sorted({*names} ^ {*record["arrays"]}):
+        names, wanted, step = _names(blank), jax.tree.leaves(blank), record["step"]
+        if odd := sorted({*names, *unused} ^ {*record["arrays"]}):
             raise ValueError(
-                f"{self._path(record['step'])} was written with another optimiser: only one of "
-                f"them has {odd[0]}. Use the same one, or another checkpoint_dir."
+                f"{self._path(step)} was written with another optimiser: only one of them has "
+                f"{odd[0]}. Use the same one, or another checkpoint_dir."
             )
         slots = {name: str(index) for index, name in enumerate(record["arrays"])}
         request = {slots[name]: it for name, it in zip(names, wanted, strict=True) if it.size}
-        with (
-            self._reading(record["step"]),
-            _late_reads_hushed(),
-            self._checkpointer() as checkpointer,
-        ):
+        with self._reading(step), _late_reads_hushed(), self._checkpointer() as checkpointer:
+            if unused:  # Orbax reads all or nothing
+                stored = checkpointer.metadata(self._path(step)).item_metadata["arrays"]
+                for slot in (slots[name] for name in unused):
+                    request[slot] = np.zeros(stored[slot].shape, stored[slot].dtype)
             args = ocp.args.Composite(arrays=ocp.args.StandardRestore(request))
-            found = checkpointer.restore(self._path(record["step"]), args=args)["arrays"]
+            found = checkpointer.restore(self._path(step), args=args)["arrays"]
+            for name, expected in zip(record["arrays"], record.get("checksums", ()), strict=False):
+                if slots[name] in found and checksum(found[slots[name]]) != expected:
+                    raise ValueError(f"the array {name} fails its checksum")
         arrays = (
             found[slots[name]] if it.size else jax.numpy.zeros_like(it)
             for name, it in zip(names, wanted, strict=True)
@@ -97,6 +117,8 @@ class Checkpoints:
         # Arrays go by number, so that no key of a user's becomes the name of a file.
         numbered = {str(index): it for index, it in enumerate(jax.tree.leaves(arrays)) if it.size}
         record = {"version": VERSION, "step": step, "arrays": _names(arrays), **record}
+        record["checksums"] = [checksum(array) for array in jax.tree.leaves(arrays)]
+        record["checksum"] = _checksum_of(record)
         args = ocp.args.Composite(
             arrays=ocp.args.StandardSave(numbered), record=ocp.args.JsonSave(record)
         )
@@ -114,7 +136,8 @@ class Checkpoints:
             ) from error
         finally:
             if jax.process_index() == 0:
-                self._tidy()
+                self._remove_old()
+                self._remove_partial()
 
     def _checkpointer(self) -> Any:
         import orbax.checkpoint as ocp
@@ -133,12 +156,23 @@ class Checkpoints:
         found = (_WHOLE.fullmatch(path.name) for path in self.folder.glob("step-*"))
         return sorted(int(it[1]) for it in found if it and it[0] == self._path(int(it[1])).name)
 
-    def _tidy(self) -> None:
-        for step in self._steps()[:-_KEPT]:  # renamed first, so that none is ever half there
-            if (self._path(step) / "record").is_dir():
-                # Windows refuses while another program has a file open. The next save tries again.
-                with contextlib.suppress(PermissionError):
-                    self._path(step).rename(self._path(step).with_suffix(".old"))
+    def _remove_old(self) -> None:
+        for step in filter(self._is_only_ours, self._steps()[:-_KEPT]):
+            # It is renamed first, so that none is ever half there. Windows refuses that while
+            # another program has a file open, and the next save tries again.
+            with contextlib.suppress(PermissionError):
+                self._path(step).rename(self._path(step).with_suffix(".jaxtutor-removing"))
+
+    def _is_only_ours(self, step: int) -> bool:
+        """False for a user's copy of another step, for a link, and for one with a file added."""
+        path = self._path(step)
+        try:
+            is_ours = "description" in self._record(step)
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+        return is_ours and not path.is_symlink() and {it.name for it in path.iterdir()} <= _PARTS
+
+    def _remove_partial(self) -> None:
         for path in self.folder.glob("step-*"):
             if _PARTIAL.fullmatch(path.name):
                 shutil.rmtree(path, ignore_errors=True)
@@ -172,6 +206,11 @@ def _late_reads_hushed() -> Iterator[None]:
     sys.unraisablehook = hook
     yield
     sys.unraisablehook = usual
+
+
+def _checksum_of(record: dict[str, Any]) -> int:
+    content = {key: value for key, value in record.items() if key != "checksum"}
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 def _names(tree: Any) -> list[str]:

@@ -3,7 +3,6 @@
 import argparse
 import re
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from jaxtutor.models.generate import stream
 from jaxtutor.models.pretrained import load_pretrained
 from jaxtutor.models.saving import load, save
 from jaxtutor.models.transformer import Transformer, require_transformer
-from jaxtutor.training.description import OtherWeightsWarning
+from jaxtutor.training.resuming import OtherWeights
 from jaxtutor.training.text import TextData
 from jaxtutor.training.trainer import train
 from jaxtutor.tree.params import count_params
@@ -31,8 +30,6 @@ def main(options: argparse.Namespace) -> int:
     if rate is None and options.start is not None:
         rate = _FINE_TUNING_RATE
     passed_on = ["steps", "batch", "seed", "accumulate", "precision", "remat", "layout"]
-    if options.start is not None:
-        warnings.simplefilter("error", OtherWeightsWarning)
     try:
         run = train(
             model,
@@ -43,10 +40,10 @@ def main(options: argparse.Namespace) -> int:
             context=options.context or min(require_transformer(model).config.context, 128),
             **{name: getattr(options, name) for name in passed_on},
         )
-    except OtherWeightsWarning:
+    except OtherWeights:
         raise ValueError(
-            f"{folder} holds a run that began with other weights than {options.start}'s. Name "
-            "another folder with --out."
+            f"{folder} holds a run that began with other weights than {options.start or 'this model'}'s. "
+            "Name another folder with --out."
         ) from None
     except FloatingPointError as error:
         save(vars(error)["run"].model, folder / "last-good.safetensors", data.tokenizer)

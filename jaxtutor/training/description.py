@@ -2,37 +2,30 @@
 
 import dataclasses
 import functools
-import hashlib
-import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
-import optax
 
 from jaxtutor.training.layout import checksum
 from jaxtutor.training.parts import Parts
-from jaxtutor.training.step import Recipe
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, is_array, type_name
 
-Description = dict[str, dict[str, str]]
-"""Under "required", what two runs must both have. Under "optional", what they must not differ in.
+Description = dict[str, Any]
+"""JSON, for a checkpoint. Its keys are in docs/formats.md."""
 
-A later release may add a setting to a layer, which an older checkpoint says nothing of. Under
-"start" is the checksum of the first weights.
-"""
+FIXED_AT = " fixed at checksum "
 
 
-class OtherWeightsWarning(UserWarning):
-    """A run was resumed with a model that is not its own. `jaxtutor train --from` refuses that."""
+def settings_of(parts: Parts, arguments: dict[str, Any]) -> Description:
+    """The settings that decide whether a checkpoint belongs to this run.
 
-
-def describe(recipe: Recipe, arguments: dict[str, Any], own_optimizer: bool) -> Description:
+    The "required" ones must all match. The "optional" ones are compared where both runs have them,
+    since a later release may add a setting to a layer.
+    """
     required = {name: _text(value) for name, value in arguments.items()}
-    optional = _optimizer(recipe) if own_optimizer else {}
-    parts = recipe.parts
+    optional: dict[str, str] = {}
     for place in Place(parts.original).walk():
         name = f"model.{place.path}".rstrip(".")
         required[name] = shape_text(place.node) if is_array(place.node) else _text(place.node)
@@ -40,36 +33,24 @@ def describe(recipe: Recipe, arguments: dict[str, Any], own_optimizer: bool) -> 
             optional |= _fields(f"model.{setting.path}", setting.node)
     # A checkpoint leaves out the arrays that never change, so they must be the same ones.
     for path, array in parts.arrays(parts.fixed).items():
-        required[f"model.{path}"] += f" fixed at checksum {checksum(array):08x}"
-    return {"required": required, "optional": optional, "start": _start(parts, parts.original)}
+        required[f"model.{path}"] += f"{FIXED_AT}{checksum(array):08x}"
+    return {"required": required, "optional": optional}
 
 
-def _start(parts: Parts, model: Any) -> dict[str, str]:
-    return {"checksum": f"{checksum(parts.arrays(parts.params, model)):08x}"}
-
-
-def warn_of_other_weights(saved: Description, now: Description, parts: Parts, params: Any) -> None:
-    """It is no error, since another device or an unseeded script draws other first weights."""
-    if now["start"] not in (saved["start"], _start(parts, parts.model(params))):
-        warnings.warn(
-            "The model's weights are neither those that the checkpoint's run began with nor its "
-            "latest. Training goes on from the checkpoint, and ignores them. To start from these "
-            "weights, name another folder.",
-            OtherWeightsWarning,
-            stacklevel=3,
-        )
-
-
-def check_same(saved: Description, now: Description, folder: Path) -> None:
+def changed_settings(saved: Description, now: Description) -> dict[str, str]:
+    """A sentence for each setting that differs, by its name."""
     shared = [name for name in now["optional"] if name in saved["optional"]]
     then, new = (
         {name: it["optional"][name] for name in shared} | it["required"] for it in (saved, now)
     )
-    changes = [
-        f"{name} was {then.get(name, 'absent')}, and is now {new.get(name, 'absent')}"
+    return {
+        name: f"{name} was {then.get(name, 'absent')}, and is now {new.get(name, 'absent')}"
         for name in then | new
         if then.get(name) != new.get(name)
-    ]
+    }
+
+
+def refuse_changes(changes: list[str], folder: Path) -> None:
     if changes:
         listed = "".join(f"\n  {change}" for change in changes[:5])
         more = f"\n  and {len(changes) - 5} more" * (len(changes) > 5)
@@ -77,25 +58,6 @@ def check_same(saved: Description, now: Description, folder: Path) -> None:
             f"The checkpoints in {folder} belong to a different run:{listed}{more}\n"
             "Undo the change to resume, or name another folder to start afresh. They are untouched."
         )
-
-
-def _optimizer(recipe: Recipe) -> dict[str, str]:
-    """An optimiser is two closures, so it goes by what they compute.
-
-    That changes with JAX and optax, so their versions are in the name.
-    """
-
-    def first_update(params: Any) -> Any:
-        state = recipe.optimizer.init(params)
-        return recipe.update(params, state, params, 0.0, lambda it: optax.tree.norm(it))
-
-    params = recipe.blank.weights.params
-    program = jax.make_jaxpr(first_update)(
-        {path: jax.ShapeDtypeStruct(it.shape, it.dtype) for path, it in params.items()}
-    )
-    text = re.sub(r"0x[0-9a-f]+", "", f"{program} {program.consts}")
-    name = f"the optimiser's program (JAX {jax.__version__}, optax {optax.__version__})"
-    return {name: hashlib.sha256(text.encode()).hexdigest()[:8]}
 
 
 def _fields(name: str, value: Any) -> dict[str, str]:

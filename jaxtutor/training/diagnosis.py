@@ -19,7 +19,7 @@ def bad_loss(recipe: Recipe, arrays: Arrays, batch: Any, key: jax.Array) -> str:
     model = recipe.model(arrays)
     for index, piece_key in enumerate(keys):
         piece = jax.tree.map(lambda it, index=index: it[index], pieces)
-        layer, loss_key = handled(model, recipe.loss, piece_key)
+        layer, loss_key = handled(model, recipe.loss, piece_key, training=True)
         if (fault := find_nan(layer, piece, loss_key)) is None:
             continue
         if fault.path is None:

@@ -173,15 +173,22 @@ def as_arrays(batch: Any) -> Any:
 
 
 def as_tokens(batch: Any, vocab: int | None) -> dict[str, np.ndarray]:
-    """A batch in the form that TextData gives, from that form or from the tokens alone."""
+    """A batch in the form that TextData gives, and with its padding mask if it has one.
+
+    It may come in that form, as the tokens alone, or as the pair that `jt.pad` gives.
+    """
     batch = as_arrays(batch)
     given = batch if isinstance(batch, dict) else {"tokens": batch}
+    if isinstance(batch, tuple | list) and len(batch) == 2 and _is_mask(batch[1]):
+        given = {"tokens": batch[0], "padding_mask": batch[1]}
     tokens = given.get("tokens")
     is_ids = isinstance(tokens, np.ndarray) and tokens.dtype.kind in "iu" and tokens.ndim == 2
-    if tokens is None or not is_ids or given.keys() - {"tokens", "scored"} or tokens.shape[1] < 2:
+    has_other_keys = bool(given.keys() - {"tokens", "scored", "padding_mask"})
+    if tokens is None or not is_ids or has_other_keys or tokens.shape[1] < 2:
         raise TypeError(
-            "With no loss=, a batch is token ids of shape [batch, seq + 1], but this one is "
-            f"{jax.tree.map(shape_text, batch)}. For other data, pass loss(model, batch)."
+            "With no loss=, a batch is token ids of shape [batch, seq + 1], or those and a padding "
+            f"mask, but this one is {jax.tree.map(shape_text, batch)}. For other data, pass "
+            "loss(model, batch)."
         )
     scored = given.get("scored", np.ones_like(tokens[:, 1:]))
     if np.shape(scored) != tokens[:, 1:].shape:
@@ -189,14 +196,37 @@ def as_tokens(batch: Any, vocab: int | None) -> dict[str, np.ndarray]:
             f"scored marks the targets of tokens {shape_text(tokens)}, so it has the shape "
             f"{tokens[:, 1:].shape} and not {np.shape(scored)}."
         )
-    if vocab is not None and (outside := tokens[(tokens < 0) | (tokens >= vocab)]).size:
+    prepared = {"tokens": tokens.astype(np.int32), "scored": scored.astype(bool)}
+    if "padding_mask" in given:
+        prepared = _with_padding(prepared, given["padding_mask"], is_transformer=vocab is not None)
+    ids = prepared["tokens"]
+    if vocab is not None and (outside := ids[(ids < 0) | (ids >= vocab)]).size:
         raise ValueError(f"The model has a vocabulary of {vocab}, but got token id {outside[0]}.")
-    return {"tokens": tokens.astype(np.int32), "scored": scored.astype(bool)}
+    return prepared
+
+
+def _is_mask(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.ndim == 2 and np.isin(array, [0, 1]).all().item()
+
+
+def _with_padding(batch: dict[str, np.ndarray], mask: Any, is_transformer: bool) -> dict[str, Any]:
+    """A token is scored only if it is real, and so is the one that it is predicted from."""
+    if not _is_mask(mask) or mask.shape != batch["tokens"].shape:
+        raise ValueError(
+            f"The padding mask of tokens {shape_text(batch['tokens'])} has their shape, with 1 at "
+            f"real tokens and 0 at padding. This one is {shape_text(mask)}."
+        )
+    real = mask.astype(bool)
+    scored = batch["scored"] & real[:, :-1] & real[:, 1:]
+    padded = {"tokens": np.where(real, batch["tokens"], 0), "scored": scored}
+    # No token sees padding on its right, so a model of one's own need not take a mask for that.
+    is_seen = (real[:, 1:] > real[:, :-1]).any()
+    return {**padded, "padding_mask": real} if is_transformer or is_seen else padded
 
 
 def rows_of(batch: Any) -> int:
     """The commonest length, since a batch may also hold something like a weight for each class."""
-    lengths = [len(leaf) for leaf in jax.tree.leaves(batch) if leaf.ndim]
+    lengths = [leaf.shape[0] for leaf in jax.tree.leaves(batch) if leaf.shape]
     return max(statistics.multimode(lengths), default=1)
 
 

@@ -1,5 +1,7 @@
 """One moment of a run, ready to draw, and of a bounded size however long the run is."""
 
+import itertools
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +10,9 @@ from jaxtyping import Float
 from jaxtutor.training.axes import Axis, log_axis, loss_axis, round_up, step_axis
 from jaxtutor.training.status import Norms, Status
 from jaxtutor.training.thinning import Curve, Picker
-from jaxtutor.training.wording import is_over
+from jaxtutor.training.wording import is_over, last, recent
 
-VALIDATIONS, NORM_STEPS, SAMPLES = 100, 40, 12
+VALIDATIONS, NORM_STEPS, SAMPLES, METRICS = 100, 40, 12, 8
 SAMPLE_LENGTH, PROMPT_LENGTH = 1000, 200
 NORM_DECADES = 6  # one vanished gradient must not make all the others the same colour
 
@@ -20,11 +22,21 @@ class NormGrid(NamedTuple):
     axis: Axis
 
 
-class Frame(NamedTuple):
+class Chart(NamedTuple):
+    """The loss or a metric by step, with its latest figures. One that is not known is empty."""
+
+    name: str
     x: Axis
     y: Axis
-    training: Float[np.ndarray, "point 4"]  # step, and lowest, highest and smoothed loss
-    validation: Float[np.ndarray, "point 2"]  # step and loss
+    training: Float[np.ndarray, "point 4"]  # step, and lowest, highest and smoothed value
+    validation: Float[np.ndarray, "point 2"]  # step and value
+    latest_training: str
+    latest_validation: str
+
+
+class Frame(NamedTuple):
+    loss: Chart
+    metrics: list[Chart]
     layers: list[str]
     norm_steps: list[int]
     norms: dict[str, NormGrid]  # "gradient" and "update", or empty
@@ -32,28 +44,41 @@ class Frame(NamedTuple):
     samples: list[tuple[int, str]]
 
 
+class _Charter:
+    """Makes the charts of one quantity."""
+
+    def __init__(self) -> None:
+        self._curve, self._validations = Curve(), Picker(VALIDATIONS)
+
+    def chart(self, name: str, x: Axis, values: list[float], held_out: dict[int, float]) -> Chart:
+        training = self._curve.points(values)
+        pairs = [(step, held_out[step]) for step in self._validations.steps(held_out)]
+        validation = np.array(pairs, float).reshape(-1, 2)
+        y = loss_axis(np.append(training[:, 1:], validation[:, 1]))
+        return Chart(_encodable(name), x, y, training, validation, recent(values), last(held_out))
+
+
 class Framer:
     """Makes the frames of one run."""
 
     def __init__(self) -> None:
-        self._curve = Curve()
-        self._validations, self._norms = Picker(VALIDATIONS), Picker(NORM_STEPS)
-        self._samples = Picker(SAMPLES)
+        self._loss = _Charter()
+        self._metrics: dict[str, _Charter] = defaultdict(_Charter)
+        self._norms, self._samples = Picker(NORM_STEPS), Picker(SAMPLES)
 
     def frame(self, status: Status) -> Frame:
-        training = self._curve.points(status.losses)
-        held_out = status.validation_losses
-        pairs = [(step, held_out[step]) for step in self._validations.steps(held_out)]
-        validation = np.array(pairs, float).reshape(-1, 2)
+        x = step_axis(_last_step_shown(status))
+        metrics = [
+            self._metrics[name].chart(name, x, values, status.validation_metrics.get(name, {}))
+            for name, values in itertools.islice(status.metrics.items(), METRICS)
+        ]
         norm_steps = self._norms.steps(status.norms)
         norms = [status.norms[step] for step in norm_steps]
         layers = list(norms[-1].gradient) if norms else []
         sample_steps = self._samples.steps(status.samples)
         return Frame(
-            x=step_axis(_last_step_shown(status)),
-            y=loss_axis(np.append(training[:, 1:], validation[:, 1])),
-            training=training,
-            validation=validation,
+            loss=self._loss.chart("Loss", x, status.losses, status.validation_losses),
+            metrics=metrics,
             layers=[_encodable(layer) for layer in layers],
             norm_steps=norm_steps,
             norms={kind: _grid(norms, kind) for kind in Norms._fields if layers},

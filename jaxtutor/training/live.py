@@ -15,7 +15,7 @@ import traitlets
 from IPython import get_ipython
 from IPython.display import display
 
-from jaxtutor.training.frame import Frame, Framer, NormGrid
+from jaxtutor.training.frame import Chart, Frame, Framer, NormGrid
 from jaxtutor.training.heatmap import heatmap, ramp
 from jaxtutor.training.picture import as_html, as_text
 from jaxtutor.training.status import Status
@@ -36,7 +36,7 @@ class TrainingWidget(anywidget.AnyWidget):
     _ramp = traitlets.Unicode(ramp()).tag(sync=True)
     # Apart, since a trait is only sent when it changes.
     _progress = traitlets.Dict().tag(sync=True)
-    _losses = traitlets.Dict().tag(sync=True)
+    _charts = traitlets.List(traitlets.Dict()).tag(sync=True)
     _norms = traitlets.Dict().tag(sync=True)
     _samples = traitlets.Dict().tag(sync=True)
 
@@ -97,15 +97,16 @@ def _traits(status: Status, frame: Frame) -> dict[str, Any]:
     grids = {kind: _grid(grid) for kind, grid in frame.norms.items()}
     return {
         "_progress": progress | figures(status),
-        "_losses": {
-            "x": frame.x._asdict(),
-            "y": frame.y._asdict(),
-            "training": _packed(frame.training),
-            "validation": _packed(frame.validation),
-        },
+        "_charts": [_chart(chart) for chart in (frame.loss, *frame.metrics)],
         "_norms": {"layers": frame.layers, "steps": frame.norm_steps, "grids": grids},
         "_samples": {"prompt": frame.prompt, "samples": frame.samples},
     }
+
+
+def _chart(chart: Chart) -> dict[str, Any]:
+    axes = {"x": chart.x._asdict(), "y": chart.y._asdict()}
+    curves = {"training": _packed(chart.training), "validation": _packed(chart.validation)}
+    return chart._asdict() | axes | curves
 
 
 def _grid(grid: NormGrid) -> dict[str, Any]:

@@ -17,6 +17,7 @@ import numpy as np
 from jaxtutor.training import diagnosis
 from jaxtutor.training.checkpoints import Checkpoints
 from jaxtutor.training.description import Description
+from jaxtutor.training.evaluation import Evaluation
 from jaxtutor.training.feed import Feed, Item, Position, rows_of, stacked
 from jaxtutor.training.layout import agreed, beside
 from jaxtutor.training.samples import Writer
@@ -47,6 +48,10 @@ class Run:
     """The loss on the held-out data at the end, or None if there is no such data."""
     validation_losses: dict[int, float] = dataclasses.field(default_factory=dict)
     """Each evaluation's loss, by step."""
+    metrics: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    """Each metric that the loss returned, with a value for each step."""
+    validation_metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Each metric on the held-out data at the end."""
 
     def __repr__(self) -> str:
         if self.validation_loss is not None:
@@ -64,11 +69,12 @@ class Loop:
     feed: Feed
     status: Status
     seed: np.uint32
-    validate: Callable[[Any, bool], float] | None  # takes the model, and whether to be quick
+    validate: Callable[[Any, bool], Evaluation] | None  # takes the model, and whether to be quick
     evaluate_every: int
     checkpoints: Checkpoints | None
     checkpoint_every: int
     description: Description
+    on_step: Callable[[int, dict[str, float]], object] | None = None
     display: Display | None = None
     writer: Writer | None = None
 
@@ -76,7 +82,7 @@ class Loop:
         self._fixed = self.recipe.placed(self.recipe.parts.fixed)
         self._layers = self.recipe.parts.layers()
         self._position: Position = {}
-        self._began_at = self._saved_at = self.status.step
+        self._began_at = self._saved_at = self._told_up_to = self.status.step
         self._has_diverged = False
         self._pace, self._capacity = 1, _MOST_STEPS
         self._marks: list[tuple[float, int, int]] = []  # the time, the step, and the units so far
@@ -125,6 +131,7 @@ class Loop:
                     self._save()
                 if self.writer and self.writer.is_due() and len(self._marks) > 4:
                     self._write()
+                self._tell()
             self._show()
 
     def _advance(self, items: list[Item]) -> None:
@@ -136,13 +143,16 @@ class Loop:
         with _uninterrupted():  # the old carry is gone once the call begins
             report = jax.device_get(self._call(batches, len(items)))
             losses = report.losses[: report.taken].tolist()
-            status.losses += [loss for loss in losses if math.isfinite(loss)]
+            good = sum(map(math.isfinite, losses))  # only the last can be NaN
+            metrics = zip(self.recipe.metrics, report.metrics[:good].T.tolist(), strict=True)
+            status.add_steps(losses[:good], dict(metrics))
             self._position, self._has_diverged = items[-1].position, not report.is_finite
         status.phase = "training"
         status.norms[status.step] = Norms(
             self._by_layer(report.gradient_norms), self._by_layer(report.update_norms)
         )
         if self._has_diverged:
+            self._tell()
             self._stop_at(items[report.taken - 1].batch, losses[-1], report)
         self._time(items)
 
@@ -199,7 +209,13 @@ class Loop:
 
     def _evaluate(self, quickly: bool) -> None:
         if self.validate:
-            self.status.validation_losses[self.status.step] = self.validate(self._model(), quickly)
+            self.status.add_evaluation(*self.validate(self._model(), quickly))
+
+    def _tell(self) -> None:
+        """Gives `on_step` each step that it has not had yet."""
+        while self.on_step and self._told_up_to < self.status.step:
+            self._told_up_to += 1
+            self.on_step(self._told_up_to, self.status.numbers_at(self._told_up_to))
 
     def _write(self) -> None:
         if self.writer:
@@ -218,6 +234,10 @@ class Loop:
             "position": self._position,
             "losses": status.losses,
             "validation_losses": [*status.validation_losses.items()],
+            "metrics": status.metrics,
+            "validation_metrics": {
+                name: [*values.items()] for name, values in status.validation_metrics.items()
+            },
         }
         self._saved_at = status.step  # if this fails, so would a second try
         with _uninterrupted():
@@ -232,6 +252,7 @@ class Loop:
         self.status.phase = "evaluating"
         self._show()
         self._evaluate(quickly)
+        self._tell()
         if not quickly:
             self._write()
 
@@ -250,7 +271,8 @@ class Loop:
             it: beside(array, parts.places[it].node) for it, array in (params | state).items()
         }
         last = status.validation_losses.get(status.step, math.nan) if self.validate else None
-        return Run(parts.model(arrays), status.losses, last, status.validation_losses)
+        losses = status.losses, last, status.validation_losses
+        return Run(parts.model(arrays), *losses, status.metrics, status.evaluated_at(status.step))
 
     def _rescue(self, error: BaseException) -> None:
         """Whatever stopped the run, what it had learned goes with the error."""

@@ -1,9 +1,8 @@
-"""Turns a model and a batch into one number, with the model's effects handled."""
+"""Calls a loss function on a model and a batch, with the model's effects handled."""
 
-import functools
 import inspect
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +10,24 @@ import optax
 from jaxtyping import Array
 
 from jaxtutor import nn
-from jaxtutor.effects import Stateful
+from jaxtutor.effects import State, Stateful
 from jaxtutor.effects.random import seeded
-from jaxtutor.models.capture import Parcel, inference
 from jaxtutor.models.transformer import only_logits
 from jaxtutor.nn.basic import widened
+from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.variables import is_state
+from jaxtutor.tree.walk import Place, is_array, with_own_variables
 
-LossFunction = Callable[..., Array]
-"""`loss(model, batch)`. One that has a parameter named `key` is given a fresh one."""
+LossFunction = Callable[..., Any]
+"""`loss(model, batch)`, which gives a number or `(number, aux)`. See docs/training.md."""
 
 
 def next_token_loss(model: Any, batch: dict[str, Array]) -> Array:
     """How surprised the model is by each scored token, given those before it, in nats."""
     inputs, targets = batch["tokens"][:, :-1], batch["tokens"][:, 1:]
-    logits = widened(only_logits(model(inputs)))
+    masks = [batch["padding_mask"][:, :-1]] if "padding_mask" in batch else []
+    logits = widened(only_logits(model(inputs, *masks)))
     if logits.shape[:-1] != inputs.shape:
         raise ValueError(
             f"For tokens {shape_text(inputs)} the model gave {shape_text(logits)}, and not logits "
@@ -35,61 +37,98 @@ def next_token_loss(model: Any, batch: dict[str, Array]) -> Array:
     return jnp.where(batch["scored"], losses, 0).sum() / jnp.maximum(batch["scored"].sum(), 1)
 
 
+class Score(NamedTuple):
+    """What one call of a loss function gave."""
+
+    value: Array
+    weight: Array | None  # the "count" that the value is the mean over, if the function says
+    metrics: dict[str, Array]
+    variables: dict[str, Any]  # by path, the arrays of the statistics that change in place
+    returned_state: dict[str, Any] | None  # by path, the arrays in `aux["state"]`
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        return self.variables | (self.returned_state or {})
+
+
+def takes(function: LossFunction, name: str) -> bool:
+    return name in inspect.signature(function).parameters
+
+
 class Loss(nn.Wrapper):
     """The handlers go around this, so the function may call the model as it likes."""
 
     function: LossFunction = nn.static()
+    training: bool = nn.static()
 
-    def __call__(self, batch: Any, key: Array) -> Array:
-        takes_key = "key" in inspect.signature(self.function).parameters
-        value = self.function(self.body, batch, **({"key": key} if takes_key else {}))
-        if not isinstance(value, jax.Array) or value.shape:
-            raise TypeError(
-                f"The loss must be one number, computed with JAX, but is {shape_text(value)}. "
-                "Return the mean over the batch, and nothing else."
-            )
-        return widened(value)
+    def __call__(self, batch: Any, key: Array) -> Score:
+        offered = {"key": key, "training": self.training}
+        if "training" in getattr(self.function, "keywords", ()):  # a partial has settled it
+            del offered["training"]
+        wanted = {name: value for name, value in offered.items() if takes(self.function, name)}
+        copy = with_own_variables(self)  # NNX lets a variable change only in the trace that made it
+        variables = [place for place in Place(copy.body).walk() if is_state(place.node)]
+        with standing_in(copy, self):
+            result = self.function(copy.body, batch, **wanted)
+
+        value, aux = _value_and_aux(result)
+        count, state = aux.pop("count", None), aux.pop("state", None)
+        return Score(
+            widened(value),
+            None if count is None else _scalar("count", count),
+            {name: _scalar(name, metric) for name, metric in aux.items()},
+            _arrays_below(variables),
+            None if state is None else _arrays_below([Place(state)]),
+        )
 
 
-def handled(model: Any, loss: LossFunction, key: Array) -> tuple[Any, Array]:
-    """A layer that takes a batch and the key returned here, and gives the loss and a new `Loss`."""
+def _value_and_aux(result: Any) -> tuple[Array, dict[str, Any]]:
+    value, aux = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+    if not isinstance(value, jax.Array) or value.shape:
+        raise TypeError(
+            f"The loss must be one number, computed with JAX, but is {shape_text(value)}. "
+            "Return the mean over the batch, or that and a dict of metrics."
+        )
+    if not (isinstance(aux, Mapping) and all(isinstance(name, str) for name in aux)):
+        raise TypeError(
+            f"Beside its value, a loss may return a dict by name, not {shape_text(aux)}. Write it "
+            'as in `return value, {"accuracy": accuracy, "state": updated_model}`.'
+        )
+    return value, dict(aux)
+
+
+def _scalar(name: str, value: Any) -> Array:
+    is_number = is_array(value) or isinstance(value, int | float)
+    if not is_number or jnp.shape(value) or jnp.iscomplexobj(value):
+        raise TypeError(
+            f"The loss returned {name!r} as {shape_text(value)}, but it must be one real number. "
+            'Return a metric\'s mean over the batch. New statistics go under "state", in a tree '
+            "like the model's."
+        )
+    return jnp.asarray(value, float)
+
+
+def _arrays_below(places: list[Place]) -> dict[str, Any]:
+    """By path. Our own State is left out, since its handler carries it."""
+    return {
+        place.path: place.node
+        for top in places
+        for place in top.walk()
+        if is_array(place.node)
+        if not any(isinstance(above.node, State) for above in place.ancestors())
+    }
+
+
+def handled(model: Any, loss: LossFunction, key: Array, *, training: bool) -> tuple[Any, Array]:
+    """A layer that takes a batch and the key returned here, and gives a Score and a new `Loss`."""
     model_key, loss_key = jax.random.split(key)
-    return seeded(Stateful(Loss(model, loss)), model_key), loss_key
+    return seeded(Stateful(Loss(model, loss, training)), model_key), loss_key
 
 
-def score(loss: LossFunction, model: Any, batch: Any, key: Array) -> tuple[Array, Any]:
-    """The loss, and the model with its new state."""
-    layer, key = handled(model, loss, key)
-    value, after = layer(batch, key)
-    return value, after.body
-
-
-Scorer = Callable[[Parcel, Any, int], Array]
-
-
-def scorer(loss: LossFunction) -> Scorer:
-    """A user's function may read globals that have since changed, so it is always traced anew."""
-    return _our_scorer() if loss is next_token_loss else _new_scorer(loss)
-
-
-def _new_scorer(loss: LossFunction) -> Scorer:
-    @jax.jit
-    def held_out_loss(model: Parcel, batch: Any, index: int) -> Array:
-        return score(loss, inference(model.values()), batch, jax.random.key(index))[0]
-
-    return held_out_loss
-
-
-@functools.cache
-def _our_scorer() -> Scorer:
-    return _new_scorer(next_token_loss)
-
-
-def mean_loss(compiled: Scorer, model: Any, batches: Iterable[tuple[Any, int]]) -> float:
-    """Over batches that each come with the number of tokens or examples that they score."""
-    parcel, total, count = Parcel.of(model), 0.0, 0
-    for index, (batch, weight) in enumerate(batches):
-        total, count = total + weight * float(compiled(parcel, batch, index)), count + weight
-    if not count:
-        raise ValueError("The validation data holds nothing to score.")
-    return total / count
+def score(
+    loss: LossFunction, model: Any, batch: Any, key: Array, *, training: bool
+) -> tuple[Score, Any]:
+    """What the loss gives, and the model with its new State."""
+    layer, key = handled(model, loss, key, training=training)
+    result, after = layer(batch, key)
+    return result, after.body

@@ -1,7 +1,7 @@
 """Takes any pytree apart into arrays by path, and puts it back together."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxtutor.effects import State
 from jaxtutor.tree import patterns
-from jaxtutor.tree.arrays import parameters
+from jaxtutor.tree.arrays import is_statistic, parameters
 from jaxtutor.tree.params import trainable_parameters, weight_at
 from jaxtutor.tree.variables import is_state
 from jaxtutor.tree.walk import Place, edited, is_array, rewrite, type_name
@@ -30,19 +30,36 @@ class Parts:
         firsts: dict[Any, Place] = {}
         # A variable that stands at two paths is one weight, and goes by the first.
         self._names = {at: firsts.setdefault(weight_at(at), at).path for at in _arrays_in(model)}
+        self.names = {at.path: name for at, name in self._names.items()}
         trainable = {at.path for at in trainable_parameters(model)}
         self.places = {at.path: at for at in firsts.values()}
         self.params = [path for path in self.places if path in trainable]
         self.state = [path for path, at in self.places.items() if _changes(at)]
         self.fixed = sorted(self.places.keys() - trainable - {*self.state})
         if self.params:
-            _warn_of_untrained(model)
             return
         if parameters([Place(model)]):
             raise ValueError(
                 "Every parameter is frozen. Use jt.unfreeze, or add adapters with jt.lora."
             )
         raise TypeError(f"This {type_name(model)} holds no floating-point JAX or NumPy arrays.")
+
+    def treat_as_state(self, paths: Iterable[str]) -> None:
+        """Makes these arrays state, since the loss turns out to update them."""
+        names = {self.names[path] for path in paths}.union(self.state)
+        self.state = [path for path in self.places if path in names]
+        self.params = [path for path in self.params if path not in names]
+        self.fixed = [path for path in self.fixed if path not in names]
+
+    def is_key(self, path: str) -> bool:
+        return _is_key(self.places[self.names[path]].node)
+
+    def new_state(self, model: Any, statistics: Arrays) -> Arrays:
+        """The state after a call, from the model that Stateful gave and from the loss's Score."""
+        state = self.arrays(self.state, model)
+        for path in state.keys() & statistics.keys():
+            state[path] = _bits(statistics[path]).astype(state[path].dtype)
+        return state
 
     def arrays(self, paths: list[str], model: Any = None) -> Arrays:
         """Some arrays of the original model, or of one that is built like it."""
@@ -63,21 +80,21 @@ class Parts:
                 break
         return names
 
+    def warn_of_untrained(self) -> None:
+        """In a layer these are its settings, but in a plain dict they may be meant as weights."""
 
-def _warn_of_untrained(model: Any) -> None:
-    """In a layer these are its settings, but in a plain dict they may be meant as weights."""
+        def is_suspect(at: Place) -> bool:
+            is_whole = is_array(at.node) and jnp.issubdtype(at.node.dtype, jnp.signedinteger)
+            is_bare = all(type(up.node) in (dict, list, tuple) for up in at.ancestors())
+            is_number = is_whole or type(at.node) in (int, float)
+            return is_bare and is_number and at.path not in self.state and not is_statistic(at)
 
-    def is_suspect(at: Place) -> bool:
-        is_whole = is_array(at.node) and jnp.issubdtype(at.node.dtype, jnp.signedinteger)
-        is_bare = all(type(up.node) in (dict, list, tuple) for up in at.ancestors())
-        return is_bare and (is_whole or type(at.node) in (int, float))
-
-    if paths := [at.path for at in Place(model).leaves() if is_suspect(at)]:
-        warnings.warn(
-            f"Only floating-point arrays are trained, so these will not change: "
-            f"{', '.join(paths[:5])}. If one is a weight, write it as in jnp.array(0.0).",
-            stacklevel=4,
-        )
+        if paths := [at.path for at in Place(self.original).leaves() if is_suspect(at)]:
+            warnings.warn(
+                f"Only floating-point arrays are trained, so these will not change: "
+                f"{', '.join(paths[:5])}. If one is a weight, write it as in jnp.array(0.0).",
+                stacklevel=3,
+            )
 
 
 def _arrays_in(model: Any) -> list[Place]:

@@ -9,7 +9,7 @@ from html import escape
 
 import numpy as np
 
-from jaxtutor.training.frame import Frame, NormGrid
+from jaxtutor.training.frame import Chart, Frame, NormGrid
 from jaxtutor.training.heatmap import heatmap, ramp
 from jaxtutor.training.status import Status
 from jaxtutor.training.wording import figures, is_over, short, summary
@@ -39,7 +39,8 @@ def as_text(status: Status, frame: Frame) -> str:
 
 
 def as_html(status: Status, frame: Frame, css_class: str = "") -> str:
-    charts = _div("display:flex;flex-wrap:wrap", _losses(status, frame), _norms(frame))
+    panels = [_plot(frame.loss), _norms(frame), *map(_plot, frame.metrics)]
+    charts = _div("display:flex;flex-wrap:wrap", *panels)
     classes = f"jt-picture mathjax_ignore tex2jax_ignore {css_class}"  # a sample may hold a $
     classes += " jt-unfinished" * (not is_over(status))
     style = f"border:{_RULE};border-radius:6px;font-size:12px;line-height:{ROW}px"
@@ -85,44 +86,45 @@ def _panel(*children: str) -> str:
     return _div("flex-grow:1;flex-basis:420px;min-width:0;padding:10px 12px", *children)
 
 
-def _losses(status: Status, frame: Frame) -> str:
-    latest = figures(status)
-    uri = f"data:image/svg+xml;base64,{base64.b64encode(_chart(frame).encode()).decode()}"
+def _plot(chart: Chart) -> str:
+    uri = f"data:image/svg+xml;base64,{base64.b64encode(_svg(chart).encode()).decode()}"
+    training, validation = chart.latest_training, chart.latest_validation
+    label = f"{chart.name} by step. The latest is {training or 'not known'}."
     return _panel(
         _line(
-            "<b>Loss</b>",
-            _tint(f"━ training {latest['loss']}", _BLUE),
-            _tint(f"● validation {latest['validation']}", _ORANGE) * bool(latest["validation"]),
-            _tint("log scale") * frame.y.is_log,
+            f"<b>{escape(chart.name)}</b>",
+            _tint(f"━ training {training}", _BLUE),
+            _tint(f"● validation {validation}", _ORANGE) if validation else "",
+            _tint("log scale") if chart.y.is_log else "",
         ),
-        _image(uri, f"Loss by step. {_headline(status)}", f"width:100%;max-width:{WIDTH + 100}px"),
+        _image(uri, label, f"width:100%;max-width:{WIDTH + 100}px"),
     )
 
 
-def _chart(frame: Frame) -> str:
-    steps, low, high, smoothed = frame.training.T
-    band = _points(frame, np.append(steps, steps[::-1]), np.append(high, low[::-1]))
-    curve, held_out = _points(frame, steps, smoothed), _points(frame, *frame.validation.T)
+def _svg(chart: Chart) -> str:
+    steps, low, high, smoothed = chart.training.T
+    band = _points(chart, np.append(steps, steps[::-1]), np.append(high, low[::-1]))
+    curve, held_out = _points(chart, steps, smoothed), _points(chart, *chart.validation.T)
     return (
         f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {HEIGHT}' fill='none' "
-        f"stroke-linejoin='round' stroke-linecap='round'>{_axes(frame)}"
+        f"stroke-linejoin='round' stroke-linecap='round'>{_axes(chart)}"
         f"<polygon points='{' '.join(band)}' fill='{_BLUE}' stroke='{_BLUE}' opacity='0.3'/>"
         f"{_curve(curve, _BLUE, curve[-1:])}{_curve(held_out, _ORANGE, held_out)}</svg>"
     )
 
 
-def _points(frame: Frame, steps: np.ndarray, losses: np.ndarray) -> list[str]:
+def _points(chart: Chart, steps: np.ndarray, losses: np.ndarray) -> list[str]:
     kept = np.isfinite(losses)
-    xs, ys = _x(frame, steps[kept]).tolist(), _y(frame, losses[kept]).tolist()
+    xs, ys = _x(chart, steps[kept]).tolist(), _y(chart, losses[kept]).tolist()
     return [f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True)]
 
 
-def _x(frame: Frame, steps: np.ndarray | float) -> np.ndarray:
-    return LEFT + (RIGHT - LEFT) * frame.x.place(steps)
+def _x(chart: Chart, steps: np.ndarray | float) -> np.ndarray:
+    return LEFT + (RIGHT - LEFT) * chart.x.place(steps)
 
 
-def _y(frame: Frame, losses: np.ndarray | float) -> np.ndarray:
-    return BOTTOM - (BOTTOM - TOP) * frame.y.place(losses)
+def _y(chart: Chart, losses: np.ndarray | float) -> np.ndarray:
+    return BOTTOM - (BOTTOM - TOP) * chart.y.place(losses)
 
 
 def _curve(points: list[str], colour: str, dots: list[str]) -> str:
@@ -132,9 +134,9 @@ def _curve(points: list[str], colour: str, dots: list[str]) -> str:
     )
 
 
-def _axes(frame: Frame) -> str:
-    xs = [(f"{_x(frame, step):.1f}", label) for step, label in frame.x.ticks]
-    ys = [(f"{_y(frame, loss):.1f}", label) for loss, label in frame.y.ticks]
+def _axes(chart: Chart) -> str:
+    xs = [(f"{_x(chart, step):.1f}", label) for step, label in chart.x.ticks]
+    ys = [(f"{_y(chart, loss):.1f}", label) for loss, label in chart.y.ticks]
     lines = [f"M{LEFT},{y}H{RIGHT}" for y, _ in [*ys, (BOTTOM, "")]]
     lines += [f"M{x},{BOTTOM}v4" for x, _ in xs]
     labels = [f"<text x='{x}' y='{BOTTOM + 16}' text-anchor='middle'>{it}</text>" for x, it in xs]

@@ -1,6 +1,5 @@
 """Lets a model write a little while it trains."""
 
-import functools
 import time
 from typing import Any
 
@@ -9,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxtutor.effects import Stateful
 from jaxtutor.effects.random import seeded
-from jaxtutor.models.capture import Parcel
-from jaxtutor.models.inference import inference
+from jaxtutor.models.inference import Standalone, inference
 from jaxtutor.models.tokenizers import special_tokens
 from jaxtutor.training.text import TaskData, TextData
+from jaxtutor.tree.compiling import Retraced
 
 _LENGTH = 64
 _SHARE = 0.005  # of the run's time
@@ -35,6 +33,7 @@ class Writer:
         # The model goes on with this text, so it gets the tokens that start one, but no end.
         start = special_tokens(data.tokenizer, self.prompt).missing_from(prompt).before
         self._prompt, self._window = (start + prompt)[-window:], window
+        self._filled = Retraced(_filled)
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._ready_at
@@ -43,23 +42,22 @@ class Writer:
         start = time.monotonic()
         text = np.zeros(max(len(self._prompt) + self._count, self._window), np.int32)
         text[: len(self._prompt)] = self._prompt
-        span = len(self._prompt), len(self._prompt) + self._count
+        span = np.array([len(self._prompt), len(self._prompt) + self._count])
         sizes = self._window, self._data.vocab_size
-        text = np.asarray(_filled(Parcel.of(model), text, span, self._temperature, *sizes))
+        text = np.asarray(self._filled(model, text, span, self._temperature, *sizes))
         took = time.monotonic() - start if self._ready_at else 0  # the first is mostly compiling
         self._ready_at = time.monotonic() + max(took / _SHARE, 3)
         return self._data.tokenizer.decode(text[slice(*span)])
 
 
-@functools.partial(jax.jit, static_argnames=("window", "vocab"))
 def _filled(
-    parcel: Parcel, text: Int[Array, " seq"], span: Any, temperature: Array, window: int, vocab: int
+    model: Any, text: Int[Array, " seq"], span: Any, temperature: float, window: int, vocab: int
 ) -> Int[Array, " seq"]:
     def add_token(index: Array, text: Array) -> Array:
         start = jnp.maximum(index - window, 0)
         model_key, key = jax.random.split(jax.random.key(index))
-        model = seeded(Stateful(inference(parcel.values())), model_key)
-        logits, _ = model(jax.lax.dynamic_slice_in_dim(text, start, window)[None])
+        writer = seeded(Standalone(inference(model)), model_key)
+        logits = writer(jax.lax.dynamic_slice_in_dim(text, start, window)[None])
         noise = temperature * jax.random.gumbel(key, (vocab,))
         token = (logits[0, index - start - 1, :vocab] + noise).argmax()
         return text.at[index].set(token.astype(text.dtype))

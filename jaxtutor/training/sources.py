@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.effects import Stateful
 from jaxtutor.effects.random import seeded
 from jaxtutor.models.config import check_count
-from jaxtutor.models.tokenizers import CharTokenizer
+from jaxtutor.models.inference import Standalone, inference, without_side_results
+from jaxtutor.models.tokenizers import MOST_SPARE_TOKENS, CharTokenizer, same_vocabulary
 from jaxtutor.models.transformer import find_transformer, only_logits
 from jaxtutor.training import feed
 from jaxtutor.training.objective import LossFunction, next_token_loss
@@ -83,17 +83,27 @@ class Sources:
             return int(self._context or self._transformer.config.context)
         context = int(self._context or 0)
         if self.loss is next_token_loss:
-            model = seeded(Stateful(self._model), jax.random.key(0))
+            alone = Standalone(without_side_results(inference(self._model)))
+            model = seeded(alone, jax.random.key(0))
             tokens = np.zeros((self._size, context), np.int32)
-            logits = jax.eval_shape(lambda tokens: only_logits(model(tokens)[0]), tokens)
+            logits = jax.eval_shape(lambda tokens: only_logits(model(tokens)), tokens)
             if logits.shape[:-1] == tokens.shape:
                 _check_vocabulary(logits.shape[-1], data)
         return context
 
 
+def check_same_vocabulary(data: Any, validation: Any) -> None:
+    are_texts = isinstance(data, TextData) and isinstance(validation, TextData)
+    if are_texts and not same_vocabulary(data.tokenizer, validation.tokenizer):
+        raise ValueError(
+            "The validation text has another vocabulary than the training text, so its ids mean "
+            "other tokens. Build it with tokenizer=data.tokenizer."
+        )
+
+
 def _check_vocabulary(vocab: int, data: TextData) -> None:
     # A vocabulary may be padded to a round size. A far larger one is some other tokenizer's.
-    if not 0 <= vocab - data.vocab_size <= 1024:
+    if not 0 <= vocab - data.vocab_size <= MOST_SPARE_TOKENS:
         raise ValueError(
             f"The data has a vocabulary of {data.vocab_size}, and the model has {vocab}. Build the "
             "model with vocab=data.vocab_size, or pass the model's own tokenizer= to TextData."

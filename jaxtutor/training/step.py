@@ -34,12 +34,22 @@ class Carry(NamedTuple):
     last_good: Weights  # the latest to have given a finite loss
 
 
+class Gradient(NamedTuple):
+    """What one batch gives."""
+
+    loss: Array
+    of_params: Arrays
+    metrics: Float[Array, " metric"]
+    state: Arrays
+
+
 class Report(NamedTuple):
-    """`losses` has a value for each of the steps taken. The norms are the last step's."""
+    """`losses` and `metrics` have a row for each step taken. The norms are the last step's."""
 
     taken: Array
     is_finite: Array
     losses: Float[Array, " step"]
+    metrics: Float[Array, "step metric"]
     gradient_norms: Float[Array, " param"]
     update_norms: Float[Array, " param"]
 
@@ -56,12 +66,16 @@ class Recipe:
     dtype: Any = None  # None for the model's own
     remat: Where | None = None
     kernel: Kernel | None = None
+    metrics: tuple[str, ...] = ()  # the names of those that the loss returns
+    weighs_by_scored: bool = True  # whether a piece's loss is the mean over its "scored" mask
 
     def model(self, arrays: Arrays) -> Any:
         """The model as the loss sees it."""
         model = self.parts.model(arrays)
         if self.dtype is not None:
-            model = edited(model, parameters([Place(model)]), lambda _, it: self.cast(it))
+            state = set(self.parts.state)
+            weights = [place for place in parameters([Place(model)]) if place.path not in state]
+            model = edited(model, weights, lambda _, weight: self.cast(weight))
         if self.kernel is not None:
             model = fused(model, self.kernel)
         return model if self.remat is None else select(model, self.remat).apply(nn.Checkpoint)
@@ -82,40 +96,62 @@ class Recipe:
 
         return jax.tree.map(lambda it: deal(self.cast(it)), batch), jax.random.split(key, count)
 
-    def gradient(self, weights: Weights, fixed: Arrays, batch: Any, key: Array) -> Any:
-        """The batch's mean loss, its gradient, and the model's new state."""
+    def gradient(self, weights: Weights, fixed: Arrays, batch: Any, key: Array) -> Gradient:
+        """The batch's mean loss with its gradient and metrics, and the model's new state."""
         pieces, keys = self.pieces(batch, key)
 
-        def loss(params: Arrays, state: Arrays, piece: Any, key: Array) -> tuple[Array, Arrays]:
-            model = self.model(params | state | fixed)
-            value, model = score(self.loss, model, self.layout.split_rows(piece), key)
-            return value * self._share(piece, batch, len(keys)), self.parts.arrays([*state], model)
+        def loss(params: Arrays, state: Arrays, piece: Any, key: Array) -> tuple[Array, Any]:
+            model, rows = self.model(params | state | fixed), self.layout.split_rows(piece)
+            result, model = score(self.loss, model, rows, key, training=True)
+            metrics = jnp.array([result.metrics.get(name, jnp.nan) for name in self.metrics], float)
+            new_state = self.parts.new_state(model, result.statistics)
+            return result.value, (metrics, self._weight(piece, result.weight), new_state)
+
+        def of_piece(state: Arrays, piece: Any, key: Array) -> tuple[Any, Array, Arrays]:
+            differentiated = jax.value_and_grad(loss, has_aux=True)
+            (value, (metrics, weight, state)), grads = differentiated(
+                weights.params, state, piece, key
+            )
+            return (value, jax.tree.map(jnp.conj, grads), metrics), weight, state
 
         def add(total: Any, piece_and_key: Any) -> tuple[Any, None]:
-            so_far, state = total
-            differentiated = jax.value_and_grad(loss, has_aux=True)
-            (value, state), grads = differentiated(weights.params, state, *piece_and_key)
-            return (optax.tree.add(so_far, (value, grads)), state), None
+            sums, total_weight, state = total
+            means, weight, state = of_piece(state, *piece_and_key)
 
-        total = optax.tree.zeros_like((jnp.zeros(()), weights.params)), weights.state
+            def added(so_far: Array, mean: Array) -> Array:  # the mean over nothing may be NaN
+                return so_far + jnp.where(weight > 0, weight * mean, 0).astype(so_far.dtype)
+
+            return (jax.tree.map(added, sums, means), total_weight + weight, state), None
+
         if len(keys) == 1:
-            total, _ = add(total, jax.tree.map(lambda it: it[0], (pieces, keys)))
+            first = jax.tree.map(lambda it: it[0], (pieces, keys))
+            means, _, state = of_piece(weights.state, *first)
         else:
-            total, _ = jax.lax.scan(add, total, (pieces, keys))
-        (value, grads), state = total
-        return value, jax.tree.map(jnp.conj, grads), state
+            zeros = (
+                jnp.zeros(()),
+                optax.tree.zeros_like(weights.params),
+                jnp.zeros(len(self.metrics)),
+            )
+            start = zeros, jnp.zeros(()), weights.state
+            (sums, weight, state), _ = jax.lax.scan(add, start, (pieces, keys))
+            weight = jnp.where(weight > 0, weight, 1)
+            means = jax.tree.map(lambda total: (total / weight).astype(total.dtype), sums)
+        value, grads, metrics = means
+        return Gradient(value, grads, metrics, state)
 
-    def _share(self, piece: Any, batch: Any, count: int) -> Any:
-        if count > 1 and isinstance(batch, dict) and "scored" in batch:
-            return piece["scored"].sum() / jnp.maximum(batch["scored"].sum(), 1)
-        return 1 / count
+    def _weight(self, piece: Any, count: Array | None) -> Array:
+        """How much a piece counts for among the others."""
+        if count is not None:
+            return count
+        is_masked = self.weighs_by_scored and isinstance(piece, dict) and "scored" in piece
+        return piece["scored"].sum(dtype=float) if is_masked else jnp.ones(())
 
     def step(self, carry: Carry, fixed: Arrays, batch: Any, key: Array) -> tuple[Carry, Any]:
         old = carry.weights
-        loss, grads, state = self.gradient(old, fixed, batch, key)
+        loss, grads, metrics, state = self.gradient(old, fixed, batch, key)
 
         def loss_at(params: Arrays) -> Array:
-            return self.gradient(Weights(params, old.state), fixed, batch, key)[0]
+            return self.gradient(Weights(params, old.state), fixed, batch, key).loss
 
         updates, optimizer = self.update(grads, carry.optimizer, old.params, loss, loss_at)
         new = Weights(optax.apply_updates(old.params, updates), state)
@@ -123,7 +159,8 @@ class Recipe:
         weights, last_good = optax.tree.where(
             jnp.isfinite(loss), (new, old), (old, carry.last_good)
         )
-        return Carry(weights, optimizer, last_good), (loss, *map(self._norms, (grads, updates)))
+        norms = self._norms(grads), self._norms(updates)
+        return Carry(weights, optimizer, last_good), (loss, metrics, norms)
 
     def update(self, grads: Arrays, state: Any, params: Arrays, loss: Any, loss_at: Any) -> Any:
         """Offers the optimiser the extras that line searches and second-order methods need."""
@@ -153,15 +190,20 @@ class Recipe:
             return (now[1].taken < count) & now[1].is_finite
 
         def one_more(now: tuple[Carry, Report]) -> tuple[Carry, Report]:
-            carry, (taken, _, losses, *_) = now
+            carry, report = now
+            taken = report.taken
             batch = jax.tree.map(lambda it: it[taken], batches)
-            carry, (loss, *norms) = self.step(carry, fixed, batch, key_for(seed, first + taken))
+            key = key_for(seed, first + taken)
+            carry, (loss, new_metrics, norms) = self.step(carry, fixed, batch, key)
             is_finite = jnp.isfinite(loss) & jnp.isfinite(norms[1]).all()
-            return carry, Report(taken + 1, is_finite, losses.at[taken].set(loss), *norms)
+            losses = report.losses.at[taken].set(loss)
+            metrics = report.metrics.at[taken].set(new_metrics)
+            return carry, Report(taken + 1, is_finite, losses, metrics, *norms)
 
         losses = jnp.zeros(len(jax.tree.leaves(batches)[0]))
         norms = jnp.zeros(len(self.parts.params), jnp.float32)
-        blank = Report(jnp.int32(0), jnp.bool(True), losses, norms, norms)
+        metrics = jnp.zeros((len(losses), len(self.metrics)))
+        blank = Report(jnp.int32(0), jnp.bool(True), losses, metrics, norms, norms)
         return jax.lax.while_loop(goes_on, one_more, (carry, blank))
 
     @functools.cached_property

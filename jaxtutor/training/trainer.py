@@ -1,6 +1,7 @@
 """Trains any pytree. By default it is a language model, which learns to predict the next token."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,17 +18,19 @@ from jaxtutor.models.transformer import find_transformer
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.training import hardware
 from jaxtutor.training.checkpoints import Checkpoints
-from jaxtutor.training.description import check_same, describe, warn_of_other_weights
 from jaxtutor.training.display import open_display
-from jaxtutor.training.feed import Feed, Text, rows_of, weight_of
+from jaxtutor.training.evaluation import Evaluation, Evaluator
+from jaxtutor.training.feed import Feed, Text, rows_of
+from jaxtutor.training.inspection import fitted_to_its_loss
 from jaxtutor.training.layout import Layout
-from jaxtutor.training.loop import Loop, Run, saved_part
-from jaxtutor.training.objective import LossFunction, mean_loss, scorer
+from jaxtutor.training.loop import Loop, Run
+from jaxtutor.training.objective import LossFunction
 from jaxtutor.training.parts import Parts
+from jaxtutor.training.resuming import Resumer, Start
 from jaxtutor.training.samples import Writer
-from jaxtutor.training.sources import HeldOut, Sources
+from jaxtutor.training.sources import HeldOut, Sources, check_same_vocabulary
 from jaxtutor.training.status import Status
-from jaxtutor.training.step import Carry, Recipe, Weights
+from jaxtutor.training.step import Recipe
 from jaxtutor.tree.meshes import no_mesh
 from jaxtutor.tree.params import count_params
 from jaxtutor.tree.select import Where
@@ -54,15 +57,22 @@ def train(
     remat: bool | Where = False,
     layout: str | Mapping[str, int] | None = None,
     show: bool = True,
+    on_step: Callable[[int, dict[str, float]], object] | None = None,
+    weights_from_checkpoint: bool = False,
 ) -> Run:
     """Trains a copy of the model, and returns it with its losses. Interrupting returns it early.
 
     `data` is a `TextData`, which gives `batch` random windows of `context` tokens at each step, or
-    any iterable of batches. `loss(model, batch)` gives the mean over the batch's rows.
-    `validation` holds batches to evaluate on, in place of the text's last tenth.
+    any iterable of batches. `validation` holds batches to evaluate on, in place of the text's
+    last tenth.
+
+    `loss(model, batch)` gives the mean over the batch's rows, or `(mean, aux)`. `aux` is a dict of
+    metrics, and may also have the mean's "count" and the model's new "state". Parameters named
+    `key` and `training` are filled in. `on_step(step, numbers)` is told of every step.
 
     The default optimiser is AdamW with clipping, and with warm-up and cosine decay around
     `learning_rate`. With a `checkpoint_dir`, the same call goes on from where the last one stopped.
+    Other starting weights are refused, unless `weights_from_checkpoint` says to ignore them.
 
     To save memory, `accumulate` takes each batch in that many pieces, `precision="bfloat16"`
     computes in half the bits, and `remat` recomputes each block for its gradient. `layout` shares
@@ -81,6 +91,8 @@ def train(
     for name, count in {"steps": steps, "accumulate": accumulate, **counts}.items():
         check_count(name, count)
     check_count("seed", seed, least=0)
+    if not (on_step is None or callable(on_step)):
+        raise TypeError(f"on_step is a function of (step, numbers), not {on_step!r}.")
     with no_mesh(), contextlib.ExitStack() as stack:
         sources, parts = Sources(model, loss, batch, context), Parts(model)
         source = sources.training(data, seed)
@@ -91,17 +103,29 @@ def train(
         recipe = Recipe(
             parts,
             sources.loss,
-            _default_optimizer(parts, rate, steps) if rate else optimizer,
+            optimizer,
             devices,
             accumulate,
             dtype,
             _blocks(model) if remat is True else None if remat is False else remat,
             hardware.attention_kernel(devices.device, dtype),
         )
+        recipe = fitted_to_its_loss(recipe, source.first)
+        parts.warn_of_untrained()
+        if rate:  # only now is it known which arrays are parameters
+            recipe = dataclasses.replace(recipe, optimizer=_default_optimizer(parts, rate, steps))
         is_text = isinstance(source.first, dict) and "scored" in source.first
         status = Status(steps, _setup(recipe), "tokens" if is_text else "examples")
 
-        checkpoints, description, carry, position = None, {}, None, {}
+        validation = data if validation is None and isinstance(source, Text) else validation
+        validate = None
+        if validation is not None:
+            check_same_vocabulary(data, validation)
+            evaluator = Evaluator(sources.loss, parts.original)
+            validate = _validator(evaluator, sources.held_out(validation, "validation"), devices)
+            evaluator.check(parts.original, source.first)
+
+        checkpoints, start = None, Start()
         if checkpoint_dir is not None:
             checkpoints = Checkpoints(Path(checkpoint_dir).expanduser().resolve())
             stack.enter_context(checkpoints.claimed())
@@ -111,27 +135,21 @@ def train(
             if isinstance(source, Text):
                 arguments |= {"batch": batch, "context": source.context}
                 arguments |= {"the text's fingerprint": data.fingerprint[:12]}
-            description = describe(recipe, arguments, own_optimizer=not rate)
-            if record := checkpoints.latest():
-                saved, position = record["description"], record["position"]
-                check_same(saved, description, checkpoints.folder)
-                carry = _resumed(recipe, status, checkpoints, record)
-                warn_of_other_weights(saved, description, parts, carry.weights.params)
-                description["start"] = saved["start"]
+            resumer = Resumer(recipe, checkpoints, source.first, own_optimizer=not rate)
+            start = resumer.start(arguments, status, any_weights=weights_from_checkpoint)
 
-        validation = data if validation is None and isinstance(source, Text) else validation
-        held_out = None if validation is None else sources.held_out(validation, "validation")
         loop = Loop(
             recipe,
-            carry or recipe.start(),
-            Feed(source.after(status.step, position)),
+            start.carry or recipe.start(),
+            Feed(source.after(status.step, start.position)),
             status,
             np.uint32(seed % 2**32),
-            held_out and _validator(sources.loss, held_out, devices),
+            validate,
             evaluate_every,
             checkpoints,
             checkpoint_every,
-            description,
+            start.description,
+            on_step,
         )
         if show and jax.process_index() == 0:
             loop.display = open_display()
@@ -151,7 +169,7 @@ def evaluate(
     loss: LossFunction | None = None,
     context: int | None = None,
 ) -> float:
-    """The mean loss on all of a text's held-out tenth, or on some batches. Dropout is off.
+    """The mean loss on all of a text's held-out tenth, or on some batches, under `jt.inference`.
 
     >>> data = jt.TextData.from_text("".join(map(chr, range(65))) * 10)
     >>> round(jt.evaluate(model, data))  # an untrained model guesses among 65 tokens: ln 65 = 4.2
@@ -159,29 +177,13 @@ def evaluate(
     """
     sources = Sources(model, loss, batch, context)
     batches = sources.held_out(data, "data", most=None)(False)
-    return mean_loss(scorer(sources.loss), model, ((it, weight_of(it)) for it in batches))
+    return Evaluator(sources.loss, model).mean(model, batches).loss
 
 
-def _validator(loss: LossFunction, held_out: HeldOut, layout: Layout) -> Callable[..., float]:
-    compiled = scorer(loss)
-
-    def validate(model: Any, quickly: bool) -> float:
-        batches = ((layout.put_batch(it), weight_of(it)) for it in held_out(quickly))
-        return mean_loss(compiled, model, batches)
-
-    return validate
-
-
-def _resumed(recipe: Recipe, status: Status, checkpoints: Checkpoints, record: Any) -> Carry:
-    if record["step"] > status.steps:
-        raise ValueError(
-            f"{checkpoints.folder} is already at step {record['step']}, past steps={status.steps}. "
-            "steps counts from the start of the first run."
-        )
-    saved = checkpoints.restore(record, saved_part(recipe.blank))
-    status.losses, status.validation_losses = record["losses"], dict(record["validation_losses"])
-    status.setup += f", resumed at step {record['step']:,}"
-    return recipe.start(Weights(saved["params"], saved["state"]), saved["optimizer"])
+def _validator(
+    evaluator: Evaluator, held_out: HeldOut, layout: Layout
+) -> Callable[[Any, bool], Evaluation]:
+    return lambda model, quickly: evaluator.mean(model, held_out(quickly), layout.put_batch)
 
 
 def _rows_at_once(batch: Any, accumulate: int) -> int:

@@ -1,8 +1,11 @@
 """A run's numbers in words, the same in the progress bar, the live view and its picture."""
 
+import itertools
+
 from jaxtutor.training.status import Status
 
 RECENT_STEPS = 20
+SUMMARY_METRICS = 3  # a terminal has one line
 
 
 def number(value: float) -> str:
@@ -33,15 +36,23 @@ def is_over(status: Status) -> bool:
     return status.phase in ("finished", "interrupted", "failed")
 
 
+def recent(values: list[float]) -> str:
+    """The mean of the latest steps' values."""
+    # Early on the loss falls so fast that a long average would be out of date.
+    latest = values[-min(RECENT_STEPS, 1 + len(values) // 10) :]
+    return number(sum(latest) / len(latest)) if latest else ""
+
+
+def last(by_step: dict[int, float]) -> str:
+    return number(next(reversed(by_step.values()))) if by_step else ""
+
+
 def figures(status: Status) -> dict[str, str]:
     """The headline figures by name. One that is not known is empty."""
-    # Early on the loss falls so fast that a long average would be out of date.
-    recent = status.losses[-min(RECENT_STEPS, 1 + status.step // 10) :]
-    validation = next(reversed(status.validation_losses.values()), None)
     left = None if is_over(status) else status.seconds_left
     return {
-        "loss": number(sum(recent) / len(recent)) if recent else "",
-        "validation": "" if validation is None else number(validation),
+        "loss": recent(status.losses),
+        "validation": last(status.validation_losses),
         "rate": "" if status.rate is None else f"{count(status.rate)} {status.unit}/s",
         "left": "" if left is None else f"{duration(left)} left",
     }
@@ -50,4 +61,11 @@ def figures(status: Status) -> dict[str, str]:
 def summary(status: Status) -> str:
     """As in "loss 2.012, val 2.104, 31.2k tokens/s, 28 s left"."""
     labels = {"loss": "loss ", "validation": "val "}
-    return ", ".join(labels.get(name, "") + text for name, text in figures(status).items() if text)
+    parts = [labels.get(name, "") + text for name, text in figures(status).items() if text]
+    metrics = itertools.islice(status.metrics.items(), SUMMARY_METRICS)
+    named = [f"{_printable(name)} {recent(values)}" for name, values in metrics if values]
+    return ", ".join([*parts[:1], *named, *parts[1:]])
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)

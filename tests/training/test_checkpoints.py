@@ -164,14 +164,18 @@ def test_any_iterator_and_any_folder_name_resume():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_only_weights_from_outside_the_run_are_warned_of():
-    def train(model, steps):
-        return jt.train(model, [POINTS], steps, checkpoint_dir="saved", **ADAM).model
+def test_only_weights_from_outside_the_run_are_refused():
+    def train(model, steps, **options):
+        return jt.train(model, [POINTS], steps, checkpoint_dir="saved", **ADAM, **options).model
 
-    train(train(LINE, 1), 2)
-    train(LINE, 3)
-    with pytest.warns(UserWarning, match="neither those that the checkpoint's run began with"):
-        train(LINE | {"slope": jnp.ones(())}, 4)
+    line = LINE | {"slope": np.float32(1)}
+    train(train(line, 1), 2)
+    train(line | {"slope": np.nextafter(line["slope"], 2)}, 3)  # as another device would draw it
+    other = line | {"slope": np.float32(1.001)}
+    with pytest.raises(ValueError, match="neither its first nor its latest"):
+        train(other, 4)
+    unbroken = jt.train(line, [POINTS], 4, **ADAM).model
+    assert_same(train(other, 4, weights_from_checkpoint=True), unbroken)
 
 
 def test_a_changed_configuration_is_named_and_touches_nothing():
@@ -235,8 +239,8 @@ def test_a_damaged_newer_or_busy_folder_is_named(tmp_path, monkeypatch):
     for text in ("Event loop is closed", "Another"):  # the first as from a read that ends too late
         sys.unraisablehook(SimpleNamespace(exc_value=RuntimeError(text), exc_traceback=None))
     assert "Another" in printed and "Event loop is closed" not in printed
-    (newest / "record" / "metadata").write_text(json.dumps({"version": 2, "step": 2}))
-    with pytest.raises(ValueError, match="format version 2"):
+    (newest / "record" / "metadata").write_text(json.dumps({"version": 3, "step": 2}))
+    with pytest.raises(ValueError, match="format version 3"):
         resume()
     shutil.rmtree(newest)
     assert resume().losses == expected.losses

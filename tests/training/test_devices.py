@@ -165,9 +165,10 @@ def test_the_training_and_decoding_steps_lower_for_accelerators(platform):
 
     rest = np.ones(8, bool), Sampler.of(0.7, 5, 0.9, [0]), jax.random.key(0)
     prompt = jt.inference(model), np.zeros((2, 4), np.int32), np.int32(3), *rest
-    assert "dot_general" in lowered(decoding.prefill, *prompt).mlir_module()
+    assert "dot_general" in lowered(jax.jit(decoding.prefill), *prompt).mlir_module()
     so_far = jax.eval_shape(decoding.prefill, *prompt)
-    assert "stablehlo.while" in lowered(decoding.decode, prompt[0], so_far, 4, *rest).mlir_module()
+    decode = lowered(jax.jit(decoding.decode), prompt[0], so_far, 4, *rest)
+    assert "stablehlo.while" in decode.mlir_module()
 
 
 def test_a_model_that_was_split_comes_back_split_the_same_way():

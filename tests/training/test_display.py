@@ -203,8 +203,8 @@ def test_thinning_keeps_spikes_and_the_latest_however_the_steps_arrive():
         status.losses += part.tolist()
         status.samples[status.step] = "text"
         frame = framer.frame(status)
-    np.testing.assert_allclose(frame.training, Framer().frame(status).training)
-    steps, low, high, smoothed = frame.training.T
+    np.testing.assert_allclose(frame.loss.training, Framer().frame(status).loss.training)
+    steps, low, high, smoothed = frame.loss.training.T
     assert (steps[-1], low.min(), high.max()) == (10_001, 1, 9)
     assert 0 <= steps[high.argmax()] - 7778 < 50
     np.testing.assert_allclose(smoothed, np.interp(steps, [1, 10_001], [5, 1]), atol=0.1)

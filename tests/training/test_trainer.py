@@ -155,7 +155,7 @@ def test_the_loss_sees_the_memory_options_and_the_result_does_not():
     model = jt.freeze(nn.Sequential([nn.Linear.init(4, 4, KEY) for _ in range(2)]), "1")
     options = {"accumulate": 2, "remat": True, "precision": "bfloat16"}
     run = jt.train(model, [np.ones((6, 4))], 3, optimizer=optax.adamw(1e-4), loss=loss, **options)
-    assert seen == [(nn.Checkpoint, jnp.bfloat16, (3, 4), jnp.bfloat16)]
+    assert seen[-1] == (nn.Checkpoint, jnp.bfloat16, (3, 4), jnp.bfloat16)  # the one that runs
     assert jax.tree.structure(run.model) == jax.tree.structure(model)
     assert_same(run.model[1], model[1])
     # Three of Adam's steps, which bfloat16 is too coarse to hold.

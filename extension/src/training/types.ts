@@ -5,7 +5,8 @@ export interface Traits {
   /** An image of the heatmaps' colours, from low to high. */
   _ramp: string;
   _progress: Progress;
-  _losses: Losses;
+  /** The loss, and then each metric. */
+  _charts: Chart[];
   _norms: Norms;
   _samples: Samples;
 }
@@ -25,13 +26,17 @@ export interface Axis {
   ticks: [value: number, label: string][];
 }
 
-export interface Losses {
+export interface Chart {
+  name: string;
   x: Axis;
   y: Axis;
-  /** Rows of step, and lowest, highest and smoothed loss. */
+  /** Rows of step, and lowest, highest and smoothed value. */
   training: DataView;
-  /** Rows of step and loss. */
+  /** Rows of step and value. */
   validation: DataView;
+  /** Empty if it is not known. */
+  latest_training: string;
+  latest_validation: string;
 }
 
 export interface Grid {

@@ -7,14 +7,15 @@ import { connectionOf, hasGone } from "../connection";
 import { keepKeys } from "../keys";
 import "../styles/theme.css";
 import "../styles/training.css";
-import { LossChart } from "./losses";
+import { CurveChart } from "./curves";
 import { NormMaps } from "./norms";
 import { SamplePane } from "./samples";
 import type { Traits } from "./types";
 
 class View {
   readonly element: HTMLElement;
-  readonly losses: LossChart;
+  readonly curves: CurveChart[] = [];
+  private readonly charts = html("div", { class: "jt-charts" });
   private readonly norms: NormMaps;
   private readonly samples = new SamplePane();
   private readonly step = html("span", { class: "jt-step" });
@@ -25,8 +26,8 @@ class View {
   private readonly progress = html("progress", { "aria-label": "Steps done" });
 
   constructor(private readonly model: AnyModel<Traits>) {
-    this.losses = new LossChart(model.get("_losses"));
     this.norms = new NormMaps(model.get("_ramp"));
+    this.charts.append(this.norms.element);
     const facts = [this.step, this.rate, this.left, this.setup, this.phase];
     this.element = html(
       "div",
@@ -37,7 +38,7 @@ class View {
       },
       html("header", {}, html("strong", {}, "Training"), ...facts),
       this.progress,
-      html("div", { class: "jt-charts" }, this.losses.element, this.norms.element),
+      this.charts,
       this.samples.element,
       html("style", {}, `.${model.get("_picture_class")}{display:none}`),
     );
@@ -45,8 +46,7 @@ class View {
   }
 
   readonly onProgress = (): void => {
-    const latest = this.model.get("_progress");
-    const { phase, step, steps, rate, left, setup } = latest;
+    const { phase, step, steps, rate, left, setup } = this.model.get("_progress");
     put(this.step, `step ${whole(step)} of ${whole(steps)}`);
     this.step.style.minWidth = `${2 * whole(steps).length + 7}ch`;
     put(this.rate, rate);
@@ -54,7 +54,19 @@ class View {
     put(this.setup, (this.setup.title = setup));
     put(this.phase, (this.phase.dataset.phase = phase));
     [this.progress.max, this.progress.value] = [steps, step];
-    this.losses.show(this.model.get("_losses"), latest);
+  };
+
+  /** The loss stands before the norms, and the metrics after them. */
+  readonly onCharts = (): void => {
+    for (const [index, chart] of this.model.get("_charts").entries()) {
+      let curve = this.curves[index];
+      if (!curve) {
+        curve = this.curves[index] = new CurveChart(chart);
+        if (index === 0) this.charts.prepend(curve.element);
+        else this.charts.append(curve.element);
+      }
+      curve.show(chart);
+    }
   };
 
   readonly onNorms = (): void => this.norms.show(this.model.get("_norms"));
@@ -66,7 +78,7 @@ function render({ model, el }: RenderProps<Traits>): () => void {
   const view = new View(model);
   const listeners = Object.entries({
     _progress: view.onProgress,
-    _losses: view.onProgress,
+    _charts: view.onCharts,
     _norms: view.onNorms,
     _samples: view.onSamples,
   });
@@ -83,7 +95,7 @@ function render({ model, el }: RenderProps<Traits>): () => void {
 
   return () => {
     connection?.statusChanged.disconnect(onStatus);
-    view.losses.dispose();
+    for (const curve of view.curves) curve.dispose();
     for (const [name, listener] of listeners) model.off(`change:${name}`, listener);
   };
 }

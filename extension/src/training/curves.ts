@@ -1,9 +1,9 @@
-/** The loss curves, with a readout for the step under the pointer. */
+/** The curves of the loss or of a metric, with a readout for the step under the pointer. */
 
 import { html, put, svg } from "../dom";
 import { decimal, whole } from "../format";
 import { type Reader, clamp, follow, nearest } from "./cursor";
-import { type Axis, type Losses, type Progress, rowsOf } from "./types";
+import { type Axis, type Chart, rowsOf } from "./types";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [250, 48, 24, 8, 228];
 
@@ -18,7 +18,7 @@ function place({ low, high, is_log }: Axis, value: number): number {
 const loss = (value: number) =>
   Math.abs(value) >= 0.1 && Math.abs(value) < 100 ? value.toFixed(3) : decimal(value);
 
-export class LossChart implements Reader {
+export class CurveChart implements Reader {
   readonly element: HTMLElement;
   private readonly legend = html("div", { class: "jt-heading" });
   private readonly curves = svg("g");
@@ -26,7 +26,7 @@ export class LossChart implements Reader {
   private readonly readout = html("output", { hidden: true });
   private readonly plot = html(
     "div",
-    { class: "jt-plot", role: "group", "aria-label": "Loss by step. Arrow keys read it." },
+    { class: "jt-plot", role: "group" },
     svg("svg", { height: HEIGHT, "aria-hidden": true }, this.curves, this.mark),
     this.readout,
   );
@@ -35,29 +35,31 @@ export class LossChart implements Reader {
   private validation: Point[] = [];
   private cursor?: number;
 
-  constructor(private losses: Losses) {
+  constructor(private chart: Chart) {
     this.element = html("section", {}, this.legend, this.plot);
     this.resizing.observe(this.plot);
     follow(this.plot, this);
   }
 
-  show(losses: Losses, latest: Progress): void {
-    this.losses = losses;
-    this.training = rowsOf<Bucket>(losses.training, 4);
-    this.validation = rowsOf<Point>(losses.validation, 2);
+  show(chart: Chart): void {
+    this.chart = chart;
+    this.plot.setAttribute("aria-label", `${chart.name} by step. Arrow keys read it.`);
+    this.training = rowsOf<Bucket>(chart.training, 4);
+    this.validation = rowsOf<Point>(chart.validation, 2);
     put(
       this.legend,
-      html("h4", {}, "Loss"),
-      html("span", { class: "jt-train" }, `━ training ${latest.loss}`),
-      latest.validation && html("span", { class: "jt-held" }, `● validation ${latest.validation}`),
-      losses.y.is_log && html("span", {}, "log scale"),
+      html("h4", {}, chart.name),
+      html("span", { class: "jt-train" }, `━ training ${chart.latest_training}`),
+      chart.latest_validation &&
+        html("span", { class: "jt-held" }, `● validation ${chart.latest_validation}`),
+      chart.y.is_log && html("span", {}, "log scale"),
     );
     this.draw();
   }
 
   pointAt({ clientX }: PointerEvent): void {
     const share = (clientX - this.plot.getBoundingClientRect().left - LEFT) / this.span();
-    this.read(share * this.losses.x.high);
+    this.read(share * this.chart.x.high);
   }
 
   moveBy(by: number): void {
@@ -86,11 +88,11 @@ export class LossChart implements Reader {
   }
 
   private x(step: number): number {
-    return LEFT + this.span() * place(this.losses.x, step);
+    return LEFT + this.span() * place(this.chart.x, step);
   }
 
   private y(value: number): number {
-    return BOTTOM - (BOTTOM - TOP) * place(this.losses.y, value);
+    return BOTTOM - (BOTTOM - TOP) * place(this.chart.y, value);
   }
 
   private pixels(points: Point[]): string[] {
@@ -116,8 +118,8 @@ export class LossChart implements Reader {
   }
 
   private axes(): SVGElement[] {
-    const xs = this.losses.x.ticks.map(([step, label]) => [this.x(step), label] as const);
-    const ys = this.losses.y.ticks.map(([value, label]) => [this.y(value), label] as const);
+    const xs = this.chart.x.ticks.map(([step, label]) => [this.x(step), label] as const);
+    const ys = this.chart.y.ticks.map(([value, label]) => [this.y(value), label] as const);
     const rules = [...ys.map(([y]) => y), BOTTOM].map((y) => `M${LEFT},${y}h${this.span()}`);
     return [
       svg("path", {
