@@ -18,6 +18,7 @@ from jaxtutor.models.patching import Patch
 from jaxtutor.models.sampling import NAN, Sampler
 from jaxtutor.models.transformer import require_transformer
 from jaxtutor.nn.stack import unstacked
+from jaxtutor.tree.arrays import parameters
 from jaxtutor.tree.compiling import compiled_for
 from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import with_fields
@@ -25,8 +26,8 @@ from jaxtutor.tree.select import select
 
 _STRIDE = 32  # tokens a call. An interrupt waits for the call to end.
 # How many lengths of text one program serves, if a layer must see the true length. The first serves
-# few, since the text may end early.
-_FIRST_SPAN, _LONGEST_SPAN = 8, 128
+# few, since the text may end early. Compiling many copies of a layer with weights takes memory.
+_FIRST_SPAN, _LONGEST_SPAN, _LONGEST_SPAN_WITH_WEIGHTS = 8, 128, 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,7 +147,9 @@ class Continuation:
         if not self._sensitive:
             return self._model, _rounded(length, 32, self._context)
         made = length - self._length
-        span = min(max(4 * made, _FIRST_SPAN), _LONGEST_SPAN, self._settings.wanted - made)
+        has_weights = bool(parameters(layer.place for layer in self._sensitive))
+        longest = _LONGEST_SPAN_WITH_WEIGHTS if has_weights else _LONGEST_SPAN
+        span = min(max(4 * made, _FIRST_SPAN), longest, self._settings.wanted - made)
         lengths = range(length, min(length + span, self._context + 1))
         if len(lengths) == 1 or any(layer.input_axes is None for layer in self._sensitive):
             return self._model, length

@@ -44,7 +44,9 @@ def _switched_off(layer: Any) -> Any:
         return nn.Dropout(0.0)
     if isinstance(layer, kinds_in("equinox", "Module")):
         return with_fields(layer, inference=True)
-    return sys.modules["penzai.nn.dropout"].DisabledDropout()
+    return sys.modules["penzai.nn.dropout"].DisabledDropout(
+        layer.drop_rate, layer.share_across_axes
+    )
 
 
 def _outermost(model: Any, kinds: tuple[type, ...]) -> list[Place]:

@@ -106,6 +106,14 @@ class Wrapper(Layer):
             fields = wl.named_objs(shown, **options)
             return wl.bracketed(begin, fields, wl.comma, end, options["indent"])
 
+        def __nnx_repr__(self) -> Any:
+            from flax.nnx import reprlib  # NNX's printer, which also goes by `__class__`
+
+            yield reprlib.Object(type(self))
+            for field in dataclasses.fields(self):
+                if field.repr:
+                    yield reprlib.Attr(field.name, vars(self)[field.name])
+
         def __getitem__(self, index: Any) -> Any:
             return self.body[index]
 

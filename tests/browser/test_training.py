@@ -23,6 +23,29 @@ def shows_markup_as_text(view):
     expect(view.locator("i:not(:empty), mjx-container")).to_have_count(0)
 
 
+METRICS = f"""
+import jax.numpy as jnp, jaxtutor as jt
+def loss(model, batch):
+    return jnp.square(model["x"] - 3), {{{MARKUP!r}: model["x"]}}
+run = jt.train({{"x": jnp.zeros(())}}, [0.0], 10**8, loss=loss, validation=[0.0])
+print("kept")
+"""
+
+
+def test_a_metric_is_drawn_as_the_run_goes(lab):
+    lab.open()
+    output = lab.run(METRICS, wait=False)
+    chart = lab.page.locator(".jt-training section").filter(has_text=MARKUP)
+    curve = chart.locator(".jt-train polyline")
+    expect(curve).to_have_attribute("points", re.compile(" "))
+    expect(curve).not_to_have_attribute("points", curve.get_attribute("points"))
+    expect(chart).to_contain_text("validation")
+    shows_markup_as_text(chart)
+    lab.command("notebook:interrupt-kernel")
+    expect(output).to_contain_text("kept")
+    shows_markup_as_text(lab.page.locator(".jt-picture"))
+
+
 def test_a_run_is_drawn_as_it_goes_and_leaves_a_picture_when_interrupted(lab):
     name = lab.open()
     output = lab.run(CELL, wait=False)

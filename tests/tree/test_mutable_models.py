@@ -54,6 +54,7 @@ def test_the_tools_give_what_a_plain_call_of_a_fresh_model_gives(net):
 def test_an_edited_model_switches_between_its_modes(net, edit):
     nnx = import_nnx()
     edited, expected = edit(net), nnx.clone(net)
+    assert "Linear" in repr(jt.select(edited, nnx.Sequential).get()[0])
     for switch in ("eval", "train"):
         getattr(edited, switch)(), getattr(expected, switch)()
         close(jax.tree.leaves(jt.inference(edited)(X))[0], jt.inference(expected)(X))

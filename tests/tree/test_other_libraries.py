@@ -199,3 +199,8 @@ def test_penzais_parameters_are_opened():
 def test_an_error_in_an_equinox_layer_of_a_sequential_has_its_path():
     with pytest.raises(TypeError, match=r"In 1, called with \(f32\[3\]\)"):
         nn.Sequential([jnp.sin, eqx.nn.Linear(4, 2, key=KEY)])(X)
+
+
+def test_inference_turns_off_equinoxs_and_penzais_dropout():
+    close(jt.inference([eqx.nn.Dropout(0.5)])[0](X), X)
+    close(jt.inference(pz.nn.StochasticDropout(0.5))(pz.nx.wrap(X, "x")).unwrap("x"), X)
