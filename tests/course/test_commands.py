@@ -26,6 +26,8 @@ def test_download_fetches_all_that_loading_reads(workspace, monkeypatch, capsys)
     asked = []
 
     def hub(model, name):
+        if name == "adapter_config.json":
+            raise FileNotFoundError("GPT-2 is not an adapter")
         asked.append((model, name))
         (workspace / name).write_text("{}")
         return workspace / name
