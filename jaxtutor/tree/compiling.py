@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 from jaxtutor.tree import registry
-from jaxtutor.tree.fingerprint import fingerprint
+from jaxtutor.tree.fingerprint import fingerprint, has_own_derivative_rule
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import is_array
 
@@ -97,11 +97,12 @@ class Retraced:
         name = on_arrays.__name__ = getattr(self._function, "__name__", "program")
         trace = jax.make_jaxpr(on_arrays)(*arrays)
         constants = list(trace.consts)
-        if any(isinstance(value, jax.core.Tracer) for value in [*constants, *arrays]):
-            # The transformation outside may need the derivative rules, which no fingerprint covers.
+        is_traced = any(isinstance(value, jax.core.Tracer) for value in [*constants, *arrays])
+        if is_traced and (trace.effects or has_own_derivative_rule(trace.jaxpr)):
+            # The transformation outside may need what no fingerprint covers.
             program = _program(trace, name, donated=())
         else:
-            donated = self._donated(args, first=len(constants))
+            donated = () if is_traced else self._donated(args, first=len(constants))
             program = _shared_program(trace, name, donated)
         return lambda arrays: result_skeletons[0].join(program(*constants, *arrays))
 
@@ -155,7 +156,7 @@ _programs: dict[Hashable, Callable[..., Any]] = {}  # the one that was used last
 
 
 def _shared_program(trace: Any, name: str, donated: tuple[int, ...]) -> Callable[..., Any]:
-    key = fingerprint(trace.jaxpr), donated
+    key = fingerprint(trace.jaxpr), has_own_derivative_rule(trace.jaxpr), donated
     program = _programs.pop(key, None) or _program(_without_constants(trace), name, donated)
     _programs[key] = program
     if len(_programs) > _MOST_PROGRAMS:

@@ -1,7 +1,9 @@
 """Tells whether two traces compute the same thing."""
 
 import hashlib
+import os
 from collections.abc import Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -43,6 +45,23 @@ def fingerprint(jaxpr: Any) -> Hashable:
         operations.append((equation.primitive, equation.ctx, operands, settings, results))
     outputs = tuple(read(atom) for atom in jaxpr.outvars)
     return inputs, tuple(operations), outputs
+
+
+def has_own_derivative_rule(jaxpr: Any) -> bool:
+    """Whether a jaxpr holds a `custom_jvp` or a `custom_vjp` that is not one of JAX's own."""
+    for equation in jaxpr.eqns:
+        for name, value in equation.params.items():
+            if name == "fwd_jaxpr_thunk" or (name == "jvp_jaxpr_fun" and not _is_from_jax(value)):
+                return True
+            for item in value if type(value) in (tuple, list) else [value]:
+                if hasattr(item, "eqns") and has_own_derivative_rule(item):
+                    return True
+    return False
+
+
+def _is_from_jax(rule: Any) -> bool:
+    source = getattr(getattr(rule, "debug_info", None), "func_src_info", None) or ""
+    return f" at {Path(jax.__file__).parent}{os.sep}" in source
 
 
 def _of_value(value: Any) -> Any:

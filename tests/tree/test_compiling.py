@@ -99,11 +99,16 @@ def test_a_changed_derivative_rule_is_used_by_a_grad_outside():
         function.defjvps(lambda tangent, *_: slope * tangent)
         return function
 
-    weight = jnp.float32(2)
     for slope in (3.0, 4.0):
-        assert jax.grad(lambda x, f=with_slope(slope): Retraced(lambda x: f(x) * weight)(x))(  # noqa: B008
-            jnp.float32(1)
-        ) == (2 * slope)
+        assert jax.grad(Retraced(with_slope(slope)))(jnp.float32(1)) == slope
+
+
+def test_a_grad_outside_shares_compiled_code_too(compilations):
+    x = jnp.float32(3)
+    for _ in range(2):
+        compilations.clear()
+        assert jax.grad(Retraced(lambda x: x * jax.nn.relu(x)))(x) == 6
+    assert not compilations
 
 
 def test_leaves_that_are_not_arrays_stay_as_they_are():
