@@ -48,7 +48,7 @@ def fingerprint(jaxpr: Any) -> Hashable:
 
 
 def has_own_derivative_rule(jaxpr: Any) -> bool:
-    """Whether a jaxpr holds a `custom_jvp` or a `custom_vjp` that is not one of JAX's own."""
+    """Whether a jaxpr holds a `custom_jvp` or a `custom_vjp` that is not known to be JAX's."""
     for equation in jaxpr.eqns:
         for name, value in equation.params.items():
             if name == "fwd_jaxpr_thunk" or (name == "jvp_jaxpr_fun" and not _is_from_jax(value)):
@@ -61,7 +61,8 @@ def has_own_derivative_rule(jaxpr: Any) -> bool:
 
 def _is_from_jax(rule: Any) -> bool:
     source = getattr(getattr(rule, "debug_info", None), "func_src_info", None) or ""
-    return f" at {Path(jax.__file__).parent}{os.sep}" in source
+    is_wrapped = "custom_derivatives" in source  # by `defjvps`, which hides whose it is
+    return f" at {Path(jax.__file__).parent}{os.sep}" in source and not is_wrapped
 
 
 def _of_value(value: Any) -> Any:

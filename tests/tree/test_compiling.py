@@ -104,10 +104,10 @@ def test_a_changed_derivative_rule_is_used_by_a_grad_outside():
 
 
 def test_a_grad_outside_shares_compiled_code_too(compilations):
-    x = jnp.float32(3)
+    x = jnp.float32(0)
     for _ in range(2):
         compilations.clear()
-        assert jax.grad(Retraced(lambda x: x * jax.nn.relu(x)))(x) == 6
+        assert jax.grad(Retraced(lambda x: 2 * jax.nn.softplus(x)))(x) == 1
     assert not compilations
 
 
