@@ -10,7 +10,7 @@ from jaxtutor.effects.protocol import handler_of, requests_in, served_by
 from jaxtutor.models.inference import Standalone, quiet
 from jaxtutor.models.sites import is_input, layers_at
 from jaxtutor.nn.stack import stacks_above, unstacked
-from jaxtutor.tree.by_path import ByPath, InputPath
+from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.compiling import Skeleton
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
@@ -58,7 +58,7 @@ def by_label(handler: Any, log: dict[str, list[Any]]) -> ByPath:
         if request.parent and (values := log.get(request.path)):
             watcher = request.parent.node
             is_of_input = isinstance(watcher, Tap) and watcher.reads_input
-            path = InputPath(watcher.label) if is_of_input else watcher.label
+            path = InputPath(watcher.label) if is_of_input else OutputPath(watcher.label)
             results[path] = values[0] if len(values) == 1 else values
     return results
 

@@ -87,12 +87,20 @@ class Continuation:
                 self._model, self._prompt, self._mask
             )
 
+    def is_made_for_a_batch(self) -> bool:
+        """Whether a patch has a value for each prompt, padding and all."""
+        return any(map(_has_a_batch_axis, self._patches()))
+
     def notices_padding(self) -> bool:
-        """Whether a prompt would get other tokens in this padded batch than on its own."""
-        patches = select(unstacked(self._model), Patch, allow_empty=True).get()
-        if any(map(_has_a_batch_axis, patches)):  # it was made for the batch, padding and all
-            return False
-        return bool(self._sensitive) or any(map(_counts_from_the_start, patches))
+        """Whether the model may count or mix positions."""
+        return bool(self._sensitive) or any(map(_counts_from_the_start, self._patches()))
+
+    def takes_this_shape(self) -> bool:
+        """False if the user's code could not be followed on these prompts."""
+        return all(it.input_axes is not None or not it.can_be_traced for it in self._sensitive)
+
+    def _patches(self) -> list[Patch]:
+        return select(unstacked(self._model), Patch, allow_empty=True).get()
 
     def pieces(self, stride: int = _STRIDE) -> Iterator[Any]:
         """Yields the new tokens a few at a time."""
@@ -104,6 +112,8 @@ class Continuation:
         with_cache = min(wanted, self._context - self._length + 1) if uses_cache else 0
         cached = self._with_cache(with_cache, stride)
         rerun = compiled_for(self._model, decoding.rerun)
+        if not all(layer.can_be_traced for layer in self._sensitive):
+            rerun = decoding.rerun
         window, count = self._prompt, 0
         model, size = self._model, 0  # for a rerun: the model, and the longest text that it takes
         while count < wanted and not (count and _has_ended(window, sampler)):

@@ -73,12 +73,16 @@ def _is_ragged(ids: Any) -> bool:
 def _for_unequal_prompts(settings: Settings, prompts: Any) -> Any:
     """Pads them into one batch, unless the model would notice the padding."""
     together = Continuation(settings, *pad(prompts))
-    if not together.notices_padding():
+    # A hook may be written for one prompt, as `x.at[-1]` is, or for a batch, as `x.at[:, -1]` is.
+    first = Continuation(settings, prompts[0], None)
+    is_for_one = first.notices_padding() and first.takes_this_shape()
+    if together.is_made_for_a_batch() or not (is_for_one or together.notices_padding()):
         return joined(list(together.pieces()))
     texts = []
     for row, prompt in enumerate(prompts):
         alone = dataclasses.replace(settings, key=jax.random.fold_in(settings.key, row))
-        texts.append(joined(list(Continuation(alone, prompt, None).pieces())))
+        ids = prompt if is_for_one else np.array([prompt])
+        texts.append(joined(list(Continuation(alone, ids, None).pieces())).ravel())
     longest = max(len(text) for text in texts)
     # A text that ended early repeats its stop token.
     return jnp.stack([text[np.minimum(np.arange(longest), len(text) - 1)] for text in texts])

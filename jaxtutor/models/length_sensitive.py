@@ -43,6 +43,7 @@ class SensitiveLayer:
     place: Place
     input_axes: Axes | None = None
     output_axes: Axes | None = None
+    can_be_traced: bool = True
 
 
 def may_be_sensitive(model: Any) -> bool:
@@ -59,6 +60,8 @@ def sensitive_layers(model: Any, prompt: Any, mask: Any) -> list[SensitiveLayer]
     try:
         short = _calls(model, suspects + attention, prompt, mask, longer - 1)
         long = _calls(model, suspects, prompt, mask, longer)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it needs the values
+        return [SensitiveLayer(place, can_be_traced=False) for place in suspects]
     except Exception:  # it runs at one length only, and a plain call will say why
         return [SensitiveLayer(place) for place in suspects]
     # A cache has room for one call of each attention layer.

@@ -13,7 +13,6 @@ from jaxtutor.models.block import Block
 from jaxtutor.models.capture import tapped
 from jaxtutor.models.derivatives import gradients_at
 from jaxtutor.models.inference import Standalone, quiet, without_side_results
-from jaxtutor.models.patching import patch
 from jaxtutor.models.sites import layers_at
 from jaxtutor.models.transformer import only_logits, require_transformer
 from jaxtutor.nn.stack import unstacked
@@ -24,7 +23,7 @@ from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.patterns import in_order
 from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place
+from jaxtutor.tree.walk import Place, rewrite
 
 
 def logit_lens(
@@ -44,9 +43,21 @@ def lens_stages(model: Any, tokens: Any, padding_mask: Any = None) -> Iterator[t
     require_transformer(model)
     sites = layers_at(model, "embed") + _blocks(model)
     _, streams = tapped(model, sites)(tokens, padding_mask)
-    ends = select(model, "blocks").set(nn.Identity())
+    # The edits around the whole list of blocks stay, as those further on do.
+    [blocks] = select(model, "blocks")._places
+    inner = next((at for at in blocks.chain() if not isinstance(at.node, nn.Wrapper)), blocks)
     for path, stream in streams.items():
-        yield path, only_logits(patch(ends, {"blocks": stream})(tokens, padding_mask))
+        ends = rewrite(model, [inner], lambda *_, stream=stream: _Given(stream))
+        yield path, only_logits(ends(tokens, padding_mask))
+
+
+class _Given(nn.Layer):
+    """Stands in for the blocks, with the stream as it was at one stage."""
+
+    stream: Array
+
+    def __call__(self, _: Array) -> Array:
+        return self.stream
 
 
 def logit_attribution(

@@ -86,6 +86,9 @@ class _Analysis:
         # An array is multiplied by 2 ** power if the batch is given twice over. None is unknown.
         self._powers: dict[Array, int | str | None] = {}
         self._normalisers: set[Array] = set()  # the batch's arrays that a total is divided by
+        # For each term of a sum, those of them that it is divided by. A plain mean has none.
+        self._terms: dict[Array, set[frozenset[Array]]] = {}
+        self._marks: dict[Array, frozenset[Array]] = {}
 
     def weighs_by_scored(self) -> bool:
         for operation in self._trace.needed_for_value:
@@ -95,6 +98,11 @@ class _Analysis:
         is_counted = self._trace.result.weight is not None
         if self._normalisers and not is_counted and self._normalisers != {scored}:
             self._refuse("each piece would be divided by a total of its own, as under a mask.")
+        counted = self._trace.sources.get(self._trace.result.weight, frozenset())
+        expected = counted if is_counted else frozenset(self._normalisers)
+        if self._terms.get(value, set()) - {expected}:
+            problem = "its terms are not all means over the one thing that it counts."
+            raise ValueError(_refusal(self._accumulate, problem))
         is_trusted = is_counted or bool(self._normalisers)
         if self._power(value) not in (0, _ZERO, *([None] if is_trusted else [])):
             self._refuse("the value grows with the batch, as a sum does.")
@@ -130,10 +138,29 @@ class _Analysis:
             if rest and (keeps_rows or not _is_linear(operation, inputs, rest)):
                 self._used_as_a_whole(rest, feeds_rows=keeps_rows)
 
+        self._terms |= dict.fromkeys(operation.outputs, self._terms_of(operation, inputs))
         power = _power_of(operation, [self._power(array) for array in inputs])
         if joins_rows and isinstance(power, int) and operation.name in _SUMS:
             power += 1
         self._powers |= dict.fromkeys(operation.outputs, power)
+
+    def _terms_of(self, operation: Operation, inputs: list[Array]) -> set[frozenset[Array]]:
+        """A term comes from the model's rows. Scaling it by a total of the batch's marks it."""
+        terms = set().union(*(self._terms.get(array, ()) for array in inputs))
+        marks = frozenset().union(*(self._mark_of(array) for array in inputs))
+        outputs = operation.outputs
+        if not terms and any(self._row_axes(it) and self._is_from_the_model(it) for it in outputs):
+            terms = {frozenset()}
+        if operation.name in (*_PRODUCTS, "div"):
+            terms = {term | marks for term in terms}
+        self._marks |= {array: marks for array in outputs if not self._is_from_the_model(array)}
+        return terms
+
+    def _mark_of(self, array: Array) -> frozenset[Array]:
+        """The batch's arrays whose totals went into this. Nothing from the model has a mark."""
+        if array in self._totals and not self._is_from_the_model(array):
+            return self._trace.sources[array]
+        return self._marks.get(array, frozenset())
 
     def _moves_rows(self, operation: Operation) -> bool:
         for array in operation.outputs:

@@ -9,24 +9,19 @@ import optax
 
 from jaxtutor.training.description import Description
 from jaxtutor.training.step import Recipe
-from jaxtutor.tree.arrays import is_statistic
 
 
 def migrate(record: dict[str, Any], recipe: Recipe) -> list[str]:
     """Updates the record. Returns the paths of the statistics that its run trained as weights.
 
-    Format 1 did that with Equinox's and Haiku's. They go on as state, and what the optimiser kept
-    for them is listed as "unused".
+    Format 1 did that with Equinox's and Haiku's, and with NNX's bare arrays. They go on as state,
+    and what the optimiser kept for them is listed as "unused".
     """
     if record["version"] != 1:
         return []
     record |= {"metrics": {}, "validation_metrics": {}}
     parts, names = recipe.parts, record["arrays"]
-    trained = [
-        path
-        for path, place in parts.places.items()
-        if (path in parts.state or is_statistic(place)) and f"['params'][{path!r}]" in names
-    ]
+    trained = [path for path in parts.state + parts.fixed if f"['params'][{path!r}]" in names]
     for path in trained:
         names[names.index(f"['params'][{path!r}]")] = f"['state'][{path!r}]"
     keys = [f"[{path!r}]" for path in trained]

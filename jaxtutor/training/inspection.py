@@ -17,7 +17,7 @@ from jaxtutor.tree.compiling import runs_only_our_code
 def fitted_to_its_loss(recipe: Recipe, batch: Any) -> Recipe:
     """The recipe with the loss's metrics, and with the statistics that it returns as state."""
     parts, accumulate = recipe.parts, recipe.accumulate
-    if recipe.loss is next_token_loss and (accumulate == 1 or runs_only_our_code(parts.original)):
+    if recipe.loss is next_token_loss and runs_only_our_code(parts.original):
         return recipe
     rows = rows_of(batch) // accumulate
     traces: dict[int, LossTrace] = {}
@@ -34,6 +34,7 @@ def fitted_to_its_loss(recipe: Recipe, batch: Any) -> Recipe:
 
     trace = trace_for(rows)
     parts.treat_as_state(statistics.returned_statistics(trace, parts))
+    statistics.refuse_written_parameters(trace, parts)
     statistics.refuse_dropped_statistics(trace, parts)
     recipe = dataclasses.replace(recipe, metrics=tuple(trace.result.metrics))
     if accumulate == 1:

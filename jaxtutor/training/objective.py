@@ -16,7 +16,7 @@ from jaxtutor.models.transformer import only_logits
 from jaxtutor.nn.basic import widened
 from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.variables import is_state
+from jaxtutor.tree.variables import variable_kinds
 from jaxtutor.tree.walk import Place, is_array, with_own_variables
 
 LossFunction = Callable[..., Any]
@@ -43,7 +43,7 @@ class Score(NamedTuple):
     value: Array
     weight: Array | None  # the "count" that the value is the mean over, if the function says
     metrics: dict[str, Array]
-    variables: dict[str, Any]  # by path, the arrays of the statistics that change in place
+    variables: dict[str, Any]  # by path, the arrays in the variables that may change in place
     returned_state: dict[str, Any] | None  # by path, the arrays in `aux["state"]`
 
     @property
@@ -67,7 +67,8 @@ class Loss(nn.Wrapper):
             del offered["training"]
         wanted = {name: value for name, value in offered.items() if takes(self.function, name)}
         copy = with_own_variables(self)  # NNX lets a variable change only in the trace that made it
-        variables = [place for place in Place(copy.body).walk() if is_state(place.node)]
+        kinds = variable_kinds()
+        variables = [place for place in Place(copy.body).walk() if isinstance(place.node, kinds)]
         with standing_in(copy, self):
             result = self.function(copy.body, batch, **wanted)
 

@@ -23,7 +23,6 @@ from jaxtutor.training.objective import next_token_loss
 from jaxtutor.training.parts import Arrays
 from jaxtutor.training.status import Status
 from jaxtutor.training.step import Carry, Recipe, Weights
-from jaxtutor.tree.arrays import is_statistic
 from jaxtutor.tree.compiling import runs_only_our_code
 
 _SUBJECTS = {
@@ -66,8 +65,7 @@ class Resumer:
             return Start(settings_of(parts, arguments) | described)
 
         trained_statistics = format_1.migrate(record, self._recipe)
-        statistics = [path for path in parts.fixed if is_statistic(parts.places[path])]
-        parts.treat_as_state(path for path in statistics if _has_state(record, path))
+        parts.treat_as_state([path for path in parts.fixed if _has_state(record, path)])
         saved, now = record["description"], settings_of(parts, arguments)
         if self._own_optimizer:
             now["optional"] |= format_1.optimizer_setting(saved, self._recipe, trained_statistics)

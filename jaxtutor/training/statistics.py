@@ -1,6 +1,7 @@
 """Sees, in a trace of the loss, what it does with other libraries' statistics and dropout."""
 
 import math
+from collections.abc import Mapping
 from pathlib import PurePath
 
 from jaxtutor.training.feed import rows_of
@@ -9,8 +10,12 @@ from jaxtutor.training.parts import Parts
 from jaxtutor.tree.arrays import is_inexact, is_statistic
 from jaxtutor.tree.dataflow import Array, Operation
 from jaxtutor.tree.shapes import type_text
+from jaxtutor.tree.variables import variable_kinds
+from jaxtutor.tree.walk import Place
 
 _LIBRARIES = {"flax", "haiku", "equinox", "penzai"}
+
+_NO_CHANGE = ("convert_element_type", "copy", "stop_gradient")
 
 _THE_WAY = """Return them under "state", in a tree like the model's:
   Linen:    return value, {"state": {**variables, **updates}}
@@ -22,30 +27,63 @@ The model must hold them too. To keep them as they are, run its layers in infere
 def returned_statistics(trace: LossTrace, parts: Parts) -> list[str]:
     """The paths of the statistics that the loss returns with new values.
 
-    In a plain dict nothing marks a statistic. There it is an array that the loss makes anew from
-    the batch, or that the loss changes and does not use.
+    In a plain dict nothing marks a statistic. There, a changed array is taken for a parameter only
+    if it has a gradient, and its new value does not come from the batch.
     """
-    used = trace.sources.get(trace.result.value, frozenset())
+    with_gradient = trace.flow.sources("stop_gradient").get(trace.result.value, frozenset())
     paths = []
     for path, new in (trace.result.returned_state or {}).items():
         old = trace.arrays.get(parts.names.get(path))
-        if old is None or old.shape != new.shape and not parts.is_key(path):
+        if old is None or (old.shape != new.shape and not parts.is_key(path)):
             given = type_text(new.shape, new.dtype)
             held = "nothing" if old is None else type_text(old.shape, old.dtype)
             raise ValueError(
                 f'At {path or "its root"}, the "state" that the loss returns has {given}, and the '
                 f"model has {held}. These are its new statistics. {_THE_WAY}"
             )
-        if path not in parts.params:
-            is_marked = is_statistic(parts.places[parts.names[path]]) or not is_inexact(old.dtype)
-            paths += [path] if is_marked and new is not old else []
-        elif trace.depends_on_batch(new) or (new is not old and _is_counter(new, old, used, trace)):
+        place = parts.places[parts.names[path]]
+        if _is_unchanged(trace, old, new):
+            continue
+        if is_statistic(place) or not is_inexact(old.dtype):
             paths.append(path)
+        elif place.path in parts.params and (is_marked := _is_under_params(place)) is not True:
+            is_weight = is_marked is None and old in with_gradient
+            if not is_weight or trace.depends_on_batch(new):
+                paths.append(path)
     return paths
 
 
-def _is_counter(new: Array, old: Array, used: frozenset[Array], trace: LossTrace) -> bool:
-    return old not in used and old in trace.sources.get(new, ())
+def _is_unchanged(trace: LossTrace, old: Array, new: Array) -> bool:
+    """Whether `new` is `old`, perhaps in another precision."""
+    if new is old or trace.sources.get(new) != {old}:
+        return new is old
+    return all(operation.name in _NO_CHANGE for operation in trace.flow.needed_for([new]))
+
+
+def _is_under_params(place: Place) -> bool | None:
+    """True in an NNX Param or under "params", False beside "params", and None if nothing says."""
+    for above in (place, *place.ancestors()):
+        if isinstance(above.node, variable_kinds()):
+            return True
+        if (
+            above.parent
+            and isinstance(above.parent.node, Mapping)
+            and "params" in above.parent.node
+        ):
+            return bool(above.key == "params")
+    return None
+
+
+def refuse_written_parameters(trace: LossTrace, parts: Parts) -> None:
+    """The optimiser's update would overwrite what a call writes into an NNX Param."""
+    trained = set(parts.params)
+    for path, new in trace.result.variables.items():
+        if path in trained and not _is_unchanged(trace, trace.arrays[path], new):
+            raise ValueError(
+                f"The model writes to its parameter {path} as it runs, and training would lose "
+                "that. Compute from the parameter without setting it, or constrain it in the "
+                "optimiser, as with optax.keep_params_nonnegative()."
+            )
 
 
 def refuse_dropped_statistics(trace: LossTrace, parts: Parts) -> None:

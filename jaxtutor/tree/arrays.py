@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxtutor.tree import patterns
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.variables import holds_statistics, is_state
+from jaxtutor.tree.variables import holds_statistics, is_state, module_kinds
 from jaxtutor.tree.walk import Place, is_array
 
 
@@ -30,7 +30,7 @@ def is_parameter(place: Place) -> bool:
     """Whether this is a floating-point array that no node above calls a buffer."""
     if not (is_array(place.node) and is_inexact(place.node.dtype)):
         return False
-    if is_statistic(place):
+    if is_statistic(place) or _is_bare_in_nnx(place):
         return False
     keys = [place.key]
     for above in place.ancestors():
@@ -39,6 +39,17 @@ def is_parameter(place: Place) -> bool:
             return False
         keys.insert(0, above.key)
     return True
+
+
+def _is_bare_in_nnx(place: Place) -> bool:
+    """NNX trains only what is in a `Param`. A bare array, such as a position table, is fixed."""
+    modules = module_kinds()
+    for above in place.ancestors() if modules else ():
+        if issubclass(type(above.node), modules):
+            return True
+        if type(above.node) not in (list, tuple, dict):  # a variable, or another library's layer
+            break
+    return False
 
 
 def parameters(places: Iterable[Place]) -> list[Place]:

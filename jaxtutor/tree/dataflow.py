@@ -50,10 +50,15 @@ class Dataflow:
                 operations.append(operation)
         return operations[::-1]
 
-    def sources(self) -> dict[Array, frozenset[Array]]:
-        """For each input, and each array that is computed, the inputs that it depends on."""
+    def sources(self, not_through: str = "") -> dict[Array, frozenset[Array]]:
+        """For each input and each computed array, the inputs that it depends on.
+
+        `not_through` names an operation to stop at.
+        """
         sources = {array: frozenset([array]) for array in self.inputs}
         for operation in self.operations:
+            if operation.name == not_through:
+                continue
             found = frozenset().union(*(sources.get(array, ()) for array in operation.inputs))
             sources |= dict.fromkeys(operation.outputs, found)
         return sources

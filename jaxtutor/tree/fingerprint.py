@@ -42,7 +42,8 @@ def fingerprint(jaxpr: Any) -> Hashable:
             if name not in _DERIVATIVE_RULES
         )
         results = tuple(define(variable) for variable in equation.outvars)
-        operations.append((equation.primitive, equation.ctx, operands, settings, results))
+        context = equation.ctx, str(equation.source_info.name_stack)  # the explorer reads the names
+        operations.append((equation.primitive, context, operands, settings, results))
     outputs = tuple(read(atom) for atom in jaxpr.outvars)
     return inputs, tuple(operations), outputs
 

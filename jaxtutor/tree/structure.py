@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.tree import attributes, registry, saved_libraries
-from jaxtutor.tree.by_path import ByPath, InputPath
+from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place, segment, type_name
 
@@ -112,7 +112,7 @@ def _describe(
     kind = type(node)
     if kind is InputPath:
         return {"kind": "input", "value": node}, []
-    if node is None or kind in (bool, int, str):
+    if node is None or kind in (bool, int, str, OutputPath):
         return {"kind": "value", "value": node}, []
     if kind in (float, complex):  # as text, since JSON has no NaN or inf
         return {"kind": kind.__name__, "value": repr(node)}, []

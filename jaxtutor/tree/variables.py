@@ -4,6 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+_LINEN_COLLECTIONS = ("cache", "constants", "intermediates", "spectral_stats")
+
 
 def kinds_in(module: str, *names: str) -> tuple[type, ...]:
     """These classes of a module, if it has been imported."""
@@ -37,10 +39,10 @@ def holds_statistics(parent: Any, key: Any, node: Any) -> bool:
         return True
     if not isinstance(node, Mapping):
         return False
-    # Haiku has only plain dicts: a moving average has these keys, and `init` gives such a pair.
-    is_average = len(node) == 3 and node.keys() == {"average", "counter", "hidden"}
-    is_beside_params = key == "state" and isinstance(parent, Mapping) and "params" in parent
-    return is_average or (is_beside_params and _is_by_module(node))
+    is_beside_params = isinstance(parent, Mapping) and "params" in parent
+    if is_beside_params and (key in _LINEN_COLLECTIONS or key == "state" and _is_by_module(node)):
+        return True
+    return len(node) == 3 and node.keys() == {"average", "counter", "hidden"}  # Haiku's average
 
 
 def _is_by_module(collection: Mapping[Any, Any]) -> bool:

@@ -260,6 +260,7 @@ def edited(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], An
     places, kinds = list(places), variable_kinds()
     # An NNX module with no variables is mutable too, and an Equinox State is spent once it is set.
     mutable_modules = module_kinds() + kinds_in("equinox.nn", "State")
+    mutable_modules += kinds_in("flax.nnx.pytreelib", "PytreeState")  # the trace that may change it
     new = rewrite(tree, places, change)
     everywhere = list(Place(new).walk()) if kinds or mutable_modules else []
     variables = [at for at in everywhere if isinstance(at.node, kinds)]

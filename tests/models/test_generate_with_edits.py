@@ -108,10 +108,19 @@ def test_so_does_an_edit_anywhere_else(long, edit):
     assert jt.generate(edited, PROMPT, 4, 0).tolist() == greedy(edited, PROMPT)
 
 
-def test_unequal_prompts_get_what_each_would_get_alone(long):
-    edited, prompts = jt.patch(long, {"blocks.0": MIXING["ramp"]}), [PROMPT, [9, 2, 6, 5]]
-    expected = [greedy(edited, prompt, 3) for prompt in prompts]
-    assert jt.generate(edited, prompts, 3, 0).tolist() == expected
+@pytest.mark.parametrize(
+    "hook",
+    [MIXING["last position"], lambda x: x.at[-1].add(VECTOR), lambda x: x.at[:, -1].add(VECTOR)],
+)
+def test_unequal_prompts_get_what_each_would_get_alone(long, hook):
+    prompts, steered = [PROMPT, [9, 2, 6, 5]], jt.patch(long, {"blocks.0": MIXING["last position"]})
+    expected = [greedy(steered, prompt, 2) for prompt in prompts]
+    assert jt.generate(jt.patch(long, {"blocks.0": hook}), prompts, 2, 0).tolist() == expected
+
+
+def test_a_hook_that_branches_on_its_values_is_run_without_compiling(long):
+    edited = jt.patch(long, {"blocks.0": lambda x: x + VECTOR if x[-1, 0] > 0 else x})
+    assert jt.generate(edited, PROMPT, 4, 0).tolist() == greedy(edited, PROMPT)
 
 
 @pytest.mark.parametrize("cache", [None, False])

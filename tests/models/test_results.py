@@ -85,6 +85,17 @@ def test_jit_tells_inputs_from_outputs():
     patched = jax.jit(lambda values: jt.patch(net, values)(jnp.zeros(())))
     values = [jt.capture(net, "0", inputs=inputs)(jnp.ones(()))[1] for inputs in (True, False)]
     assert [patched(it) for it in values] == [-1, -1]
+    doubled = [{path: 2 * value for path, value in it.items()} for it in values]
+    assert [patched(it) for it in doubled] == [-2, -2]
+    inputs, outputs = values
+    assert [outputs[path] - inputs[path] for path in outputs] == [-2]
+    with pytest.raises(ValueError, match="the same layer"):
+        jt.patch(net, {**inputs, **outputs})
+
+
+def test_the_lens_keeps_an_edit_around_all_the_blocks():
+    edited = jt.patch(transformer(), {"blocks": lambda x: x + jnp.arange(16.0)})
+    close(jt.logit_lens(edited, CLEAN)["blocks.0"], edited(CLEAN))
 
 
 @pytest.mark.parametrize("stacked", [False, True])

@@ -28,6 +28,10 @@ def masked(model, batch, name="mask"):
     return (errors(model, batch) * batch[name]).sum() / batch[name].sum()
 
 
+def counted(batch):
+    return {"count": batch["mask"].sum()}
+
+
 def recurrent(model, batch):
     def step(carry, _):
         state, total = carry
@@ -58,11 +62,22 @@ EXACT = {
     "mapped": lambda model, batch: jax.vmap(errors, (None, 0))(model, batch).mean(),
     "scored": lambda model, batch: masked(model, batch, "scored"),
     "counted": lambda model, batch: (masked(model, batch), {"count": batch["mask"].sum()}),
+    "weights": lambda model, batch: (
+        (batch["mask"] / jnp.maximum(batch["mask"].sum(), 1)) @ errors(model, batch)
+        + model["w"].sum(),
+        {"count": batch["mask"].sum()},
+    ),
     "counted loop": lambda model, batch: (by_row(model, batch), {"count": len(batch["x"])}),
 }
 REFUSED = {
     "masked": (masked, "a total of its own"),
     "where": (lambda m, batch: errors(m, batch).mean(where=batch["mask"]), "a total of its own"),
+    "two means": (lambda m, b: (masked(m, b) + errors(m, b).mean(), counted(b)), "the one thing"),
+    "two masks": (
+        lambda m, b: (masked(m, b) + masked(m, b, "scored"), counted(b)),
+        "the one thing",
+    ),
+    "miscounted": (lambda m, b: ((errors(m, b) * b["mask"]).mean(), counted(b)), "the one thing"),
     "sum": (lambda model, batch: errors(model, batch).sum(), "as a sum does"),
     "root": (lambda model, batch: errors(model, batch).mean() ** 0.5, "a function of such means"),
     "worst": (lambda model, batch: errors(model, batch).max(), "rows affect each other"),

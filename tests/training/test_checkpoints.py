@@ -178,6 +178,10 @@ def test_only_weights_from_outside_the_run_are_refused():
     assert_same(train(other, 4, weights_from_checkpoint=True), unbroken)
 
 
+def total(model, batch, scale):
+    return scale * model(batch["tokens"][:, 1:]).sum()
+
+
 def test_a_changed_configuration_is_named_and_touches_nothing():
     model = jt.freeze(transformer(), "embedding")
     call = {"model": model, "data": DATA, "steps": 2, "checkpoint_dir": "saved"}
@@ -190,7 +194,7 @@ def test_a_changed_configuration_is_named_and_touches_nothing():
         ({"learning_rate": 0.1}, "rate was 0.003, and is now 0.1"),
         ({"optimizer": optax.sgd(0.1)}, "rate was 0.003, and is now None"),
         ({"precision": "bfloat16"}, "precision was absent, and is now bfloat16"),
-        ({"loss": partial(squared_error, a=2)}, r"is now squared_error\(a=2\)"),
+        ({"loss": partial(total, scale=2)}, r"is now total\(scale=2\)"),
         ({"data": other_text}, "fingerprint was"),
         ({"model": jt.freeze(transformer(width=8), "embedding")}, "width was 16, and is now 8"),
         ({"model": jt.select(model, "norm.eps").set(0.1)}, "model.norm.eps was 1e-05"),

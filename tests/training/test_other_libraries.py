@@ -9,7 +9,7 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor.training.step import key_for
-from tests.support import close
+from tests.support import close, import_nnx
 from tests.training.libraries import (
     BATCHES,
     KEY,
@@ -145,3 +145,42 @@ def test_in_a_plain_dict_statistics_are_what_the_loss_makes_from_the_batch():
     assert jax.tree.map(float, run.model) == {"mean": 7, "calls": 3, "weight": -(0 + 4 + 6)}
     with pytest.raises(ValueError, match=r'At typo, the "state" .* and the model has nothing'):
         jt.train(model, [0.0], loss=lambda it, _: (it["mean"], {"state": {"typo": it["mean"]}}))
+
+
+def test_so_is_a_changed_array_that_has_no_gradient_or_stands_beside_the_params():
+    def taught(model, batch):
+        gap = model["student"] - jax.lax.stop_gradient(model["teacher"])
+        return gap, {"state": {"teacher": model["student"]}}
+
+    def annealed(model, batch):
+        return model["params"] * model["heat"], {"state": jax.tree.map(lambda it: it / 2, model)}
+
+    one, options = jnp.ones(()), {"steps": 2, "optimizer": optax.sgd(1.0)}
+    run = jt.train({"student": 5 * one, "teacher": one}, [0.0], loss=taught, **options)
+    assert run.model == {"student": 3, "teacher": 4}
+    run = jt.train({"params": one, "heat": one}, [0.0], loss=annealed, **options)
+    assert run.model == {"params": 1 - 1 - 0.5, "heat": 0.25}
+
+
+@pytest.mark.nnx
+def test_nnx_trains_only_its_params_and_may_switch_its_own_mode():
+    nnx = import_nnx()
+
+    class Shift(nnx.Module):
+        def __init__(self, clamps):
+            self.table, self.shift, self.clamps = jnp.ones(()), nnx.Param(jnp.ones(())), clamps
+            self.dropout = nnx.Dropout(0.0)
+
+        def __call__(self):
+            if self.clamps:
+                self.shift[...] = self.shift[...].clip(0)
+            return self.dropout(self.table * self.shift[...])
+
+    def loss(model, batch, training):
+        model.train() if training else model.eval()
+        return model()
+
+    run = jt.train(Shift(False), [0.0], 1, optimizer=optax.sgd(1.0), loss=loss, validation=[0.0])
+    assert (run.model.table, run.model.shift[...], jt.count_params(run.model)) == (1, 0, 1)
+    with pytest.raises(ValueError, match="writes to its parameter shift"):
+        jt.train(Shift(True), [0.0], 1, loss=loss)
