@@ -38,11 +38,11 @@ def weighs_by_scored(trace_for: Callable[[int], LossTrace], rows: int, accumulat
 
     Returns whether a piece that gives no count weighs as much as its "scored" mask marks.
     """
-    rows = max(rows, 2)  # JAX treats an axis of size 1 in its own way
+    size = max(rows, 2)  # JAX treats an axis of size 1 in its own way
     try:
-        small, large = trace_for(rows), trace_for(2 * rows)
+        small, large = trace_for(size), trace_for(2 * size)
     except Exception as error:
-        return _without_proof(trace_for(1 if rows == 2 else rows), accumulate, error)
+        return _without_proof(trace_for(rows), accumulate, error)
     names = [[operation.name for operation in it.needed_for_value] for it in (small, large)]
     if names[0] != names[1] or _loop_lengths(small) != _loop_lengths(large):
         return _without_proof(small, accumulate, None)
@@ -88,7 +88,7 @@ class _Analysis:
         self._normalisers: set[Array] = set()  # the batch's arrays that a total is divided by
         # For each term of a sum, those of them that it is divided by. A plain mean has none.
         self._terms: dict[Array, set[frozenset[Array]]] = {}
-        self._marks: dict[Array, frozenset[Array]] = {}
+        self._marks: dict[Array, frozenset[Array]] = {}  # see `_mark_of`
 
     def weighs_by_scored(self) -> bool:
         for operation in self._trace.needed_for_value:
@@ -221,10 +221,10 @@ def _power_of(operation: Operation, powers: list[Any]) -> int | str | None:
         powers = powers[1:]
     elif name in ("gather", "dynamic_slice"):
         powers = powers[:1]
-    if not any(isinstance(power, int) and power or power is None for power in powers):
+    if set(powers) <= {0, _ZERO}:
         is_zero = name in _LINEAR.split() and set(powers) == {_ZERO}
         return _ZERO if is_zero else 0
-    if name.startswith(("eq", "ne", "lt", "le", "gt", "ge")) and len(name) == 2:
+    if name in ("eq", "ne", "lt", "le", "gt", "ge"):
         return 0  # as when an index is checked against the number of rows
     if None in powers:
         return None

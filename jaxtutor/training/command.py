@@ -41,8 +41,9 @@ def main(options: argparse.Namespace) -> int:
             **{name: getattr(options, name) for name in passed_on},
         )
     except OtherWeights:
+        model_name = options.start or "this model"
         raise ValueError(
-            f"{folder} holds a run that began with other weights than {options.start or 'this model'}'s. "
+            f"{folder} holds a run that began with other weights than {model_name}'s. "
             "Name another folder with --out."
         ) from None
     except FloatingPointError as error:

@@ -198,13 +198,13 @@ def _shapes_of(batch: Any) -> list[Any]:
 
 def _sketch(weights: Arrays) -> list[list[float]]:
     """Each array's norm, and its product with a fixed vector. Any edit moves one of them."""
-    sketch = []
+    sketch, wave = [], np.cos(np.arange(2**20))
     for array in jax.tree.leaves(weights):
         values = on_host(array).ravel()
         norm_squared = product = 0.0
-        for start in range(0, len(values), 2**20):  # in pieces, since float64 takes memory
-            piece = values[start : start + 2**20].real.astype(np.float64)
+        for start in range(0, len(values), len(wave)):  # in pieces, since float64 takes memory
+            piece = values[start : start + len(wave)].real.astype(np.float64)
             norm_squared += piece @ piece
-            product += piece @ np.cos(np.arange(start, start + len(piece)))
+            product += piece @ wave[: len(piece)]
         sketch.append([math.sqrt(norm_squared), float(product)])
     return sketch

@@ -46,9 +46,11 @@ def returned_statistics(trace: LossTrace, parts: Parts) -> list[str]:
             continue
         if is_statistic(place) or not is_inexact(old.dtype):
             paths.append(path)
-        elif place.path in parts.params and (is_marked := _is_under_params(place)) is not True:
-            is_weight = is_marked is None and old in with_gradient
-            if not is_weight or trace.depends_on_batch(new):
+        elif place.path in parts.params:
+            is_parameter = _is_marked_as_parameter(place)
+            if is_parameter is None:
+                is_parameter = old in with_gradient and not trace.depends_on_batch(new)
+            if not is_parameter:
                 paths.append(path)
     return paths
 
@@ -60,16 +62,13 @@ def _is_unchanged(trace: LossTrace, old: Array, new: Array) -> bool:
     return all(operation.name in _NO_CHANGE for operation in trace.flow.needed_for([new]))
 
 
-def _is_under_params(place: Place) -> bool | None:
+def _is_marked_as_parameter(place: Place) -> bool | None:
     """True in an NNX Param or under "params", False beside "params", and None if nothing says."""
     for above in (place, *place.ancestors()):
         if isinstance(above.node, variable_kinds()):
             return True
-        if (
-            above.parent
-            and isinstance(above.parent.node, Mapping)
-            and "params" in above.parent.node
-        ):
+        holder = above.parent.node if above.parent else None
+        if isinstance(holder, Mapping) and "params" in holder:
             return bool(above.key == "params")
     return None
 
@@ -136,10 +135,10 @@ def _updates(trace: LossTrace, parts: Parts) -> list[tuple[str, Operation]]:
 
 def _sizes_in_a_scan(statistic: Array) -> list[int]:
     """Its size, and that of one layer's part if it holds those of several layers."""
-    shapes = (
-        [statistic.shape, statistic.shape[1:]] if len(statistic.shape) > 1 else [statistic.shape]
-    )
-    return [math.prod(shape) for shape in shapes]
+    sizes = [math.prod(statistic.shape)]
+    if len(statistic.shape) > 1:
+        sizes.append(math.prod(statistic.shape[1:]))
+    return sizes
 
 
 def layer_in_training_mode(trace: LossTrace) -> str | None:

@@ -59,7 +59,7 @@ class Dataflow:
         for operation in self.operations:
             if operation.name == not_through:
                 continue
-            found = frozenset().union(*(sources.get(array, ()) for array in operation.inputs))
+            found = _union([sources.get(array, frozenset()) for array in operation.inputs])
             sources |= dict.fromkeys(operation.outputs, found)
         return sources
 
@@ -118,6 +118,13 @@ class Dataflow:
         output = _like(like)
         self.operations.append(Operation(name, settings, inputs, [output], (*self._tracebacks,)))
         return output
+
+
+def _union(sets: list[frozenset[Array]]) -> frozenset[Array]:
+    """The largest set itself if it holds the others, so that most operations make no new one."""
+    largest = max(sets, key=len, default=frozenset())
+    others = [other for other in sets if other is not largest and not other <= largest]
+    return largest.union(*others) if others else largest
 
 
 def _like(atom: Any, value: Any = None) -> Array:
