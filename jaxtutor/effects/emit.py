@@ -60,12 +60,15 @@ class Collect(Wrapper, Handler):
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, Log]:
         result, _, log = self.thread(
-            lambda wired: wired.body(*args, **kwargs),
+            lambda wired: wired._call_body(*args, **kwargs),
             _record,
             why_not_in_while="whose number of steps is unknown, so its values can't be stacked. "
             "Use lax.scan, or emit after the loop.",
         )
         return result, log
+
+    def _call_body(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.body(*args, **kwargs)
 
     def serves(self, request: Emit) -> bool:
         return request.channel == self.channel

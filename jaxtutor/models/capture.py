@@ -12,6 +12,7 @@ from jaxtutor.models.sites import is_input, layers_at
 from jaxtutor.nn.stack import stacks_above, unstacked
 from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.compiling import Skeleton
+from jaxtutor.tree.errors import standing_in
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.select import Where, select
@@ -46,6 +47,11 @@ class Capture(Collect):
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         result, log = super().__call__(*args, **kwargs)
         return result, by_label(self, log)
+
+    def _call_body(self, /, *args: Any, **kwargs: Any) -> Any:
+        alone = Standalone(self.body)
+        with standing_in(alone, self):
+            return alone(*args, **kwargs)
 
     def summary(self) -> str:
         return "gathers activations"
@@ -91,7 +97,7 @@ def tapped(model: Any, sites: Iterable[Place]) -> Capture:
     def tap(site: Place, layer: Any) -> Tap:
         return Tap(layer, Emit(channel), str(site.path), reads_input=is_input(site))
 
-    return Capture(Standalone(rewrite(model, sites, tap)), channel)
+    return Capture(rewrite(model, sites, tap), channel)
 
 
 def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
