@@ -15,6 +15,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
+from tests.effects.layers import Balanced
 from tests.explorer.asking import ask
 from tests.support import close, import_nnx
 from tests.training.tiny import FIFTY, transformer
@@ -29,14 +30,6 @@ class Notebook:
     """A variable that the user's code reads, and that changes between calls."""
 
     strength: float = 0.5
-
-
-class Balanced(nn.Wrapper):
-    balance: fx.Emit
-
-    def __call__(self, x):
-        self.balance(x.mean())
-        return self.body(x)
 
 
 class Applied(nn.Layer):

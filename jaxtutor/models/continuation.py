@@ -100,6 +100,8 @@ class Continuation:
         return all(it.input_axes is not None or not it.can_be_traced for it in self._sensitive)
 
     def _patches(self) -> list[Patch]:
+        if not select(self._model, Patch, allow_empty=True):  # unstacking would copy the weights
+            return []
         return select(unstacked(self._model), Patch, allow_empty=True).get()
 
     def pieces(self, stride: int = _STRIDE) -> Iterator[Any]:

@@ -73,10 +73,12 @@ def _is_ragged(ids: Any) -> bool:
 def _for_unequal_prompts(settings: Settings, prompts: Any) -> Any:
     """Pads them into one batch, unless the model would notice the padding."""
     together = Continuation(settings, *pad(prompts))
+    if together.is_made_for_a_batch():
+        return joined(list(together.pieces()))
     # A hook may be written for one prompt, as `x.at[-1]` is, or for a batch, as `x.at[:, -1]` is.
     first = Continuation(settings, prompts[0], None)
     is_for_one = first.notices_padding() and first.takes_this_shape()
-    if together.is_made_for_a_batch() or not (is_for_one or together.notices_padding()):
+    if not (is_for_one or together.notices_padding()):
         return joined(list(together.pieces()))
     texts = []
     for row, prompt in enumerate(prompts):

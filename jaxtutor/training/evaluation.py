@@ -42,10 +42,9 @@ class Evaluator:
         arrays, skeleton = Skeleton.split(model)
 
         def scored(arrays: Any, batch: Any, key: Array) -> Any:
-            return _score(self._loss, skeleton.join(arrays.values()), batch, key)
+            return _score(self._loss, skeleton.join(arrays), batch, key)
 
-        by_number = {f"{index:09}": array for index, array in enumerate(arrays)}
-        if layer := layer_in_training_mode(LossTrace(scored, by_number, batch)):
+        if layer := layer_in_training_mode(LossTrace(scored, arrays, batch)):
             raise ValueError(
                 f"In evaluation, the loss still runs {layer} as in training, which would give a "
                 "wrong validation loss. Give it a parameter named `training`, as in "

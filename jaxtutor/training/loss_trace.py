@@ -16,7 +16,7 @@ class LossTrace:
     arrays as their leaves.
     """
 
-    def __init__(self, function: Callable[..., Any], arrays: dict[str, Any], batch: Any) -> None:
+    def __init__(self, function: Callable[..., Any], arrays: Any, batch: Any) -> None:
         key = jax.eval_shape(jax.random.key, 0)
         arguments = (*jax.tree.map(_blank, (arrays, batch)), key)
         with jax.disable_jit(False):

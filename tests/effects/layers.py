@@ -28,6 +28,14 @@ class Report(nn.Layer):
         return x * x
 
 
+class Balanced(nn.Wrapper):
+    balance: fx.Emit
+
+    def __call__(self, x):
+        self.balance(x.mean())
+        return self.body(x)
+
+
 class Count(nn.Layer):
     calls: fx.State
 
