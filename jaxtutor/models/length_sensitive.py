@@ -22,6 +22,7 @@ from jaxtutor.models.patching import Patch
 from jaxtutor.models.positionwise import is_positionwise
 from jaxtutor.models.transformer import Transformer, require_transformer
 from jaxtutor.tree.compiling import Skeleton, is_our_class, runs_only_our_code
+from jaxtutor.tree.dataflow import Dataflow
 from jaxtutor.tree.layer import Observer
 from jaxtutor.tree.select import select
 from jaxtutor.tree.variables import is_callable
@@ -58,12 +59,20 @@ def sensitive_layers(model: Any, prompt: Any, mask: Any) -> list[SensitiveLayer]
     attention = [place for place in Place(model).walk() if type(place.node) is nn.Attention]
     longer = min(prompt.shape[-1] + 1, transformer.config.context)
     try:
-        short = _calls(model, suspects + attention, prompt, mask, longer - 1)
-        long = _calls(model, suspects, prompt, mask, longer)
+        short, _ = _calls(model, suspects + attention, prompt, mask, longer - 1)
+        long, trace = _calls(model, suspects, prompt, mask, longer)
+        _, second_trace = _calls(model, suspects, prompt, mask, longer)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it needs the values
         return [SensitiveLayer(place, can_be_traced=False) for place in suspects]
     except Exception:  # it runs at one length only, and a plain call will say why
         return [SensitiveLayer(place) for place in suspects]
+    if _constants_of(trace) != _constants_of(second_trace):
+        raise ValueError(
+            "A function or layer of yours computes something else each time that it is called, as "
+            "it does if it draws from np.random or counts its calls. Generation compiles it, and "
+            "would repeat one of those calls. For noise, use fx.Random. For anything else, call "
+            "the model in a loop of your own."
+        )
     # A cache has room for one call of each attention layer.
     repeated = [place for place in attention if len(short[place]) != 1]
     above_repeated = {above.address for place in repeated for above in place.ancestors()}
@@ -140,8 +149,8 @@ def _blanks(arrays: list[Any]) -> list[jax.ShapeDtypeStruct]:
 
 def _calls(
     model: Any, places: list[Place], prompt: Any, mask: Any, length: int
-) -> dict[Place, list[_Call]]:
-    """Each layer's calls, when the model is traced on a text of this length."""
+) -> tuple[dict[Place, list[_Call]], Any]:
+    """Traces the model on a text of this length, and returns each layer's calls and the trace."""
     calls: dict[Place, list[_Call]] = {place: [] for place in places}
 
     def recorded(place: Place, layer: Any) -> _Recorder:
@@ -150,8 +159,15 @@ def _calls(
     watched = seeded(Standalone(rewrite(model, places, recorded)), jax.random.key(0))
     shape = (*prompt.shape[:-1], length)
     inputs = [jax.ShapeDtypeStruct(shape, it.dtype) for it in (prompt, mask) if it is not None]
-    jax.eval_shape(lambda *inputs: watched(*inputs), *inputs)
-    return calls
+    return calls, jax.make_jaxpr(lambda *inputs: watched(*inputs))(*inputs)
+
+
+def _constants_of(trace: Any) -> list[bytes]:
+    """The numbers that Python or NumPy put into a trace's result. JAX's arrays are left out."""
+    flow = Dataflow(trace)
+    values = [array.value for step in flow.needed_for(flow.outputs) for array in step.inputs]
+    numbers = [value for value in values if not isinstance(value, jax.Array | jax.Ref | None)]
+    return [np.asarray(number).tobytes() for number in numbers]
 
 
 def _measured(place: Place, short: list[_Call], long: list[_Call], length: int) -> SensitiveLayer:

@@ -90,32 +90,36 @@ def logit_attribution(
     # share is its activation times its gradient, and one backward pass serves every position.
     acts, grads = gradients_at(model, sites, lambda y: score(y).sum(), (tokens, padding_mask), {})
     if not runs_only_our_code(model):
-        _check_positions_stay_apart(model, sites, score, (tokens, padding_mask), grads)
+        grads = _unless_positions_mix(model, sites, score, (tokens, padding_mask), grads)
     parts = {at.bare_path: (acts[at.path] * grads[at.path]).sum(axis=-1) for at in sites}
     explained = sum(part.reshape(*shape, -1).sum(axis=-1) for part in parts.values())
     return ByPath(parts, rest=score(model(tokens, padding_mask)) - explained)
 
 
-def _check_positions_stay_apart(
+def _unless_positions_mix(
     model: Any, sites: list[Place], score: Callable[[Array], Array], args: Any, grads: Any
-) -> None:
-    """If they do, weighting each position's score just scales that position's gradients."""
+) -> Any:
+    """Returns the gradients, and refuses those that come through other positions.
+
+    If none do, weighting each position's score just scales that position's gradients. Nothing can
+    be raised under `jit`, so there a refused gradient is NaN.
+    """
     shape = np.shape(args[0])
     weights = np.random.default_rng(0).uniform(1, 2, shape).astype(np.float32)
     _, weighted = gradients_at(model, sites, lambda y: (weights * score(y)).sum(), args, {})
+    is_narrow = jnp.finfo(require_transformer(model).embedding.dtype).bits < 32
+    tolerance = 0.05 if is_narrow else 0.005
+    checked = {}
     for path, gradient in grads.items():
-        if isinstance(gradient, jax.core.Tracer):  # under `jit` there are no numbers to check
-            return
         expected = gradient * weights.reshape(shape + (1,) * (gradient.ndim - len(shape)))
-        is_narrow = jnp.finfo(require_transformer(model).embedding.dtype).bits < 32
-        if (
-            abs(weighted[path] - expected).max()
-            > (0.05 if is_narrow else 0.005) * abs(expected).max()
-        ):
+        is_mixed = abs(weighted[path] - expected).max() > tolerance * abs(expected).max()
+        checked[path] = jnp.where(is_mixed, jnp.nan, gradient)
+        if not isinstance(is_mixed, jax.core.Tracer) and is_mixed:
             raise ValueError(
                 f"An edit of the residual stream after {path} mixes positions, so what that part "
                 "writes at one position is not its share of the logit there."
             )
+    return checked
 
 
 def _prepared(model: Any) -> Any:

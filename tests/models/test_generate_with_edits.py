@@ -12,6 +12,7 @@ from jaxtutor.models import decoding
 from jaxtutor.models.inference import with_optional_emits
 from jaxtutor.models.length_sensitive import sensitive_layers
 from jaxtutor.models.sampling import Sampler
+from tests.effects.layers import Balanced
 from tests.support import greedy
 from tests.training.tiny import FIFTY, transformer
 
@@ -23,14 +24,6 @@ PROMPT = [3, 0, 41]
 @pytest.fixture(scope="module")
 def long():
     return transformer(context=600, tied=False)
-
-
-class Balanced(nn.Wrapper):
-    balance: fx.Emit
-
-    def __call__(self, x):
-        self.balance(x.mean())
-        return self.body(x)
 
 
 class Tally(nn.Layer):
@@ -174,3 +167,12 @@ def test_emits_and_state_block_no_tool(long):
     plain = jt.select(long, "blocks.0").insert_after(ALIKE["add"])
     assert jt.generate(counting, PROMPT, 4, 0).tolist() == greedy(plain, PROMPT)
     np.testing.assert_allclose(jt.capture(counting, "embed")(PROMPT)[0], plain(PROMPT), atol=1e-5)
+
+
+@pytest.mark.parametrize("cache", [None, False])
+@pytest.mark.parametrize("size", [None, 16])
+def test_a_hook_that_draws_from_numpy_is_refused(long, cache, size):
+    rng = np.random.default_rng(0)
+    noisy = jt.patch(long, {"blocks.0": lambda x: x + rng.normal(size=size)})
+    with pytest.raises(ValueError, match="something else each time"):
+        jt.generate(noisy, PROMPT, 4, 0, cache=cache)

@@ -119,3 +119,4 @@ def test_attribution_refuses_a_stream_whose_positions_are_mixed():
     centred = jt.patch(transformer(), {"blocks.0": lambda x: x - x.mean(0)})
     with pytest.raises(ValueError, match="mixes positions"):
         jt.logit_attribution(centred, CLEAN, 7)
+    assert np.isnan(jax.jit(jt.logit_attribution)(centred, CLEAN, 7)["embed"]).all()
