@@ -11,7 +11,7 @@ NPM = cd extension && export PATH="$(BIN):$$PATH" && npm
 BENCHMARKS ?= import_speed explorer_speed train_speed plumbing_cost live_view_cost generate_speed \
 	load_memory text_memory lesson_speed ode_speed grading_speed
 
-.PHONY: lab test notebooks lessons test-browser lint frontend docs screenshots benchmarks
+.PHONY: lab test notebooks lessons test-browser lint frontend generated docs screenshots benchmarks
 
 # Opens the tour. Pass JupyterLab's flags as in: make lab FLAGS="--no-browser --port 9000"
 lab: $(VENV)/installed
@@ -39,6 +39,9 @@ lint: $(VENV)/installed-dev
 
 # Installing is what builds it, and copies the plugin to where JupyterLab looks.
 frontend: $(VENV)/installed
+
+generated: $(VENV)/installed
+	"$(BIN)/python" extension/generate.py
 
 docs: $(VENV)/installed
 	"$(BIN)/python" docs/reference.py

@@ -11,6 +11,7 @@ dependencies:
   - jax>=0.10
   - jaxlib>=0.10
   - jaxtyping>=0.3
+  - jinja2>=3.1.4
   - jupyterlab>=4.4
   - jupytext>=1.17
   - matplotlib-base>=3.9
@@ -19,6 +20,8 @@ dependencies:
   - numpy>=2
   - openpyxl>=3.1
   - optax>=0.2.6
+  - packaging>=24.2
+  - pillow>=11
   - psutil>=5.9
   - safetensors>=0.6.1
   - tokenizers>=0.22,<1

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import nbformat
 from nbclient import NotebookClient
 
-from jaxtutor import machine
 from jaxtutor.course.workspace import write_lessons
+from jaxtutor.system import machine
 
 LISTEN = """
 import collections as _collections, jax

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import psutil
 
-from jaxtutor.machine import cores
+from jaxtutor.system.machine import cores
 from tests.browser.lab import Lab, chromium, server
 
 SETUP = """
 import os, time, jax, jaxtutor as jt
-from jaxtutor.training import display, samples
+from jaxtutor.training.display import choosing, samples
 
 def timed(function):
     def call(*args):
@@ -30,7 +30,7 @@ def timed(function):
         return result
     return call
 
-display.Guarded._call = timed(display.Guarded._call)
+choosing.Guarded._call = timed(choosing.Guarded._call)
 samples.Writer.write = timed(samples.Writer.write)
 data, waits = jt.TextData.builtin(), []
 config = jt.TransformerConfig(data.vocab_size, 64, 4, 4, 128, bias=False)

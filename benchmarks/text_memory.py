@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 import jaxtutor as jt
-from jaxtutor.models.tokenizers import CharTokenizer
+from jaxtutor.data.tokenizers import CharTokenizer
 
 
 def write_text(path: Path, megabytes: int) -> None:

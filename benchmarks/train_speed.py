@@ -25,9 +25,9 @@ def ours() -> float:
     import jax
 
     import jaxtutor as jt
-    from jaxtutor.training import trainer
+    from jaxtutor.training import train
 
-    marks, display = [], trainer.open_display()
+    marks, display = [], train.open_display()
     show = display.update
 
     def update(status: Any) -> None:
@@ -35,7 +35,7 @@ def ours() -> float:
         if status.phase == "training" and status.step >= 250 + WARM_UP:  # all has compiled
             marks.append((time.perf_counter(), status.step))
 
-    display.update, trainer.open_display = update, lambda: display
+    display.update, train.open_display = update, lambda: display
     config = jt.TransformerConfig(VOCAB, CONTEXT, LAYERS, HEADS, WIDTH, bias=False)
     data = jt.TextData.from_text("".join(chr(48 + it) for it in IDS))
     with contextlib.redirect_stderr(io.StringIO()):
@@ -66,7 +66,7 @@ if __name__ == "__main__":
         is_peer = options.side.startswith("PyTorch")
         print(BATCH * CONTEXT * (pytorch("compile" in options.side) if is_peer else ours()))
     else:
-        from jaxtutor.machine import MOST_DEVICES, cores
+        from jaxtutor.system.machine import MOST_DEVICES, cores
 
         sides = {
             "PyTorch, eager": PEER_AT_ITS_BEST,

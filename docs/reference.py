@@ -5,6 +5,7 @@ import importlib
 import inspect
 import itertools
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,17 @@ RETURNED = [
     "tree.select.Selection",
     "tree.diff.Diff",
     "tree.diff.Change",
-    "models.nans.Fault",
-    "models.tokenizers.CharTokenizer",
-    "models.tokenizers.ByteTokenizer",
-    "models.tokenizers.PretrainedTokenizer",
+    "surgery.nans.Fault",
+    "data.tokenizers.CharTokenizer",
+    "data.tokenizers.ByteTokenizer",
+    "data.tokenizers.PretrainedTokenizer",
     "training.loop.Run",
-    "explorer.view.Explorer",
+    "explorer.widget.Explorer",
     "course.messages.Result",
 ]
+
+_EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
+_SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):((?:\n    .+)+)", re.MULTILINE)
 
 INTRODUCTION = """# Reference
 
@@ -124,8 +128,19 @@ def heading(name: str, thing: Any) -> str:
 
 
 def markdown(docstring: str) -> str:
-    examples = re.compile(r"^>>> .*(?:\n.+)*", re.MULTILINE)
-    return examples.sub(lambda it: f"```pycon\n{it[0]}\n```", inspect.cleandoc(docstring))
+    """Returns a docstring as Markdown: its examples as code, and its arguments as a list."""
+    text = inspect.cleandoc(docstring)
+    text = _SECTION.sub(lambda found: _section_as_markdown(found[1], found[2]), text)
+    return _EXAMPLE.sub(lambda found: f"```pycon\n{found[0]}\n```", text)
+
+
+def _section_as_markdown(title: str, indented_body: str) -> str:
+    body = textwrap.dedent(indented_body).strip()
+    if title in ("Returns", "Yields"):
+        return f"**{title}:** {body}"
+    items = re.sub(r"^(\S[^:]*):", r"- `\1`:", body, flags=re.MULTILINE)
+    title = "Arguments" if title == "Args" else title
+    return f"**{title}:**\n\n{items}"
 
 
 def page() -> str:

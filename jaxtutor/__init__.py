@@ -11,50 +11,50 @@ __version__ = "0.1.0"
 
 # A name's module is imported at first use, so this package alone loads neither JAX nor Jupyter.
 _HOMES = {
-    "Tap": "models.capture",
-    "TextData": "training.text",
-    "Transformer": "models.transformer",
-    "TransformerConfig": "models.config",
-    "ablate": "models.ablation",
-    "ablate_heads": "models.ablation",
-    "activation_grads": "models.derivatives",
-    "capture": "models.capture",
+    "Tap": "surgery.capture",
+    "TextData": "data.text",
+    "Transformer": "transformer.model",
+    "TransformerConfig": "transformer.config",
+    "ablate": "surgery.ablation",
+    "ablate_heads": "surgery.ablation",
+    "activation_grads": "surgery.derivatives",
+    "capture": "surgery.capture",
     "check": "course.learner",
     "combine": "tree.select",
-    "count_params": "tree.params",
+    "count_params": "tree.counting",
     "diff": "tree.diff",
-    "evaluate": "training.trainer",
+    "evaluate": "training.train",
     "explain_errors": "course.cell_errors",
-    "find_nan": "models.nans",
-    "freeze": "tree.params",
-    "generate": "models.generate",
+    "find_nan": "surgery.nans",
+    "freeze": "tree.freezing",
+    "generate": "generation.generate",
     "hint": "course.learner",
-    "inference": "models.inference",
+    "inference": "nn.inference",
     "installed": "course.libraries",
-    "isolate": "models.capture",
-    "linearize": "models.derivatives",
-    "load": "models.saving",
-    "load_pretrained": "models.pretrained",
-    "logit_attribution": "models.lens",
-    "logit_lens": "models.lens",
-    "lora": "models.lora",
-    "merge_lora": "models.lora",
-    "pad": "models.transformer",
+    "isolate": "surgery.capture",
+    "linearize": "surgery.derivatives",
+    "load": "io.saving",
+    "load_pretrained": "io.pretrained",
+    "logit_attribution": "surgery.lens",
+    "logit_lens": "surgery.lens",
+    "lora": "surgery.lora",
+    "merge_lora": "surgery.lora",
+    "pad": "transformer.model",
     "passed": "course.learner",
-    "patch": "models.patching",
+    "patch": "surgery.patching",
     "progress": "course.learner",
-    "reinit": "models.reinit",
-    "save": "models.saving",
+    "reinit": "surgery.reinit",
+    "save": "io.saving",
     "select": "tree.select",
     "show": "explorer.show",
     "show_by_default": "explorer.default",
     "solution": "course.learner",
-    "stream": "models.generate",
-    "sweep": "models.sweep",
+    "stream": "generation.generate",
+    "sweep": "surgery.sweep",
     "to_html": "explorer.snapshot",
-    "train": "training.trainer",
-    "trainable": "tree.params",
-    "unfreeze": "tree.params",
+    "train": "training.train",
+    "trainable": "tree.freezing",
+    "unfreeze": "tree.freezing",
 }
 __all__ = list(_HOMES)
 
@@ -69,28 +69,29 @@ if TYPE_CHECKING:
     from jaxtutor.course.cell_errors import explain_errors
     from jaxtutor.course.learner import check, hint, passed, progress, solution
     from jaxtutor.course.libraries import installed
+    from jaxtutor.data.text import TextData
     from jaxtutor.explorer.default import show_by_default
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
-    from jaxtutor.models.ablation import ablate, ablate_heads
-    from jaxtutor.models.capture import Tap, capture, isolate
-    from jaxtutor.models.config import TransformerConfig
-    from jaxtutor.models.derivatives import activation_grads, linearize
-    from jaxtutor.models.generate import generate, stream
-    from jaxtutor.models.inference import inference
-    from jaxtutor.models.lens import logit_attribution, logit_lens
-    from jaxtutor.models.lora import lora, merge_lora
-    from jaxtutor.models.nans import find_nan
-    from jaxtutor.models.patching import patch
-    from jaxtutor.models.pretrained import load_pretrained
-    from jaxtutor.models.reinit import reinit
-    from jaxtutor.models.saving import load, save
-    from jaxtutor.models.sweep import sweep
-    from jaxtutor.models.transformer import Transformer, pad
-    from jaxtutor.training.text import TextData
-    from jaxtutor.training.trainer import evaluate, train
+    from jaxtutor.generation.generate import generate, stream
+    from jaxtutor.io.pretrained import load_pretrained
+    from jaxtutor.io.saving import load, save
+    from jaxtutor.nn.inference import inference
+    from jaxtutor.surgery.ablation import ablate, ablate_heads
+    from jaxtutor.surgery.capture import Tap, capture, isolate
+    from jaxtutor.surgery.derivatives import activation_grads, linearize
+    from jaxtutor.surgery.lens import logit_attribution, logit_lens
+    from jaxtutor.surgery.lora import lora, merge_lora
+    from jaxtutor.surgery.nans import find_nan
+    from jaxtutor.surgery.patching import patch
+    from jaxtutor.surgery.reinit import reinit
+    from jaxtutor.surgery.sweep import sweep
+    from jaxtutor.training.train import evaluate, train
+    from jaxtutor.transformer.config import TransformerConfig
+    from jaxtutor.transformer.model import Transformer, pad
+    from jaxtutor.tree.counting import count_params
     from jaxtutor.tree.diff import diff
-    from jaxtutor.tree.params import count_params, freeze, trainable, unfreeze
+    from jaxtutor.tree.freezing import freeze, trainable, unfreeze
     from jaxtutor.tree.select import combine, select
 else:
 

@@ -3,7 +3,7 @@ import gc
 import os
 import signal
 
-from jaxtutor import machine
+from jaxtutor.system import machine
 from tests.support import NO_OPTIMISER, lacking
 
 # Before JAX starts. With two devices, tests can shard.

@@ -2,7 +2,8 @@
 
 from unittest import mock
 
-from jaxtutor.course import catalog, notebook
+from jaxtutor.course import catalog
+from jaxtutor.course.authoring import notebook
 from jaxtutor.course.workspace import write_lessons
 
 SETTINGS = """

@@ -89,6 +89,6 @@ def test_an_install_gives_a_working_lab(source, repository, no_node, tmp_path):
             "42"
         )
         expect(lab.run("jt.hint('softmax')")).to_contain_text("hint 1 of 3")
-        live = "from jaxtutor.training.live import TrainingWidget as it; print(it._css)"
+        live = "from jaxtutor.training.display.live import TrainingWidget as it; print(it._css)"
         expect(lab.run(live)).to_contain_text(".jt-training")
         lab.close()

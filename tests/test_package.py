@@ -7,17 +7,28 @@ import tomllib
 
 from tests.support import ROOT
 
+BASICS = {"__version__", "system", "rendering", "validation"}
+MODEL = {"tree", "tracing", "effects", "nn", "transformer"}
 MAY_IMPORT = {
+    "system": set(),
+    "rendering": set(),
     "tree": set(),
-    "effects": {"tree"},
-    "nn": {"tree", "effects"},
-    "models": {"tree", "effects", "nn"},
-    "training": {"tree", "effects", "nn", "models"},
-    "explorer": {"tree", "effects", "nn", "models"},
-    "course": {"tree"},
+    "tracing": {"tree"},
+    "effects": {"tree", "tracing"},
+    "nn": {"tree", "tracing", "effects"},
+    "transformer": MODEL,
+    "data": {"tree"},
+    "surgery": MODEL,
+    "generation": MODEL | {"surgery", "data"},
+    "io": MODEL | {"surgery", "data"},
+    "training": MODEL | {"surgery", "data", "generation"},
+    "explorer": MODEL | {"surgery", "data"},
+    "course": {"tree", "tracing"},
     "classroom": {"tree", "course"},
     "server": {"course"},
 }
+MAY_IMPORT["cli"] = set(MAY_IMPORT)
+MAY_IMPORT["training"].add("io")  # TEMPORARY: until training/command.py is in cli/train.py
 MODULES = {
     ".".join(it.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): it
     for it in (ROOT / "jaxtutor").rglob("*.py")
@@ -36,7 +47,7 @@ def imports(path):
 def test_a_folder_imports_only_those_below_it():
     for path in (ROOT / "jaxtutor").glob("*/**/*.py"):
         folder = path.relative_to(ROOT / "jaxtutor").parts[0]
-        allowed = {folder, *MAY_IMPORT[folder], "__version__", "machine"}
+        allowed = {folder, *MAY_IMPORT[folder], *BASICS}
         for name in imports(path):
             if name.startswith("jaxtutor."):
                 assert name.split(".")[1] in allowed, (path, name)
@@ -46,11 +57,12 @@ def test_no_modules_import_each_other_even_inside_a_function():
     graph = {
         module: {it if it in MODULES else it.rpartition(".")[0] for it in imports(path)}
         for module, path in MODULES.items()
-        if module != "jaxtutor"  # which imports only for the type checker and for Jupyter
+        # The first imports only for the type checker and for Jupyter. The second passes on `main`.
+        if module not in ("jaxtutor", "jaxtutor.cli")
     }
     assert "jaxtutor.tree.walk" in graph["jaxtutor.tree.select"]
     # treescope asks a node to draw itself, and drawing takes all the rest of the folder.
-    graph["jaxtutor.tree.node"].remove("jaxtutor.tree.treescope_repr")
+    graph["jaxtutor.tree.node"].remove("jaxtutor.tree.interop.treescope_rendering")
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle, and names it
 
 
@@ -59,7 +71,7 @@ def test_one_module_uses_jax_internals():
         for name in imports(path):
             assert not name.startswith("jax._src"), path
             if name.startswith(("jax.extend", "jax.interpreters")):
-                assert path.name == "lift.py"
+                assert path.name in ("lift.py", "jax_internals.py")
 
 
 def test_the_help_does_not_import_jax():

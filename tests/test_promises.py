@@ -12,7 +12,7 @@ import pytest
 
 import jaxtutor as jt
 from docs import reference
-from jaxtutor import flags
+from jaxtutor.cli.dispatch import build_parser
 from jaxtutor.course import catalog, progress
 from jaxtutor.server.routes import ROUTES
 from tests.classroom.support import grade, ipynb, write_files
@@ -25,7 +25,7 @@ def surface():
             yield reference.heading(name, thing) if "." in name else name
             for member, _ in reference.members(thing):
                 yield name + (member if member.startswith(".") else f".__call__{member}")
-    (commands,) = (it for it in flags.parser()._actions if it.dest == "command")
+    (commands,) = (it for it in build_parser()._actions if it.dest == "command")
     for command, parser in commands.choices.items():
         for action in parser._actions:
             if not isinstance(action, argparse._HelpAction):

@@ -12,7 +12,6 @@ import jax
 import psutil
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxtutor import machine
 from jaxtutor.classroom.gradebook.records import Grading, StoredFile
 from jaxtutor.classroom.gradebook.submissions import Submission, Submissions
 from jaxtutor.classroom.limits import Limits
@@ -21,6 +20,7 @@ from jaxtutor.classroom.runner import checks, grading, processes
 from jaxtutor.classroom.runner.checks import LessonChecks
 from jaxtutor.classroom.runner.grading import Conditions, Work
 from jaxtutor.course.settings import CourseError
+from jaxtutor.system import machine
 
 _WORTH_WARMING = 10  # notebooks of one lesson
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxtutor.course.explanations import explanation
 from jaxtutor.course.messages import Message
-from jaxtutor.tree.shell import current_shell
+from jaxtutor.system.jupyter import current_shell
 
 
 def _after_cell(result: Any) -> None:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from jaxtutor.course.catalog import Course, Lesson
-from jaxtutor.tree.shell import current_shell
+from jaxtutor.system.jupyter import current_shell
 
 
 def lesson_of(exercise: str, course: Course) -> Lesson:

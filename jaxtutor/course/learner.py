@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from jaxtutor.course import catalog, checking
+from jaxtutor.course import catalog
 from jaxtutor.course import progress as store  # `progress` is a function here
+from jaxtutor.course.checking import judging
 from jaxtutor.course.current_lesson import lesson_of
 from jaxtutor.course.exercise import Exercise
 from jaxtutor.course.messages import Message, Result, Solution
@@ -46,7 +47,7 @@ def check(exercise: str, answer: Any) -> Result:
     'no max shift'
     """
     found, key = _find(exercise)
-    result = checking.check(found, answer)
+    result = judging.check(found, answer)
     (_passing.add if result.passed else _passing.discard)(key)
     if result.answered:
         _record(

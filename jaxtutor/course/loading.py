@@ -76,7 +76,7 @@ def load(path: Path) -> ExerciseFile:
     Watching the exercise grow shows where each part comes from, however its author wrote it.
     """
     # Imported here, because the course panel's server uses this module and never imports JAX.
-    from jaxtutor.course.jax_settings import standard_settings
+    from jaxtutor.course.checking.jax_settings import standard_settings
 
     source = path.read_bytes()
     tree = ast.parse(source, path)

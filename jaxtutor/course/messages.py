@@ -6,7 +6,7 @@ from html import escape
 from typing import Self
 
 import jaxtutor
-from jaxtutor.course.evidence import Evidence
+from jaxtutor.course.checking.evidence import Evidence
 
 _GREEN, _RED, _GREY, _BLUE = "#12966b", "#e0443a", "#858585", "#2b87c8"
 

@@ -6,11 +6,13 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock
+
+from jaxtutor.system.files import retry_while_locked, write_bytes_atomically
 
 FILE_NAME = "jaxtutor-progress.json"
 LOCK_NAME = f".{FILE_NAME}.lock"
@@ -19,8 +21,6 @@ WORKSPACE_VARIABLE = "JAXTUTOR_WORKSPACE"
 OWN_WORK_VARIABLE = "JAXTUTOR_OWN_WORK"  # lets the panel grade where there is no sandbox
 VERSION = 1
 BLANK = {"passed": False, "attempts": 0, "hints": 0}
-
-T = TypeVar("T")
 
 
 class ProgressError(OSError):
@@ -36,15 +36,6 @@ def find_workspace() -> Path:
     return Path(os.environ.get(WORKSPACE_VARIABLE) or here)
 
 
-def _patiently(act: Callable[[], T]) -> T:
-    """Windows refuses to replace a file while the panel reads it, and to read it while replaced."""
-    for pause in (0.01, 0.03, 0.1, 0.3):
-        with contextlib.suppress(PermissionError):
-            return act()
-        time.sleep(pause)
-    return act()
-
-
 def _is_entry(entry: Any) -> bool:
     return isinstance(entry, dict) and all(type(entry.get(k)) is type(v) for k, v in BLANK.items())
 
@@ -53,7 +44,7 @@ def _load(path: Path) -> dict[str, Any]:
     """The file's content. Raises ValueError if it is damaged."""
     if not path.exists():
         return {"version": VERSION, "exercises": {}}
-    match json.loads(_patiently(path.read_bytes)):
+    match json.loads(retry_while_locked(path.read_bytes)):
         case {"version": int(version)} if version > VERSION:
             raise ProgressError(f"{path} is from a newer jaxtutor (format {version}). Upgrade.")
         case {"version": 1, "exercises": dict(entries)} as content if all(
@@ -66,7 +57,7 @@ def _load(path: Path) -> dict[str, Any]:
 def _salvage(path: Path) -> dict[str, Any]:
     """A fresh start from a damaged file. Without its course, it would turn to the built-in one."""
     content: dict[str, Any] = {"version": VERSION, "exercises": {}}
-    if named := re.search(rb'"course":\s*("(?:[^"\\]|\\.)*")', _patiently(path.read_bytes)):
+    if named := re.search(rb'"course":\s*("(?:[^"\\]|\\.)*")', retry_while_locked(path.read_bytes)):
         with contextlib.suppress(ValueError):
             content["course"] = json.loads(named[1])
     return content
@@ -113,16 +104,10 @@ def updating(workspace: Path, **fields: str | None) -> Iterator[dict[str, dict[s
             content = _load(path)
         except ValueError as error:
             content = _salvage(path)
-            aside = _patiently(lambda: path.rename(f"{path}.damaged-{time.time_ns()}"))
+            aside = retry_while_locked(lambda: path.rename(f"{path}.damaged-{time.time_ns()}"))
             message = f"{path} is damaged ({error}). It is kept as {aside.name}."
             warnings.warn(f"{message} Run your checks again to rebuild it.", stacklevel=1)
         yield content["exercises"]
 
         content = {key: value for key, value in (content | fields).items() if value is not None}
-        draft = workspace / f".{FILE_NAME}.new"
-        draft.unlink(missing_ok=True)  # a link left there would lead the write elsewhere
-        with draft.open("xb") as file:
-            file.write(encode(content))
-            file.flush()
-            os.fsync(file.fileno())
-        _patiently(lambda: draft.replace(path))
+        write_bytes_atomically(path, encode(content), durable=True)

@@ -78,7 +78,7 @@ def _content(lesson: catalog.Lesson, solved: bool) -> bytes:
         return lesson.notebook.read_bytes()
     if solved and lesson.is_handout:
         raise CourseError("a learner's copy of a course has no solutions to fill in.")
-    from jaxtutor.course.notebook import build  # loads the exercises, and so JAX
+    from jaxtutor.course.authoring.notebook import build  # loads the exercises, and so JAX
 
     return build(lesson, solved).encode()
 

@@ -12,9 +12,9 @@ Subclass `Request` and `Handler` for an effect of your own.
 
 from jaxtutor.effects.ask import Ask, Provide
 from jaxtutor.effects.emit import Collect, Emit
+from jaxtutor.effects.handlers import Handler, Request, wiring
 from jaxtutor.effects.lift import Maybe
 from jaxtutor.effects.line import Call, Refused, Reply, Unhandled
-from jaxtutor.effects.protocol import Handler, Request, wiring
 from jaxtutor.effects.random import Random, Seed
 from jaxtutor.effects.state import State, Stateful
 

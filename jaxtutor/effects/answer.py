@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.effects import call_stack
+from jaxtutor.tracing import jax_internals
 
 _LARGE_BYTES = 2**16  # a smaller array takes less memory than the program that is compiled for it
 
@@ -29,14 +29,14 @@ class Answer:
         self._is_running = True  # whether its handler is
         self._is_constant = is_concrete or type(value) in (bool, int, float, str)
         self._is_large = is_concrete and value.size * value.dtype.itemsize >= _LARGE_BYTES
-        self._traces_outside = len(call_stack.functions_being_traced()) if self._is_large else 0
+        self._traces_outside = len(jax_internals.functions_being_traced()) if self._is_large else 0
         self._readers: list[weakref.ref[Any]] = []  # the functions whose traces hold the value
         self._replaced: list[Answer] = []
 
     def read(self) -> Any:
         """Returns the value, for a request."""
         if self._is_large:
-            for function in call_stack.functions_being_traced()[self._traces_outside :]:
+            for function in jax_internals.functions_being_traced()[self._traces_outside :]:
                 with contextlib.suppress(TypeError):  # JAX's caches need a weak reference too
                     self._readers.append(weakref.ref(function))
         return self.value

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jaxtutor.effects.protocol import Handler, Request
+from jaxtutor.effects.handlers import Handler, Request
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static
 
@@ -14,6 +14,8 @@ class Ask(Request):
     >>> fx.Provide(fx.Ask("temperature"), {"temperature": 0.7})()
     0.7
     """
+
+    supports_kv_cache = True
 
     name: str = static()
 
@@ -41,6 +43,7 @@ class Provide(Wrapper, Handler):
     6.0
     """
 
+    supports_kv_cache = True
     handles = Ask
     values: dict[str, Any]
     fixed: tuple[str, ...] = static(default=())

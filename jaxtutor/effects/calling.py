@@ -7,11 +7,13 @@ from typing import Any
 import jax
 
 from jaxtutor.effects.answer import Answer
+from jaxtutor.effects.handlers import requests_in
 from jaxtutor.effects.line import open_lines
-from jaxtutor.effects.protocol import requests_in
-from jaxtutor.tree.compiling import Retraced, runs_only_our_code
+from jaxtutor.tracing.compiling import Retraced, runs_only_our_code
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.node import with_fields
-from jaxtutor.tree.walk import Address, Place, is_array, rewrite
+from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.walk import Address, Place
 
 LayerFunction = Callable[[Any, Any], Any]
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from jaxtutor.effects.handlers import Handler, Request
 from jaxtutor.effects.line import Call, Log, Reply
-from jaxtutor.effects.protocol import Handler, Request
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static
 
@@ -17,6 +17,8 @@ class Emit(Request):
     >>> log["seen"][0].item()
     2.0
     """
+
+    supports_kv_cache = True
 
     channel: str | None = static(default=None)
 
@@ -55,6 +57,7 @@ class Collect(Wrapper, Handler):
     {'total': [Array(3., dtype=float32)]}
     """
 
+    supports_kv_cache = True
     handles = Emit
     channel: str | None = static(default=None)
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.sharding import explicit_sharding_of
 
 
 class Structure(NamedTuple):
@@ -45,7 +45,7 @@ class Form(NamedTuple):
     def of(cls, tree: Any) -> "Form":
         leaves, structure = Structure.flatten(tree)
         types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        splits = tuple(split_of(leaf) for leaf in leaves)
+        splits = tuple(explicit_sharding_of(leaf) for leaf in leaves)
         varying = tuple(_varying_axes(leaf) for leaf in leaves)
         return cls(structure, types, splits, varying)
 

@@ -20,10 +20,10 @@ from jax import lax
 from jax.extend import core, source_info_util
 from jax.interpreters import ad, batching, mlir
 
-from jaxtutor.effects import call_stack
 from jaxtutor.effects.form import Form, Structure
 from jaxtutor.effects.line import InVmap, Line, Live, Log, Outcome, Use, Wire, open_lines
-from jaxtutor.tree.compiling import Retraced
+from jaxtutor.tracing import jax_internals
+from jaxtutor.tracing.compiling import Retraced
 
 
 class Maybe(NamedTuple):
@@ -102,7 +102,7 @@ def refuse_if_out_of_reach(wire: Wire) -> None:
     """
     if wire.is_open and manual_axes() != wire.line.manual_axes:
         raise wire.refused(_cannot_enter("shard_map"))
-    if kind := call_stack.custom_rule_in(_frames_below_handler(wire.line)):
+    if kind := jax_internals.custom_rule_in(_frames_below_handler(wire.line)):
         raise wire.refused(_cannot_enter(kind))
 
 
@@ -110,7 +110,7 @@ def _frames_below_handler(line: Line) -> Iterator[FrameType]:
     def is_below(frame: FrameType) -> bool:
         return frame.f_code is not interpret.__code__ or frame.f_locals["line"] != line
 
-    return itertools.takewhile(is_below, call_stack.frames())
+    return itertools.takewhile(is_below, jax_internals.frames())
 
 
 def _escaped(*args: Any, use: Use) -> NoReturn:
@@ -134,9 +134,9 @@ def _vmap(axis: Any, operands: Sequence[Any], dims: Sequence[int | None], *, use
     if use.in_vmap == "shared" and all(dim is None for dim in dims):
         return _perform.bind(*operands, use=use), [None] * len(use.result.types)
     # From JAX 0.12.2 on, jacfwd accepts lanes that differ. Only the call stack gives it away.
-    if use.result.types and call_stack.is_in_jacfwd(_frames_below_handler(use.wire.line)):
+    if use.result.types and jax_internals.is_in_jacfwd(_frames_below_handler(use.wire.line)):
         raise use.wire.refused(_ONE_RESULT)
-    if all(dim is None for dim in dims) and call_stack.is_axis_of_jacfwd(axis):
+    if all(dim is None for dim in dims) and jax_internals.is_axis_of_jacfwd(axis):
         # Its lanes are directions of one call, which must not be counted once for each.
         return _perform.bind(*operands, use=use), [None] * len(use.result.types)
     args = [
@@ -250,7 +250,7 @@ def _trace(function: Callable[[], Any], wire: Wire) -> tuple[Any, Any]:
 
 def _refuse_if_lanes_choose(error: Exception) -> None:
     """Explains the error that JAX raises when it tries to give each lane of a `cond` a token."""
-    for branch in call_stack.branches_of_failed_cond(error):
+    for branch in jax_internals.branches_of_failed_cond(error):
         if use := next(_uses(branch.eqns), None):
             raise use.wire.refused(
                 "is in a cond whose branch differs between the lanes of a vmap, so both branches "

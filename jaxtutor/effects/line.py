@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtutor.effects.form import Form, Structure
-from jaxtutor.tree.errors import LocatedError, Trail
+from jaxtutor.tree.errors import ErrorLocation, LocatedError
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Address
 
@@ -123,7 +123,7 @@ class Wire:
 
     def refused(self, problem: str) -> Refused:
         error = Refused(f"{self.path} {problem}")
-        error._trail = Trail(self.line, self.address, problem)
+        error._trail = ErrorLocation(self.line, self.address, problem)
         return error
 
 

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxtutor.effects.answer import Answer
+from jaxtutor.effects.handlers import Handler, Request, requests_in
 from jaxtutor.effects.line import Call, Reply
-from jaxtutor.effects.protocol import Handler, Request, requests_in
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static, with_fields
-from jaxtutor.tree.select import select
+from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.walk import Place
 
 
 class Random(Request):
@@ -27,6 +28,8 @@ class Random(Request):
     >>> bool(first == second)
     False
     """
+
+    supports_kv_cache = True
 
     def __call__(self) -> jax.Array:
         key = self.perform(operation="key", in_vmap="each")
@@ -55,6 +58,7 @@ class Seed(Wrapper, Handler):
     [0.0, 2.0]
     """
 
+    supports_kv_cache = True
     handles = Random
     key: jax.Array
     in_while: bool = static(default=False)
@@ -80,16 +84,6 @@ class Seed(Wrapper, Handler):
 
     def summary(self) -> str:
         return "one key a request" if self.frozen else "a fresh key at each use"
-
-
-def seeded(model: Any, key: jax.Array) -> Seed:
-    """The model for one step of a loop: all its draws depend on `key`, even under its own Seeds."""
-
-    def vary(seed: Seed) -> Seed:
-        salted = jax.random.fold_in(as_key(seed.key), jax.random.bits(key, dtype=jnp.uint32))
-        return with_fields(seed, key=salted)
-
-    return Seed(select(model, Seed, allow_empty=True).apply(vary, resize=True), key)
 
 
 def numbered(layer: Any, index: jax.Array) -> Any:

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.effects.form import Form, Structure
+from jaxtutor.effects.handlers import Handler, Request, served_by
 from jaxtutor.effects.line import Call, Reply
-from jaxtutor.effects.protocol import Handler, Request, served_by
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import Node, static, with_fields
+from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import rewrite
 
 
 class InUse(Node):
@@ -39,6 +39,8 @@ class State(Request):
     >>> y.item(), delay.last.value.item()
     (1.0, 5.0)
     """
+
+    supports_kv_cache = True
 
     value: Any
     # The first leaf's rank when it was built. Any axes beyond it come from stacking layers.
@@ -134,6 +136,7 @@ class Stateful(Wrapper, Handler):
     3.0
     """
 
+    supports_kv_cache = True
     handles = State
     in_while: bool = static(default=False)
 

@@ -8,22 +8,22 @@ from typing import Any
 
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.effects.protocol import handler_class_for, handler_of, requests_in
+from jaxtutor.effects.handlers import handler_class_for, handler_of, requests_in
 from jaxtutor.explorer import edits
 from jaxtutor.explorer.edits import Edit
 from jaxtutor.explorer.history import Edited, History
 from jaxtutor.explorer.pieces import is_key, why_unreadable
 from jaxtutor.explorer.row import Row, brief
 from jaxtutor.explorer.targets import compressed, short_path
-from jaxtutor.models.ablation import Ablate
-from jaxtutor.models.capture import Tap
-from jaxtutor.models.lora import is_adaptable
-from jaxtutor.models.sites import is_layer
-from jaxtutor.models.transformer import Transformer
 from jaxtutor.nn.stack import stacks_above
-from jaxtutor.tree.params import Frozen
+from jaxtutor.surgery.ablation import Ablate
+from jaxtutor.surgery.capture import Tap
+from jaxtutor.surgery.lora import is_adaptable
+from jaxtutor.surgery.sites import is_layer
+from jaxtutor.transformer.model import Transformer
+from jaxtutor.tree.freezing import Frozen
+from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.patterns import find, steps
-from jaxtutor.tree.variables import is_callable
 from jaxtutor.tree.walk import Place
 
 _ON_WEIGHTS: dict[str, Callable[..., Edit]] = {

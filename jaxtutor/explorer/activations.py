@@ -4,44 +4,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtutor import nn
 from jaxtutor.effects import Emit, Maybe, Refused
+from jaxtutor.effects.standalone import RunsOnCopy
 from jaxtutor.explorer.row import Row, with_layer_axes
 from jaxtutor.explorer.run import Input
-from jaxtutor.models.capture import Capture, Parcel
 from jaxtutor.nn.stack import stacks_above
-from jaxtutor.tree.layer import Observer
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.surgery.capture import Capture
+from jaxtutor.surgery.observe import Observer, Packed, observe
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.copies import isolated_copy
+from jaxtutor.tree.walk import Place
 
 
-class Report(Observer):
-    """Emits its body's output, even if that holds more than arrays."""
-
-    emit: Emit
-    label: str = nn.static()
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        output = self.body(*args, **kwargs)
-        self.emit(Parcel.of(output))
-        return output
-
-
-class Copied(nn.Wrapper):
-    """Runs a copy that is made inside the trace, which is the only place NNX lets it change."""
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return Input(args, kwargs).inside_trace(self.body)
+def _emit_output(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+    output = observer.body(*args, **kwargs)
+    emit = observer.requests
+    emit(Packed.pack(output))
+    return output
 
 
 def outputs(model: Any, layers: list[Place], given: Input) -> dict[str, list[Any]]:
     """What each layer returns, by its path, each time that it runs."""
     channel = "explorer"
-    watched = rewrite(model, layers, lambda at, it: Report(it, Emit(channel), at.path))
+    watched = observe(model, {layer: layer.path for layer in layers}, _emit_output, Emit(channel))
     spare = given.spare()
     try:
-        _, found = Capture(Copied(watched), channel)(*spare.args, **spare.kwargs)
+        _, found = Capture(RunsOnCopy(watched, isolated_copy), channel)(*spare.args, **spare.kwargs)
     except Refused as error:
-        if "@Report.emit" not in str(error):
+        if "@Observer.requests" not in str(error):
             raise
         raise ValueError(
             "No output can leave a while loop, an ODE solve or a custom derivative."
@@ -53,11 +43,11 @@ def outputs(model: Any, layers: list[Place], given: Input) -> dict[str, list[Any
 def _if_taken(call: Any) -> list[Any]:
     """A branch of a cond that did not run leaves zeros, which must not pass for its output."""
     if not isinstance(call, Maybe):
-        return [call.values()]
+        return [call.unpack()]
     if call.taken.all():
-        return [call.value.values()]
+        return [call.value.unpack()]
     if call.taken.any():
-        return [{"zeros_unless_taken": call.value.values(), "taken": call.taken}]
+        return [{"zeros_unless_taken": call.value.unpack(), "taken": call.taken}]
     return []
 
 

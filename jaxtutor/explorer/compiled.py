@@ -5,16 +5,17 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row, brief
-from jaxtutor.explorer.run import Input, probed
-from jaxtutor.tree.meshes import no_mesh
+from jaxtutor.explorer.run import Input, observe_layers
+from jaxtutor.surgery.observe import Hook, Observer
 from jaxtutor.tree.shapes import type_text
+from jaxtutor.tree.sharding import no_mesh
 
 MAX_EQUATIONS, MAX_TEXT = 30_000, 2_000_000
 _SCOPE = re.compile(r"jaxtutor_layer_(\d+)")
@@ -48,7 +49,7 @@ class Program:
         self.results: Counter[str] = Counter()
         self.uncounted: set[str] = set()
 
-        staged = given.staged(probed(outline, _scopes(self._layers)), inputs_too=True)
+        staged = given.staged(observe_layers(outline, _scopes(self._layers)), inputs_too=True)
         jaxpr = jax.make_jaxpr(staged.function())(*staged.blanks).jaxpr
         for variable, place in zip(jaxpr.invars, staged.places, strict=True):
             self._names[variable] = re.sub(r"^model\.|^model$", "", place.path) or "model"
@@ -176,18 +177,18 @@ class Program:
         }
 
 
-def _scopes(layers: list[str]) -> Callable[[str], Any]:
-    def around(row: str) -> Callable[..., Any]:
-        name = f"jaxtutor_layer_{len(layers)}"  # a path can hold anything, but a scope's name can't
-        layers.append(row)
+def _scopes(layers: list[str]) -> Hook:
+    numbers: dict[str, int] = {}
 
-        def scoped(call: Callable[[], Any], _: Any) -> Any:
-            with jax.named_scope(name):
-                return call()
+    def call_in_scope(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+        if observer.label not in numbers:
+            numbers[observer.label] = len(layers)
+            layers.append(observer.label)
+        # A path can hold any character, but a scope's name can't.
+        with jax.named_scope(f"jaxtutor_layer_{numbers[observer.label]}"):
+            return observer.body(*args, **kwargs)
 
-        return scoped
-
-    return around
+    return call_in_scope
 
 
 def _as_jaxpr(value: Any) -> Any:

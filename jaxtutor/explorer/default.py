@@ -5,9 +5,9 @@ from typing import Any
 from IPython.core.formatters import IPythonDisplayFormatter
 
 from jaxtutor.explorer.show import show
+from jaxtutor.system.jupyter import current_shell
 from jaxtutor.tree.diff import Diff
-from jaxtutor.tree.foreign import holds_arrays
-from jaxtutor.tree.shell import current_shell
+from jaxtutor.tree.interop.pytorch import holds_arrays
 
 READABLE = 32
 """Arrays no larger than this read well as text."""

@@ -12,9 +12,9 @@ from jaxtutor.explorer.pieces import why_unreadable
 from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.scene import Scene
 from jaxtutor.explorer.targets import python_for, twins
-from jaxtutor.tree.foreign import is_tensor
+from jaxtutor.tree.freezing import Frozen
+from jaxtutor.tree.interop.pytorch import is_tensor
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.params import Frozen
 
 
 def details(scene: Scene, rows: list[Row], state: Edited, name: str) -> dict[str, Any]:

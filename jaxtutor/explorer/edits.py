@@ -13,14 +13,14 @@ import numpy as np
 
 from jaxtutor import effects as fx
 from jaxtutor.explorer.targets import literal
-from jaxtutor.models.ablation import ablate_heads
-from jaxtutor.models.capture import Tap
-from jaxtutor.models.inference import inference
-from jaxtutor.models.lora import lora
-from jaxtutor.models.reinit import reinit
-from jaxtutor.tree.params import freeze, unfreeze
+from jaxtutor.nn.inference import inference
+from jaxtutor.surgery.ablation import ablate_heads
+from jaxtutor.surgery.capture import Tap
+from jaxtutor.surgery.lora import lora
+from jaxtutor.surgery.reinit import reinit
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.freezing import freeze, unfreeze
 from jaxtutor.tree.select import Selection, select
-from jaxtutor.tree.walk import is_array
 
 DTYPES = ["float32", "bfloat16", "float16"]
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.pieces import pieces, why_unreadable
 from jaxtutor.tree.arrays import is_inexact
-from jaxtutor.tree.foreign import is_tensor
-from jaxtutor.tree.meshes import no_mesh
+from jaxtutor.tree.interop.pytorch import is_tensor
+from jaxtutor.tree.sharding import no_mesh
 
 
 def _grade(piece: Any, xp: Any) -> Any:

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor import nn
+from jaxtutor.data.tokenizers import decode_prompt, encode_prompt, is_spare
 from jaxtutor.explorer.activations import outputs
 from jaxtutor.explorer.run import Input
 from jaxtutor.explorer.values import Shown, encoded, number
-from jaxtutor.models.lens import lens_stages
-from jaxtutor.models.tokenizers import decode_prompt, encode_prompt, is_spare
 from jaxtutor.nn.stack import unstacked
+from jaxtutor.surgery.lens import lens_stages
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.layer import After
-from jaxtutor.tree.meshes import no_mesh
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place, is_array
+from jaxtutor.tree.sharding import no_mesh
+from jaxtutor.tree.walk import Place
 
 GUESSES = 8
 THUMBNAIL = 16

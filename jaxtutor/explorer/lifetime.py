@@ -10,7 +10,7 @@ from typing import Any
 
 from ipywidgets.widgets import widget as registry
 
-from jaxtutor.tree.shell import current_shell
+from jaxtutor.system.jupyter import current_shell
 
 _on_show: dict[str | None, list[tuple[Any, int]]] = defaultdict(list)
 """By cell id: the views in its output, each with the number of the run that showed it."""

@@ -10,7 +10,7 @@ from jaxtutor.explorer.details import details
 from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.run import error_text
 from jaxtutor.explorer.scene import sides
-from jaxtutor.explorer.subject import Subject
+from jaxtutor.explorer.session import Subject
 from jaxtutor.explorer.targets import twins
 from jaxtutor.tree.shapes import shape_text
 

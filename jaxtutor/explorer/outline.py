@@ -13,14 +13,15 @@ from typing import Any
 import jax
 
 from jaxtutor.effects import Ask, Handler, Request
-from jaxtutor.effects.protocol import handlers_of
+from jaxtutor.effects.handlers import handlers_of
 from jaxtutor.explorer.row import Row
-from jaxtutor.tree import foreign
-from jaxtutor.tree.arrays import is_inexact, is_parameter
+from jaxtutor.tree.arrays import is_array, is_inexact
+from jaxtutor.tree.freezing import Frozen, arrays_frozen_by
+from jaxtutor.tree.interop import pytorch
+from jaxtutor.tree.interop.variables import loaded_classes, variable_classes
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.params import Frozen, held_by
-from jaxtutor.tree.variables import kinds_in, variable_kinds
-from jaxtutor.tree.walk import Address, Place, is_array, one_level
+from jaxtutor.tree.parameters import is_parameter
+from jaxtutor.tree.walk import Address, Place, flatten_one_level
 
 MAX_ROWS, MAX_DEPTH = 400_000, 1_000
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
@@ -61,7 +62,7 @@ class Outline:
         self._uses: dict[Any, list[Row]] = {}  # of the objects that have several
         self._frozen: set[Address] = set()
         self._has_buffers = False
-        self._boxes, self._variables = foreign.box_kinds(), variable_kinds()
+        self._boxes, self._variables = pytorch.box_classes(), variable_classes()
 
         self.root = self._add(Place(tree), "model" if callable(tree) else "tree", None)
         order = [self.root]
@@ -104,7 +105,7 @@ class Outline:
         self._unwrap(row)
         if is_array(row.node):
             self._count(row, row.node)
-        elif foreign.is_tensor(row.node):
+        elif pytorch.is_tensor(row.node):
             self._count_tensor(row, row.node)
         elif issubclass(type(row.node), Request):
             self._connect(row)
@@ -116,7 +117,7 @@ class Outline:
         for link in row.chain:
             node = link.node
             if type(node) is Frozen:
-                self._frozen.update(at.address for at in held_by(link))
+                self._frozen.update(at.address for at in arrays_frozen_by(link))
             if issubclass(type(node), Handler):
                 return
             if link.wraps and not link.is_cycle:
@@ -150,8 +151,8 @@ class Outline:
         row.is_array = row.is_read_only = True
         row.signature, size = hash(row.array_type), math.prod(row.array_type[0])
         self.arrays.append(row)
-        is_declared = isinstance(tensor, kinds_in("torch.nn", "Parameter"))
-        in_module = foreign.is_torch_module(row.parent and row.parent.node)
+        is_declared = isinstance(tensor, loaded_classes("torch.nn", "Parameter"))
+        in_module = pytorch.is_torch_module(row.parent and row.parent.node)
         row.is_weight = is_declared or (tensor.is_floating_point() and not in_module)
         if self._is_new(row, _identity(row)):
             self.bytes += row.nbytes
@@ -225,7 +226,7 @@ class Outline:
         elif jax.tree_util.is_tree_node(type(node)):
             return []
         else:
-            items = foreign.contents(node)
+            items = pytorch.contents(node)
             row.is_read_only = row.is_read_only or bool(items)
         kept = list(itertools.islice(items, room + 1))
         if len(kept) > room:
@@ -267,7 +268,7 @@ def _is_boxable(node: Any, boxes: tuple[type, ...]) -> bool:
 
 def _identity(row: Row) -> Any:
     node = row.chain[0].node
-    is_tensor = row.is_array and foreign.is_tensor(node) and all(row.array_type[0])
+    is_tensor = row.is_array and pytorch.is_tensor(node) and all(row.array_type[0])
     # A state dict holds a tied weight as two tensors over the same memory.
     if is_tensor and str(node.layout) == "torch.strided" and node.data_ptr():
         return node.data_ptr(), node.shape, node.stride()
@@ -289,7 +290,7 @@ def _static_arrays(place: Place, settings: list[Place]) -> list[Place]:
         return []
     if dataclasses.is_dataclass(node):
         return [at for at in settings if any(map(is_array, _leaves(at.node)))]
-    arrays = [leaf for leaf in _leaves(one_level(node)[1].node_data()[1]) if is_array(leaf)]
+    arrays = [leaf for leaf in _leaves(flatten_one_level(node)[1].node_data()[1]) if is_array(leaf)]
     names = {id(value): name for name, value in getattr(node, "__dict__", {}).items()}
     items = [(names.get(id(array), "static"), array) for array in arrays]
     return place.below(items, itertools.count(-1, -1))

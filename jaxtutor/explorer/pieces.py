@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.tree.foreign import TensorType, is_tensor, on_host
+from jaxtutor.tree.interop.pytorch import TensorType, is_tensor, on_host
 
 PIECE = 2**22
 """Working on this many values at a time bounds the memory that a statistic needs."""

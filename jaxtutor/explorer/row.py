@@ -9,13 +9,14 @@ from typing import Any
 
 import jax
 
-from jaxtutor.effects.protocol import Handler, Request
+from jaxtutor.effects.handlers import Handler, Request
 from jaxtutor.nn.stack import stacks_above
-from jaxtutor.tree.foreign import TensorType, is_tensor, is_torch_module
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.freezing import Frozen
+from jaxtutor.tree.interop.pytorch import TensorType, is_tensor, is_torch_module
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.params import Frozen
 from jaxtutor.tree.shapes import axis_names, type_text
-from jaxtutor.tree.walk import Place, is_array, type_name
+from jaxtutor.tree.walk import Place, type_name
 
 Wire = tuple[str | None, str]
 """The id of a handler's row, or None if there is no handler, and the effect."""

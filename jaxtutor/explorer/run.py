@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor import nn
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row
-from jaxtutor.models.sites import is_layer
-from jaxtutor.tree.copies import detached
-from jaxtutor.tree.layer import Observer
-from jaxtutor.tree.walk import Place, edited, is_array, rewrite
+from jaxtutor.surgery.observe import Hook, observe
+from jaxtutor.surgery.sites import is_layer
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.copies import isolated_copy
+from jaxtutor.tree.rewrite import edited, rewrite
+from jaxtutor.tree.walk import Place
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Input:
         return self.spare().inside_trace(model)
 
     def inside_trace(self, model: Any) -> Any:
-        model, args, kwargs = detached((model, self.args, self.kwargs))
+        model, args, kwargs = isolated_copy((model, self.args, self.kwargs))
         return model(*args, **kwargs)
 
     def spare(self, kinds: Any = (jax.Array, np.ndarray)) -> "Input":
@@ -102,19 +103,12 @@ def layer_rows(outline: Outline) -> list[Row]:
     ]
 
 
-class Probe(Observer):
-    """Runs its body through `around`, while the model is traced."""
+def observe_layers(outline: Outline, hook: Hook) -> Any:
+    """Returns the model with an Observer on every layer. Its label is the id of the layer's row.
 
-    around: Callable[..., Any] = nn.static(repr=False)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.around(lambda: self.body(*args, **kwargs), args)
-
-
-def probed(outline: Outline, around: Callable[[str], Callable[..., Any]]) -> Any:
-    """The model with a Probe on every layer. JAX's caches keep those, so they get only an id."""
-    ids = {row.chain[0]: row.id for row in layer_rows(outline)}
-    return rewrite(outline.tree, ids, lambda at, it: Probe(it, around(ids[at])))
+    JAX's caches keep the labels, so a label must not hold the row itself.
+    """
+    return observe(outline.tree, {row.chain[0]: row.id for row in layer_rows(outline)}, hook)
 
 
 def error_text(error: BaseException) -> str:

@@ -16,11 +16,11 @@ from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.shapes import Shapes
 from jaxtutor.explorer.steps import Steps
 from jaxtutor.explorer.values import Shown
-from jaxtutor.tree.compiling import runs_only_our_code
+from jaxtutor.tracing.compiling import runs_only_our_code
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.diff import Change, Diff, diff
-from jaxtutor.tree.foreign import is_tensor, on_host
-from jaxtutor.tree.params import Frozen
-from jaxtutor.tree.walk import is_array
+from jaxtutor.tree.freezing import Frozen
+from jaxtutor.tree.interop.pytorch import is_tensor, on_host
 
 
 class Scene:

@@ -8,8 +8,10 @@ import numpy as np
 import treescope
 
 from jaxtutor.explorer.pieces import is_key, why_unreadable
-from jaxtutor.tree.meshes import no_mesh
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.sharding import no_mesh
+from jaxtutor.tree.walk import Place
 
 MAX_NODES = 1500
 

@@ -8,16 +8,18 @@ import jax
 from jaxtutor import nn
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row, brief
-from jaxtutor.explorer.run import Input, Probe, error_text, probed
-from jaxtutor.models.patching import output_axes
-from jaxtutor.models.transformer import Transformer
+from jaxtutor.explorer.run import Input, error_text, observe_layers
+from jaxtutor.surgery.observe import Hook, Observer
+from jaxtutor.surgery.patching import output_axes
+from jaxtutor.transformer.model import Transformer
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.shapes import axis_names, shape_text
-from jaxtutor.tree.walk import is_array, type_name
+from jaxtutor.tree.walk import type_name
 
 
 def _blank(value: Any, depth: int = 3) -> Any:
     """A value's shapes, without any tracer."""
-    if type(value) is Probe:  # as in the model that a Stateful returns
+    if type(value) is Observer:  # as in the model that a Stateful returns
         return type_name(value.body)
     if is_array(value):
         return jax.ShapeDtypeStruct(value.shape, value.dtype)
@@ -44,7 +46,7 @@ class Shapes:
         self.failed: Row | None = None
         self.note: str | None = None
         model = outline.tree
-        watched = probed(outline, _recorder(self._inputs, self._outputs))
+        watched = observe_layers(outline, _recorder(self._inputs, self._outputs))
         run: Callable[[Any], Any] = given.trace
         error = _error_of(run, watched)
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
@@ -99,18 +101,16 @@ def _error_of(run: Callable[[Any], Any], model: Any) -> Exception | None:
     return None
 
 
-def _recorder(inputs: dict[str, Any], outputs: dict[str, Any]) -> Callable[[str], Any]:
-    def around(row: str) -> Callable[..., Any]:
-        def record(call: Callable[[], Any], args: tuple[Any, ...]) -> Any:
-            inputs[row] = [_blank(arg) for arg in args]
-            try:
-                output = call()
-            except Exception as error:
-                vars(error).setdefault("_row", row)  # the innermost layer sees it first
-                raise
-            outputs[row] = _blank(output)
-            return output
+def _recorder(inputs: dict[str, Any], outputs: dict[str, Any]) -> Hook:
+    def record(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+        row = observer.label
+        inputs[row] = [_blank(arg) for arg in args]
+        try:
+            output = observer.body(*args, **kwargs)
+        except Exception as error:
+            vars(error).setdefault("_row", row)  # the innermost layer sees it first
+            raise
+        outputs[row] = _blank(output)
+        return output
 
-        return record
-
-    return around
+    return record

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
+from jaxtutor.explorer.session import Subject
 from jaxtutor.explorer.snapshot import Still
-from jaxtutor.explorer.subject import Subject
 
 if TYPE_CHECKING:
-    from jaxtutor.explorer.view import Explorer
+    from jaxtutor.explorer.widget import Explorer
 
 
 def show(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> "Explorer":
@@ -25,7 +25,7 @@ def show(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> "Exp
     """
     subject = Subject(tree, args, kwargs, tokenizer)
     try:
-        from jaxtutor.explorer.view import Explorer
+        from jaxtutor.explorer.widget import Explorer
     except ImportError:  # an install without Jupyter, as on a bare GPU machine
         return cast("Explorer", Still(subject))
     return Explorer(subject)

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxtutor.explorer.row import Row
 from jaxtutor.explorer.scene import Scene
-from jaxtutor.explorer.subject import Subject
+from jaxtutor.explorer.session import Subject
 
 NOTEBOOK_ROWS, NOTEBOOK_BYTES, PAGE_ROWS = 600, 90_000, 20_000
 TEXT_LINES = 40

@@ -15,9 +15,11 @@ from jaxtutor.effects import Request, State
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import brief
 from jaxtutor.explorer.run import Input, error_text
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.node import static
+from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place, is_array, rewrite
+from jaxtutor.tree.walk import Place
 
 MAX_STEPS = 2000
 MAX_KEPT = 2**14

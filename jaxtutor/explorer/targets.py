@@ -9,7 +9,7 @@ from jaxtutor.explorer.groups import stem
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row
 from jaxtutor.tree import patterns
-from jaxtutor.tree.foreign import is_torch_module
+from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
 

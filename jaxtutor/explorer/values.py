@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.explorer.pieces import is_key, pieces, placement, real, take, why_unreadable
-from jaxtutor.tree.meshes import no_mesh
+from jaxtutor.tree.sharding import no_mesh
 
 BINS = 41
 TILE = 128

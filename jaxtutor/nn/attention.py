@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float
 from jaxtutor.effects import Ask, State
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Identity, Layer, Wrapper
-from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
+from jaxtutor.tree.sharding import explicit_sharding_of
 
 
 class Attention(Layer):
@@ -25,6 +25,8 @@ class Attention(Layer):
     >>> (seen["blocks.0.attention.pattern"][0] > 0).astype(int).tolist()  # where head 0 looks
     [[1, 0, 0], [1, 1, 0], [1, 1, 1]]
     """
+
+    supports_kv_cache = True
 
     norm: Layer
     qkv: Layer  # -> [..., seq, 3, head, dim], or three arrays of [..., seq, head, dim]
@@ -87,6 +89,8 @@ class QKV(Layer):
     [(5, 4, 2), (5, 1, 2), (5, 1, 2)]
     """
 
+    supports_kv_cache = True
+
     query: Layer
     key: Layer
     value: Layer
@@ -110,6 +114,8 @@ class RoPE(Layer):
     >>> [round(it, 2) for it in turned[1, 0].tolist()]  # cos 1 and sin 1
     [0.54, 0.84]
     """
+
+    supports_kv_cache = True
 
     positions: Ask = dataclasses.field(default_factory=lambda: Ask("positions"))
     base: float = static(default=10_000.0)
@@ -149,6 +155,8 @@ class Window(Wrapper):
     [[1, 0, 0], [1, 1, 0], [0, 1, 1]]
     """
 
+    supports_kv_cache = True
+
     size: int = static()
 
     def __call__(self) -> Bool[Array, "*batch query key"]:
@@ -162,6 +170,8 @@ class Window(Wrapper):
 class KVCache(Layer):
     """Remembers keys and values, so that a new token need not recompute those before it."""
 
+    supports_kv_cache = True
+
     keys: State
     values: State
     slots: Ask
@@ -170,7 +180,7 @@ class KVCache(Layer):
     def empty(cls, keys: Any, slots: int, stacked: int = 0) -> Self:
         """Room for `slots` positions of keys like these, whose first `stacked` axes are layers."""
         zeros = jnp.zeros((*keys.shape[:-2], slots, keys.shape[-1]), keys.dtype)
-        if split := split_of(keys):
+        if split := explicit_sharding_of(keys):
             zeros = jax.sharding.reshard(zeros, split)
         state = State(zeros, rank=zeros.ndim - stacked)
         return cls(state, dataclasses.replace(state), Ask("slots"))

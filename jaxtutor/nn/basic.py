@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxtutor.effects import Random
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Lambda, Layer
-from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import is_array
+from jaxtutor.tree.sharding import explicit_sharding_of
 
 
 def check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
@@ -24,7 +24,7 @@ def check_input(layer: Layer, x: Array, names: tuple[str, ...], sizes: tuple[int
         raise ShapeError(layer, f"takes {wanted}, but got {shape_text(x)}.")
 
 
-def widened(x: Array) -> Array:
+def at_least_float32(x: Array) -> Array:
     return jnp.asarray(x, jnp.promote_types(x.dtype, jnp.float32))
 
 
@@ -46,6 +46,8 @@ class Linear(Layer):
     >>> layer(jnp.ones((5, 8))).shape
     (5, 2, 4)
     """
+
+    supports_kv_cache = True
 
     weight: Array
     bias: Array | None = None
@@ -75,7 +77,9 @@ class Linear(Layer):
     def __call__(self, x: Array) -> Array:
         out_shape, in_shape = self._shapes()
         check_input(self, x, self.inputs, in_shape)
-        if split_of(x) or split_of(self.weight):  # axes that are split over devices can't be merged
+        if explicit_sharding_of(x) or explicit_sharding_of(
+            self.weight
+        ):  # axes that are split over devices can't be merged
             last = tuple(range(-len(in_shape), 0))
             y = jnp.tensordot(x, self.weight, (last, last))
         else:
@@ -106,8 +110,10 @@ class Softmax(Layer):
     [0.5, 0.5, 0.0]
     """
 
+    supports_kv_cache = True
+
     def __call__(self, x: Array) -> Array:
-        return jax.nn.softmax(widened(x), axis=-1).astype(jnp.result_type(x, 1.0))
+        return jax.nn.softmax(at_least_float32(x), axis=-1).astype(jnp.result_type(x, 1.0))
 
 
 class SoftCap(Layer):
@@ -116,6 +122,8 @@ class SoftCap(Layer):
     >>> [round(it, 2) for it in nn.SoftCap(30.0)(jnp.array([1.0, 1000.0])).tolist()]
     [1.0, 30.0]
     """
+
+    supports_kv_cache = True
 
     limit: float = static()
 
@@ -132,6 +140,8 @@ class Dropout(Layer):
     >>> sorted(set(y.tolist()))
     [0.0, 4.0]
     """
+
+    supports_kv_cache = True
 
     rate: float = static(default=0.0)
     rng: Random | None = None
@@ -164,6 +174,8 @@ class MLP(Layer):
     >>> absolute(jnp.array([-3.0])).tolist()
     [3.0]
     """
+
+    supports_kv_cache = True
 
     norm: Layer
     gate: Layer | None = dataclasses.field(default=None, kw_only=True)

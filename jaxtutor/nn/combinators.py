@@ -23,6 +23,7 @@ class Sequential(Layer):
     (-9.0, Lambda(square))
     """
 
+    supports_kv_cache = True
     wraps = "layers"
     layers: Sequence[Callable[..., Any]]
 
@@ -61,6 +62,8 @@ class Residual(Wrapper):
     12.0
     """
 
+    supports_kv_cache = True
+
     def __call__(self, x: jax.Array) -> jax.Array:
         update = self.body(x)
         if jnp.shape(update) != jnp.shape(x):
@@ -76,6 +79,7 @@ class Branch(Layer):
     9.0
     """
 
+    supports_kv_cache = True
     wraps = "layers"
     layers: Any
 
@@ -106,6 +110,8 @@ class Sum(Branch):
     6.0
     """
 
+    supports_kv_cache = True
+
     def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
         return self._joined(operator.add, self._outputs(*args, **kwargs))
 
@@ -117,6 +123,8 @@ class Product(Branch):
     -27.0
     """
 
+    supports_kv_cache = True
+
     def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
         return self._joined(operator.mul, self._outputs(*args, **kwargs))
 
@@ -127,6 +135,8 @@ class Checkpoint(Wrapper):
     >>> jax.grad(nn.Checkpoint(nn.Lambda(jnp.square)))(3.0).item()  # the gradient is the same
     6.0
     """
+
+    supports_kv_cache = True
 
     policy: Callable[..., Any] | None = static(default=None)
 

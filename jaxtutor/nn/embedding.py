@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, Int
 from jaxtutor.effects import Ask
 from jaxtutor.nn.basic import project
 from jaxtutor.tree.layer import Layer
-from jaxtutor.tree.meshes import split_of
 from jaxtutor.tree.node import static
+from jaxtutor.tree.sharding import explicit_sharding_of
 
 
 def _rows(table: Array, ids: Array) -> Array:
-    split = split_of(ids)
+    split = explicit_sharding_of(ids)
     split = split and split.update(spec=jax.P(*split.spec, None))
     # JAX can't raise inside `jit`, and would pick some other row. NaN is at least not plausible.
     rows = jnp.asarray(table).at[ids]
@@ -29,6 +29,8 @@ class Embed(Layer):
     >>> fx.Provide(embed, {"embedding": table})(jnp.array([1, 1, 0])).tolist()
     [[3.0, 4.0], [3.0, 4.0], [1.0, 2.0]]
     """
+
+    supports_kv_cache = True
 
     table: Ask
     positions: Ask | None
@@ -57,6 +59,8 @@ class Unembed(Layer):
     >>> unembed(jnp.array([2.0, 1.0])).tolist()
     [2.0, 1.0, -2.0]
     """
+
+    supports_kv_cache = True
 
     table: Ask
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxtutor.nn.basic import check_input, widened
+from jaxtutor.nn.basic import at_least_float32, check_input
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.node import static
 
@@ -26,6 +26,8 @@ class LayerNorm(Layer):
     [-1.0, 1.0]
     """
 
+    supports_kv_cache = True
+
     scale: Float[Array, " width"]
     bias: Float[Array, " width"] | None = None
     eps: float = static(default=1e-5)
@@ -38,7 +40,7 @@ class LayerNorm(Layer):
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         check_input(self, x, ("width",), self.scale.shape[-1:])
-        y = widened(x)
+        y = at_least_float32(x)
         y = _unit_rms(y - y.mean(axis=-1, keepdims=True), self.eps, self.hold) * self.scale
         return (y if self.bias is None else y + self.bias).astype(jnp.result_type(x, self.scale))
 
@@ -53,6 +55,8 @@ class RMSNorm(Layer):
     [1.0, -1.0]
     """
 
+    supports_kv_cache = True
+
     scale: Float[Array, " width"]
     eps: float = static(default=1e-6)
     offset: float = static(default=0.0)  # Gemma stores each scale as its difference from 1
@@ -65,7 +69,9 @@ class RMSNorm(Layer):
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         check_input(self, x, ("width",), self.scale.shape[-1:])
-        y = _unit_rms(widened(x), self.eps, self.hold) * (self.offset + widened(self.scale))
+        y = _unit_rms(at_least_float32(x), self.eps, self.hold) * (
+            self.offset + at_least_float32(self.scale)
+        )
         return y.astype(jnp.result_type(x, self.scale))
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:

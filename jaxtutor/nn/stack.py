@@ -1,7 +1,7 @@
 """Many layers of one shape, run by a `lax.scan` that compiles only one of them."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,11 @@ from jaxtutor.effects.random import numbered
 from jaxtutor.nn.combinators import Sequential
 from jaxtutor.tree.diff import diff
 from jaxtutor.tree.errors import ShapeError
-from jaxtutor.tree.layer import Layer, as_layer
+from jaxtutor.tree.layer import Layer, Model, as_layer
 from jaxtutor.tree.node import static
 from jaxtutor.tree.select import select
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, type_name
-
-Model = TypeVar("Model")
 
 
 class Stack(Layer):
@@ -29,6 +27,8 @@ class Stack(Layer):
     >>> jt.diff(model, jt.select(stacked, "blocks").apply(nn.Sequential))
     No differences.
     """
+
+    supports_kv_cache = True
 
     each: Any
     length: int = static()

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from jaxtutor.tracing.dataflow import Array, Operation, runs_along
 from jaxtutor.training.loss_trace import LossTrace
-from jaxtutor.tree.dataflow import Array, Operation, runs_along
 
 _SUMS = ("reduce_sum", "dot_general")
 _PRODUCTS = ("mul", "dot_general")

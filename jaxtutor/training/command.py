@@ -8,15 +8,15 @@ from typing import Any
 
 import jax
 
-from jaxtutor.models.config import TransformerConfig
-from jaxtutor.models.generate import stream
-from jaxtutor.models.pretrained import load_pretrained
-from jaxtutor.models.saving import load, save
-from jaxtutor.models.transformer import Transformer, require_transformer
-from jaxtutor.training.resuming import OtherWeights
-from jaxtutor.training.text import TextData
-from jaxtutor.training.trainer import train
-from jaxtutor.tree.params import count_params
+from jaxtutor.data.text import TextData
+from jaxtutor.generation.generate import stream
+from jaxtutor.io.pretrained import load_pretrained
+from jaxtutor.io.saving import load, save
+from jaxtutor.training.checkpoints.resuming import OtherWeights
+from jaxtutor.training.train import train
+from jaxtutor.transformer.config import TransformerConfig
+from jaxtutor.transformer.model import Transformer, require_transformer
+from jaxtutor.tree.counting import count_params
 
 _SIZES: dict[str, Any] = {"layers": 4, "heads": 4, "width": 128, "dropout": 0.0}
 _FINE_TUNING_RATE = 5e-5

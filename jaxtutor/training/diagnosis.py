@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.models.nans import find_nan
+from jaxtutor.surgery.nans import find_nan
+from jaxtutor.training.model_arrays import Arrays
 from jaxtutor.training.objective import handled
-from jaxtutor.training.parts import Arrays
 from jaxtutor.training.step import Recipe, Report
 
 _ADVICE = "If the loss was rising, lower the learning rate."

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxtutor.models.inference import inference, with_optional_emits, without_side_results
-from jaxtutor.training.feed import weight_of
+from jaxtutor.data.batches import weight_of
+from jaxtutor.effects.standalone import with_optional_emits, without_side_results
+from jaxtutor.nn.inference import inference
+from jaxtutor.tracing.compiling import Retraced, compiled_for, runs_only_our_code
 from jaxtutor.training.loss_trace import LossTrace
 from jaxtutor.training.objective import LossFunction, next_token_loss, score, takes
 from jaxtutor.training.statistics import layer_in_training_mode
-from jaxtutor.tree.compiling import Retraced, Skeleton, compiled_for, runs_only_our_code
+from jaxtutor.tree.partition import partition
 
 
 class Evaluation(NamedTuple):
@@ -39,10 +41,10 @@ class Evaluator:
         """Refuses a loss that keeps another library's layer in training mode."""
         if self._is_checked:
             return
-        arrays, skeleton = Skeleton.split(model)
+        arrays, skeleton = partition(model)
 
         def scored(arrays: Any, batch: Any, key: Array) -> Any:
-            return _score(self._loss, skeleton.join(arrays), batch, key)
+            return _score(self._loss, skeleton.combine(arrays), batch, key)
 
         if layer := layer_in_training_mode(LossTrace(scored, arrays, batch)):
             raise ValueError(

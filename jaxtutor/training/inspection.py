@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 
+from jaxtutor.data.batches import rows_of
+from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.training import accumulation, statistics
-from jaxtutor.training.feed import rows_of
 from jaxtutor.training.loss_trace import LossTrace
+from jaxtutor.training.model_arrays import Arrays
 from jaxtutor.training.objective import Score, next_token_loss, score
-from jaxtutor.training.parts import Arrays
 from jaxtutor.training.step import Recipe
-from jaxtutor.tree.compiling import runs_only_our_code
 
 
 def fitted_to_its_loss(recipe: Recipe, batch: Any) -> Recipe:

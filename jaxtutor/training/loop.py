@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from jaxtutor.data.batches import Feed, Item, Position, rows_of, stacked
 from jaxtutor.training import diagnosis
-from jaxtutor.training.checkpoints import Checkpoints
-from jaxtutor.training.description import Description
+from jaxtutor.training.checkpoints.description import Description
+from jaxtutor.training.checkpoints.storage import Checkpoints
+from jaxtutor.training.display.samples import Writer
+from jaxtutor.training.display.status import Display, Norms, Status
 from jaxtutor.training.evaluation import Evaluation
-from jaxtutor.training.feed import Feed, Item, Position, rows_of, stacked
-from jaxtutor.training.layout import agreed, beside
-from jaxtutor.training.samples import Writer
-from jaxtutor.training.status import Display, Norms, Status
+from jaxtutor.training.sharding import agreed, beside
 from jaxtutor.training.step import Carry, Recipe, Report, Weights, key_for
 
 _SECONDS = 1.0  # to read some batches and train on them. An interrupt waits for the call to end.

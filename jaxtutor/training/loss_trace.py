@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxtutor.tree.dataflow import Array, Dataflow, Operation
+from jaxtutor.tracing.dataflow import Array, Dataflow, Operation
 
 
 class LossTrace:

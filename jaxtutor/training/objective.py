@@ -10,14 +10,16 @@ import optax
 from jaxtyping import Array
 
 from jaxtutor import nn
-from jaxtutor.effects import State, Stateful
-from jaxtutor.effects.random import seeded
-from jaxtutor.models.transformer import only_logits
-from jaxtutor.nn.basic import widened
-from jaxtutor.tree.errors import standing_in
+from jaxtutor.effects import State
+from jaxtutor.effects.standalone import with_effects_handled
+from jaxtutor.nn.basic import at_least_float32
+from jaxtutor.transformer.model import only_logits
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.errors import locating_errors_in
+from jaxtutor.tree.interop.variables import variable_classes
+from jaxtutor.tree.rewrite import with_own_variables
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.variables import variable_kinds
-from jaxtutor.tree.walk import Place, is_array, with_own_variables
+from jaxtutor.tree.walk import Place
 
 LossFunction = Callable[..., Any]
 """`loss(model, batch)`, which gives a number or `(number, aux)`. See docs/training.md."""
@@ -27,7 +29,7 @@ def next_token_loss(model: Any, batch: dict[str, Array]) -> Array:
     """How surprised the model is by each scored token, given those before it, in nats."""
     inputs, targets = batch["tokens"][:, :-1], batch["tokens"][:, 1:]
     masks = [batch["padding_mask"][:, :-1]] if "padding_mask" in batch else []
-    logits = widened(only_logits(model(inputs, *masks)))
+    logits = at_least_float32(only_logits(model(inputs, *masks)))
     if logits.shape[:-1] != inputs.shape:
         raise ValueError(
             f"For tokens {shape_text(inputs)} the model gave {shape_text(logits)}, and not logits "
@@ -67,15 +69,15 @@ class Loss(nn.Wrapper):
             del offered["training"]
         wanted = {name: value for name, value in offered.items() if takes(self.function, name)}
         copy = with_own_variables(self)  # NNX lets a variable change only in the trace that made it
-        kinds = variable_kinds()
+        kinds = variable_classes()
         variables = [place for place in Place(copy.body).walk() if isinstance(place.node, kinds)]
-        with standing_in(copy, self):
+        with locating_errors_in(copy, self):
             result = self.function(copy.body, batch, **wanted)
 
         value, aux = _value_and_aux(result)
         count, state = aux.pop("count", None), aux.pop("state", None)
         return Score(
-            widened(value),
+            at_least_float32(value),
             None if count is None else _scalar("count", count),
             {name: _scalar(name, metric) for name, metric in aux.items()},
             _arrays_below(variables),
@@ -123,7 +125,7 @@ def _arrays_below(places: list[Place]) -> dict[str, Any]:
 def handled(model: Any, loss: LossFunction, key: Array, *, training: bool) -> tuple[Any, Array]:
     """A layer that takes a batch and the key returned here, and gives a Score and a new `Loss`."""
     model_key, loss_key = jax.random.split(key)
-    return seeded(Stateful(Loss(model, loss, training)), model_key), loss_key
+    return with_effects_handled(Loss(model, loss, training), model_key, return_state=True), loss_key
 
 
 def score(

@@ -10,15 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.effects.random import seeded
-from jaxtutor.models.config import check_count
-from jaxtutor.models.inference import Standalone, inference, without_side_results
-from jaxtutor.models.tokenizers import MOST_SPARE_TOKENS, CharTokenizer, same_vocabulary
-from jaxtutor.models.transformer import find_transformer, only_logits
-from jaxtutor.training import feed
+from jaxtutor.data import batches
+from jaxtutor.data.text import TextData
+from jaxtutor.data.tokenizers import MOST_SPARE_TOKENS, CharTokenizer, same_vocabulary
+from jaxtutor.effects.standalone import with_effects_handled, without_side_results
+from jaxtutor.nn.inference import inference
 from jaxtutor.training.objective import LossFunction, next_token_loss
-from jaxtutor.training.text import TextData
+from jaxtutor.transformer.model import find_transformer, only_logits
 from jaxtutor.tree.walk import type_name
+from jaxtutor.validation import check_count
 
 _QUICK = 8  # batches, for the evaluations along the way
 _MOST_TARGETS = 2**18  # for the one at the end
@@ -45,22 +45,22 @@ class Sources:
         self.loss = next_token_loss if loss is None else loss
         self._model, self._transformer = model, find_transformer(model)
         self._size, self._context = int(size), context
-        self._prepare: Callable[[Any], Any] = feed.as_arrays
+        self._prepare: Callable[[Any], Any] = batches.as_arrays
         if loss is None:
             vocab = self._transformer.embedding.shape[0] if self._transformer else None
-            self._prepare = functools.partial(feed.as_tokens, vocab=vocab)
+            self._prepare = functools.partial(batches.as_tokens, vocab=vocab)
 
-    def training(self, data: Any, seed: int) -> feed.Text | feed.Batches:
+    def training(self, data: Any, seed: int) -> batches.Text | batches.Batches:
         if isinstance(data, TextData):
-            return feed.Text(data, self._size, self._context_for(data), seed)
-        return feed.Batches(data, self._prepare)
+            return batches.Text(data, self._size, self._context_for(data), seed)
+        return batches.Batches(data, self._prepare)
 
     def held_out(self, data: Any, name: str, most: int | None = _MOST_TARGETS) -> HeldOut:
         if isinstance(data, TextData):
             context = self._context_for(data)
             few = _QUICK * self._size * context
             return lambda quickly: data.held_out(self._size, context, few if quickly else most)
-        feed.check_iterable(data, name)
+        batches.check_iterable(data, name)
         if isinstance(data, Iterator) and most is not None:
             raise TypeError(
                 f"{name} is read at each evaluation, but a {type_name(data)} can be read only "
@@ -83,8 +83,8 @@ class Sources:
             return int(self._context or self._transformer.config.context)
         context = int(self._context or 0)
         if self.loss is next_token_loss:
-            alone = Standalone(without_side_results(inference(self._model)))
-            model = seeded(alone, jax.random.key(0))
+            alone = without_side_results(inference(self._model))
+            model = with_effects_handled(alone, jax.random.key(0))
             tokens = np.zeros((self._size, context), np.int32)
             logits = jax.eval_shape(lambda tokens: only_logits(model(tokens)), tokens)
             if logits.shape[:-1] == tokens.shape:

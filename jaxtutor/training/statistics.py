@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping
 from pathlib import PurePath
 
-from jaxtutor.training.feed import rows_of
+from jaxtutor.data.batches import rows_of
+from jaxtutor.tracing.dataflow import Array, Operation
 from jaxtutor.training.loss_trace import LossTrace
-from jaxtutor.training.parts import Parts
-from jaxtutor.tree.arrays import is_inexact, is_statistic
-from jaxtutor.tree.dataflow import Array, Operation
+from jaxtutor.training.model_arrays import Parts
+from jaxtutor.tree.arrays import is_inexact
+from jaxtutor.tree.interop.variables import variable_classes
+from jaxtutor.tree.parameters import is_statistic
 from jaxtutor.tree.shapes import type_text
-from jaxtutor.tree.variables import variable_kinds
 from jaxtutor.tree.walk import Place
 
 _LIBRARIES = {"flax", "haiku", "equinox", "penzai"}
@@ -65,7 +66,7 @@ def _is_unchanged(trace: LossTrace, old: Array, new: Array) -> bool:
 def _is_marked_as_parameter(place: Place) -> bool | None:
     """True in an NNX Param or under "params", False beside "params", and None if nothing says."""
     for above in (place, *place.ancestors()):
-        if isinstance(above.node, variable_kinds()):
+        if isinstance(above.node, variable_classes()):
             return True
         holder = above.parent.node if above.parent else None
         if isinstance(holder, Mapping) and "params" in holder:

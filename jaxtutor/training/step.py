@@ -11,14 +11,15 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxtutor import nn
-from jaxtutor.nn.basic import widened
-from jaxtutor.training.hardware import Kernel, fused
-from jaxtutor.training.layout import Layout, put
+from jaxtutor.nn.basic import at_least_float32
+from jaxtutor.nn.fused_attention import Kernel, with_fused_attention
+from jaxtutor.training.model_arrays import Arrays, Parts
 from jaxtutor.training.objective import LossFunction, score
-from jaxtutor.training.parts import Arrays, Parts
-from jaxtutor.tree.arrays import parameters
+from jaxtutor.training.sharding import Layout, put
+from jaxtutor.tree.parameters import parameters
+from jaxtutor.tree.rewrite import edited
 from jaxtutor.tree.select import Where, select
-from jaxtutor.tree.walk import Place, edited
+from jaxtutor.tree.walk import Place
 
 
 class Weights(NamedTuple):
@@ -77,7 +78,7 @@ class Recipe:
             weights = [place for place in parameters([Place(model)]) if place.path not in state]
             model = edited(model, weights, lambda _, weight: self.cast(weight))
         if self.kernel is not None:
-            model = fused(model, self.kernel)
+            model = with_fused_attention(model, self.kernel)
         return model if self.remat is None else select(model, self.remat).apply(nn.Checkpoint)
 
     def cast(self, array: Array) -> Array:
@@ -213,7 +214,7 @@ class Recipe:
         return jax.jit(self.steps, donate_argnums=0, out_shardings=shardings)
 
     def _carry(self, weights: Weights, optimizer: Any) -> Carry:
-        weights = Weights(jax.tree.map(widened, weights.params), weights.state)
+        weights = Weights(jax.tree.map(at_least_float32, weights.params), weights.state)
         if optimizer is None:
             optimizer = self.optimizer.init(weights.params)
         # A weak dtype, as of jnp.array(0.0), would turn firm in the first step and compile again.

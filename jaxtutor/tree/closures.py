@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jaxtutor.tree.variables import kinds_in, module_kinds, variable_kinds
-from jaxtutor.tree.walk import is_array
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.interop.variables import loaded_classes, mutable_module_classes, variable_classes
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MOST_OBJECTS = 100_000  # to look through, since a function may also name a whole dataset
@@ -43,8 +43,12 @@ def with_own_models(function: Any, copy_models: Callable[[list[Any]], list[Any]]
 
 def _search(start: Any) -> tuple[dict[int, Any], dict[int, set[int]], list[Any]]:
     """All that can be reached, by id; the ids of the holders of each; and the mutable models."""
-    mutable = (*module_kinds(), *variable_kinds(), *kinds_in("equinox.nn", "State"))
-    mutable += kinds_in("flax.nnx", "Rngs") + kinds_in("torch.nn", "Module")
+    mutable = (
+        *mutable_module_classes(),
+        *variable_classes(),
+        *loaded_classes("equinox.nn", "State"),
+    )
+    mutable += loaded_classes("flax.nnx", "Rngs") + loaded_classes("torch.nn", "Module")
     objects, holders_of, models = {id(start): start}, defaultdict(set), []
     queue = [start]
     for holder in queue:

@@ -11,19 +11,21 @@ from typing import Any
 
 import jax
 
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.closures import with_own_models
+from jaxtutor.tree.interop.variables import mutable_module_classes
 from jaxtutor.tree.layer import Lambda
 from jaxtutor.tree.node import with_fields
-from jaxtutor.tree.variables import module_kinds
-from jaxtutor.tree.walk import Place, is_array, rewrite, with_own_variables
+from jaxtutor.tree.rewrite import rewrite, with_own_variables
+from jaxtutor.tree.walk import Place
 
 
-def detached(tree: Any) -> Any:
+def isolated_copy(tree: Any) -> Any:
     """The tree with every mutable model in it copied, and every array shared.
 
     NNX lets an object change only in the trace that made it, so call this inside that trace.
     """
-    kinds = module_kinds()
+    kinds = mutable_module_classes()
     graphs, opaque, stack = [], [], [Place(tree)]
     while stack:
         place = stack.pop()
@@ -46,22 +48,22 @@ def _is_opaque_callable(node: Any) -> bool:
 
 def _copied(function: Any) -> Any:
     if isinstance(function, Lambda):
-        inner = with_own_models(function.function, detached)
+        inner = with_own_models(function.function, isolated_copy)
         return function if inner is function.function else with_fields(function, function=inner)
     if inspect.ismethod(function):
         return MethodType(_copied(function.__func__), _owner_copied(function.__self__))
     if type(function) is functools.partial:
-        inner, args, keywords = detached((function.func, function.args, function.keywords))
+        inner, args, keywords = isolated_copy((function.func, function.args, function.keywords))
         return functools.partial(inner, *args, **keywords)
     is_function = inspect.isroutine(function) or hasattr(function, "__wrapped__")
-    return with_own_models(function, detached) if is_function else _owner_copied(function)
+    return with_own_models(function, isolated_copy) if is_function else _owner_copied(function)
 
 
 def _owner_copied(value: Any) -> Any:
     if inspect.isclass(value) or type(value).__module__.split(".")[0] in ("jax", "jaxlib", "numpy"):
         return value
     if not jax.tree_util.all_leaves([value]):
-        return detached(value)
+        return isolated_copy(value)
     try:
         return copy.deepcopy(value, {id(array): array for array in _arrays_in(value)})
     except Exception:  # such as one that holds a lock or a file

@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.by_path import ByPath
-from jaxtutor.tree.foreign import TensorType, contents, is_tensor, is_torch_module, on_host
+from jaxtutor.tree.interop.pytorch import TensorType, contents, is_tensor, is_torch_module, on_host
+from jaxtutor.tree.interop.variables import leaf_variable_classes
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.shapes import shape_text, type_text
-from jaxtutor.tree.variables import opaque_kinds
-from jaxtutor.tree.walk import Place, is_array, one_level, type_name
+from jaxtutor.tree.walk import Place, flatten_one_level, type_name
 
 Pair = tuple[Place | None, Place | None]
 
@@ -189,7 +190,7 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
         same = [key for key in before if key in after] == [key for key in after if key in before]
     elif is_torch_module(before):
         same = before.extra_repr() == after.extra_repr()
-    elif isinstance(before, opaque_kinds()):
+    elif isinstance(before, leaf_variable_classes()):
         same = before.label == after.label
     elif _is_only_its_parts(before):
         same = True
@@ -198,7 +199,10 @@ def _compare(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
     elif jax.tree_util.all_leaves([before]):
         same = bool(np.all(before == after))
     else:  # another library's node, whose static data we can compare but not name
-        same = ours.keys() != theirs.keys() or one_level(before)[1] == one_level(after)[1]
+        same = (
+            ours.keys() != theirs.keys()
+            or flatten_one_level(before)[1] == flatten_one_level(after)[1]
+        )
     if not same:
         changes.append(Change("changed", new.path, before, after, max(_size(old), _size(new))))
         if not is_same_kind:

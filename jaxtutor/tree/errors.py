@@ -14,8 +14,9 @@ from typing import Any
 
 import jax
 
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.shapes import axis_names, input_axes, shape_text
-from jaxtutor.tree.walk import Address, Place, is_array, type_name
+from jaxtutor.tree.walk import Address, Place, type_name
 
 
 class LocatedError(Exception):
@@ -24,7 +25,7 @@ class LocatedError(Exception):
     def __init__(self, culprit: Any, problem: str = "") -> None:
         super().__init__(f"{type_name(culprit)} {problem}" if problem else culprit)
         if problem:  # without one, this is a finished message being copied or unpickled
-            self._trail = Trail(culprit, problem=problem)
+            self._trail = ErrorLocation(culprit, problem=problem)
 
 
 class ShapeError(LocatedError, ValueError):
@@ -44,7 +45,7 @@ class ShapeError(LocatedError, ValueError):
 
 
 @dataclasses.dataclass
-class Trail:
+class ErrorLocation:
     """The way from `anchor`, the outermost node reached so far, down to the culprit."""
 
     anchor: Any
@@ -57,7 +58,7 @@ class Trail:
     source_address: Address | None = None
 
 
-def trail_of(error: BaseException) -> Trail | None:
+def location_of(error: BaseException) -> ErrorLocation | None:
     return getattr(error, "_trail", None)
 
 
@@ -93,30 +94,30 @@ def _search(root: Place, node: Any, *, or_copy: bool = True) -> Place | None:
 
 def point_at(error: Exception, layer: Any, address: Address) -> None:
     """Says which of its nodes `layer` was calling, where it holds the same one twice."""
-    if (trail := trail_of(error)) and trail.anchor is Place(layer).at(address).node:
+    if (trail := location_of(error)) and trail.anchor is Place(layer).at(address).node:
         _climb(trail, layer, address)
 
 
 @contextlib.contextmanager
-def standing_in(copy: Any, layer: Any) -> Iterator[None]:
+def locating_errors_in(copy: Any, layer: Any) -> Iterator[None]:
     """While an edited copy runs in a layer's place, finds culprits in the copy."""
     try:
         yield
     except Exception as error:
-        if trail := trail_of(error):
+        if trail := location_of(error):
             locate(error, copy)
             if trail.anchor is copy:
                 trail.anchor = layer
         raise
 
 
-def _climb(trail: Trail, layer: Any, address: Address) -> None:
+def _climb(trail: ErrorLocation, layer: Any, address: Address) -> None:
     trail.anchor, trail.address = layer, address + trail.address
     if trail.source_address is not None:
         trail.source_address = address + trail.source_address
 
 
-def _name_axes(trail: Trail, layer: Any, x: Any) -> None:
+def _name_axes(trail: ErrorLocation, layer: Any, x: Any) -> None:
     """Borrows names from a layer at or above the culprit, if its input is laid out the same."""
     names, shape = input_axes(layer), trail.seen.shape
     if not is_array(x) or x.shape[:-1] != shape[:-1] or not len(trail.axes) < len(names) <= x.ndim:
@@ -127,10 +128,10 @@ def _name_axes(trail: Trail, layer: Any, x: Any) -> None:
 
 def locate(error: Exception, layer: Any, args: tuple[Any, ...] = (), source: Any = None) -> None:
     """Rewrites an error that is leaving `layer`, to give the culprit's path from there."""
-    trail = trail_of(error)
+    trail = location_of(error)
     if trail is None:
         inputs = ", ".join(map(shape_text, args))
-        trail = vars(error)["_trail"] = Trail(layer, problem=f"called with ({inputs}).")
+        trail = vars(error)["_trail"] = ErrorLocation(layer, problem=f"called with ({inputs}).")
     if trail.anchor is layer and not trail.address and args and is_array(args[0]):
         trail.seen, trail.source = jax.ShapeDtypeStruct(args[0].shape, args[0].dtype), source
     root = Place(layer)

@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 
 from jaxtutor.tree.errors import locate, made, maker_of
+from jaxtutor.tree.interop.variables import mutable_module_classes
 from jaxtutor.tree.node import Node, static
-from jaxtutor.tree.variables import module_kinds
+
+Model = TypeVar("Model")
+"""In a signature, says that a function returns the same kind of model that it takes."""
 
 _MODE_SWITCHES = ("eval", "train", "set_attributes")  # NNX's, which change a module in place
 
@@ -43,9 +46,9 @@ class Layer(Node):
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
         if "__call__" in vars(cls):
             cls.__call__ = _locating_errors(cls.__call__)  # type: ignore[method-assign]
+        super().__init_subclass__(**options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define __call__.")
@@ -128,16 +131,9 @@ class Wrapper(Layer):
 def _set_on_mutable_body(wrapper: Wrapper, name: str, value: Any) -> None:
     """A wrapper is frozen, but an NNX layer inside it can be set, as its model's `.eval()` does."""
     is_own_field = any(field.name == name for field in dataclasses.fields(wrapper))
-    if is_own_field or not isinstance(vars(wrapper).get("body"), module_kinds()):
+    if is_own_field or not isinstance(vars(wrapper).get("body"), mutable_module_classes()):
         raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
     setattr(wrapper.body, name, value)
-
-
-class Observer(Wrapper):
-    """A wrapper that only watches, so a caller that loops over its body's layers loses nothing."""
-
-    def __iter__(self) -> Any:
-        return iter(self.body)  # type: ignore[call-overload]
 
 
 class Identity(Layer):
@@ -148,6 +144,8 @@ class Identity(Layer):
     >>> output.item(), acts["1"].item()
     (30, 3)
     """
+
+    supports_kv_cache = True
 
     def __call__(self, x: Any) -> Any:
         return x
@@ -179,6 +177,8 @@ def as_layer(value: Any) -> Any:
 class Before(Wrapper):
     """Runs `layer` on the body's first argument."""
 
+    supports_kv_cache = True
+
     layer: Callable[..., Any]
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -187,6 +187,8 @@ class Before(Wrapper):
 
 class After(Wrapper):
     """Runs `layer` on the body's output."""
+
+    supports_kv_cache = True
 
     layer: Callable[..., Any]
 

@@ -41,8 +41,16 @@ class Node:
     wraps: ClassVar[str | None] = None
     """The field that shares this node's path, as a `Wrapper`'s is "body"."""
 
+    supports_kv_cache: ClassVar[bool] = False
+    """Whether this class's own code is still right when `jt.generate` shows it one token at a time.
+
+    A subclass does not inherit it, since a subclass may change what the layer does.
+    """
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        cls.supports_kv_cache = vars(cls).get("supports_kv_cache", False)
+        cls._original_call = _call_method_of(cls)  # type: ignore[attr-defined]
         for name, value in vars(cls).items():
             if isinstance(value, Node) and name not in inspect.get_annotations(cls):
                 raise TypeError(
@@ -87,9 +95,19 @@ class Node:
         return f"{type(self).__name__}({self.summary()})"
 
     def __treescope_repr__(self, path: str | None, subtree_renderer: Any) -> Any:
-        from jaxtutor.tree.treescope_repr import render
+        from jaxtutor.tree.interop.treescope_rendering import render
 
         return render(self, path, subtree_renderer)
+
+
+def has_original_call(cls: type[Node]) -> bool:
+    """Returns whether a class still has the `__call__` that it was defined with."""
+    return _call_method_of(cls) is vars(cls)["_original_call"]
+
+
+def _call_method_of(cls: type) -> Any:
+    methods = [vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)]
+    return methods[0] if methods else None
 
 
 def _register(cls: Any) -> None:

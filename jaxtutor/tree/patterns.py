@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.walk import Address, Place, segment, type_name
+from jaxtutor.tree.walk import Address, Place, path_step, type_name
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _KEY = rf'(?:{_QUOTED}|<{_QUOTED}>|[^.@"<>\s]+)'
@@ -25,7 +25,7 @@ def steps(pattern: str) -> list[str]:
             "dots or spaces in double quotes, as in 'params.\"layer 1.w\"'."
         )
     return [
-        segment(json.loads(step, strict=False)) if step.startswith('"') else step
+        path_step(json.loads(step, strict=False)) if step.startswith('"') else step
         for step in _STEP.findall(pattern)
     ]
 

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.tree import attributes, saved_libraries
+from jaxtutor.tree import attributes
+from jaxtutor.tree.interop import saving
 
 T = TypeVar("T")
 
@@ -25,9 +26,14 @@ _MATH = (
 )
 
 
+def is_ours(definition: Any) -> bool:
+    """Returns whether a class or a function is defined in jaxtutor."""
+    return bool(definition.__module__.startswith("jaxtutor."))
+
+
 def name_of(thing: Any) -> str:
     """The name in a saved file. Ours leave out their module, so that they are free to move."""
-    module = "jaxtutor" if thing.__module__.startswith("jaxtutor.") else thing.__module__
+    module = "jaxtutor" if is_ours(thing) else thing.__module__
     return f"{module}:{thing.__qualname__}"
 
 
@@ -77,21 +83,20 @@ def is_record(cls: Any) -> bool:
 def _is_settings(cls: type) -> bool:
     """Whether a dataclass that is no pytree only holds values, as a model's config does."""
     is_callable = any("__call__" in vars(base) for base in cls.__mro__)
-    is_ours = cls.__module__.startswith("jaxtutor.")  # ours are registered, if they may be saved
-    is_layer = is_callable or saved_libraries.is_linen_module(cls)
-    return attributes.is_made_of_attributes(cls) and not (is_layer or is_ours)
+    is_layer = is_callable or saving.is_linen_module(cls)
+    return attributes.is_made_of_attributes(cls) and not (is_layer or is_ours(cls))
 
 
 def is_rebuildable(cls: type) -> bool:
     """Whether a file may hold an object of this class as a list of its attributes."""
-    is_model_part = jax.tree_util.is_tree_node(cls) or saved_libraries.is_model_part(cls)
+    is_model_part = jax.tree_util.is_tree_node(cls) or saving.is_model_part(cls)
     is_allowed = is_model_part or is_record(cls) or cls is types.SimpleNamespace
     return is_allowed and attributes.is_made_of_attributes(cls)
 
 
 def is_label(cls: type) -> bool:
     """Whether a file may hold the class itself, as a setting such as `dtype=float` does."""
-    return cls in (bool, int, float, complex, list, dict) or saved_libraries.is_label(cls)
+    return cls in (bool, int, float, complex, list, dict) or saving.is_label(cls)
 
 
 def find_class(name: str, is_allowed: Callable[[type], bool] = is_record) -> type | None:

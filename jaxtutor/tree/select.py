@@ -9,11 +9,13 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from jaxtutor.tree import arrays, patterns
+from jaxtutor.tree import parameters, patterns
+from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.layer import After, Before, Identity, Layer, Wrapper, as_layer
+from jaxtutor.tree.rewrite import REMOVED, edited, rewrite
 from jaxtutor.tree.shapes import axis_names, shape_text
-from jaxtutor.tree.variables import is_callable
-from jaxtutor.tree.walk import REMOVED, Address, Place, edited, is_array, rewrite, type_name
+from jaxtutor.tree.walk import Address, Place, type_name
 
 Kind = type | tuple[type, ...] | UnionType
 Where = str | Kind | Callable[[Any], bool] | list[Any]
@@ -77,7 +79,7 @@ class Selection:
         >>> jt.select(model, "norm").parameters().paths
         ['norm.scale', 'norm.bias']
         """
-        found = arrays.parameters(self._places)
+        found = parameters.parameters(self._places)
         if not found and not self._allow_empty:
             where = ", ".join(path or "the root" for path in self.paths[:3])
             raise ValueError(f"There are no parameters at or below {where}.")

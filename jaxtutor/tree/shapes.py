@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.walk import Place, is_array, type_name
+from jaxtutor.tree.walk import Place, type_name
 
 _SHORT = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u", "complex": "c"}
 

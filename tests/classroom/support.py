@@ -7,7 +7,8 @@ import shutil
 import zipfile
 
 from jaxtutor.cli import main
-from jaxtutor.course import catalog, notebook
+from jaxtutor.course import catalog
+from jaxtutor.course.authoring import notebook
 
 EXERCISE = '''"""Times {factor}.
 

@@ -10,7 +10,8 @@ from nbclient import NotebookClient
 
 import jaxtutor as jt
 from jaxtutor.cli import main
-from jaxtutor.course import catalog, loading, notebook, progress
+from jaxtutor.course import catalog, loading, progress
+from jaxtutor.course.authoring import notebook
 from tests.support import NO_OPTIMISER, lacking
 
 LESSONS = catalog.lessons_in(catalog.BUILT_IN)

@@ -14,7 +14,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.models.tokenizers import CharTokenizer
+from jaxtutor.data.tokenizers import CharTokenizer
 from tests.effects.layers import Inside
 from tests.explorer.asking import ask, edit, found, reply, rows, tile
 from tests.support import close, import_nnx

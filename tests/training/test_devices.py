@@ -11,12 +11,13 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
-from jaxtutor.models import decoding
-from jaxtutor.models.sampling import Sampler
+from jaxtutor.generation import decoding
+from jaxtutor.generation.sampler import Sampler
+from jaxtutor.nn.fused_attention import with_fused_attention
 from jaxtutor.training import hardware
-from jaxtutor.training.layout import Layout
+from jaxtutor.training.model_arrays import Parts
 from jaxtutor.training.objective import next_token_loss
-from jaxtutor.training.parts import Parts
+from jaxtutor.training.sharding import Layout
 from jaxtutor.training.step import Recipe
 from tests.support import close
 from tests.training.tiny import DATA, output, start, transformer
@@ -140,7 +141,7 @@ def test_the_fused_kernel_gives_the_same_logits_and_yields_to_edits():
     model = transformer(layers=2, kv_heads=1, window=3, score_multiplier=0.7)
     model = jt.select(model, "blocks.1.attention.pattern").insert_after(jnp.square)
     tokens, mask = jt.pad([[3, 1, 4, 1, 5], [9, 2]])
-    fused = hardware.fused(model, "xla")
+    fused = with_fused_attention(model, "xla")
     assert "BTNH" in jax.jit(fused).lower(tokens).as_text(debug_info=True)
     close(*(np.asarray(jax.jit(it)(tokens, mask))[np.asarray(mask)] for it in (fused, model)))
 

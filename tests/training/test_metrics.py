@@ -7,9 +7,9 @@ import optax
 import pytest
 
 import jaxtutor as jt
-from jaxtutor.training.frame import Framer
-from jaxtutor.training.picture import as_html
-from jaxtutor.training.status import Status
+from jaxtutor.training.display.frame import Framer
+from jaxtutor.training.display.picture import as_html
+from jaxtutor.training.display.status import Status
 from tests.support import close
 from tests.training.tiny import DATA, LINE, POINTS, squared_error, transformer
 

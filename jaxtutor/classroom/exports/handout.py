@@ -12,11 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from jaxtutor.classroom.separation import NeedsSecret, Selection
-from jaxtutor.course import checking, demonstrations, key, loading, materials, notebook
+from jaxtutor.course import loading, materials
+from jaxtutor.course.authoring import demonstrations, notebook
 from jaxtutor.course.catalog import Course, Lesson, course_flag
+from jaxtutor.course.checking import answer_key, judging
+from jaxtutor.course.checking.probe import probe
 from jaxtutor.course.exercise import Exercise, Mistake
 from jaxtutor.course.loading import Role
-from jaxtutor.course.probe import probe
 from jaxtutor.course.settings import FILE_NAME, CourseError, Settings, write_settings
 
 
@@ -133,7 +135,7 @@ def _write_record(copy: Lesson, lesson: Lesson, name: str, rules: list[int]) -> 
         labels = [label for label, _ in visible.make_cases(np.random.default_rng(0))]
         secrets = {*hidden_cases, *hidden_rules} - {*labels, *(text for text, _ in visible.rules)}
         mistakes = _visible_mistakes(visible, whole, secrets)
-        record = key.record(visible, whole, mistakes, bool(hidden_cases or hidden_rules))
+        record = answer_key.record(visible, whole, mistakes, bool(hidden_cases or hidden_rules))
     except Exception as error:
         raise CourseError(
             f"{lesson.file(name)} can't be handed out: with only what learners get, it raises "
@@ -153,8 +155,8 @@ def _write_record(copy: Lesson, lesson: Lesson, name: str, rules: list[int]) -> 
 
 def _visible_mistakes(visible: Exercise, whole: Exercise, secrets: set[str]) -> list[Mistake]:
     """Returns the mistakes that a visible check catches, and whose words name no hidden one."""
-    reference = key.of_answer(visible, whole.answers["reference"])
-    reference_faults = checking.faults(
+    reference = answer_key.of_answer(visible, whole.answers["reference"])
+    reference_faults = judging.mismatches(
         visible, probe(visible, whole.answers["reference"]), reference
     )
     if fault := next(filter(None, reference_faults), None):
@@ -164,7 +166,7 @@ def _visible_mistakes(visible: Exercise, whole: Exercise, secrets: set[str]) -> 
         caught = [
             example
             for example in mistake.examples
-            if any(checking.faults(visible, probe(visible, example), reference))
+            if any(judging.mismatches(visible, probe(visible, example), reference))
         ]
         words = f"{mistake.name} {mistake.why}"
         if caught and not any(_mentions(words, secret) for secret in secrets):

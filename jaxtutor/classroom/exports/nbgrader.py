@@ -6,7 +6,8 @@ from typing import Any
 import nbformat
 
 from jaxtutor.classroom.exports import handout
-from jaxtutor.course import materials, notebook, progress
+from jaxtutor.course import materials, progress
+from jaxtutor.course.authoring import notebook
 from jaxtutor.course.catalog import Course, Lesson
 from jaxtutor.course.exercise import Exercise
 

@@ -9,7 +9,7 @@ from jaxtutor.classroom.gradebook.records import DrawnRow
 from jaxtutor.classroom.gradebook.rows import Row, number_text
 from jaxtutor.classroom.gradebook.sheets import Sheet, SheetError, read_sheet, row_with, to_number
 from jaxtutor.classroom.gradebook.typed import SEPARATOR
-from jaxtutor.classroom.storage import short_hash
+from jaxtutor.classroom.hashing import short_hash
 
 FILE_NAME = "grades.csv"
 VERSION = "row_version"  # names the row as it was written, so that an edit can be told from it

@@ -19,9 +19,10 @@ from jaxtutor.classroom.gradebook.records import (
     StoredFile,
     from_json,
 )
+from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake.download import HandedIn
 from jaxtutor.classroom.intake.files import Unreadable
-from jaxtutor.classroom.storage import replace_file, short_hash
+from jaxtutor.system.files import write_bytes_atomically
 
 FOLDER = "ledger"
 FORMAT = 2  # a folder of format 1 has no ledger
@@ -110,7 +111,7 @@ class Ledger:
         """Stores a file's content, and returns the hash by which `path_of` finds it."""
         name = hashlib.sha256(content).hexdigest()
         if not self.path_of(name).exists():
-            replace_file(self.path_of(name), content)
+            write_bytes_atomically(self.path_of(name), content)
         return name
 
     def path_of(self, content: str) -> Path:
@@ -137,7 +138,7 @@ class Ledger:
 
     def _write(self, path: Path, record: Any) -> None:
         text = json.dumps({"format": FORMAT, **vars(record)}, default=_fields)
-        replace_file(path, text.encode(), durable=path == self._path)
+        write_bytes_atomically(path, text.encode(), durable=path == self._path)
 
     def _read(self, path: Path, kind: Any) -> Any:
         try:

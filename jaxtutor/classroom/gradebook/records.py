@@ -6,10 +6,10 @@ import types
 import typing
 from typing import Any
 
+from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.limits import Limits
 from jaxtutor.classroom.marks import Marking
-from jaxtutor.classroom.storage import short_hash
 
 
 @dataclasses.dataclass

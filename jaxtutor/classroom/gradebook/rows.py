@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from jaxtutor.classroom.gradebook.records import Anchor, Basis, Entry, Grading, StoredFile
 from jaxtutor.classroom.gradebook.sheets import to_number
+from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.marks import Mark, State
-from jaxtutor.classroom.storage import short_hash
 
 
 class Status(enum.StrEnum):

@@ -10,10 +10,10 @@ from pathlib import Path
 from jaxtutor.classroom.gradebook.ledger import IN_A_ZIP, Ledger
 from jaxtutor.classroom.gradebook.people import People
 from jaxtutor.classroom.gradebook.records import Grading, StoredFile
+from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake import notebooks
 from jaxtutor.classroom.intake.files import Unreadable
 from jaxtutor.classroom.intake.naming import Scheme, Student
-from jaxtutor.classroom.storage import short_hash
 from jaxtutor.course.catalog import Course
 
 

@@ -11,7 +11,7 @@ from jaxtutor.classroom.gradebook.roster import Roster, read_roster
 from jaxtutor.classroom.gradebook.rows import Row
 from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.intake.naming import Scheme
-from jaxtutor.classroom.storage import replace_file
+from jaxtutor.system.files import write_bytes_atomically
 
 _RESULT_FORMAT = 1
 _MOODLE_ADVICE = (
@@ -45,7 +45,7 @@ class Views:
         content = grades_csv.encode(drawn, index.columns)
         if _stamp(path) != stamp:  # the instructor has saved it just now
             return self.write_grades()
-        replace_file(path, content)
+        write_bytes_atomically(path, content)
         if index.last_drawn != list(versions):
             index.last_drawn = list(versions)
             self._ledger.save()
@@ -61,7 +61,7 @@ class Views:
             files[upload.FILE_NAME] = self._fill_roster(choice, rows)
         for name, content in files.items():
             if not (out / name).exists() or (out / name).read_bytes() != content:
-                replace_file(out / name, content)
+                write_bytes_atomically(out / name, content)
         for name in set(self._ledger.index.views) - files.keys():
             if Path(name).parent.name in ("feedback", "results") and len(Path(name).parts) == 2:
                 (out / name).unlink(missing_ok=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.intake.files import Unreadable
+from jaxtutor.course.authoring.demonstrations import is_lesson_cell
 from jaxtutor.course.catalog import Lesson
-from jaxtutor.course.demonstrations import is_lesson_cell
 
 SUFFIX = re.compile(r"\.ipynb(\.json|\.txt)?$", re.IGNORECASE)  # a browser may add an ending
 

@@ -16,16 +16,18 @@ import jax
 import numpy as np
 
 import jaxtutor
+from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.runner import plain, stand_in, steps
 from jaxtutor.classroom.separation import NeedsSecret, Selection
-from jaxtutor.classroom.storage import short_hash
-from jaxtutor.course import demonstrations, loading, materials, outcomes
+from jaxtutor.course import loading, materials
+from jaxtutor.course.authoring import demonstrations
 from jaxtutor.course.catalog import Course, Lesson
+from jaxtutor.course.checking import outcomes
+from jaxtutor.course.checking.answer_key import key_of, questions
+from jaxtutor.course.checking.jax_settings import standard_settings
+from jaxtutor.course.checking.probe import cases, probe
 from jaxtutor.course.exercise import Exercise
-from jaxtutor.course.jax_settings import standard_settings
-from jaxtutor.course.key import key_of, questions
 from jaxtutor.course.loading import Role
-from jaxtutor.course.probe import cases, probe
 from jaxtutor.course.settings import CourseError
 
 _RULES_OF_GRADING = 3  # raised when a change to the grader can change a mark

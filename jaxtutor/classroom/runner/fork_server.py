@@ -16,7 +16,7 @@ from jaxtutor.classroom.runner import worker
 from jaxtutor.classroom.runner.shell import NotebookShell
 
 _PRELOADED = [
-    *("matplotlib.pyplot", "optax", "jaxtutor.nn", "jaxtutor.models.transformer"),
+    *("matplotlib.pyplot", "optax", "jaxtutor.nn", "jaxtutor.transformer.model"),
     "jaxtutor.classroom.runner.sandbox_linux",
 ]
 

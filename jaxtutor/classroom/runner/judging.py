@@ -9,8 +9,8 @@ from jaxtutor.classroom.marks import Mark, State
 from jaxtutor.classroom.runner import plain, stand_in
 from jaxtutor.classroom.runner.checks import ExerciseChecks
 from jaxtutor.classroom.runner.monitor import Stopped
-from jaxtutor.course import checking, outcomes
-from jaxtutor.course.checking import Verdict
+from jaxtutor.course.checking import judging, outcomes
+from jaxtutor.course.checking.judging import Verdict
 
 _LONGEST_MESSAGE = 3000
 
@@ -73,10 +73,10 @@ def judge(
         verdict = holds_remotely(index)
         return postponed.setdefault(index, True) if verdict is None else verdict
 
-    verdict = checking.judge(checks.exercise, ask, seed)
+    verdict = judging.judge(checks.exercise, ask, seed)
     if verdict.passed and postponed:
         postponed.update(test_unsealed(list(postponed)))
-        verdict = checking.judge(checks.exercise, ask, seed)
+        verdict = judging.judge(checks.exercise, ask, seed)
     return Judgement(_mark(checks.exercise.id, verdict), _passes_visible(checks, verdict))
 
 
@@ -86,8 +86,8 @@ def _passes_visible(checks: ExerciseChecks, verdict: Verdict) -> bool:
             return rule not in checks.worker_rules
         return case is not None and case >= checks.visible_cases
 
-    only_hidden = all(is_hidden(fault.case, fault.rule) for fault in verdict.faults)
-    return verdict.passed or (bool(verdict.faults) and only_hidden)
+    only_hidden = all(is_hidden(fault.case, fault.rule) for fault in verdict.mismatches)
+    return verdict.passed or (bool(verdict.mismatches) and only_hidden)
 
 
 def _mark(name: str, verdict: Verdict) -> Mark:

@@ -11,8 +11,8 @@ from jaxtutor.classroom.runner.shell import NotebookShell
 from jaxtutor.classroom.runner.steps import Plan, Step
 from jaxtutor.classroom.runner.trials import Feedback, Trials
 from jaxtutor.course import learner
+from jaxtutor.course.checking.probe import failure
 from jaxtutor.course.messages import Message, Result
-from jaxtutor.course.probe import failure
 
 _UNSET = object()
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.course.outcomes import has_numbers
+from jaxtutor.course.checking.outcomes import has_numbers
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 

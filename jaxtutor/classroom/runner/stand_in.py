@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from jaxtutor.classroom.runner import plain
+from jaxtutor.course.checking.probe import standard_settings
 from jaxtutor.course.exercise import Test
-from jaxtutor.course.probe import standard_settings
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 Reply = dict[str, Any]

@@ -14,9 +14,10 @@ from typing import Any, NoReturn
 from jaxtutor.classroom.runner import stand_in
 from jaxtutor.classroom.runner.channel import GraderLine
 from jaxtutor.classroom.runner.job import Job
-from jaxtutor.course import catalog, loading, outcomes
+from jaxtutor.course import catalog, loading
+from jaxtutor.course.checking import outcomes
+from jaxtutor.course.checking.probe import probe, standard_settings
 from jaxtutor.course.exercise import Exercise
-from jaxtutor.course.probe import probe, standard_settings
 
 
 @dataclasses.dataclass(frozen=True)

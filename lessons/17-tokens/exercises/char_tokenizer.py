@@ -9,8 +9,8 @@ place in it, from 0. Return two functions, as `encode, decode`:
 
 import numpy as np
 
+from jaxtutor import TextData
 from jaxtutor.course.exercise import Exercise
-from jaxtutor.training.text import TextData
 
 exercise = Exercise(
     hints=[

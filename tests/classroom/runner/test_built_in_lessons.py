@@ -11,7 +11,8 @@ from jaxtutor.classroom.intake.notebooks import read_notebook
 from jaxtutor.classroom.runner.job import Job
 from jaxtutor.classroom.runner.steps import Plan, fingerprints
 from jaxtutor.classroom.separation import Selection
-from jaxtutor.course import catalog, demonstrations, loading, notebook
+from jaxtutor.course import catalog, loading
+from jaxtutor.course.authoring import demonstrations, notebook
 from jaxtutor.course.loading import Role
 from tests.classroom.support import read_grades, write_files
 

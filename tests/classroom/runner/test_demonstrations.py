@@ -9,7 +9,8 @@ import nbformat
 import pytest
 
 from jaxtutor.cli import main
-from jaxtutor.course import catalog, notebook
+from jaxtutor.course import catalog
+from jaxtutor.course.authoring import notebook
 from tests.classroom.support import IMPORTS, TRIPLE, edit, grade, own_copy, write_files
 
 TRAINING = "trained = os._exit(800)\nprint(trained, table, Box)"

@@ -1,0 +1,1 @@
+"""Generates text from a transformer, one token after another."""

@@ -1,0 +1,1 @@
+"""Saves and loads models, and reads pretrained ones from the Hugging Face hub."""

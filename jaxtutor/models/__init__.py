@@ -1,1 +1,0 @@
-"""The transformer, and what can be done with one. Public names are on `jaxtutor`."""

@@ -1,0 +1,1 @@
+"""Shows a training run, as a progress bar or as a live view in a notebook."""

@@ -1,0 +1,1 @@
+"""Defines the transformer: its configuration, its blocks and the whole model."""

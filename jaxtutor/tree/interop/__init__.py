@@ -1,0 +1,1 @@
+"""Holds all that jaxtutor knows about the types of other libraries."""

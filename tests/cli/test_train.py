@@ -1,0 +1,72 @@
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+
+import jaxtutor as jt
+from jaxtutor.cli import main
+from jaxtutor.system import machine
+
+SMALL = ["--layers=1", "--width=8", "--heads=1", "--context=8"]
+SETTINGS = "JAX_NUM_CPU_DEVICES", "JAX_COMPILATION_CACHE_DIR", "XLA_FLAGS"
+
+
+@pytest.fixture(autouse=True)
+def own_settings(monkeypatch, tmp_path):
+    kept = {name: value for name, value in os.environ.items() if name not in SETTINGS}
+    monkeypatch.setattr(os, "environ", kept | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    Path("pets.txt").write_text("a cat, a dog. " * 30)
+
+
+def test_a_file_trains_and_the_saved_model_fine_tunes(capsys):
+    assert main(["train", "pets.txt", "--steps=40", "--learning-rate=0.03", *SMALL]) == 0
+    printed = capsys.readouterr()
+    model, tokenizer = jt.load("pets-run/model.safetensors")
+    loss = jt.evaluate(model, jt.TextData.from_file("pets.txt", tokenizer))
+    assert "40/40" in printed.err and f"Validation loss {loss:.3f}." in printed.out and loss < 1.5
+
+    with pytest.raises(SystemExit, match="(?s)different run.*was 40, and is now 50"):
+        main(["train", "pets.txt", "--steps=50", "--learning-rate=0.03", *SMALL])
+    Path("cats.txt").write_text("a cat. " * 30)
+    assert main(["train", "cats.txt", "--steps=9", "--from=pets-run"]) == 0
+    cats = jt.TextData.from_file("cats.txt", tokenizer)
+    assert jt.evaluate(jt.load("cats-run/model.safetensors")[0], cats) < jt.evaluate(model, cats)
+
+    jt.save(jt.select(model, "norm.scale").apply(lambda it: -it), "other.safetensors", tokenizer)
+    with pytest.raises(SystemExit, match="began with other weights"):
+        main(["train", "cats.txt", "--steps=9", "--from=other.safetensors"])
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (["missing.txt"], "missing.txt"),
+        (["pets.txt", "--encoding=utf9"], "no text encoding called 'utf9'"),
+        (["taken/model.safetensors"], "as in --encoding 'cp1252'"),
+        (["."], "part of the text"),
+        (["pets.txt", "--out=taken"], "already holds a model"),
+        (["pets.txt", *SMALL, "--context=400"], "context of 400"),
+        (["pets.txt", "--heads=3"], "3 heads"),
+        (["pets.txt", "--from=gpt2", "--width=8"], "--width is for a new model"),
+    ],
+)
+def test_a_bad_command_exits_with_its_cause(args, message):
+    Path("taken").mkdir()
+    Path("taken/model.safetensors").write_bytes(b"caf\xe9s")
+    with pytest.raises(SystemExit, match=f"^jaxtutor: .*{message}"):
+        main(["train", *args])
+
+
+def test_settings_are_added_but_never_replaced_and_the_cache_is_trimmed(monkeypatch, tmp_path):
+    cache = tmp_path / "cache" / "jaxtutor" / "jax"
+    cache.mkdir(parents=True)
+    for age, name in enumerate(["new-cache", "old-cache"]):
+        (cache / name).write_bytes(bytes(6))
+        os.utime(cache / name, (1000 - age,) * 2)
+    monkeypatch.setattr(machine, "MOST_CACHED_BYTES", 10)
+    os.environ["JAX_NUM_CPU_DEVICES"] = "5"
+    machine.prepare()
+    assert [os.environ[name] for name in SETTINGS[:2]] == ["5", str(cache)]
+    assert [path.name for path in cache.iterdir()] == ["new-cache"]
