@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 
-from jaxtutor.tree.errors import locate, made, maker_of
+from jaxtutor.tree.errors import locate, producer_of, remember_producer
 from jaxtutor.tree.interop.variables import mutable_module_classes
 from jaxtutor.tree.node import Node, static
 
@@ -21,12 +21,14 @@ def _locating_errors(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True  # IPython and pytest leave this frame out
-        source = maker_of(args[0]) if args else None
+        producer = producer_of(args[0]) if args else None
         try:
-            return made(call(self, *args, **kwargs), self)
+            output = call(self, *args, **kwargs)
         except Exception as error:
-            locate(error, self, args, source)
+            locate(error, self, args, producer)
             raise
+        remember_producer(output, self)
+        return output
 
     return __call__
 

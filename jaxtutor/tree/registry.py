@@ -43,6 +43,11 @@ def saveable(thing: T) -> T:
     return thing
 
 
+def registered(name: str) -> Any:
+    """Returns the class or the function that was registered under this name, or None."""
+    return _registered.get(name)
+
+
 def known_functions() -> dict[str, Callable[..., Any]]:
     """The pure functions that a file may name, by those names."""
     ours = {name: it for name, it in _registered.items() if not isinstance(it, type)}
