@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxtutor.data import folders
+from jaxtutor.data.errors import ArgumentAdvice
 
 CHUNK = 2**18
 """How many characters are read at once."""
@@ -177,10 +178,9 @@ def _is_misnamed(path: Path, encoding: str) -> bool:
 def _decoded(path: Path, named: str | None) -> Iterator[str]:
     """A file's text without its byte order mark. Python turns each CRLF and CR into a newline."""
     encoding = _encoding_of(path, named)
-    advice = "If it is text, name its encoding, as in encoding='cp1252' or 'utf-16-le'."
-    binary = ValueError(
-        f"{path} holds zero bytes, so it looks binary and not like {encoding} text. {advice} "
-        "Or remove the zero bytes."
+    binary = _name_the_encoding(
+        f"{path} holds zero bytes, so it looks binary and not like {encoding} text.",
+        " Or remove the zero bytes.",
     )
     if _is_binary(path, encoding):
         raise binary
@@ -194,9 +194,14 @@ def _decoded(path: Path, named: str | None) -> Iterator[str]:
         except UnicodeDecodeError as error:
             # The error counts from the start of the last bytes read, not of the file.
             offset = raw.tell() - len(error.object) + error.start
-            raise ValueError(f"{path} is not {encoding} at byte {offset}. {advice}") from error
+            raise _name_the_encoding(f"{path} is not {encoding} at byte {offset}.") from error
         except UnicodeError as error:  # "utf-16" with no mark to give the byte order
-            raise ValueError(f"{path} is not {encoding}: {error}. {advice}") from error
+            raise _name_the_encoding(f"{path} is not {encoding}: {error}.") from error
+
+
+def _name_the_encoding(problem: str, more_advice: str = "") -> ArgumentAdvice:
+    before = f"{problem} If it is text, name its encoding, as in "
+    return ArgumentAdvice(before, "encoding", "cp1252", f" or 'utf-16-le'.{more_advice}")
 
 
 def _composed(chunks: Iterable[str]) -> Iterator[str]:

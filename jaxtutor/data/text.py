@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxtutor.data import reading, tasks
+from jaxtutor.data.errors import ArgumentAdvice
 from jaxtutor.data.tokenizers import (
     ByteTokenizer,
     CharTokenizer,
@@ -290,8 +291,8 @@ def _tokenized(
     if tokenizer == "bpe":
         return _with_new_bpe(source, _BPE_SIZE if vocab_size is None else vocab_size)
     if vocab_size is not None:
-        raise ValueError(
-            "vocab_size is the size of a new BPE. Add tokenizer='bpe', or leave it out."
+        raise ArgumentAdvice(
+            "vocab_size is the size of a new BPE. Add ", "tokenizer", "bpe", ", or leave it out."
         )
     return _encoded(source, _chosen(tokenizer, source))
 

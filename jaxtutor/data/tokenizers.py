@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from jaxtutor.data.errors import ArgumentAdvice
 from jaxtutor.tree.registry import saveable
 
 MOST_SPARE_TOKENS = 1024
@@ -87,9 +88,12 @@ class CharTokenizer:
     def _encode_array(self, text: str) -> np.ndarray:
         ids = self._ids.take(_code_points(text), mode="clip")
         if (ids < 0).any():
-            raise ValueError(
+            raise ArgumentAdvice(
                 f"The character {text[ids.argmin()]!r} is not in this tokenizer's alphabet. "
-                "Remove it, or train a new model with tokenizer='byte' or 'bpe'."
+                "Remove it, or train a new model with ",
+                "tokenizer",
+                "byte",
+                " or 'bpe'.",
             )
         return ids
 
