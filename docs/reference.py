@@ -21,8 +21,8 @@ FOR_AUTHORS = ["course.exercise.Exercise", "course.catalog.earlier"]
 # Functions return these. Their members are public, but their modules and constructors are not.
 RETURNED = [
     "tree.select.Selection",
-    "tree.diff.Diff",
-    "tree.diff.Change",
+    "tree.changes.Diff",
+    "tree.changes.Change",
     "surgery.nans.Fault",
     "data.tokenizers.CharTokenizer",
     "data.tokenizers.ByteTokenizer",

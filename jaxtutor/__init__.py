@@ -20,7 +20,7 @@ _HOMES = {
     "activation_grads": "surgery.derivatives",
     "capture": "surgery.capture",
     "check": "course.learner",
-    "combine": "tree.select",
+    "combine": "tree.partition",
     "count_params": "tree.counting",
     "diff": "tree.diff",
     "evaluate": "training.train",
@@ -92,7 +92,8 @@ if TYPE_CHECKING:
     from jaxtutor.tree.counting import count_params
     from jaxtutor.tree.diff import diff
     from jaxtutor.tree.freezing import freeze, trainable, unfreeze
-    from jaxtutor.tree.select import combine, select
+    from jaxtutor.tree.partition import combine
+    from jaxtutor.tree.select import select
 else:
 
     def __getattr__(name: str) -> Any:

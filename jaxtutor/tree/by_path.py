@@ -1,42 +1,49 @@
-"""The mapping that captures, sweeps, lenses and attributions come in."""
+"""Defines `ByPath`, the dict of results that captures, sweeps, lenses and attributions return."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 
 
 class _MarkedPath(str):
-    """A path that says which side of its layer was captured. It equals the plain path.
+    """A path that also says whether its value was a layer's input or a layer's output.
 
-    The mark is on the key so that it survives a dict comprehension. The two sides are unequal, so
-    that neither a merged dict nor `jax.jit` takes one for the other.
+    The mark is on the key, so that it survives a dict comprehension. A marked path equals the
+    plain string. An input path never equals an output path, so a merged dict keeps both, and
+    `jax.jit` does not take one for the other.
     """
 
     __slots__ = ()
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        is_other_side = isinstance(other, _MarkedPath) and type(other) is not type(self)
-        return not is_other_side and str(self) == (str(other) if isinstance(other, str) else other)
+        if isinstance(other, _MarkedPath) and type(other) is not type(self):
+            return False
+        other_as_plain = str(other) if isinstance(other, str) else other
+        return str(self) == other_as_plain
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
 
 class InputPath(_MarkedPath):
-    """`jt.patch` and `jt.sweep` put its value back as the layer's input."""
+    """The path of a layer whose input was captured. A patch puts its value back as the input."""
 
     __slots__ = ()
 
 
 class OutputPath(_MarkedPath):
+    """The path of a layer whose output was captured."""
+
     __slots__ = ()
 
 
 class ByPath(dict[str, Any]):
-    """A dict that keeps its order through JAX, which would sort `blocks.10` before `blocks.2`.
+    """A dict from paths to values, which keeps its order when it passes through JAX.
 
-    A path of either side finds its layer's value, as in `outputs[path] - inputs[path]`.
+    JAX would sort a plain dict, and put `blocks.10` before `blocks.2`. A lookup ignores a path's
+    mark if it has to, so `outputs[path] - inputs[path]` works.
     """
 
     def __missing__(self, path: str) -> Any:
@@ -51,17 +58,19 @@ class ByPath(dict[str, Any]):
         return self[path] if path in self else default  # noqa: SIM401
 
 
-# Each key goes with its side, so that `jax.jit` tells captured inputs from anything else.
+# Each path is paired with whether it is an input, so that `jax.jit` traces again if that changes.
 _Keys = tuple[tuple[bool, str], ...]
 
 
 def _flatten(results: ByPath) -> tuple[list[tuple[Any, Any]], _Keys]:
     children = [(jax.tree_util.DictKey(path), value) for path, value in results.items()]
-    return children, tuple((isinstance(path, InputPath), path) for path in results)
+    keys = tuple((isinstance(path, InputPath), path) for path in results)
+    return children, keys
 
 
-def _unflatten(keys: _Keys, values: Any) -> ByPath:
-    return ByPath(zip((path for _, path in keys), values, strict=True))
+def _unflatten(keys: _Keys, values: Iterable[Any]) -> ByPath:
+    paths = [path for _, path in keys]
+    return ByPath(zip(paths, values, strict=True))
 
 
 jax.tree_util.register_pytree_with_keys(ByPath, _flatten, _unflatten)

@@ -1,95 +1,134 @@
-"""Copies a function together with the mutable models that it can reach."""
+"""Copies a function together with the mutable models that it uses.
 
+A function such as `lambda x: model(x)` holds a model in its closure. `copy.deepcopy` does not copy
+functions, so a copy of it would still change the user's own model.
+"""
+
+import collections
 import copy
+import dataclasses
 import functools
 import sysconfig
 import types
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from jaxtutor.tree.arrays import is_array
-from jaxtutor.tree.interop.variables import loaded_classes, mutable_module_classes, variable_classes
+from jaxtutor.tree.interop.variables import mutable_model_classes
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_MOST_OBJECTS = 100_000  # to look through, since a function may also name a whole dataset
+_MOST_OBJECTS = 100_000  # a search stops here, since a function may also name a whole dataset
+
+
+@dataclasses.dataclass
+class Reachable:
+    """The objects that can be reached from one object.
+
+    Attributes:
+        objects: Each of them, by its id.
+        holders: For each id, the ids of the objects that hold it.
+    """
+
+    objects: dict[int, Any]
+    holders: dict[int, set[int]]
+
+
+def reachable_from(start: Any, should_open: Callable[[Any], bool]) -> Reachable:
+    """Finds what an object holds, at any depth. It looks only inside what passes `should_open`."""
+    found = Reachable({id(start): start}, collections.defaultdict(set))
+    queue = collections.deque([start])
+    while queue and len(found.objects) < _MOST_OBJECTS:
+        holder = queue.popleft()
+        if not should_open(holder):
+            continue
+        for held in _held_by(holder):
+            found.holders[id(held)].add(id(holder))
+            if id(held) not in found.objects:
+                found.objects[id(held)] = held
+                queue.append(held)
+    return found
 
 
 def with_own_models(function: Any, copy_models: Callable[[list[Any]], list[Any]]) -> Any:
-    """The function, with copies of the models in its closure, its defaults and its globals.
+    """Returns a function with copies of the models in its closure, its defaults and its globals.
 
-    Whatever holds such a model is copied too: a list, an object, or another function. The rest is
-    shared, and a function that reaches no mutable model is returned as it is.
+    Whatever holds such a model is copied too, whether it is a list, an object or another function.
+    Everything else is shared. A function that reaches no mutable model is returned as it is.
     """
-    objects, holders_of, models = _search(function)
+    model_types = mutable_model_classes()
+
+    def is_model(value: Any) -> bool:
+        return issubclass(type(value), model_types)
+
+    reachable = reachable_from(function, should_open=lambda value: not is_model(value))
+    models = [value for value in reachable.objects.values() if is_model(value)]
     if not models:
         return function
-    on_the_way: set[int] = set()
-    stack = [id(model) for model in models]
-    while stack:
-        found = holders_of[stack.pop()] - on_the_way
-        on_the_way |= found
-        stack.extend(found)
+    ids_to_copy = _all_holders_of(models, reachable)
+    holders = [reachable.objects[holder_id] for holder_id in ids_to_copy]
+    functions = [holder for holder in holders if type(holder) is types.FunctionType]
 
-    # `deepcopy` takes from its memo what needs no copy, and what it could not copy by itself.
-    memo = {key: value for key, value in objects.items() if key not in on_the_way}
-    memo |= zip(map(id, models), copy_models(models), strict=True)
-    functions = [objects[key] for key in on_the_way if type(objects[key]) is types.FunctionType]
-    memo |= {id(original): _blank_copy(original) for original in functions}
+    # `deepcopy` looks each object up in `memo` first, and uses what it finds there as the copy.
+    memo = {key: value for key, value in reachable.objects.items() if key not in ids_to_copy}
+    for model, model_copy in zip(models, copy_models(models), strict=True):
+        memo[id(model)] = model_copy
+    for original in functions:  # all are made before any is filled, since they may hold each other
+        memo[id(original)] = _empty_copy(original)
     for original in functions:
-        _fill(memo[id(original)], original, memo)
+        _fill_copy(memo[id(original)], original, memo)
     return copy.deepcopy(function, memo)
 
 
-def _search(start: Any) -> tuple[dict[int, Any], dict[int, set[int]], list[Any]]:
-    """All that can be reached, by id; the ids of the holders of each; and the mutable models."""
-    mutable = (
-        *mutable_module_classes(),
-        *variable_classes(),
-        *loaded_classes("equinox.nn", "State"),
-    )
-    mutable += loaded_classes("flax.nnx", "Rngs") + loaded_classes("torch.nn", "Module")
-    objects, holders_of, models = {id(start): start}, defaultdict(set), []
-    queue = [start]
-    for holder in queue:
-        if issubclass(type(holder), mutable):
-            models.append(holder)
-        elif len(objects) < _MOST_OBJECTS:
-            for held in _held_by(holder):
-                holders_of[id(held)].add(id(holder))
-                if id(held) not in objects:
-                    objects[id(held)] = held
-                    queue.append(held)
-    return objects, holders_of, models
+def _all_holders_of(values: list[Any], reachable: Reachable) -> set[int]:
+    """Returns the ids of the objects that hold any of these values, at any depth."""
+    found: set[int] = set()
+    stack = [id(value) for value in values]
+    while stack:
+        new_holders = reachable.holders[stack.pop()] - found
+        found |= new_holders
+        stack.extend(new_holders)
+    return found
 
 
 def _held_by(value: Any) -> list[Any]:
+    """Returns the objects that a value holds directly."""
     kind = type(value)
     if kind is types.FunctionType:
-        cells = [held for cell in value.__closure__ or () for held in _contents(cell)]
-        return [*cells, value.__defaults__, value.__kwdefaults__, *_globals_read_by(value).values()]
+        closure = [held for cell in value.__closure__ or () for held in _contents(cell)]
+        global_values = _globals_read_by(value).values()
+        return [*closure, value.__defaults__, value.__kwdefaults__, *global_values]
     if kind is types.MethodType:
         return [value.__self__]
     if kind is functools.partial:
         return [value.func, value.args, value.keywords]
     if issubclass(kind, dict):
         return list(value.values())
-    if issubclass(kind, list | tuple):
+    if issubclass(kind, list | tuple | collections.deque):
         return list(value)
     is_jax_object = kind.__module__.partition(".")[0] in ("jax", "jaxlib")
-    if is_array(value) or is_jax_object or issubclass(kind, type | types.ModuleType):
+    is_plain_array = is_array(value) and not issubclass(kind, mutable_model_classes())
+    if is_plain_array or is_jax_object or issubclass(kind, type | types.ModuleType):
         return []
-    return list(vars(value).values()) if kind.__dictoffset__ else []
+    return _attribute_values(value)
+
+
+def _attribute_values(value: Any) -> list[Any]:
+    """Returns the values in an object's `__dict__` and in its `__slots__`."""
+    state: Any = object.__getstate__(value)  # None, a dict, or a pair of those if it has slots
+    dictionaries = state if isinstance(state, tuple) else (state,)
+    return [held for dictionary in dictionaries if dictionary for held in dictionary.values()]
 
 
 def _contents(cell: types.CellType) -> list[Any]:
+    """Returns a list with the value of one variable in a closure, if that variable has a value."""
     try:
         return [cell.cell_contents]
-    except ValueError:  # its variable has no value yet
+    except ValueError:
         return []
 
 
 def _globals_read_by(function: types.FunctionType) -> dict[str, Any]:
+    """Returns the global variables that a function names. An installed library's are skipped."""
     if function.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
         return {}
     known = function.__globals__
@@ -103,19 +142,20 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _blank_copy(function: types.FunctionType) -> types.FunctionType:
-    """A copy with empty cells, which is made first because functions may hold each other."""
+def _empty_copy(function: types.FunctionType) -> types.FunctionType:
+    """Returns a function with the same code, whose closure has no values yet."""
     cells = tuple(types.CellType() for _ in function.__closure__ or ())
-    blank = types.FunctionType(function.__code__, dict(function.__globals__), closure=cells)
-    functools.update_wrapper(blank, function, updated=())
-    return blank
+    empty = types.FunctionType(function.__code__, dict(function.__globals__), closure=cells)
+    functools.update_wrapper(empty, function, updated=())
+    return empty
 
 
-def _fill(blank: types.FunctionType, original: types.FunctionType, memo: dict[int, Any]) -> None:
-    for new_cell, old_cell in zip(blank.__closure__ or (), original.__closure__ or (), strict=True):
+def _fill_copy(new: types.FunctionType, original: types.FunctionType, memo: dict[int, Any]) -> None:
+    """Gives an empty copy its closure, its defaults and its globals, copied from the original."""
+    for new_cell, old_cell in zip(new.__closure__ or (), original.__closure__ or (), strict=True):
         for held in _contents(old_cell):
             new_cell.cell_contents = copy.deepcopy(held, memo)
-    blank.__defaults__ = copy.deepcopy(original.__defaults__, memo)
-    blank.__kwdefaults__ = copy.deepcopy(original.__kwdefaults__, memo)
+    new.__defaults__ = copy.deepcopy(original.__defaults__, memo)
+    new.__kwdefaults__ = copy.deepcopy(original.__kwdefaults__, memo)
     for name, held in _globals_read_by(original).items():
-        blank.__globals__[name] = copy.deepcopy(held, memo)
+        new.__globals__[name] = copy.deepcopy(held, memo)

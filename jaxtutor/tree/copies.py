@@ -1,85 +1,82 @@
-"""Copies of models that change as they run, so that a trial call leaves the user's own alone."""
+"""Copies a model that changes as it runs, so that a trial call leaves the user's model alone."""
 
 import copy
 import functools
-import gc
 import inspect
-import itertools
-import sys
 from types import MethodType
 from typing import Any
 
 import jax
 
-from jaxtutor.tree.arrays import is_array
-from jaxtutor.tree.closures import with_own_models
-from jaxtutor.tree.interop.variables import mutable_module_classes
+from jaxtutor.tree.closures import reachable_from, with_own_models
+from jaxtutor.tree.interop.variables import clone_modules, mutable_module_classes, variable_classes
 from jaxtutor.tree.layer import Lambda
 from jaxtutor.tree.node import with_fields
-from jaxtutor.tree.rewrite import rewrite, with_own_variables
+from jaxtutor.tree.rewrite import replace_at, with_own_variables
 from jaxtutor.tree.walk import Place
 
 
 def isolated_copy(tree: Any) -> Any:
-    """The tree with every mutable model in it copied, and every array shared.
+    """Returns a copy of a tree that shares its arrays, but nothing that a call could change.
 
+    This goes further than `with_own_variables`: it also looks inside functions and other objects.
     NNX lets an object change only in the trace that made it, so call this inside that trace.
     """
-    kinds = mutable_module_classes()
-    graphs, opaque, stack = [], [], [Place(tree)]
+    module_types = mutable_module_classes()
+    modules: list[Place] = []
+    callables: list[Place] = []
+    stack = [Place(tree)]
     while stack:
         place = stack.pop()
-        if issubclass(type(place.node), kinds):
-            graphs.append(place)
-        elif isinstance(place.node, Lambda) or _is_opaque_callable(place.node):
-            opaque.append(place)
+        if issubclass(type(place.node), module_types):
+            modules.append(place)
+        elif isinstance(place.node, Lambda) or _is_callable_leaf(place.node):
+            callables.append(place)
         else:
             stack.extend(place.children())
-    # One call for all, which keeps a weight that two of them share as one.
-    clones = sys.modules["flax.nnx"].clone([at.node for at in graphs]) if graphs else []
-    new = dict(zip(graphs, clones, strict=True)) | {at: _copied(at.node) for at in opaque}
-    changed = [at for at in new if new[at] is not at.node]
-    return with_own_variables(rewrite(tree, changed, lambda at, _: new[at]))
+
+    module_copies = clone_modules([place.node for place in modules])
+    copies = dict(zip(modules, module_copies, strict=True))
+    for place in callables:
+        new_callable = _copy_callable(place.node)
+        if new_callable is not place.node:
+            copies[place] = new_callable
+    return with_own_variables(replace_at(tree, copies))
 
 
-def _is_opaque_callable(node: Any) -> bool:
+def _is_callable_leaf(node: Any) -> bool:
     return callable(node) and jax.tree_util.all_leaves([node])
 
 
-def _copied(function: Any) -> Any:
+def _is_jax_array(value: Any) -> bool:
+    return isinstance(value, jax.Array) and not isinstance(value, variable_classes())
+
+
+def _copy_callable(function: Any) -> Any:
+    """Copies a Lambda, a method, a partial, a function or a callable object, if it needs a copy."""
     if isinstance(function, Lambda):
         inner = with_own_models(function.function, isolated_copy)
         return function if inner is function.function else with_fields(function, function=inner)
     if inspect.ismethod(function):
-        return MethodType(_copied(function.__func__), _owner_copied(function.__self__))
+        return MethodType(_copy_callable(function.__func__), _copy_object(function.__self__))
     if type(function) is functools.partial:
         inner, args, keywords = isolated_copy((function.func, function.args, function.keywords))
         return functools.partial(inner, *args, **keywords)
-    is_function = inspect.isroutine(function) or hasattr(function, "__wrapped__")
-    return with_own_models(function, isolated_copy) if is_function else _owner_copied(function)
+    if inspect.isroutine(function) or hasattr(function, "__wrapped__"):
+        return with_own_models(function, isolated_copy)
+    return _copy_object(function)
 
 
-def _owner_copied(value: Any) -> Any:
-    if inspect.isclass(value) or type(value).__module__.split(".")[0] in ("jax", "jaxlib", "numpy"):
+def _copy_object(value: Any) -> Any:
+    """Copies an object of any class. Its JAX arrays are shared, since they can't change."""
+    library = type(value).__module__.partition(".")[0]
+    if inspect.isclass(value) or library in ("jax", "jaxlib", "numpy"):
         return value
     if not jax.tree_util.all_leaves([value]):
         return isolated_copy(value)
+    reachable = reachable_from(value, should_open=lambda held: not inspect.isroutine(held))
+    shared_arrays = {key: held for key, held in reachable.objects.items() if _is_jax_array(held)}
     try:
-        return copy.deepcopy(value, {id(array): array for array in _arrays_in(value)})
-    except Exception:  # such as one that holds a lock or a file
+        return copy.deepcopy(value, shared_arrays)
+    except Exception:  # for example, it holds a lock or an open file
         return value
-
-
-def _arrays_in(value: Any) -> list[Any]:
-    queue, seen = [value], {id(value)}
-    for item in itertools.islice(queue, 100_000):
-        if not (
-            is_array(item)
-            or inspect.isclass(item)
-            or inspect.isroutine(item)
-            or inspect.ismodule(item)
-        ):
-            fresh = {id(it): it for it in gc.get_referents(item) if id(it) not in seen}
-            seen.update(fresh)
-            queue.extend(fresh.values())
-    return [item for item in queue if isinstance(item, jax.Array)]

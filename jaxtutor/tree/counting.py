@@ -9,13 +9,21 @@ from jaxtutor.tree.walk import Place
 
 
 def count_params(tree: Any, *, trainable: bool = False) -> int:
-    """The number of parameters in any pytree. A tied weight is one leaf, so it counts once.
+    """Counts the parameters of any pytree. A tied weight counts once.
 
-    Integer arrays, random keys, State, batch statistics, patches and a Provide's `fixed` values are
-    not parameters. `trainable` leaves out the frozen ones too.
+    These are not parameters: integer arrays, random keys, State, batch statistics, patches and the
+    `fixed` values of a Provide.
+
+    Args:
+        tree: A model, or any other pytree.
+        trainable: Whether to leave out the frozen parameters too.
+
+    Returns:
+        The total number of elements in the parameter arrays.
 
     >>> jt.count_params({"weight": jnp.ones((3, 4)), "bias": jnp.ones(3), "step": jnp.array(0)})
     15
     """
     places = trainable_parameters(tree) if trainable else parameters([Place(tree)])
-    return sum({weight_identity(place): math.prod(place.node.shape) for place in places}.values())
+    sizes = {weight_identity(place): math.prod(place.node.shape) for place in places}
+    return sum(sizes.values())

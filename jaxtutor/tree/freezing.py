@@ -1,4 +1,4 @@
-"""Counts a tree's parameters, and freezes some of them."""
+"""Freezes some of a model's parameters, so that training leaves them as they are."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,10 +7,10 @@ from typing import Any
 import jax
 
 from jaxtutor.tree import patterns
-from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.interop.variables import is_callable
-from jaxtutor.tree.layer import Wrapper
+from jaxtutor.tree.layer import Model, Wrapper
 from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.parameters import parameters
 from jaxtutor.tree.rewrite import edited, rewrite
@@ -18,16 +18,58 @@ from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.walk import Address, Place
 
 
-def trainable_parameters(tree: Any) -> list[Place]:
-    root = Place(tree)
-    frozen = {at.address for place in _frozen_places(root) for at in arrays_frozen_by(place)}
-    return [place for place in parameters([root]) if place.address not in frozen]
+def freeze(model: Model, where: Where = "") -> Model:
+    """Freezes some parameters. Their gradient is then zero, and `jt.train` does not update them.
+
+    Args:
+        model: Any model.
+        where: What to freeze, as for `jt.select`. By default it is the whole model.
+
+    Returns:
+        A new model.
+
+    >>> jt.count_params(model) - jt.count_params(jt.freeze(model, "embedding"), trainable=True)
+    1040
+    """
+    return freeze_arrays(model, select(model, where).parameters()._places)
+
+
+def unfreeze(model: Model, where: Where = "") -> Model:
+    """Makes frozen parameters trainable again.
+
+    Args:
+        model: Any model.
+        where: What to unfreeze, as for `jt.select`. By default it is the whole model.
+
+    Returns:
+        A new model.
+
+    >>> jt.count_params(jt.unfreeze(jt.freeze(model), "norm"), trainable=True)
+    32
+    """
+    chosen = {place.address for place in select(model, where).parameters()._places}
+
+    def without_chosen_arrays(place: Place, wrapper: Frozen) -> Any:
+        still_frozen = tuple(
+            path
+            for path, arrays in _frozen_arrays_by_path(place).items()
+            if any(array.address not in chosen for array in arrays)
+        )
+        return with_fields(wrapper, held=still_frozen) if still_frozen else wrapper.body
+
+    return rewrite(model, _frozen_wrappers(model), without_chosen_arrays)
 
 
 def trainable(tree: Any) -> Any:
-    """A mask for optax: the same tree, with True at each parameter that is not frozen.
+    """Makes a mask for optax that marks the parameters that are not frozen.
 
-    A frozen weight's gradient is zero, but without the mask weight decay would still move it.
+    A frozen weight has a zero gradient, but without this mask weight decay would still change it.
+
+    Args:
+        tree: A model, or any other pytree.
+
+    Returns:
+        A tree with the same structure. Each trainable parameter is True, and any other leaf False.
 
     >>> mask = jt.trainable(jt.freeze(model, "embedding"))
     >>> mask.embedding, mask.norm.scale
@@ -37,118 +79,112 @@ def trainable(tree: Any) -> Any:
     return rewrite(tree, Place(tree).leaves(), lambda place, _: place.address in chosen)
 
 
+class Frozen(Wrapper):
+    """A wrapper that stops the gradient of some arrays in its body. Arrays added later still train.
+
+    Attributes:
+        held: The paths of the frozen arrays, starting from the body.
+        until_merged: Whether `jt.lora` froze them, in which case `jt.merge_lora` unfreezes them.
+    """
+
+    supports_kv_cache = True
+
+    held: tuple[str, ...] = static()
+    until_merged: bool = static(default=False)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        stopped = self._with_gradients_stopped()
+        with locating_errors_in(stopped, self):
+            return stopped.body(*args, **kwargs)
+
+    def arrays(self) -> list[Place]:
+        """Returns the places of the frozen arrays, starting from this wrapper."""
+        return arrays_frozen_by(Place(self))
+
+    def summary(self) -> str:
+        return f"{', '.join(self.held)} frozen"
+
+    def _with_gradients_stopped(self) -> "Frozen":
+        traced = [place for place in self.arrays() if is_tracer(place.node)]
+        return rewrite(self, traced, lambda _, array: jax.lax.stop_gradient(array))
+
+    def _goes_with_body(self) -> bool:
+        # A path that starts with a tag, as `@LoRA.up` does, is a field of a wrapper inside.
+        return all(patterns.is_tag(path) for path in self.held)
+
+    def _body_for(self, attribute: str) -> Any:
+        return self._with_gradients_stopped().body
+
+
+def freeze_arrays(model: Model, arrays: Iterable[Place], *, until_merged: bool = False) -> Model:
+    """Returns the model with a `Frozen` around the nearest layer of each of these arrays."""
+    # What the user freezes must stay frozen after `jt.merge_lora`, so LoRA's freezing is no cover.
+    already_frozen = {
+        array.address
+        for wrapper in _frozen_wrappers(model)
+        if until_merged or not wrapper.node.until_merged
+        for array in arrays_frozen_by(wrapper)
+    }
+    layers: dict[Address, Place] = {}
+    paths_by_layer: dict[Address, list[str]] = defaultdict(list)
+    for array in arrays:
+        if array.address not in already_frozen:
+            layer, path = nearest_layer_of(array)
+            layers[layer.address] = layer
+            paths_by_layer[layer.address].append(path)
+
+    def wrap(place: Place, layer: Any) -> Frozen:
+        return Frozen(layer, tuple(paths_by_layer[place.address]), until_merged)
+
+    return edited(model, layers.values(), wrap)
+
+
+def trainable_parameters(tree: Any) -> list[Place]:
+    """Returns the places of the parameters that are not frozen."""
+    frozen = {
+        array.address for wrapper in _frozen_wrappers(tree) for array in arrays_frozen_by(wrapper)
+    }
+    return [place for place in parameters([Place(tree)]) if place.address not in frozen]
+
+
+def arrays_frozen_by(wrapper: Place) -> list[Place]:
+    """Returns the places of the arrays that the `Frozen` at this place freezes."""
+    return [array for arrays in _frozen_arrays_by_path(wrapper).values() for array in arrays]
+
+
 def nearest_layer_of(array: Place) -> tuple[Place, str]:
-    """The nearest layer that holds an array, and the array's path from that layer."""
-    for above in array.ancestors():
-        if is_callable(above.node):
-            return above, _seen_from(above, array).path
+    """Returns the nearest layer that holds an array, and the array's path from that layer."""
+    for ancestor in array.ancestors():
+        if is_callable(ancestor.node):
+            return ancestor, _path_between(ancestor, array)
     raise TypeError(
         f"{array.path} is in no layer, so there is no call to change. To train part of a plain "
         "tree, use jt.select(tree, where).partition()."
     )
 
 
-def _seen_from(top: Place, place: Place) -> Place:
-    """A place below `top`, as it would be if `top` were the root."""
+def _path_between(top: Place, place: Place) -> str:
+    """Returns the path that a place would have if its ancestor `top` were the root."""
     depth = len(place.address) - len(top.address)
     way_up = [place, *place.ancestors()][:depth]
-    seen = Place(top.node)
-    for below in reversed(way_up):
-        seen = seen.child(below.node, below.key, below.address[-1], below.step)
-    return seen
+    current = Place(top.node)
+    for child in reversed(way_up):
+        current = current.child(child.node, child.key, child.address[-1], child.step)
+    return current.path
 
 
-class Frozen(Wrapper):
-    """Stops the gradient of some of its body's arrays. What is added later stays trainable."""
-
-    supports_kv_cache = True
-
-    held: tuple[str, ...] = static()
-    until_merged: bool = static(default=False)  # `jt.lora` froze them, and merging thaws them
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        still = self._still()
-        with locating_errors_in(still, self):
-            return still.body(*args, **kwargs)
-
-    def arrays(self) -> list[Place]:
-        return arrays_frozen_by(Place(self))
-
-    def _still(self) -> "Frozen":
-        followed = [at for at in self.arrays() if isinstance(at.node, jax.core.Tracer)]
-        return rewrite(self, followed, lambda _, array: jax.lax.stop_gradient(array))
-
-    def _goes_with_body(self) -> bool:
-        return all(path.startswith("@") for path in self.held)
-
-    def _body_for(self, attribute: str) -> Any:
-        return self._still().body
-
-    def summary(self) -> str:
-        return f"{', '.join(self.held)} frozen"
+def _frozen_wrappers(tree: Any) -> list[Place]:
+    return [place for place in Place(tree).walk() if isinstance(place.node, Frozen)]
 
 
-def _frozen_places(root: Place) -> list[Place]:
-    return [place for place in root.walk() if isinstance(place.node, Frozen)]
-
-
-def arrays_frozen_by(frozen: Place) -> list[Place]:
-    """The arrays that a Frozen holds still."""
-    return [array for arrays in _held_by_path(frozen).values() for array in arrays]
-
-
-def _held_by_path(frozen: Place) -> dict[str, list[Place]]:
-    # Its paths start at its body: a wrapper further out must not change what `@LoRA` means.
-    body, inside = Place(frozen.node.body), frozen.chain()[1]
-    index = patterns.Index()
-    held = {}
-    for path in frozen.node.held:
-        found = patterns.find([body], path, index=index)
-        held[path] = [index.at(inside, place.address) for place in found if is_array(place.node)]
-    return held
-
-
-def freeze(model: Any, where: Where = "") -> Any:
-    """The model with no gradient for the parameters at or below `where`. `jt.train` skips them.
-
-    >>> jt.count_params(model) - jt.count_params(jt.freeze(model, "embedding"), trainable=True)
-    1040
-    """
-    return freeze_arrays(model, select(model, where).parameters()._places)
-
-
-def freeze_arrays(model: Any, arrays: Iterable[Place], *, until_merged: bool = False) -> Any:
-    frozen = {
-        at.address
-        for place in _frozen_places(Place(model))
-        if until_merged or not place.node.until_merged
-        for at in arrays_frozen_by(place)
-    }
-    holders: dict[Address, Place] = {}
-    held = defaultdict(list)
-    for array in arrays:
-        if array.address not in frozen:
-            holder, path = nearest_layer_of(array)
-            holders[holder.address] = holder
-            held[holder.address].append(path)
-    return edited(
-        model, holders.values(), lambda at, node: Frozen(node, (*held[at.address],), until_merged)
-    )
-
-
-def unfreeze(model: Any, where: Where = "") -> Any:
-    """The model with the parameters at or below `where` trainable again.
-
-    >>> jt.count_params(jt.unfreeze(jt.freeze(model), "norm"), trainable=True)
-    32
-    """
-    chosen = {place.address for place in select(model, where).parameters()._places}
-
-    def thaw(place: Place, node: Frozen) -> Any:
-        still_frozen = _held_by_path(place)
-        held = [
-            path for path in node.held if any(at.address not in chosen for at in still_frozen[path])
-        ]
-        return with_fields(node, held=tuple(held)) if held else node.body
-
-    return rewrite(model, _frozen_places(Place(model)), thaw)
+def _frozen_arrays_by_path(wrapper: Place) -> dict[str, list[Place]]:
+    # The search starts from the body alone, since a wrapper further out could also match `@LoRA`.
+    body_as_root = Place(wrapper.node.body)
+    body_in_tree = wrapper.chain()[1]
+    cache = patterns.ChildCache()
+    arrays_by_path = {}
+    for path in wrapper.node.held:
+        found = patterns.find([body_as_root], path, cache=cache)
+        addresses = [place.address for place in found if is_array(place.node)]
+        arrays_by_path[path] = [cache.at(body_in_tree, address) for address in addresses]
+    return arrays_by_path

@@ -1,4 +1,4 @@
-"""The base class of everything in a model: a frozen dataclass that JAX sees as a pytree."""
+"""Defines `Node`, the base class of every part of a model: a frozen dataclass that is a pytree."""
 
 import copy
 import dataclasses
@@ -14,7 +14,17 @@ T = TypeVar("T")
 
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False, repr: bool = True) -> Any:
-    """Marks a field as a setting: hashable, fixed under `jax.jit`, and not a leaf.
+    """Marks a field of a layer as a setting.
+
+    A setting is not a leaf of the pytree. It is a constant to `jax.jit`, so it must be hashable.
+
+    Args:
+        default: The value to use when the constructor is given none.
+        kw_only: Whether the constructor takes this field only by name.
+        repr: Whether the layer's summary shows this field.
+
+    Returns:
+        A dataclass field.
 
     >>> class Power(nn.Layer):
     ...     exponent: int = nn.static(default=2)
@@ -25,70 +35,70 @@ def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False, repr: b
 
 
 def with_fields(node: T, **fields: Any) -> T:
-    """A copy with new fields. Unlike `dataclasses.replace`, it reruns no constructor."""
-    new = copy.copy(node)
+    """Returns a copy of a frozen object, with new values in some fields.
+
+    Unlike `dataclasses.replace`, this does not run the constructor again.
+    """
+    new_node = copy.copy(node)
     for name, value in fields.items():
-        object.__setattr__(new, name, value)
-    return new
+        object.__setattr__(new_node, name, value)
+    return new_node
 
 
 @dataclass_transform(
     frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
 )
 class Node:
-    """Subclassing makes a frozen dataclass and registers it with JAX."""
+    """A part of a model. Each subclass becomes a frozen dataclass, and is registered with JAX."""
 
     wraps: ClassVar[str | None] = None
-    """The field that shares this node's path, as a `Wrapper`'s is "body"."""
+    """The name of the field that has the same path as this node. For a `Wrapper` it is "body"."""
 
     supports_kv_cache: ClassVar[bool] = False
     """Whether this class's own code is still right when `jt.generate` shows it one token at a time.
 
-    A subclass does not inherit it, since a subclass may change what the layer does.
+    A subclass does not inherit this, because a subclass may change what the layer does.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        _refuse_nodes_that_are_not_fields(cls)
         cls.supports_kv_cache = vars(cls).get("supports_kv_cache", False)
         cls._original_call = _call_method_of(cls)  # type: ignore[attr-defined]
-        for name, value in vars(cls).items():
-            if isinstance(value, Node) and name not in inspect.get_annotations(cls):
-                raise TypeError(
-                    f"{cls.__name__}.{name} is not a field, so it would not be part of the tree. "
-                    f"Annotate it, as in `{name}: {type(value).__name__} = ...`."
-                )
         # Comparing by identity keeps a node hashable, which `jax.jit(model)` needs.
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-        _register(cls)
+        _register_as_pytree(cls)
         saveable(cls)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
-        """Names for the last axes of each array field and each sublayer's output, by field.
+        """Returns names for the last axes of each array field, and of each sublayer's output.
 
-        The explorer and errors show them, and patches find the "seq" and "head" axes by them.
+        The explorer and error messages show these names. A patch uses them to find the "seq" and
+        "head" axes.
         """
         return {}
 
     def buffers(self) -> Iterable[tuple[str, ...]]:
-        """The parts that hold no parameters, each as the keys to it, as in `[("mean",)]`.
+        """Returns the fields whose arrays are not parameters, as in `[("mean",)]`.
 
-        Their arrays are not counted, adapted or redrawn, and `jt.train` does not update them.
+        Each item is the sequence of keys that leads to one. `jt.train` does not update a buffer,
+        and `jt.count_params`, `jt.lora` and `jt.reinit` skip it.
         """
         return ()
 
     def with_setting(self, name: str, value: Any) -> Self:
-        """A copy with a new static field, for `jt.select(...).set`.
+        """Returns a copy with a new value in one static field. `jt.select(...).set` calls this.
 
-        Override it to keep other fields in step, or to refuse.
+        Override it to update other fields as well, or to refuse the change.
         """
         return with_fields(self, **{name: value})
 
     def summary(self) -> str:
-        """A few words for the explorer and `repr` to show beside the type."""
+        """Returns a few words for the explorer and `repr` to show beside the class's name."""
         return ", ".join(f"{name} {value}" for name, value in settings(self).items())
 
     def _why_no_child(self, step: str) -> str:
-        """Sentences for the error about a path that takes this step from here."""
+        """Returns advice for the error about a path that names a child that this node lacks."""
         return ""
 
     def __repr__(self) -> str:
@@ -100,37 +110,28 @@ class Node:
         return render(self, path, subtree_renderer)
 
 
-def has_original_call(cls: type[Node]) -> bool:
-    """Returns whether a class still has the `__call__` that it was defined with."""
-    return _call_method_of(cls) is vars(cls)["_original_call"]
+def _register_as_pytree(cls: Any) -> None:
+    """Tells JAX how to take a node apart into children and settings, and how to rebuild it.
 
-
-def _call_method_of(cls: type) -> Any:
-    methods = [vars(base)["__call__"] for base in cls.__mro__ if "__call__" in vars(base)]
-    return methods[0] if methods else None
-
-
-def _register(cls: Any) -> None:
-    """Makes a dataclass a pytree node whose class is part of its structure.
-
-    `jax.tree_util.register_dataclass` would not do. It treats two classes with the same fields as
-    one structure, so `jax.jit` could run one class's code for the other. It would also rerun the
-    constructor at each `jit` or `grad`.
+    `jax.tree_util.register_dataclass` is not used, for two reasons. It treats two classes with the
+    same fields as one structure, so `jax.jit` could run one class's code for the other. It also
+    runs the constructor again at each `jit` or `grad`.
     """
     fields = dataclasses.fields(cls)
     setting_names = [field.name for field in fields if field.metadata.get("static")]
     child_names = [field.name for field in fields if field.name not in setting_names]
     child_keys = [jax.tree_util.GetAttrKey(name) for name in child_names]
 
-    def flatten(node: Any) -> Any:
+    def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
         children = [getattr(node, name) for name in child_names]
-        return children, tuple([getattr(node, name) for name in setting_names])
+        setting_values = [getattr(node, name) for name in setting_names]
+        return children, tuple(setting_values)
 
-    def flatten_with_keys(node: Any) -> Any:
+    def flatten_with_keys(node: Node) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         children, setting_values = flatten(node)
         return list(zip(child_keys, children, strict=True)), setting_values
 
-    def unflatten(setting_values: Any, children: Any) -> Any:
+    def unflatten(setting_values: Iterable[Any], children: Iterable[Any]) -> Node:
         node = object.__new__(cls)
         vars(node).update(zip(setting_names, setting_values, strict=True))
         vars(node).update(zip(child_names, children, strict=True))
@@ -140,10 +141,31 @@ def _register(cls: Any) -> None:
 
 
 def settings(node: Node) -> dict[str, str]:
-    """A node's static fields, as text."""
-    values = {
-        field.name: getattr(node, field.name)
-        for field in dataclasses.fields(node)  # type: ignore[arg-type]
-        if field.metadata.get("static") and field.repr
-    }
-    return {name: getattr(value, "__name__", None) or repr(value) for name, value in values.items()}
+    """Returns the values of a node's static fields as text, without those marked `repr=False`."""
+    texts = {}
+    for field in dataclasses.fields(node):  # type: ignore[arg-type]
+        if field.metadata.get("static") and field.repr:
+            value = getattr(node, field.name)
+            texts[field.name] = getattr(value, "__name__", None) or repr(value)
+    return texts
+
+
+def has_original_call(cls: type[Node]) -> bool:
+    """Returns whether a class still has the `__call__` that it was defined with."""
+    return _call_method_of(cls) is vars(cls)["_original_call"]
+
+
+def _call_method_of(cls: type) -> object:
+    for base in cls.__mro__:
+        if "__call__" in vars(base):
+            return vars(base)["__call__"]
+    return None
+
+
+def _refuse_nodes_that_are_not_fields(cls: type) -> None:
+    for name, value in vars(cls).items():
+        if isinstance(value, Node) and name not in inspect.get_annotations(cls):
+            raise TypeError(
+                f"{cls.__name__}.{name} is not a field, so it would not be part of the tree. "
+                f"Annotate it, as in `{name}: {type(value).__name__} = ...`."
+            )

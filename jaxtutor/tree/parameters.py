@@ -1,7 +1,6 @@
-"""Tells a tree's parameters from the other arrays that it holds."""
+"""Decides which of a tree's arrays are parameters: the arrays that training may change."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 from jaxtutor.tree import patterns
 from jaxtutor.tree.arrays import is_array, is_inexact
@@ -15,48 +14,62 @@ from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place
 
 
-def is_statistic(place: Place) -> bool:
-    """Whether another library updates this array as the model runs, as it does a running mean."""
-    return any(
-        is_state_variable(above.node)
-        or holds_statistics(above.parent and above.parent.node, above.key, above.node)
-        for above in place.ancestors()
-    )
+def parameters(places: Iterable[Place]) -> list[Place]:
+    """Returns the places of the parameters at or below some places."""
+    below = (place for top in places for place in top.walk())
+    return patterns.in_order(place for place in below if is_parameter(place))
 
 
 def is_parameter(place: Place) -> bool:
-    """Whether this is a floating-point array that no node above calls a buffer."""
+    """Returns whether a place holds a floating-point array that is not a statistic or a buffer."""
     if not (is_array(place.node) and is_inexact(place.node.dtype)):
         return False
-    if is_statistic(place) or _is_bare_in_nnx(place):
-        return False
-    keys = [place.key]
-    for above in place.ancestors():
-        buffers = above.node.buffers() if isinstance(above.node, Node) else ()
-        if any(tuple(keys[: len(buffer)]) == buffer for buffer in buffers):
-            return False
-        keys.insert(0, above.key)
-    return True
+    return not (is_statistic(place) or _is_outside_any_variable(place) or _is_buffer(place))
 
 
-def _is_bare_in_nnx(place: Place) -> bool:
-    """NNX trains only what is in a `Param`. A bare array, such as a position table, is fixed."""
-    modules = mutable_module_classes()
-    for above in place.ancestors() if modules else ():
-        if issubclass(type(above.node), modules):
+def is_statistic(place: Place) -> bool:
+    """Returns whether another library updates this array as the model runs, like a running mean."""
+    for ancestor in place.ancestors():
+        holder = ancestor.parent.node if ancestor.parent else None
+        if is_state_variable(ancestor.node):
             return True
-        if type(above.node) not in (list, tuple, dict):  # a variable, or another library's layer
-            break
+        if holds_statistics(holder, ancestor.key, ancestor.node):
+            return True
     return False
 
 
-def parameters(places: Iterable[Place]) -> list[Place]:
-    """The parameters at or below some places."""
-    return patterns.in_order(at for place in places for at in place.walk() if is_parameter(at))
+def weight_identity(place: Place) -> Hashable:
+    """Returns a value that is equal for two places only if they hold one tied weight.
+
+    Two places are tied if they are inside the same variable of another library.
+    """
+    variable_types = variable_classes()
+    for ancestor in place.ancestors():
+        if isinstance(ancestor.node, variable_types):
+            return id(ancestor.node), id(place.node)
+    return place
 
 
-def weight_identity(place: Place) -> Any:
-    """What tells one weight from another: its place, unless a variable ties it to other places."""
-    kinds = variable_classes()
-    box = next((up for up in place.ancestors() if isinstance(up.node, kinds)), None)
-    return (id(box.node), id(place.node)) if box else place
+def _is_buffer(place: Place) -> bool:
+    """Returns whether a layer above lists this array, or something that holds it, in `buffers`."""
+    keys: tuple[object, ...] = (place.key,)  # the way from the ancestor down to the array
+    for ancestor in place.ancestors():
+        buffers = ancestor.node.buffers() if isinstance(ancestor.node, Node) else ()
+        if any(keys[: len(buffer)] == buffer for buffer in buffers):
+            return True
+        keys = (ancestor.key, *keys)
+    return False
+
+
+def _is_outside_any_variable(place: Place) -> bool:
+    """Returns whether a mutable module holds this array directly, as it may a table of positions.
+
+    Such a module trains only the arrays in its variables.
+    """
+    module_types = mutable_module_classes()
+    if not module_types:
+        return False
+    for ancestor in place.ancestors():
+        if type(ancestor.node) not in (list, tuple, dict):
+            return issubclass(type(ancestor.node), module_types)
+    return False

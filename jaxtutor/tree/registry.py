@@ -1,9 +1,8 @@
-"""The classes and functions that a saved model may name. Looking one up imports nothing."""
+"""Keeps the list of the classes and functions that a saved model may name."""
 
 import dataclasses
 import functools
 import gc
-import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -14,16 +13,18 @@ import jax.numpy as jnp
 
 from jaxtutor.tree import attributes
 from jaxtutor.tree.interop import saving
+from jaxtutor.tree.interop.functions import default_activations
 
 T = TypeVar("T")
 
 _registered: dict[str, Any] = {}
 
-# Pure functions of arrays. Any function at all would let a file put `os.system` in a layer.
-_MATH = (
+# A file may name only pure functions of arrays. Otherwise it could put `os.system` in a layer.
+_NUMPY_FUNCTIONS = (
     "abs add arcsinh arctan cbrt clip cos cosh exp expm1 log log1p max maximum mean min minimum "
     "multiply negative ravel sign sin sinh sqrt square subtract sum tan tanh zeros_like"
 )
+_CHECKPOINT_POLICIES = ("dots_saveable", "dots_with_no_batch_dims_saveable", "nothing_saveable")
 
 
 def is_ours(definition: Any) -> bool:
@@ -31,16 +32,19 @@ def is_ours(definition: Any) -> bool:
     return bool(definition.__module__.startswith("jaxtutor."))
 
 
-def name_of(thing: Any) -> str:
-    """The name in a saved file. Ours leave out their module, so that they are free to move."""
-    module = "jaxtutor" if is_ours(thing) else thing.__module__
-    return f"{module}:{thing.__qualname__}"
+def name_of(definition: Any) -> str:
+    """Returns the name under which a saved file lists a class or a function.
+
+    One of jaxtutor's is named `jaxtutor:Name`, without its module, so that the module can move.
+    """
+    module = "jaxtutor" if is_ours(definition) else definition.__module__
+    return f"{module}:{definition.__qualname__}"
 
 
-def saveable(thing: T) -> T:
+def saveable(definition: T) -> T:
     """Registers a dataclass or a function. One that is defined again replaces the older one."""
-    _registered[name_of(thing)] = thing
-    return thing
+    _registered[name_of(definition)] = definition
+    return definition
 
 
 def registered(name: str) -> Any:
@@ -49,29 +53,27 @@ def registered(name: str) -> Any:
 
 
 def known_functions() -> dict[str, Callable[..., Any]]:
-    """The pure functions that a file may name, by those names."""
-    ours = {name: it for name, it in _registered.items() if not isinstance(it, type)}
-    return _jax_functions() | _equinox_functions() | ours
-
-
-def _equinox_functions() -> dict[str, Callable[..., Any]]:
-    """Every `eqx.nn.MLP` holds a lambda, unless it was given a final activation."""
-    if "equinox" not in sys.modules:
-        return {}
-    options = inspect.signature(sys.modules["equinox"].nn.MLP.__init__).parameters
-    return {"equinox:identity": options["final_activation"].default}
+    """Returns the pure functions that a saved file may name, by their names."""
+    registered_functions = {
+        name: definition
+        for name, definition in _registered.items()
+        if not isinstance(definition, type)
+    }
+    return _jax_functions() | default_activations() | registered_functions
 
 
 @functools.cache
 def _jax_functions() -> dict[str, Callable[..., Any]]:
-    public = {name: it for name, it in vars(jax.nn).items() if not name.startswith("_")}
-    policies = ("dots_saveable", "dots_with_no_batch_dims_saveable", "nothing_saveable")
-    return {
-        **{f"jax.nn:{name}": it for name, it in public.items() if callable(it)},
-        **{f"jax.numpy:{name}": getattr(jnp, name) for name in _MATH.split()},
-        **{f"jax.checkpoint_policies:{n}": getattr(jax.checkpoint_policies, n) for n in policies},
-        "jax.lax:stop_gradient": jax.lax.stop_gradient,
-    }
+    functions = {}
+    for name, value in vars(jax.nn).items():
+        if callable(value) and not name.startswith("_"):
+            functions[f"jax.nn:{name}"] = value
+    for name in _NUMPY_FUNCTIONS.split():
+        functions[f"jax.numpy:{name}"] = getattr(jnp, name)
+    for name in _CHECKPOINT_POLICIES:
+        functions[f"jax.checkpoint_policies:{name}"] = getattr(jax.checkpoint_policies, name)
+    functions["jax.lax:stop_gradient"] = jax.lax.stop_gradient
+    return functions
 
 
 def is_record(cls: Any) -> bool:

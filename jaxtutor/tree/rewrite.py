@@ -7,8 +7,7 @@ from typing import Any
 
 from jaxtutor.tree.interop.variables import (
     leaf_variable_classes,
-    loaded_classes,
-    mutable_module_classes,
+    mutable_node_classes,
     variable_classes,
 )
 from jaxtutor.tree.node import Node, with_fields
@@ -21,35 +20,38 @@ from jaxtutor.tree.walk import (
     type_name,
 )
 
+Replacer = Callable[[Place, Any], Any]
+"""A function `replace(place, node)` that returns the new node for a place."""
+
 REMOVED = object()
-"""As a replacement, takes an item out of its mapping, list or tuple."""
+"""A replacement that takes an item out of its mapping, list or tuple."""
 
 
-def rewrite(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], Any]) -> Any:
-    """A new tree with `change(place, node)` at each place, innermost first. The rest is shared."""
+def rewrite(tree: Any, places: Iterable[Place], replace: Replacer) -> Any:
+    """Returns a new tree in which the node at each of some places is replaced.
+
+    Only those nodes and their ancestors are new. The two trees share all other nodes.
+
+    Args:
+        tree: Any pytree.
+        places: Places in that tree.
+        replace: Returns the new node. It is called for the deepest places first, so the node
+            that it is given already holds the replacements further down.
+    """
     chosen = {place.address: place for place in places}
-    touched = dict(chosen)
-    for place in chosen.values():
-        for above in place.ancestors():
-            if above.address in touched:
-                break
-            touched[above.address] = above
+    affected = _with_ancestors(chosen)
+    deepest_first = sorted(affected, key=lambda address: (-len(address), address))
 
-    changes: dict[Address, dict[int, Any]] = defaultdict(dict)
-    for address in sorted(touched, key=lambda address: (-len(address), address)):
-        node = touched[address].node
-        if address in changes:
-            try:
-                node = _rebuild(node, changes.pop(address))
-            except Exception as error:
-                where = touched[address].path or "the root"
-                error.add_note(f"While rebuilding the {type_name(node)} at {where}.")
-                raise
+    new_children: dict[Address, dict[int, Any]] = defaultdict(dict)  # by the parent's address
+    for address in deepest_first:
+        node = affected[address].node
+        if address in new_children:
+            node = _rebuild(affected[address], new_children.pop(address))
         if address in chosen:
-            node = change(chosen[address], node)
-        if not address:
+            node = replace(chosen[address], node)
+        if not address:  # the root, which comes last
             return node
-        changes[address[:-1]][address[-1]] = node
+        new_children[address[:-1]][address[-1]] = node
     return tree
 
 
@@ -58,67 +60,116 @@ def replace_at(tree: Any, replacements: Mapping[Place, Any]) -> Any:
     return rewrite(tree, replacements, lambda place, _: replacements[place])
 
 
-def edited(tree: Any, places: Iterable[Place], change: Callable[[Place, Any], Any]) -> Any:
-    """`rewrite`, but with mutable variables copied, so that training the result spares the tree."""
-    places, kinds = list(places), variable_classes()
-    # An NNX module with no variables is mutable too, and an Equinox State is spent once it is set.
-    mutable_modules = mutable_module_classes() + loaded_classes("equinox.nn", "State")
-    mutable_modules += loaded_classes(
-        "flax.nnx.pytreelib", "PytreeState"
-    )  # the trace that may change it
-    new = rewrite(tree, places, change)
-    everywhere = list(Place(new).walk()) if kinds or mutable_modules else []
-    variables = [at for at in everywhere if isinstance(at.node, kinds)]
-    modules = [at for at in everywhere if issubclass(type(at.node), mutable_modules)]
-    if not (variables or modules):
-        return new
-    # A tie stays a tie: a change inside a variable reaches every place that holds it.
-    olds = {at.bare_path: at.node for at in Place(tree).walk() if isinstance(at.node, kinds)}
-    opened = {up.bare_path for at in places for up in at.ancestors()} & olds.keys()
-    changed = {id(olds[at.bare_path]): at.node for at in variables if at.bare_path in opened}
-    chosen = {
-        at: changed.get(id(olds[at.bare_path] if at.bare_path in opened else at.node), at.node)
-        for at in variables
-    }
-    copies = {id(node): _with_children(node, {}) for node in chosen.values()}
+def edited(tree: Any, places: Iterable[Place], replace: Replacer) -> Any:
+    """Does what `rewrite` does, and also copies the mutable parts of another library's model.
 
-    def copied(place: Place, node: Any) -> Any:
-        return copies[id(chosen[place])] if place in chosen else _with_children(node, {})
-
-    return rewrite(new, [*variables, *modules], copied)
+    Use this for any tree that is returned to the user. Training it then leaves the old one alone.
+    """
+    places = list(places)
+    new_tree = rewrite(tree, places, replace)
+    return _copy_mutable_nodes(new_tree, tree, places)
 
 
 def with_own_variables(tree: Any) -> Any:
-    """The tree with its mutable variables and modules copied, and its arrays shared."""
-    return edited(tree, [], lambda _, node: node)
+    """Returns the tree with its mutable variables and modules copied. Its arrays are shared."""
+    return _copy_mutable_nodes(tree, tree, [])
 
 
-def _rebuild(node: Any, changes: Mapping[int, Any]) -> Any:
-    if max(changes) >= 0:
-        node = _with_children(node, changes)
-    for index in (index for index in changes if index < 0):
-        name, value = setting_names(node)[-1 - index], changes[index]
-        if isinstance(node, Node):
-            node = node.with_setting(name, value)
-        else:
-            node = with_fields(node, **{name: value})
+def _with_ancestors(places: dict[Address, Place]) -> dict[Address, Place]:
+    found = dict(places)
+    for place in places.values():
+        for ancestor in place.ancestors():
+            if ancestor.address in found:
+                break
+            found[ancestor.address] = ancestor
+    return found
+
+
+def _rebuild(place: Place, replacements: Mapping[int, Any]) -> Any:
+    """Returns a copy of a node with new children and new settings, each given by its index."""
+    node = place.node
+    try:
+        if max(replacements) >= 0:
+            node = _with_children(node, replacements)
+        for index, value in replacements.items():
+            if index < 0:
+                node = _with_setting(node, setting_names(node)[-1 - index], value)
+    except Exception as error:
+        error.add_note(f"While rebuilding the {type_name(node)} at {place.path or 'the root'}.")
+        raise
     return node
 
 
-def _with_children(node: Any, changes: Mapping[int, Any]) -> Any:
+def _with_setting(node: Any, name: str, value: Any) -> Any:
+    if isinstance(node, Node):
+        return node.with_setting(name, value)
+    return with_fields(node, **{name: value})
+
+
+def _with_children(node: Any, replacements: Mapping[int, Any]) -> Any:
     items = [
-        (key, changes.get(index, child)) for index, (key, child) in enumerate(child_items(node))
+        (key, replacements.get(index, child))
+        for index, (key, child) in enumerate(child_items(node))
     ]
-    kept = [(key, child) for key, child in items if child is not REMOVED]
+    kept_items = [(key, child) for key, child in items if child is not REMOVED]
     if type(node) in (dict, defaultdict):
-        new = copy.copy(node)
-        new.clear()
-        new.update(kept)
-        return new
+        new_dict = copy.copy(node)  # which keeps a defaultdict's factory
+        new_dict.clear()
+        new_dict.update(kept_items)
+        return new_dict
     if type(node) in (list, tuple):
-        return type(node)(child for _, child in kept)
+        return type(node)(child for _, child in kept_items)
     if isinstance(node, leaf_variable_classes()):
         return with_fields(node, **dict(items))
-    if len(kept) < len(items):
-        return type(node)(dict(kept))
-    return flatten_one_level(node)[1].unflatten(child for _, child in items)
+    if len(kept_items) < len(items):  # another kind of mapping, which has lost an item
+        return type(node)(dict(kept_items))
+    _, treedef = flatten_one_level(node)
+    return treedef.unflatten(child for _, child in items)
+
+
+def _copy_mutable_nodes(tree: Any, old_tree: Any, rewritten: list[Place]) -> Any:
+    """Copies the mutable nodes of `tree`, which was made by rewriting some places of `old_tree`."""
+    variable_types = variable_classes()
+    other_types = mutable_node_classes()
+    if not (variable_types or other_types):  # no such library is loaded
+        return tree
+    places = list(Place(tree).walk())
+    variables = [place for place in places if isinstance(place.node, variable_types)]
+    others = [place for place in places if issubclass(type(place.node), other_types)]
+    if not (variables or others):
+        return tree
+
+    # A variable that is at several places gets one copy, so that a tied weight stays tied.
+    latest = _latest_versions(variables, old_tree, rewritten)
+    copies = {id(variable): _with_children(variable, {}) for variable in latest.values()}
+
+    def copy_of(place: Place, node: Any) -> Any:
+        return copies[id(latest[place])] if place in latest else _with_children(node, {})
+
+    return rewrite(tree, [*variables, *others], copy_of)
+
+
+def _latest_versions(
+    variables: list[Place], old_tree: Any, rewritten: list[Place]
+) -> dict[Place, Any]:
+    """Returns the variable that each place should hold.
+
+    If a variable was at several places and was changed at one of them, all get the changed one.
+    """
+    variable_types = variable_classes()
+    paths_above_changes = {above.bare_path for place in rewritten for above in place.ancestors()}
+    originals = {
+        place.bare_path: place.node
+        for place in Place(old_tree).walk()
+        if place.bare_path in paths_above_changes and isinstance(place.node, variable_types)
+    }
+    changed = {
+        id(originals[place.bare_path]): place.node
+        for place in variables
+        if place.bare_path in originals
+    }
+    latest = {}
+    for place in variables:
+        original = originals.get(place.bare_path, place.node)
+        latest[place] = changed.get(id(original), place.node)
+    return latest
