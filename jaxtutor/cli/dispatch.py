@@ -1,7 +1,6 @@
 """Reads the command line, and runs the subcommand that it names."""
 
 import argparse
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -29,17 +28,9 @@ from jaxtutor.course.settings import CourseError
 _SUBCOMMANDS = [lab, lessons, progress, download, doctor, train, grade, export, new_lesson, verify]
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the `jaxtutor` command.
-
-    Args:
-        argv: The words after `jaxtutor`. By default they are those of this process.
-
-    Returns:
-        The exit status.
-    """
-    _allow_any_character()
-    our_words, jupyter_flags = lab.split_off_jupyter_flags(sys.argv[1:] if argv is None else argv)
+def run(words: Sequence[str]) -> int:
+    """Runs the subcommand that these words name, and returns its exit status."""
+    our_words, jupyter_flags = lab.split_off_jupyter_flags(words)
     options = build_parser().parse_args(our_words)
     options.jupyter_flags = jupyter_flags
     if "course" in options or Path(COURSE_FILE).is_file():
@@ -74,15 +65,3 @@ def _add_course_flag(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a course of your own (default: this folder if it is one)",
     )
-
-
-def _allow_any_character() -> None:
-    """Makes the output UTF-8, unless it goes to a terminal or the user chose an encoding.
-
-    Windows gives a pipe or a file a code page, which has no ✓ and lacks many people's names.
-    """
-    for stream in (sys.stdout, sys.stderr):
-        if not isinstance(stream, io.TextIOWrapper) or stream.encoding.lower().startswith("utf"):
-            continue
-        keeps_encoding = stream.isatty() or "PYTHONIOENCODING" in os.environ
-        stream.reconfigure(encoding=None if keeps_encoding else "utf-8", errors="replace")

@@ -1,4 +1,4 @@
-"""Looks after the folder where JAX keeps compiled programs. Importing this does not import JAX."""
+"""Trims and repairs the folder in which JAX keeps compiled programs between runs."""
 
 import contextlib
 import hashlib
@@ -12,17 +12,23 @@ from pathlib import Path
 
 _ENTRY_NAME = re.compile(r".*-[0-9a-f]{64}-cache")
 _ZSTD_START = b"\x28\xb5\x2f\xfd"
-_CLOCK_MARGIN = 10 * 10**9  # nanoseconds. A disk's times may be coarse, or a server's may lag.
+# A disk's times may be coarse, and a file server's clock may be behind.
+_CLOCK_MARGIN_NANOSECONDS = 10 * 10**9
 
 Decompress = Callable[[bytes], bytes]
 
 
 def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtutor" / "jax"
+    """Returns the folder that `jaxtutor lab` and `jaxtutor train` use for the cache."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return user_cache / "jaxtutor" / "jax"
 
 
 def trim(folder: Path, most_bytes: int) -> None:
-    """Drops the oldest programs. JAX's own limit would list the folder at every compilation."""
+    """Deletes the oldest programs, until the rest take no more than `most_bytes`.
+
+    JAX has a limit of its own, but with that it would list the folder at every compilation.
+    """
     total = 0
     for path in sorted(folder.glob("*-cache"), key=os.path.getmtime, reverse=True):
         total += path.stat().st_size
@@ -30,7 +36,7 @@ def trim(folder: Path, most_bytes: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def mend() -> int:
+def remove_damaged_entries() -> int:
     """Removes the damaged entries of the cache that JAX is set to use, and returns their number.
 
     JAX writes an entry in place, so a full disk or a crash leaves part of one. It never replaces an
@@ -41,12 +47,12 @@ def mend() -> int:
         return 0
     try:
         return _remove_damaged(Path(setting).resolve())
-    except OSError:  # the folder is missing, is in the cloud, or is not ours to change
+    except OSError:  # the folder is missing, is in the cloud, or is read-only
         return 0
 
 
 def _remove_damaged(folder: Path) -> int:
-    """Reads only the entries that have changed since the last time, as a full cache is large."""
+    """Removes the damaged entries. It reads only those that have changed since the last check."""
     started = time.time_ns()
     with os.scandir(folder) as listing:
         entries = [entry for entry in listing if _ENTRY_NAME.fullmatch(entry.name)]
@@ -58,7 +64,7 @@ def _remove_damaged(folder: Path) -> int:
 
     removed = 0
     for entry in entries:
-        with contextlib.suppress(FileNotFoundError):  # another process may be mending too
+        with contextlib.suppress(FileNotFoundError):  # another process may be removing it too
             # A copy may keep an old mtime, and on Windows a write does not move ctime.
             changed = max(entry.stat().st_ctime_ns, entry.stat().st_mtime_ns)
             path = Path(entry.path)
@@ -68,21 +74,21 @@ def _remove_damaged(folder: Path) -> int:
 
     with contextlib.suppress(OSError):  # the disk may still be full
         record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(str(started - _CLOCK_MARGIN), "ascii")
+        record.write_text(str(started - _CLOCK_MARGIN_NANOSECONDS), "ascii")
     return removed
 
 
 def _record_for(folder: Path, can_read_zstd: bool) -> Path:
-    """The file that says up to what time a folder's entries are known to be whole.
+    """Returns the file that holds the time at which a folder was last checked.
 
-    A Python that can't read zstd passes over such entries, so it keeps a record of its own.
+    A Python that can't read zstd skips such entries, so it keeps a record of its own.
     """
     name = hashlib.sha256(os.fsencode(folder) + bytes([can_read_zstd])).hexdigest()[:16]
     return default_folder().parent / "checked" / name
 
 
 def _zstd_decompressor() -> Decompress | None:
-    """JAX compresses with zstd if it has one of these modules, and otherwise with zlib."""
+    """Returns zstd's `decompress`, if it is installed. Without it, JAX compresses with zlib."""
     for name in ("compression.zstd", "zstandard"):
         with contextlib.suppress(ImportError):
             return importlib.import_module(name).decompress

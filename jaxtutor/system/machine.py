@@ -1,4 +1,4 @@
-"""The settings that JAX must have before it starts. Importing this does not import JAX."""
+"""Chooses the environment variables that make JAX faster. They must be set before JAX starts."""
 
 import os
 import sys
@@ -10,11 +10,12 @@ MOST_CACHED_BYTES = 2**30
 
 
 def cores() -> int:
+    """Returns the number of CPU cores that this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def missing_settings() -> dict[str, str]:
-    """The environment variables that would make JAX faster here, less those that are set."""
+    """Returns the environment variables that would make JAX faster here, and are not yet set."""
     settings = {
         "JAX_NUM_CPU_DEVICES": str(min(cores(), MOST_DEVICES)),
         "JAX_COMPILATION_CACHE_DIR": str(compile_cache.default_folder()),
@@ -26,7 +27,7 @@ def missing_settings() -> dict[str, str]:
 
 
 def prepare() -> None:
-    """Gives this process, and those that it starts, the settings it lacks and a sound cache."""
+    """Sets the missing variables for this process and its children, and repairs the cache."""
     settings = missing_settings()
     folder = compile_cache.default_folder()
     try:
@@ -34,7 +35,7 @@ def prepare() -> None:
         if os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder)) == str(folder):
             folder.mkdir(parents=True, exist_ok=True)
             compile_cache.trim(folder, MOST_CACHED_BYTES)
-    except OSError:  # JAX would warn of it at every compilation
+    except OSError:  # JAX would warn about this folder at every compilation
         settings.pop("JAX_COMPILATION_CACHE_DIR", None)
     os.environ.update(settings)
-    compile_cache.mend()
+    compile_cache.remove_damaged_entries()

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import os
 import platform
@@ -8,14 +9,16 @@ from importlib import metadata
 
 import pytest
 
-from jaxtutor.cli.doctor import accelerators
-from jaxtutor.cli.doctor import report as doctor
+from jaxtutor.cli import main
+from jaxtutor.cli.doctor import accelerators, devices, installation
+from jaxtutor.cli.doctor.devices import JaxStart
 from jaxtutor.system import machine
 from tests.support import ROOT
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the fake programs are shell scripts")
+FIELDS = ["name", "driver_version", "compute_cap"]
 MANAGER = "@jupyter-widgets/jupyterlab-manager"
-START_JAX = doctor._start_jax
+START_JAX = devices.start_jax
 
 
 def write(path, text):
@@ -28,26 +31,33 @@ class Computer:
     """A healthy installation with no accelerator, in a folder, for a test to damage."""
 
     def __init__(self, root, patch, capsys):
-        self.root, self.patch, self.capsys = root, patch, capsys
-        self.versions = dict.fromkeys(doctor.LIBRARIES + doctor.JUPYTER, "9.1")
-        self.modules = {"pip", "jupyter_core"}
-        self.start = doctor.Start(["cpu"], imported=True)
-        for name in [it for it in os.environ if it.startswith(("JAX_", "XLA_", "CUDA_", "MSYS"))]:
-            patch.delenv(name)
+        self.root = root
+        self.patch = patch
+        self.capsys = capsys
+        self.versions = {"jax": "9.1", "jaxlib": "9.1"}
+        self.start = JaxStart(["cpu"])
+        for name in list(os.environ):
+            if name.startswith(("JAX_", "XLA_", "CUDA_", "MSYS")):
+                patch.delenv(name)
         patch.setenv("PATH", str(root / "bin"))
-        patch.setenv("JUPYTERLAB_DIR", str(root / "lab"))
-        patch.setattr(accelerators, "PCI", root / "pci")
-        patch.setattr(doctor, "PACKAGE", root / "jaxtutor")
-        patch.setattr(doctor, "_version", lambda name: self.versions.get(name, ""))
-        patch.setattr(doctor, "_start_jax", lambda found: self.start)
-        patch.setattr("jupyter_core.paths.jupyter_path", lambda name: [root / name])
-        patch.setattr("jupyter_core.paths.jupyter_config_path", lambda: [root / "me", root / "env"])
+        patch.setenv("JUPYTER_CONFIG_DIR", str(root / "config"))
+        patch.setattr(accelerators, "PCI_DEVICES", root / "pci")
+        patch.setattr(installation, "PACKAGE", root / "jaxtutor")
+        patch.setattr(metadata, "version", self.version_of)
+        patch.setattr(devices, "start_jax", lambda found: self.start)
+        patch.setattr("jupyter_core.paths.jupyter_path", lambda name: [str(root / name)])
         self.runs("Linux", "x86_64")
         write(root / "jaxtutor/explorer/static/explorer.js", "built")
+        write(root / "jaxtutor/training/static/training.js", "built")
         for name in ("jaxtutor", "anywidget", MANAGER):
-            manifest = {"jupyterlab": {"_build": {"load": "entry.js"}}}
+            manifest = {"name": name, "version": "1", "jupyterlab": {"_build": {"load": "a.js"}}}
             write(root / "labextensions" / name / "package.json", json.dumps(manifest))
-            write(root / "labextensions" / name / "entry.js", "built")
+            write(root / "labextensions" / name / "a.js", "built")
+
+    def version_of(self, name):
+        if name in self.versions and self.versions[name] is None:
+            raise metadata.PackageNotFoundError(name)
+        return self.versions.get(name) or metadata.distribution(name).version
 
     def runs(self, system, processor):
         self.patch.setattr(platform, "system", lambda: system)
@@ -57,7 +67,13 @@ class Computer:
         write(self.root / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
 
     def cards(self, *rows):
-        self.program("nvidia-smi", "\n".join(f"echo '{row}'" for row in rows))
+        """Imitates nvidia-smi. A row is a card's name, its driver and its compute capability."""
+        columns = zip(*(row.split(", ") for row in rows), strict=True)
+        cases = [
+            f"*={field}) printf '%s\\n' {shlex.join(values)};;"
+            for field, values in zip(FIELDS, columns, strict=False)
+        ]
+        self.program("nvidia-smi", f'case "$1" in {" ".join(cases)} *) exit 2;; esac')
 
     def pci(self, slot, vendor, device, kind):
         for name, value in {"vendor": vendor, "device": device, "class": kind}.items():
@@ -66,17 +82,21 @@ class Computer:
     def jax(self, source):
         write(self.root / "site/jax.py", source)
         self.patch.setenv("PYTHONPATH", str(self.root / "site"))
-        self.patch.setattr(doctor, "_start_jax", START_JAX)
+        self.patch.setattr(devices, "start_jax", START_JAX)
 
-    def disable(self, level, entries):
+    def disable(self, entries):
         content = json.dumps({"disabledExtensions": entries})
-        return write(self.root / level / "labconfig/page_config.json", content)
+        write(self.root / "config/labconfig/page_config.json", content)
 
-    def report(self, status):
-        """The report on one line. Its lines as printed are kept in `self.lines`."""
+    def report(self, status, has_pip=True):
+        """Returns the report on one line. Its lines as printed are kept in `self.lines`."""
         with self.patch.context() as patch:
-            patch.setattr("importlib.util.find_spec", lambda name: name in self.modules)
-            assert doctor.main() == status
+            find_spec = importlib.util.find_spec
+            patch.setattr(
+                "importlib.util.find_spec",
+                lambda name, *args: has_pip if name == "pip" else find_spec(name, *args),
+            )
+            assert main(["doctor"]) == status
         self.lines = [line.strip() for line in self.capsys.readouterr().out.splitlines()]
         return " ".join(self.lines)
 
@@ -92,8 +112,8 @@ def pip(*words):
 
 def test_the_real_installation_is_healthy_and_the_doctor_imports_little():
     code = """
-import sys, jaxtutor.cli.doctor.report
-status = jaxtutor.cli.doctor.report.main()
+import sys, jaxtutor.cli
+status = jaxtutor.cli.main(["doctor"])
 assert not {"jax", "jupyterlab", "numpy"} & set(sys.modules)
 sys.exit(status)
 """
@@ -103,20 +123,20 @@ sys.exit(status)
     assert "3 x cpu" in run.stdout and f"jaxlib {metadata.version('jaxlib')}" in run.stdout
 
 
-def test_it_reports_when_no_package_at_all_can_be_imported():
-    # -S hides every installed package, but not from the child that would start JAX.
-    code = "from jaxtutor.cli.doctor import report; report.PROBE = 'raise ImportError'; "
-    code += "raise SystemExit(report.main())"
-    env = {"PYTHONPATH": str(ROOT), "PATH": ""}
-    run = subprocess.run([sys.executable, "-Sc", code], env=env, capture_output=True, text=True)
+def test_it_reports_when_the_main_packages_cannot_be_imported(tmp_path):
+    for name in ("numpy", "filelock", "jax", "jupyter_core"):
+        write(tmp_path / "broken" / f"{name}.py", f"raise ImportError('no {name}')")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "broken"), str(ROOT)])}
+    command = [sys.executable, "-m", "jaxtutor", "doctor"]
+    run = subprocess.run(command, env=env, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (1, "")
-    assert "Not installed: jax, jaxlib" in run.stdout and "jupyterlab missing" in run.stdout
+    assert "ImportError: no jax" in run.stdout and "no jupyter_core" in run.stdout
 
 
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        ("raise ImportError('no AVX\\nhere')", "can't be imported. ImportError: no AVX here"),
+        ("raise ImportError('no AVX\\nhere')", "can't start. ImportError: no AVX here"),
         ("def jit(f): raise RuntimeError('no backend')", "can't start. RuntimeError: no backend"),
         ("import os\ndef jit(f): os.kill(os.getpid(), 9)", "can't start. It crashed (Killed"),
         ("import os; os._exit(3)", "It crashed (exit status 3)"),
@@ -129,7 +149,7 @@ def test_a_jax_that_fails_is_reported_with_its_reason(computer, source, expected
 
 def test_a_jax_that_hangs_is_given_up_on(computer, monkeypatch):
     computer.jax("import time; time.sleep(60)")
-    monkeypatch.setattr(doctor, "TIMEOUT", 0.2)
+    monkeypatch.setattr(devices, "TIMEOUT_SECONDS", 0.2)
     assert "no answer in 0.2 s" in computer.report(1)
 
 
@@ -140,7 +160,7 @@ def test_without_a_tpu_jax_is_told_not_to_ask_for_cloud_metadata(computer, monke
 
 
 def test_a_backend_that_fails_has_a_way_round(computer, monkeypatch):
-    computer.start = doctor.Start(imported=True, failure="No.")
+    computer.start = JaxStart(error="No.")
     computer.versions["libtpu"] = "1"
     assert "export JAX_PLATFORMS=cpu" in computer.report(1)
     monkeypatch.setenv("JAX_PLATFORMS", "cuda")
@@ -151,14 +171,14 @@ def test_versions_that_do_not_match(computer):
     computer.versions |= {"jax-cuda13-plugin": "9.0", "jax-cuda13-pjrt": "9.1.post1"}
     computer.report(1)
     assert pip("install", "jax-cuda13-plugin==9.1") in computer.lines
-    computer.versions["jaxlib"] = "9.0"
-    computer.start = doctor.Start(failure="Too old.")
-    assert "jax 9.1 can't be imported with jaxlib 9.0" in computer.report(1)
+    assert not any("pjrt==" in line for line in computer.lines)
 
 
-def test_a_package_older_than_jaxtutor_needs(computer):
-    computer.versions |= {"jaxtutor": "1", "jupyterlab": "3.6.8"}
-    assert "jupyterlab is 3.6.8, but jaxtutor needs 4." in computer.report(1)
+def test_a_package_that_is_too_old_or_too_new(computer):
+    computer.versions |= {"jupyterlab": "3.6.8", "tokenizers": "1.0.0"}
+    report = computer.report(1)
+    assert "jupyterlab is 3.6.8, but jaxtutor needs >=4." in report
+    assert "tokenizers is 1.0.0, but" in report
 
 
 @pytest.mark.parametrize(
@@ -182,13 +202,13 @@ def test_the_driver_and_the_oldest_card_choose_the_cuda(computer, cards, expecte
 
 
 def test_a_driver_too_old_to_know_compute_capabilities(computer):
-    computer.program("nvidia-smi", 'case "$1" in *compute_cap) exit 2;; esac; echo "P4, 470.8"')
+    computer.cards("P4, 470.8")
     assert "P4 (driver 470.8). Update the driver." in computer.report(0)
 
 
 def test_a_card_in_use_needs_no_advice(computer):
     computer.cards("T4, 580.1, 7.5")
-    computer.start = doctor.Start(["Tesla T4"], imported=True)
+    computer.start = JaxStart(["Tesla T4"])
     report = computer.report(0)
     assert "1 x Tesla T4" in report and "not using" not in report
 
@@ -211,7 +231,7 @@ def test_cuda_13_on_an_old_card_is_swapped_for_cuda_12(computer):
 def test_a_hidden_card_is_told_from_a_failing_plugin(computer, monkeypatch, name, value, hides):
     computer.cards("T4, 580.1, 7.5")
     computer.versions["jax-cuda12-plugin"] = "9.1"
-    computer.start = doctor.Start(["cpu"], imported=True, complaint="No cuDNN.")
+    computer.start = JaxStart(["cpu"], "No cuDNN.")
     monkeypatch.setenv(name, value)
     report = computer.report(0 if hides else 1)
     assert (f"unset {name}" in report) == hides
@@ -220,7 +240,7 @@ def test_a_hidden_card_is_told_from_a_failing_plugin(computer, monkeypatch, name
 
 def test_a_tpu_is_told_from_googles_other_devices(computer):
     computer.pci("03.0", "0x1ae0", "0x0042", "0x020000")
-    assert "none found" in computer.report(0)
+    assert "Accelerators  none" in computer.report(0)
     for slot in ("04.0", "04.1", "05.0"):
         computer.pci(slot, "0x1ae0", "0x0063", "0xff0000")
     assert "2 x Google TPU" in computer.report(0)
@@ -245,20 +265,18 @@ def test_windows_and_macs_get_no_install_line(computer):
 
 
 def test_an_environment_without_pip(computer):
-    computer.modules.remove("pip")
-    del computer.versions["optax"]
-    assert f"-m ensurepip {pip('install', 'optax')}" in computer.report(1)
-    computer.program("uv")
-    assert f"uv pip install --python {shlex.quote(sys.executable)} optax" in computer.report(1)
+    computer.versions["optax"] = None
+    install = f"uv pip install --python {shlex.quote(sys.executable)} 'optax>="
+    assert f"optax is not installed. {install}" in computer.report(1, has_pip=False)
 
 
 @pytest.mark.parametrize(
     ("lost", "expected", "source"),
     [
         ("jaxtutor/explorer/static/explorer.js", "not built", "."),
-        ("labextensions/jaxtutor/entry.js", "can't find the extension jaxtutor", "."),
-        ("labextensions/anywidget/package.json", "anywidget missing", "anywidget"),
-        (f"labextensions/{MANAGER}/package.json", f"{MANAGER} missing", "jupyterlab_widgets"),
+        ("labextensions/jaxtutor/a.js", "can't find the extension jaxtutor", "."),
+        ("labextensions/anywidget/package.json", "find the extension anywidget", "anywidget"),
+        (f"labextensions/{MANAGER}/package.json", f"extension {MANAGER}", "jupyterlab_widgets"),
     ],
 )
 def test_a_missing_part_of_the_front_end(computer, lost, expected, source):
@@ -267,14 +285,14 @@ def test_a_missing_part_of_the_front_end(computer, lost, expected, source):
     assert pip("install", "--force-reinstall", "--no-deps", source) in computer.lines
 
 
-def test_a_disabled_extension_is_traced_to_the_file_that_wins(computer):
-    path = computer.disable("env", {"anywidget": True, "jaxtutor-other": True})
-    assert "jaxtutor ok, anywidget disabled" in computer.report(1)
-    assert str(path) in computer.lines
-    computer.disable("me", {"anywidget": False})
+def test_a_disabled_extension_or_part_of_one_is_reported(computer):
+    computer.disable({"anywidget": True, "jaxtutor-other": True})
+    assert computer.report(1).count("is disabled") == 1
+    assert "jupyter labextension enable anywidget" in computer.lines
+    computer.disable({"anywidget": False})
     computer.report(0)
-    computer.disable("env", ["jaxtutor:insert-cell"])
-    assert "jaxtutor disabled" in computer.report(1)
+    computer.disable({"jaxtutor:insert-cell": True})
+    assert "jaxtutor:insert-cell is disabled" in computer.report(1)
 
 
 def test_the_settings_survive_a_shell_and_a_notebook(computer, monkeypatch):
@@ -287,16 +305,16 @@ def test_the_settings_survive_a_shell_and_a_notebook(computer, monkeypatch):
     assert printed.splitlines() == list(settings.values())
 
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    exec("\n".join(it for it in computer.lines if it.startswith(("import os", "os.environ"))), {})
+    exec("\n".join(line for line in computer.lines if line.startswith(("import os", "os."))), {})
     assert settings.items() <= os.environ.items()
     assert "Advice" not in computer.report(0)
 
 
 def test_lines_for_powershell(computer, monkeypatch):
     computer.runs("Windows", "AMD64")
-    del computer.versions["optax"]
+    computer.versions["optax"] = None
     monkeypatch.setenv("XDG_CACHE_HOME", "/Jo's $x’")
     monkeypatch.setattr(sys, "executable", r"C:\My Env\python.exe")
     computer.report(1)
     assert "$env:JAX_COMPILATION_CACHE_DIR = '/Jo''s $x’’/jaxtutor/jax'" in computer.lines
-    assert r"& 'C:\My Env\python.exe' -m pip install optax" in computer.lines
+    assert r"& 'C:\My Env\python.exe' '-m' 'pip' 'install' 'optax>=0.2.6'" in computer.lines

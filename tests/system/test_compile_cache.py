@@ -44,15 +44,15 @@ def folder(tmp_path, monkeypatch):
 def test_only_entries_are_removed_from_a_folder_of_the_users_even_after_a_clean_check(folder):
     (folder / "notes-cache").touch()
     (folder / ENTRY).write_bytes(zlib.compress(b"a program"))
-    assert compile_cache.mend() == 0
+    assert compile_cache.remove_damaged_entries() == 0
     (folder / ENTRY).write_bytes(bytes(20))
     os.utime(folder / ENTRY, (1000, 1000))
     if os.name == "nt":  # where ctime is the time of creation
         os.utime(folder / ENTRY)
-    assert compile_cache.mend() == 1
+    assert compile_cache.remove_damaged_entries() == 1
     assert [path.name for path in folder.iterdir()] == ["notes-cache"]
 
 
 def test_a_missing_folder_is_no_error(folder):
     folder.rmdir()
-    assert compile_cache.mend() == 0
+    assert compile_cache.remove_damaged_entries() == 0
