@@ -1,4 +1,4 @@
-"""What importing jaxtutor adds to importing JAX, and how long `jaxtutor --help` takes.
+"""Measures what importing jaxtutor adds to importing JAX, and how long `jaxtutor --help` takes.
 
     python benchmarks/import_speed.py
 
@@ -20,14 +20,15 @@ LINES = {
 
 
 def seconds(arguments: list[str]) -> float:
+    """Returns how long a new Python process takes with these arguments."""
     start = time.perf_counter()
     subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 if __name__ == "__main__":
-    rounds = [[seconds(it) for it in LINES.values()] for _ in range(7)]
-    medians = [statistics.median(it) for it in zip(*rounds, strict=True)]
+    rounds = [[seconds(arguments) for arguments in LINES.values()] for _ in range(7)]
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     print("| | seconds | ratio to JAX |\n|---|---|---|")
     for name, median in zip(LINES, medians, strict=True):
         print(f"| {name} | {median:.2f} | {median / medians[0]:.2f} |")

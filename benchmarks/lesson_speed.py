@@ -1,4 +1,4 @@
-"""The time and memory of each solved lesson and the time of its checks, with nothing compiled yet.
+"""Measures each solved lesson's time and memory, and its checks' times, with nothing compiled.
 
     python benchmarks/lesson_speed.py [LESSON ...] [--again]
 
@@ -34,6 +34,8 @@ print([_events["compile_requests_use_cache"] - _events["cache_hits"], int(_peak)
 
 
 class Figures(NamedTuple):
+    """The measurements from one run of a lesson."""
+
     seconds: float
     programs: int
     peak_bytes: int
@@ -41,12 +43,16 @@ class Figures(NamedTuple):
 
 
 def seconds_of(cell: Any) -> float:
+    """Returns how long a cell took to run."""
     times = cell.metadata.execution
-    start, end = (datetime.fromisoformat(times[f"iopub.status.{it}"]) for it in ("busy", "idle"))
+    start, end = (
+        datetime.fromisoformat(times[f"iopub.status.{state}"]) for state in ("busy", "idle")
+    )
     return (end - start).total_seconds()
 
 
 def run(path: Path) -> Figures:
+    """Runs a notebook in a new kernel, and measures it."""
     notebook = nbformat.read(path, 4)
     first, last = map(nbformat.v4.new_code_cell, (LISTEN, REPORT))
     notebook.cells = [first, *notebook.cells, last]
@@ -71,7 +77,9 @@ if __name__ == "__main__":
                 continue
             runs = [run(path) for _ in range(1 + options.again)]
             checks += runs[0].checks
-            for name, it in zip([path.stem, "again"], runs, strict=False):
-                figures = f"{it.seconds:.0f} | {it.programs} | {it.peak_bytes / 1e9:.1f}"
-                print(f"| {name} | {figures} | {max(it.checks):.1f} |", flush=True)
+            for name, result in zip([path.stem, "again"], runs, strict=False):
+                figures = (
+                    f"{result.seconds:.0f} | {result.programs} | {result.peak_bytes / 1e9:.1f}"
+                )
+                print(f"| {name} | {figures} | {max(result.checks):.1f} |", flush=True)
     print(f"The median of {len(checks)} checks takes {statistics.median(checks):.2f} s.")

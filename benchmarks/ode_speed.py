@@ -1,4 +1,4 @@
-"""How fast each solver trains the neural ODE of lesson 27, and the loss at which it ends.
+"""Measures how fast each solver trains the neural ODE of lesson 27, and its final loss.
 
     python benchmarks/ode_speed.py [--steps 5000] [--rounds 3]
 
@@ -33,6 +33,8 @@ scan_solve, path_loss, scan_descent = (
 
 
 class Flow(nn.Layer):
+    """A neural ODE: a small network gives the slope, and a solver follows it."""
+
     hidden: nn.Linear
     out: nn.Linear
     push: fx.Ask
@@ -46,10 +48,12 @@ class Flow(nn.Layer):
 
 
 def van_der_pol(y: jax.Array, t: jax.Array) -> jax.Array:
+    """Returns the slope of the Van der Pol oscillator."""
     return jnp.stack([y[0] - y[0] ** 3 / 3 - y[1], y[0]])
 
 
 def tsit5(slope: Slope, y0: jax.Array, ts: jax.Array) -> Any:
+    """Solves an ODE with diffrax's Tsit5."""
     term, saved = diffrax.ODETerm(lambda t, y, _: slope(y, t)), diffrax.SaveAt(ts=ts)
     control = diffrax.PIDController(rtol=1e-4, atol=1e-6)
     return diffrax.diffeqsolve(
@@ -58,13 +62,13 @@ def tsit5(slope: Slope, y0: jax.Array, ts: jax.Array) -> Any:
 
 
 def trainer(flow: Flow, steps: int, calls: int) -> Callable[[], tuple[float, float]]:
-    """Compiles. The result trains from the start, and returns its steps a second and last loss."""
+    """Compiles a function that trains the flow, and returns its steps a second and last loss."""
     ts = jnp.linspace(0, 5, 51)
     data = odeint(van_der_pol, jnp.array([1.0, 0.0]), ts)
 
     @jax.jit
     def train(flow: Flow) -> Any:
-        return scan_descent(lambda it: path_loss(it, ts, data), flow, 1e-4, steps // calls)
+        return scan_descent(lambda model: path_loss(model, ts, data), flow, 1e-4, steps // calls)
 
     def run() -> tuple[float, float]:
         trained, start = flow, time.perf_counter()
@@ -96,7 +100,7 @@ if __name__ == "__main__":
         for name, solve in solvers.items()
     }
     rounds = [{side: run() for side, run in sides.items()} for _ in range(args.rounds)]
-    rates = {side: statistics.median(it[side][0] for it in rounds) for side in sides}
+    rates = {side: statistics.median(results[side][0] for results in rounds) for side in sides}
     print("| loop | solver | steps/s | final loss | ratio |\n|---|---|---|---|---|")
     for (loop, name), rate in rates.items():
         loss, ratio = rounds[-1][loop, name][1], rate / rates[loop, "odeint"]

@@ -1,4 +1,4 @@
-"""What effects, paths and error context cost, beside the same model with all passed by hand.
+"""Measures what effects, paths and error messages cost, against the same model in plain JAX.
 
     python benchmarks/plumbing_cost.py [--rounds 600]
 
@@ -36,6 +36,7 @@ def by_hand(
     rate: float,
     shortcuts: bool = False,
 ) -> jax.Array:
+    """Computes the logits with plain JAX, and with no effects."""
     table, position_table, *blocks, last_scale = weights
     keys = (jax.random.fold_in(key, index) for index in itertools.count())
 
@@ -58,7 +59,7 @@ def by_hand(
     for start in range(0, len(blocks), 6):
         scale, qkv, out, mlp_scale, up, down = blocks[start : start + 6]
         parts = linear(norm(x, scale), qkv).reshape(BATCH, CONTEXT, 3, HEADS, -1)
-        q, k, v = (it.swapaxes(1, 2) for it in jnp.unstack(parts, axis=2))
+        q, k, v = (part.swapaxes(1, 2) for part in jnp.unstack(parts, axis=2))
         scores = jnp.einsum("bhqd,bhkd->bhqk", q, k) * q.shape[-1] ** -0.5
         pattern = jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min))
         x += dropout(linear(jnp.einsum("bhqk,bhkd->bhqd", pattern, v).swapaxes(1, 2), out))
@@ -67,6 +68,8 @@ def by_hand(
 
 
 def stepper(logits: Callable[..., jax.Array], weights: Any, text: Any) -> Callable[[], float]:
+    """Returns a function that times one computation of the loss and its gradient."""
+
     def loss(weights: Any, text: jax.Array, key: jax.Array) -> jax.Array:
         found = logits(weights, text[:, :-1], key)
         return optax.softmax_cross_entropy_with_integer_labels(found, text[:, 1:]).mean()
@@ -98,9 +101,11 @@ if __name__ == "__main__":
         "by hand, with shortcuts": stepper(partial(plain, shortcuts=True), weights, text),
     }
     first = {name: step() for name, step in sides.items()}
-    times = [{it: sides[it]() for it in random.sample([*sides], len(sides))} for _ in range(rounds)]
+    times = [
+        {name: sides[name]() for name in random.sample([*sides], len(sides))} for _ in range(rounds)
+    ]
     print("| side | first call, s | later calls, ms | ours over it |\n|---|---|---|---|")
     for name in sides:
-        later = statistics.median(it[name] for it in times)
-        ratio = statistics.median(it["jaxtutor"] / it[name] for it in times)
+        later = statistics.median(seconds[name] for seconds in times)
+        ratio = statistics.median(seconds["jaxtutor"] / seconds[name] for seconds in times)
         print(f"| {name} | {first[name]:.2f} | {1000 * later:.1f} | {ratio:.3f} |")

@@ -10,7 +10,10 @@ PEER_AT_ITS_BEST = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD
 
 
 def compare(script: str, sides: dict[str, dict[str, str]], rounds: int, peer_python: str) -> None:
-    """The first side is the peer. `script --side NAME` prints that side's rate as its last line."""
+    """Runs each side several times, and prints a table that compares them with the first side.
+
+    `script --side NAME` must print that side's rate as its last line.
+    """
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, settings in sides.items():

@@ -11,6 +11,8 @@ CONTEXT, LAYERS, HEADS, WIDTH, BATCH = 64, 4, 4, 128, 12
 
 
 class Block(nn.Module):
+    """One transformer block."""
+
     def __init__(self) -> None:
         super().__init__()
         self.norm, self.out = nn.LayerNorm(WIDTH, bias=False), nn.Linear(WIDTH, WIDTH, False)
@@ -33,6 +35,8 @@ class Block(nn.Module):
 
 
 class Loss(nn.Module):
+    """The whole model, with its next-token loss."""
+
     def __init__(self, vocab: int) -> None:
         super().__init__()
         self.table = nn.Parameter(0.02 * torch.randn(vocab, WIDTH))
@@ -46,10 +50,10 @@ class Loss(nn.Module):
 
 
 def stepper(loss: Loss, ids: Tensor, steps: int, compiled: bool = False) -> Callable[[], None]:
-    """A function that takes the next of `steps` steps, as `jt.train` does by default."""
+    """Returns a function that takes the next of `steps` steps, as `jt.train` does by default."""
     weights, run = [*loss.parameters()], torch.compile(loss) if compiled else loss
     groups = [
-        {"params": [it for it in weights if it.ndim == ndim], "weight_decay": decay}
+        {"params": [weight for weight in weights if weight.ndim == ndim], "weight_decay": decay}
         for ndim, decay in [(1, 0.0), (2, 0.1)]
     ]
     optimizer = torch.optim.AdamW(groups, 3e-3, (0.9, 0.99), fused=True)

@@ -55,29 +55,32 @@ model = jt.Transformer.init(config, jax.random.key(0))
 
 
 def find(path: str) -> Any:
+    """Imports a class or a function, given its path inside the package."""
     module, _, name = f"jaxtutor.{path}".rpartition(".")
     return getattr(importlib.import_module(module), name)
 
 
 def sections() -> dict[str, dict[str, Any]]:
-    """Each public function and class, by the name that a user writes."""
+    """Returns each section's public functions and classes, by the names that a user writes."""
     found = {}
     for alias, path in MODULES.items():
         module = importlib.import_module(path)
         named = {f"{alias}.{name}": getattr(module, name) for name in module.__all__}
-        found[path] = {name: it for name, it in named.items() if not inspect.ismodule(it)}
+        found[path] = {name: thing for name, thing in named.items() if not inspect.ismodule(thing)}
     found["For writing lessons"] = {f"jaxtutor.{path}": find(path) for path in FOR_AUTHORS}
     found["What functions return"] = {path.split(".")[-1]: find(path) for path in RETURNED}
     return found
 
 
 class Shown(str):
+    """A text that `inspect.Signature` prints without quotes."""
+
     def __repr__(self) -> str:
         return str(self)
 
 
 def signature(function: Any, is_method: bool = False) -> str:
-    """Without annotations, and the same under any Python and JAX."""
+    """Returns a signature without annotations, which is the same under any Python and JAX."""
 
     def plain(parameter: inspect.Parameter) -> inspect.Parameter:
         default = parameter.default
@@ -89,11 +92,15 @@ def signature(function: Any, is_method: bool = False) -> str:
     if isinstance(function, type) and issubclass(function, Exception):
         return ""
     parameters = [*inspect.signature(function).parameters.values()][is_method:]
-    return str(inspect.Signature([plain(it) for it in parameters if not it.name.startswith("_")]))
+    return str(
+        inspect.Signature(
+            [plain(parameter) for parameter in parameters if not parameter.name.startswith("_")]
+        )
+    )
 
 
 def members(owner: Any) -> Iterator[tuple[str, str]]:
-    """How each public member of a class is written, and its docstring, which a field's follows."""
+    """Yields each public member of a class, as a user writes it, with its docstring."""
     if not isinstance(owner, type):
         return
     (definition,) = ast.parse(inspect.getsource(owner)).body
@@ -121,10 +128,10 @@ def members(owner: Any) -> Iterator[tuple[str, str]]:
 
 
 def heading(name: str, thing: Any) -> str:
-    """A returned class has no public constructor, so its plain fields stand in that place."""
+    """Returns a name with its signature. A class that is only returned gets its fields."""
     if "." in name:
         return name + signature(thing)
-    return " ".join([name, *(it for it, docstring in members(thing) if not docstring)])
+    return " ".join([name, *(field for field, docstring in members(thing) if not docstring)])
 
 
 def markdown(docstring: str) -> str:
@@ -144,13 +151,14 @@ def _section_as_markdown(title: str, indented_body: str) -> str:
 
 
 def page() -> str:
+    """Returns the whole text of reference.md."""
     parts = [INTRODUCTION]
     for title, things in sections().items():
-        links = (f"[{it.split('.')[-1]}](#{it.replace('.', '').lower()})" for it in things)
+        links = (f"[{name.split('.')[-1]}](#{name.replace('.', '').lower()})" for name in things)
         parts += [f"## {title}", " · ".join(links)]
         for name, thing in things.items():
             parts += [f"### {name}", f"`{heading(name, thing)}`", markdown(thing.__doc__)]
-            parts += [f"`{it}`\\\n{markdown(doc)}" for it, doc in members(thing) if doc]
+            parts += [f"`{member}`\\\n{markdown(doc)}" for member, doc in members(thing) if doc]
     return "\n\n".join(parts) + "\n"
 
 

@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
-    """Every test runs in an empty folder of its own, where its progress is kept."""
+    """Runs every test in an empty folder of its own, where its progress is kept."""
     monkeypatch.delenv("JAXTUTOR_WORKSPACE", raising=False)
     monkeypatch.setenv("JAXTUTOR_COURSE", "")  # so that it is put back after a `--course`
     monkeypatch.chdir(tmp_path)
@@ -30,7 +30,7 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="module")
 def _forget_compiled_code():
-    """JAX holds on to all that it has compiled, which comes to gigabytes over a run."""
+    """Empties JAX's caches, which would otherwise grow to gigabytes over a run."""
     yield
     jax.clear_caches()
     gc.collect()

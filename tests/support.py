@@ -24,7 +24,7 @@ def lacking(reason):
 
 
 def import_nnx():
-    """NNX uses private parts of JAX, so a new JAX can break its import. Mark such a test `nnx`."""
+    """Imports Flax NNX, which a new JAX can break. Mark a test that calls this `nnx`."""
     try:
         from flax import nnx
     except ImportError as error:
@@ -38,7 +38,7 @@ def close(actual, expected, atol=2e-4):
 
 
 def greedy(model, prompt, count=4):
-    """What generation should give, by running the whole text for each token."""
+    """Returns what generation should give, by running the whole text for each token."""
     ids = list(prompt)
     for _ in range(count):
         ids.append(int(model(ids)[-1].argmax()))
@@ -46,7 +46,7 @@ def greedy(model, prompt, count=4):
 
 
 def import_torch():
-    """Mark such a test `reference`."""
+    """Imports PyTorch. Mark a test that calls this `reference`."""
     try:
         import torch
     except ImportError:

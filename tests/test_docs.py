@@ -11,9 +11,9 @@ from tests.support import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "lessons/README.md"]
 WITH_EXAMPLES = [
-    it.name
-    for it in pkgutil.walk_packages(jt.__path__, "jaxtutor.")
-    if ">>>" in (it.module_finder.find_spec(it.name).loader.get_source(it.name) or "")
+    module.name
+    for module in pkgutil.walk_packages(jt.__path__, "jaxtutor.")
+    if ">>>" in (module.module_finder.find_spec(module.name).loader.get_source(module.name) or "")
 ]
 
 
@@ -30,7 +30,9 @@ def assumed():
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_the_examples_in_docstrings(name, assumed, request):
     module = importlib.import_module(name)
-    examples = [it.source for test in doctest.DocTestFinder().find(module) for it in test.examples]
+    examples = [
+        example.source for test in doctest.DocTestFinder().find(module) for example in test.examples
+    ]
     if "load_pretrained" in "".join(examples):
         request.getfixturevalue("gpt2")
     result = doctest.testmod(module, globs=assumed | {"__name__": "__main__"})
@@ -38,7 +40,9 @@ def test_the_examples_in_docstrings(name, assumed, request):
 
 
 @pytest.mark.parametrize(
-    "page", [it for it in PAGES if python_in(it.read_text("utf-8"))], ids=lambda it: it.name
+    "page",
+    [page for page in PAGES if python_in(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
 )
 def test_the_examples_in_the_docs_run(page, request):
     code = python_in(page.read_text("utf-8"))
@@ -48,14 +52,14 @@ def test_the_examples_in_the_docs_run(page, request):
 
 
 def test_every_public_name_has_an_example_in_a_fresh_reference():
-    things = {name: it for part in reference.sections().values() for name, it in part.items()}
-    assert [name for name, it in things.items() if ">>>" not in (it.__doc__ or "")] == []
+    things = {name: thing for part in reference.sections().values() for name, thing in part.items()}
+    assert [name for name, thing in things.items() if ">>>" not in (thing.__doc__ or "")] == []
     assert reference.PAGE.read_text("utf-8") == reference.page(), "run `make docs`"
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.M)
-    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
@@ -66,4 +70,6 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
             target = page.parent / file if file else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page, link)
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [it.name for it in ROOT.glob("docs/*.md") if f"(docs/{it.name})" not in readme] == []
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
+    ] == []

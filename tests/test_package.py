@@ -30,8 +30,8 @@ MAY_IMPORT = {
 MAY_IMPORT["cli"] = set(MAY_IMPORT)
 MAY_IMPORT["training"].add("io")  # TEMPORARY: until training/command.py is in cli/train.py
 MODULES = {
-    ".".join(it.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): it
-    for it in (ROOT / "jaxtutor").rglob("*.py")
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "jaxtutor").rglob("*.py")
 }
 
 
@@ -55,7 +55,7 @@ def test_a_folder_imports_only_those_below_it():
 
 def test_no_modules_import_each_other_even_inside_a_function():
     graph = {
-        module: {it if it in MODULES else it.rpartition(".")[0] for it in imports(path)}
+        module: {name if name in MODULES else name.rpartition(".")[0] for name in imports(path)}
         for module, path in MODULES.items()
         # The first imports only for the type checker and for Jupyter. The second passes on `main`.
         if module not in ("jaxtutor", "jaxtutor.cli")
@@ -84,9 +84,9 @@ def test_the_help_does_not_import_jax():
 def test_conda_and_pip_ask_for_the_same_versions():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     listed = re.findall(r"^  - (\S+>=\S+)", (ROOT / "environment.yml").read_text("utf-8"), re.M)
-    listed = {it.replace("matplotlib-base", "matplotlib") for it in listed} - {"python>=3.11"}
+    listed = {line.replace("matplotlib-base", "matplotlib") for line in listed} - {"python>=3.11"}
     from_pip = ("orbax", "treescope", "landlockpy", "seccompy")
-    assert listed == {it for it in wanted if not it.startswith(from_pip)}
+    assert listed == {line for line in wanted if not line.startswith(from_pip)}
 
 
 def test_importing_loads_no_jupyter_and_starts_no_backend():

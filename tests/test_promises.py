@@ -25,7 +25,7 @@ def surface():
             yield reference.heading(name, thing) if "." in name else name
             for member, _ in reference.members(thing):
                 yield name + (member if member.startswith(".") else f".__call__{member}")
-    (commands,) = (it for it in build_parser()._actions if it.dest == "command")
+    (commands,) = (action for action in build_parser()._actions if action.dest == "command")
     for command, parser in commands.choices.items():
         for action in parser._actions:
             if not isinstance(action, argparse._HelpAction):
@@ -33,9 +33,9 @@ def surface():
                 yield " ".join(["jaxtutor", command, *words])
     for route, handler in ROUTES.items():
         methods = {"get", "post", "delete"} & set(vars(handler))
-        yield from (f"{it.upper()} /jaxtutor/{route}" for it in sorted(methods))
+        yield from (f"{method.upper()} /jaxtutor/{route}" for method in sorted(methods))
     for lesson in catalog.lessons_in(catalog.BUILT_IN):
-        yield from (f"exercise {lesson.name} {it}" for it in lesson.exercise_ids)
+        yield from (f"exercise {lesson.name} {exercise}" for exercise in lesson.exercise_ids)
 
 
 def test_the_public_surface_is_the_one_that_was_promised():
@@ -56,7 +56,7 @@ def test_an_answered_notebook_of_format_1_gets_its_marks(workspace):
     row = grade(PROMISES / "notebook-1.ipynb", workspace / "out")["notebook-1"]
     assert (row["lesson"], row["score"]) == ("01-arrays", "1")
     marks = json.loads(next(workspace.glob("out/results/*.json")).read_bytes())["marks"]
-    states = {it["id"]: it["state"] for it in marks}
+    states = {mark["id"]: mark["state"] for mark in marks}
     assert (states["set_row"], states["softmax"]) == ("passed", "wrong")
 
 

@@ -22,7 +22,9 @@ def test_a_wrapper_is_one_addition_and_hides_nothing_below_it(model):
     edited = fx.Seed(jt.select(model, "blocks.1.mlp.up.bias").set(None), jax.random.key(0))
     found = jt.diff(model, jt.select(edited, "norm.eps").set(0.1))
     assert ([*found.added], [*found.changed]) == (["@Seed"], ["norm.eps"])
-    assert {path: it.size for path, it in found.removed.items()} == {"blocks.1.mlp.up.bias": 64}
+    assert {path: change.size for path, change in found.removed.items()} == {
+        "blocks.1.mlp.up.bias": 64
+    }
     assert [*jt.diff(edited, model).removed] == ["@Seed"]
 
 
@@ -60,9 +62,11 @@ def test_a_key_that_held_none_is_added_and_removed_like_any_other():
 def test_one_more_wrapper_of_the_same_type_is_one_addition(model):
     once = jt.patch(model, {"embed": 1.0})
     twice = jt.patch(once, {"embed": 2.0}, positions=0)
-    assert [(it.kind, it.path) for it in jt.diff(once, twice)] == [("added", "embed@Patch")]
+    assert [(change.kind, change.path) for change in jt.diff(once, twice)] == [
+        ("added", "embed@Patch")
+    ]
     inner_gone = jt.select(twice, "embed@Patch:2").remove()
-    assert [(it.kind, it.path) for it in jt.diff(twice, inner_gone)] == [
+    assert [(change.kind, change.path) for change in jt.diff(twice, inner_gone)] == [
         ("removed", "embed@Patch:2")
     ]
 

@@ -1,5 +1,6 @@
 """Tools and edits on models that change as they run. None of them changes the user's own."""
 
+import collections
 import functools
 import types
 
@@ -11,6 +12,7 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
+from jaxtutor.tree.copies import isolated_copy
 from tests.explorer.asking import ask
 from tests.support import close, import_nnx
 from tests.training.libraries import KEY, X, nnx_network
@@ -95,6 +97,28 @@ def test_an_equinox_state_is_not_spent_by_a_tool():
             return self.inner(x), state.set(norm.batch_counter, jnp.array(1))
 
     net = Setter(nn.Identity())
-    assert jt.sweep(net, {"inner": 2.0}, X, state, metric=lambda it: it[0].mean())["inner"] == 2
+    assert (
+        jt.sweep(net, {"inner": 2.0}, X, state, metric=lambda output: output[0].mean())["inner"]
+        == 2
+    )
     assert jt.show(lambda x: net(x, state), X)._structure["run"]["error"] is None
     assert state.get(norm.batch_counter) == 0
+
+
+def test_a_copy_of_a_callable_object_has_its_own_state_and_shares_its_arrays():
+    class Counter:
+        __slots__ = ("calls", "history", "weight")
+
+        def __call__(self):
+            self.calls += 1
+
+    original = Counter()
+    original.calls = 0
+    original.weight = jnp.ones(3)
+    original.history = collections.deque([{"last": jnp.zeros(3)}])
+    [copy] = isolated_copy([original])
+    copy()
+    assert (original.calls, copy.calls) == (0, 1)
+    assert copy.weight is original.weight
+    assert copy.history is not original.history
+    assert copy.history[0]["last"] is original.history[0]["last"]

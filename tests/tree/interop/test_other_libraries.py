@@ -55,7 +55,8 @@ TREES = {
 
 
 @pytest.mark.parametrize(
-    "library", [pytest.param(it, marks=pytest.mark.nnx if it == "nnx" else ()) for it in TREES]
+    "library",
+    [pytest.param(name, marks=pytest.mark.nnx if name == "nnx" else ()) for name in TREES],
 )
 def test_select_edit_diff_and_partition(library):
     build, path = TREES[library]
@@ -173,8 +174,8 @@ def test_freezing_and_lora_reach_an_nnx_layer_and_its_other_methods():
     assert not np.allclose(merged(X), layer(X))
     close(tuned(X), merged(X))
     close(tuned.doubled(X), 2 * merged(X))
-    grads = jax.grad(lambda it: (it(X) + it.doubled(X)).sum())(tuned)
-    moving = jt.select(grads, jax.Array).where(lambda it: it.any())
+    grads = jax.grad(lambda net: (net(X) + net.doubled(X)).sum())(tuned)
+    moving = jt.select(grads, jax.Array).where(lambda grad: grad.any())
     assert moving.paths == ["@LoRA.down", "@LoRA.up"]
 
 
