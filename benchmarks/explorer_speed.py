@@ -74,24 +74,27 @@ SCROLL = """async tree => {
 
 
 def printed(lab: Lab, code: str) -> Any:
+    """Evaluates an expression in the kernel, and returns its value by way of JSON."""
     return json.loads(lab.run(f"print(json.dumps({code}))").locator("pre").inner_text())
 
 
 def clear(lab: Lab) -> None:
-    """JupyterLab draws only the cells that are in sight, so the timed one must come first."""
+    """Deletes every cell. JupyterLab draws only the cells in sight, so the timed one goes first."""
     lab.command("notebook:select-all")
     lab.command("notebook:delete-cell")
 
 
 def timed(lab: Lab, call: str) -> float:
+    """Returns the seconds from running one of CALLS to its painted output."""
     lab.run("'view' in dir() and view.close(); gc.collect();")
     clear(lab)
-    start = f"source => {{ window.took = 0; ({TIME_A_CELL})(source).then(it => took = it); }}"
+    start = f"source => {{ window.took = 0; ({TIME_A_CELL})(source).then(s => took = s); }}"
     lab.page.evaluate(start, CALLS[call])
     return lab.page.wait_for_function("took", polling=500, timeout=PATIENCE * 1000).json_value()
 
 
 def report_sizes(lab: Lab, notebook: Path, peak_before: int) -> None:
+    """Prints what the open explorer has sent, what it adds to the notebook, and its memory."""
     lab.page.wait_for_timeout(5000)  # for the check for NaN
     sent = printed(lab, "len(json.dumps(view._structure))")
     grown = printed(lab, "resource.getrusage(0).ru_maxrss") - peak_before
@@ -104,12 +107,13 @@ def report_sizes(lab: Lab, notebook: Path, peak_before: int) -> None:
 
 
 def report_scrolling(lab: Lab) -> None:
+    """Opens every row of the explorer, scrolls through them, and prints the time of a frame."""
     view = lab.page.locator(".jt-explorer")
     lab.run("view._subject.check()")
     press(view, "Open all")
     lab.page.wait_for_function("document.querySelector('.jt-canvas').clientHeight > 400_000")
     gaps = sorted(view.locator(".jt-tree").evaluate(SCROLL))
-    rows = view.locator(".jt-canvas").evaluate("it => it.clientHeight") // 25
+    rows = view.locator(".jt-canvas").evaluate("canvas => canvas.clientHeight") // 25
     print(
         f"  scrolling {rows:,} open rows: {view.locator('*').count()} elements, "
         f"{gaps[150]:.0f} ms a frame, {gaps[285]:.0f} ms at the 95th percentile"
@@ -117,6 +121,7 @@ def report_scrolling(lab: Lab) -> None:
 
 
 def main(repeats: int) -> None:
+    """Times each tree with each library, and prints the medians."""
     with tempfile.TemporaryDirectory() as name, chromium() as browser, server(Path(name)) as url:
         ours, theirs = (Lab(browser, url, Path(name)) for _ in range(2))
         labs = {"explorer": ours, "treescope": theirs, "with pictures": theirs}
@@ -141,8 +146,8 @@ def main(repeats: int) -> None:
             medians = {call: statistics.median(found) for call, found in times.items()}
             explorer[tree] = medians["explorer"]
             words = (
-                f"{call} {it:.2f} s ({it / medians['explorer']:.0f}×)"
-                for call, it in medians.items()
+                f"{call} {seconds:.2f} s ({seconds / medians['explorer']:.0f}×)"
+                for call, seconds in medians.items()
             )
             print(f"{tree}: {', '.join(words)}", flush=True)
             if tree == "GPT-2":

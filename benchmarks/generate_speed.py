@@ -19,6 +19,7 @@ PROMPT = [*range(1000, 1016)]
 
 
 def generator(side: str) -> Callable[[], Any]:
+    """Loads GPT-2 for one side, and returns a function that generates the tokens once."""
     dtype = "bfloat16" if "bfloat16" in side else "float32"
     if side.startswith("transformers"):
         import torch

@@ -35,6 +35,7 @@ COURSE = catalog.load_course(catalog.BUILT_IN)
 
 
 def cpu_name() -> str:
+    """Returns the name of this machine's CPU."""
     with contextlib.suppress(OSError):
         if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return found[1]
@@ -57,6 +58,7 @@ def fill_in_answers(path: Path, lesson: Lesson, student: int) -> None:
 
 
 def remove_demonstrations(path: Path) -> None:
+    """Keeps only a notebook's imports, helper functions, answers and tests."""
     notebook = nbformat.read(path, 4)
     imports, *rest = (cell for cell in notebook.cells if cell.cell_type == "code")
 
@@ -69,7 +71,7 @@ def remove_demonstrations(path: Path) -> None:
 
 
 def run(folder: Path, *command: str) -> tuple[float, int, int]:
-    """Returns the seconds, and the peak bytes of the first process and of all together."""
+    """Runs a module. Returns its seconds, its peak bytes, and those with its children's added."""
     with tempfile.TemporaryDirectory() as cache:
         env = {
             "JAX_COMPILATION_CACHE_DIR": cache,
@@ -78,13 +80,13 @@ def run(folder: Path, *command: str) -> tuple[float, int, int]:
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         }
         start, own, total = time.perf_counter(), 0, 0
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        no_output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = psutil.Popen(
-            [sys.executable, "-m", *command], cwd=folder, env=os.environ | env, **quiet
+            [sys.executable, "-m", *command], cwd=folder, env=os.environ | env, **no_output
         )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                sizes = [it.memory_info().rss for it in (process, *process.children(True))]
+                sizes = [member.memory_info().rss for member in (process, *process.children(True))]
                 own, total = max(own, sizes[0]), max(total, sum(sizes))
             time.sleep(0.2)
     assert process.returncode == 0, command
@@ -92,10 +94,14 @@ def run(folder: Path, *command: str) -> tuple[float, int, int]:
 
 
 def scores(path: Path, student: str) -> dict[str, float]:
-    return {it[student]: float(it["score"]) for it in csv.DictReader(path.read_text().splitlines())}
+    """Reads each student's score from a CSV file. `student` names the column of their ids."""
+    return {
+        row[student]: float(row["score"]) for row in csv.DictReader(path.read_text().splitlines())
+    }
 
 
 def measure(folder: Path, lesson: Lesson, small: int, large: int) -> None:
+    """Grades one lesson with both graders, prints their times, and compares their scores."""
     nbgrader.write(folder, COURSE, [lesson])
     remove_demonstrations(folder / "source" / lesson.name / lesson.notebook.name)
     run(folder, "nbgrader", "generate_assignment", lesson.name)

@@ -45,16 +45,18 @@ jt.train(model, data, {steps}, show={show})
 
 
 def result(lab: Lab, code: str) -> str:
+    """Runs a cell, and returns the text of its result."""
     return lab.run(code).locator(".jp-OutputArea-executeResult pre").inner_text()
 
 
 def cpu_seconds(kernel: int) -> float:
-    """Of every process that this one started, except the kernel."""
-    others = [it for it in psutil.Process().children(recursive=True) if it.pid != kernel]
-    return sum(sum(it.cpu_times()[:2]) for it in others)
+    """Returns the CPU time of every process that this one started, except the kernel."""
+    others = [child for child in psutil.Process().children(recursive=True) if child.pid != kernel]
+    return sum(sum(child.cpu_times()[:2]) for child in others)
 
 
 def measure(lab: Lab, kernel: int, steps: int, show: bool) -> tuple[float, float, float]:
+    """Trains once. Returns the run's seconds, its wait for the view, and the others' CPU time."""
     before = cpu_seconds(kernel)
     seconds, waiting = json.loads(result(lab, RUN.format(steps=steps, show=show)))
     return seconds, waiting, cpu_seconds(kernel) - before

@@ -21,10 +21,12 @@ MODELS = [
 
 
 def resident(field: str) -> int:
+    """Returns one of this process's memory figures, such as VmRSS, in bytes."""
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def ours(name: str, dtype: str) -> tuple[int, int]:
+    """Loads a model with jaxtutor. Returns the bytes of the runtime and of the weights."""
     import jax
 
     import jaxtutor as jt
@@ -37,6 +39,7 @@ def ours(name: str, dtype: str) -> tuple[int, int]:
 
 
 def theirs(name: str, dtype: str) -> tuple[int, int]:
+    """Loads a model with transformers. Returns the bytes of the runtime and of the weights."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -53,6 +56,7 @@ def theirs(name: str, dtype: str) -> tuple[int, int]:
 
 
 def measure(side: str, name: str, dtype: str) -> tuple[float, float]:
+    """Loads in a new process. Returns peak memory over the weights' size, and that size in MB."""
     command = [sys.executable, __file__, "--one", side, name, dtype]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

@@ -23,7 +23,7 @@ from jaxtutor.data.tokenizers import CharTokenizer
 
 
 def write_text(path: Path, megabytes: int) -> None:
-    """Words of the built-in text in random order, so that no two megabytes are the same."""
+    """Writes the built-in text's words in random order, so that no two megabytes are the same."""
     builtin, rng = jt.TextData.builtin(), np.random.default_rng(0)
     words = np.array(re.findall(r"\S+\s", builtin.tokenizer.decode(builtin.train)), object)
     with path.open("wb") as file:
@@ -32,6 +32,7 @@ def write_text(path: Path, megabytes: int) -> None:
 
 
 def read_whole(path: Path) -> jt.TextData:
+    """Reads a text in the simplest way, with all of it in memory at once."""
     text = path.read_text("utf-8")
     alphabet = "".join(sorted(set(text)))
     places = {character: index for index, character in enumerate(alphabet)}
@@ -41,6 +42,7 @@ def read_whole(path: Path) -> jt.TextData:
 
 
 def one(path: Path, tokenizer: str, steps: int) -> None:
+    """Loads a text and trains on it. Prints both times, and this process's peak memory."""
     start = time.perf_counter()
     data = read_whole(path) if tokenizer == "peer" else jt.TextData.from_file(path, tokenizer)
     loaded = time.perf_counter()
@@ -52,6 +54,7 @@ def one(path: Path, tokenizer: str, steps: int) -> None:
 
 
 def measure(megabytes: int, tokenizer: str, steps: int) -> str:
+    """Writes a text of this size, and returns what `one` prints for it in a new process."""
     # /tmp may be in memory.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         write_text(path := Path(folder, "text.txt"), megabytes)

@@ -22,6 +22,7 @@ IDS = np.random.default_rng(0).integers(VOCAB, size=100_000)
 
 
 def ours() -> float:
+    """Returns the steps a second of `jt.train`."""
     import jax
 
     import jaxtutor as jt
@@ -37,7 +38,7 @@ def ours() -> float:
 
     display.update, train.open_display = update, lambda: display
     config = jt.TransformerConfig(VOCAB, CONTEXT, LAYERS, HEADS, WIDTH, bias=False)
-    data = jt.TextData.from_text("".join(chr(48 + it) for it in IDS))
+    data = jt.TextData.from_text("".join(chr(48 + token) for token in IDS))
     with contextlib.redirect_stderr(io.StringIO()):
         jt.train(jt.Transformer.init(config, jax.random.key(0)), data, 250 + WARM_UP + STEPS)
     seconds, steps = np.subtract(marks[-1], marks[0])
@@ -45,6 +46,7 @@ def ours() -> float:
 
 
 def pytorch(compiled: bool) -> float:
+    """Returns the steps a second of the same model in PyTorch."""
     import torch
     import torch_gpt
 

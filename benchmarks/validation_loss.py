@@ -21,14 +21,16 @@ STEPS = 2000
 
 
 def ours(data: jt.TextData, seed: int) -> float | None:
+    """Trains with `jt.train`, and returns the held-out loss."""
     config = jt.TransformerConfig(data.vocab_size, CONTEXT, LAYERS, HEADS, WIDTH, bias=False)
     model = jt.Transformer.init(config, jax.random.key(seed))
     return jt.train(model, data, STEPS, seed=seed, show=False).validation_loss
 
 
 def pytorch(data: jt.TextData, seed: int) -> float:
+    """Trains with PyTorch, and returns the held-out loss."""
     torch.manual_seed(seed)
-    train, held_out = (torch.tensor(it.astype(np.int64)) for it in (data.train, data.validation))
+    train, held_out = (torch.tensor(ids.astype(np.int64)) for ids in (data.train, data.validation))
     loss = torch_gpt.Loss(data.vocab_size)
     step = torch_gpt.stepper(loss, train, STEPS)
     for _ in range(STEPS):

@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m jaxtutor`."""
+
 import sys
 
 from jaxtutor.cli import main

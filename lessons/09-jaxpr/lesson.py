@@ -124,7 +124,7 @@ primitives does a transformer need?
 config = jt.TransformerConfig(vocab=96, context=32, layers=4, heads=4, width=64)
 shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))  # only traces
 rng = np.random.default_rng(0)
-model = jax.tree.map(lambda it: jax.device_put(rng.normal(0, 0.3, it.shape)), shapes)
+model = jax.tree.map(lambda leaf: jax.device_put(rng.normal(0, 0.3, leaf.shape)), shapes)
 weights, structure = jax.tree.flatten(model)
 
 
@@ -188,7 +188,7 @@ inputs to `bfloat16`, which keeps under three decimal digits?
 
 # %%
 def rounded_dot(a, b, **params):
-    a, b = (it.astype(jnp.bfloat16).astype(jnp.float32) for it in (a, b))
+    a, b = (matrix.astype(jnp.bfloat16).astype(jnp.float32) for matrix in (a, b))
     return jax.lax.dot_general_p.bind(a, b, **params)
 
 

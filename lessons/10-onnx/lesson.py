@@ -71,9 +71,11 @@ def to_model(graph, x, y):
     """A checked ONNX model. `x` and `y` each have a `shape` and a `dtype`."""
     from onnx import checker, helper, numpy_helper
 
-    def declare(name, it):
-        shape = [size if isinstance(size, int) else str(size) for size in it.shape]
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(it.dtype), shape)
+    def declare(name, array):
+        shape = [size if isinstance(size, int) else str(size) for size in array.shape]
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(array.dtype), shape
+        )
 
     nodes = [helper.make_node(op, ins, [out], **attrs) for op, ins, out, attrs in graph["nodes"]]
     arrays = [numpy_helper.from_array(np.asarray(a), n) for n, a in graph["constants"].items()]
@@ -347,7 +349,7 @@ def dot_rule(graph, eqn, a, b):
     for i, j in [*zip(*contracted, strict=True), *zip(*batched, strict=True)]:
         right[j] = left[i]
     result = [left[i] for i in batched[0]] + [
-        it for it in left + right if (left + right).count(it) == 1
+        item for item in left + right if (left + right).count(item) == 1
     ]
     formula = f"{''.join(left)},{''.join(right)}->{''.join(result)}"
     return emit(graph, "Einsum", a, b, equation=formula)

@@ -46,7 +46,9 @@ of them pad it to a common length. `real` marks the targets that count, which th
 # %%
 months = "january february march april may june july august september october november december"
 letters = ".abcdefghijklmnopqrstuvwxyz"
-ids = jnp.array([[letters.index(it) for it in word.ljust(10, ".")] for word in months.split()])
+ids = jnp.array(
+    [[letters.index(letter) for letter in word.ljust(10, ".")] for word in months.split()]
+)
 
 windows = jnp.stack([ids[:, :-3], ids[:, 1:-2], ids[:, 2:-1]], axis=-1)  # [word, place, 3]
 targets = ids[:, 3:]  # [word, place]
@@ -363,7 +365,9 @@ if jt.passed("optax_step", "adamw_recipe"):
     for month in months.split():
         word = month[:3]
         while not word.endswith(".") and len(word) < 12:
-            word += letters[guess(trained, jnp.array([letters.index(it) for it in word[-3:]]))]
+            word += letters[
+                guess(trained, jnp.array([letters.index(letter) for letter in word[-3:]]))
+            ]
         print(word, end=" ")
 
 # %% [markdown]

@@ -108,7 +108,9 @@ class Share(nn.Layer):
         return share(x, jnp.asarray(self.mask()))
 
 
-body = nn.Sequential([nn.Sequential([it, Share(fx.Ask("mask")), jnp.tanh]) for it in linears])
+body = nn.Sequential(
+    [nn.Sequential([linear, Share(fx.Ask("mask")), jnp.tanh]) for linear in linears]
+)
 model = fx.Provide(body, {"mask": mask})
 print("Provide agrees with the plumbing:", jnp.allclose(model(x), by_hand))
 

@@ -51,7 +51,7 @@ same letters. What happens if we encode with one, and decode with the other?
 # %%
 monday, tuesday = ["d", "g", "o"], ["g", "d", "o"]
 ids = [monday.index(letter) for letter in "dog"]
-print(ids, "".join(tuesday[it] for it in ids))
+print(ids, "".join(tuesday[token] for token in ids))
 
 # %% [markdown]
 """
@@ -129,10 +129,10 @@ if jt.passed("commonest_pair", "merge_pair"):
     ids = list(sentence.encode())
     for pair, new_id in merges:  # to encode new text, replay the merges in order
         ids = list(merge_pair(ids, pair, new_id))
-    print("yours:", "|".join(pieces[it] for it in ids))
+    print("yours:", "|".join(pieces[token] for token in ids))
 
     bpe = jt.TextData.from_text(text[:30_000], "bpe", vocab_size=456).tokenizer
-    print("ours: ", "|".join(bpe.decode([it]) for it in bpe.encode(sentence)))
+    print("ours: ", "|".join(bpe.decode([token]) for token in bpe.encode(sentence)))
 
 # %% [markdown]
 """

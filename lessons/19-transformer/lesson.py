@@ -194,7 +194,7 @@ for name, layer in {
     "an MLP": lambda x: jax.nn.gelu(x @ matrices[0]) @ matrices[1],
 }.items():
     moved = abs(layer(changed) - layer(start)).max(axis=-1) > 1e-6
-    print(f"{name:10}", "".join("#" if it else "." for it in moved.tolist()))
+    print(f"{name:10}", "".join("#" if has_moved else "." for has_moved in moved.tolist()))
 
 # %% [markdown]
 """

@@ -227,7 +227,7 @@ new? Let's capture the last block's attention keys for two texts that differ fro
 # %%
 path = "blocks.1.attention.keys"
 keys_of = jax.jit(lambda tokens: jt.capture(model, path)(tokens)[1][path])  # [seq, head, dim]
-one, other = (keys_of(jnp.array(encode(it))) for it in ["The value of it", "The value is 42"])
+one, other = (keys_of(jnp.array(encode(text))) for text in ["The value of it", "The value is 42"])
 
 plt.figure(figsize=(7, 2.4))
 plt.imshow(np.abs(one - other).reshape(15, -1), cmap="Blues", aspect="auto")

@@ -191,7 +191,7 @@ for name, (a, b) in {
     "both random": (random_a, random_b),
     "A random, B zero": (random_a, zero_b),
 }.items():
-    sizes = [abs(it).max() for it in (b @ a, *jax.grad(toy_loss, argnums=(0, 1))(a, b))]
+    sizes = [abs(array).max() for array in (b @ a, *jax.grad(toy_loss, argnums=(0, 1))(a, b))]
     print("{:17} change {:4.1f}   gradient of A {:5.1f}, of B {:5.1f}".format(name, *sizes))
 
 # %% [markdown]

@@ -318,7 +318,7 @@ def plot_patching(model, tokenizer, prompts, answers):
     """Draws how much each patch restores. `prompts` and `answers` are (clean, corrupt)."""
     blocks = blocks_of(model)
     ids = [jnp.array(tokenizer.encode(prompt)) for prompt in prompts]
-    clean, corrupt = (record_stream(blocks, embedded(model, it)) for it in ids)
+    clean, corrupt = (record_stream(blocks, embedded(model, row)) for row in ids)
     rows = model.embedding[jnp.array([tokenizer.encode(answer)[0] for answer in answers])]
 
     def difference(stream):
@@ -352,13 +352,18 @@ path, and returns a model:
 """
 
 # %%
-clean_ids, corrupt_ids = (jnp.array(alphabet.encode(it)) for it in ["harmonicharm", "harmenicharm"])
+clean_ids, corrupt_ids = (
+    jnp.array(alphabet.encode(text)) for text in ["harmonicharm", "harmenicharm"]
+)
 _, donor = jt.capture(tiny, "blocks.1")(clean_ids)
 logits = jt.patch(tiny, donor, positions=4)(corrupt_ids)
 print("patched after block 1, it says:", alphabet.decode(logits[-1].argmax()))
 
 if jt.passed("record_stream", "lens_logits", "patched_stream"):
-    runs = [record_stream(blocks_of(tiny), embedded(tiny, it)) for it in (clean_ids, corrupt_ids)]
+    runs = [
+        record_stream(blocks_of(tiny), embedded(tiny, tokens))
+        for tokens in (clean_ids, corrupt_ids)
+    ]
     yours = lens_logits(patched_stream(blocks_of(tiny), *runs, 2, 4)[None], tiny.norm, letter[:26])
     print(f"largest difference between yours and ours: {abs(yours[0] - logits).max():.4f}")
 
@@ -418,7 +423,9 @@ if gpt2 is not None and jt.passed("induction_score"):
         best = ranked[:count]
         others = [at for at in ranked[count:] if at[0] in {block for block, _ in best}]
         controls = [rng.permutation(others)[:count] for _ in range(3)]
-        losses = [repeat_loss(jt.ablate_heads(gpt2, it), nonsense) for it in [best, *controls]]
+        losses = [
+            repeat_loss(jt.ablate_heads(gpt2, heads), nonsense) for heads in [best, *controls]
+        ]
         print(f"best {count:2} off:  {losses[0]:.2f}   controls:", np.round(losses[1:], 2))
 
 # %% [markdown]

@@ -279,9 +279,9 @@ def fsdp_spec(shape, devices):
 if jt.passed("training_bytes"):
     large = outline(vocab=50257, context=1024, layers=48, heads=25, width=1600)
     shapes = dict(enumerate(jax.tree.leaves(large)))
-    print(f"{sum(it.size for it in shapes.values()) / 1e9:.2f} billion weights")
+    print(f"{sum(leaf.size for leaf in shapes.values()) / 1e9:.2f} billion weights")
     for name, rule in {"data-parallel": lambda *_: P(), "fully sharded": fsdp_spec}.items():
-        specs = {key: rule(it.shape, 8) for key, it in shapes.items()}
+        specs = {key: rule(leaf.shape, 8) for key, leaf in shapes.items()}
         print(f"{name}: {training_bytes(shapes, specs, {'chips': 8}) / 1e9:.1f} GB on each device")
 
 # %% [markdown]
@@ -417,7 +417,7 @@ def train(gradient, specs, batch_spec, mesh=mesh):
         (weights, jax.jit(optimizer.init)(weights))
     )  # a copy, for the step to use up
     state = place(start, (specs, average_specs), mesh)
-    kept = jax.tree.map(lambda it: it.sharding, state)
+    kept = jax.tree.map(lambda leaf: leaf.sharding, state)
     shardings = kept, NamedSharding(mesh, P()), kept[0]["embedding"]
     jitted = jax.jit(step, out_shardings=shardings, donate_argnums=0)
     with jax.default_matmul_precision("highest"):  # an accelerator's default would blur our test
@@ -427,7 +427,9 @@ def train(gradient, specs, batch_spec, mesh=mesh):
     for batch in batches:
         state, value, probe = compiled(state, place(batch, batch_spec, mesh))
         history.append([float(value), np.linalg.norm(probe)])
-    held = sum(it.addressable_shards[0].data.nbytes for it in jax.tree.leaves(state) if it.ndim)
+    held = sum(
+        leaf.addressable_shards[0].data.nbytes for leaf in jax.tree.leaves(state) if leaf.ndim
+    )
     return {"history": np.array(history), "bytes": held, "step": compiled}
 
 

@@ -406,8 +406,12 @@ if ready:
         found = {name: pushed(flow, push) for name, flow in models.items()}
         plot_paths(ax, true_field, {"truth": truth} | found)
         ax.set_title(f"push {push}")
-        gaps = {name: jnp.linalg.norm(it - truth, axis=-1).mean() for name, it in found.items()}
-        print(f"push {push}, mean distance:", *(f"  {gap:.2f} {it}" for it, gap in gaps.items()))
+        gaps = {
+            name: jnp.linalg.norm(points - truth, axis=-1).mean() for name, points in found.items()
+        }
+        print(
+            f"push {push}, mean distance:", *(f"  {gap:.2f} {name}" for name, gap in gaps.items())
+        )
         assert gaps["from 64 paths"] < gaps["from 1 path"]
     plt.show()
 

@@ -65,7 +65,7 @@ def draw_letters(count, crooked=1.0, seed=0):
     x, y = np.meshgrid(np.linspace(-1, 1, 24), np.linspace(-1, 1, 24))
     point = (x + 0.2 * dx + 1j * (y + 0.2 * dy)) * np.exp(0.2 * zoom + 0.7j * angle)
     strokes = [(-0.3, -0.3, -0.55, 0.55), (-0.3, 0.35, -0.55, -0.55), (-0.3, 0.2, 0.0, 0.0)]
-    nearest = [point.real.clip(*it[:2]) + 1j * point.imag.clip(*it[2:]) for it in strokes]
+    nearest = [point.real.clip(*box[:2]) + 1j * point.imag.clip(*box[2:]) for box in strokes]
     distance = abs(point - np.array(nearest)).min(axis=0)
     return np.exp(-((distance / 0.15) ** 2)).astype(np.float32)
 
@@ -185,7 +185,10 @@ if jt.passed("affine_grid", "source_pixel", "grid_sample"):
     grid = affine_grid(jnp.asarray(thetas), (6, 1, 48, 48), False)
     sample = jax.jit(grid_sample, static_argnums=(2, 3, 4))
     plot_rows(
-        {it: sample(patch, grid, "bilinear", it, False) for it in ("zeros", "border", "reflection")}
+        {
+            padding: sample(patch, grid, "bilinear", padding, False)
+            for padding in ("zeros", "border", "reflection")
+        }
     )
 
 # %% [markdown]
@@ -204,7 +207,7 @@ if has_torch:
 if has_torch and jt.passed("affine_grid", "source_pixel", "grid_sample"):
     rng, size = np.random.default_rng(0), (2, 3, 6, 7)
     shapes = [(2, 3, 4, 5), (2, 2, 3), size]
-    image, maps, weights = (rng.normal(size=it).astype(np.float32) for it in shapes)
+    image, maps, weights = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
 
     def with_jax(mode, padding, align):
         def warp(image, maps):
@@ -214,7 +217,7 @@ if has_torch and jt.passed("affine_grid", "source_pixel", "grid_sample"):
         return result, *pull_back(weights)
 
     def with_torch(mode, padding, align):
-        inputs = [torch.tensor(it, requires_grad=True) for it in (image, maps)]
+        inputs = [torch.tensor(array, requires_grad=True) for array in (image, maps)]
         grid = F.affine_grid(inputs[1], size, align)
         result = F.grid_sample(inputs[0], grid, mode, padding, align)
         return result.detach(), *torch.autograd.grad(result, inputs, torch.tensor(weights))

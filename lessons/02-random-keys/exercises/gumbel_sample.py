@@ -161,5 +161,5 @@ def statistics(answer, key, row):
     kind = "integers" if chosen.dtype.kind in "iu" else chosen.dtype.name
     return {
         "result": f"{kind} of shape {chosen.shape}",
-        "share of each option": np.array([(chosen == it).mean() for it in range(len(row))]),
+        "share of each option": np.array([(chosen == token).mean() for token in range(len(row))]),
     }

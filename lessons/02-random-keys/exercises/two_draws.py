@@ -82,7 +82,9 @@ ignored = exercise.mistake(
     "seeds of your own, or take them from other cells: derive them from `key`.",
 )
 ignored(lambda key, shape: reference(jax.random.key(0), shape))
-ignored(lambda key, shape: [jax.random.normal(it, shape) for it in (key, jax.random.key(77))])
+ignored(
+    lambda key, shape: [jax.random.normal(one_key, shape) for one_key in (key, jax.random.key(77))]
+)
 
 
 @exercise.mistake(

@@ -117,7 +117,11 @@ exercise.mistake(
     "The activation's name is among your leaves, so `map` would try to do arithmetic on a string. "
     "It belongs in the static data.",
     sign=lambda answer: any(isinstance(leaf, str) for leaf in leaves(answer)),
-)(registered(lambda it: ((it.weight, it.bias, it.activation), None), lambda _, fields: fields))
+)(
+    registered(
+        lambda layer: ((layer.weight, layer.bias, layer.activation), None), lambda _, fields: fields
+    )
+)
 
 
 @exercise.mistake(
@@ -136,7 +140,8 @@ exercise.mistake(
     sign=lambda answer: len(leaves(answer)) < 2,
 )(
     registered(
-        lambda it: ((it.weight,), (it.bias, it.activation)), lambda rest, kids: (*kids, *rest)
+        lambda layer: ((layer.weight,), (layer.bias, layer.activation)),
+        lambda rest, kids: (*kids, *rest),
     )
 )
 

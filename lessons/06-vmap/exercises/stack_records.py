@@ -39,7 +39,9 @@ def reference(records):
 @exercise.alternative
 def by_flattening(records):
     columns = zip(*map(jax.tree.leaves, records), strict=True)
-    return jax.tree.unflatten(jax.tree.structure(records[0]), [jnp.array(it) for it in columns])
+    return jax.tree.unflatten(
+        jax.tree.structure(records[0]), [jnp.array(column) for column in columns]
+    )
 
 
 def joined(join):

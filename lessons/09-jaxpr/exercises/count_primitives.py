@@ -56,7 +56,7 @@ def with_a_list(jaxpr):
     while waiting:
         eqn = waiting.pop()
         names.append(str(eqn.primitive))
-        waiting += [it for inner in jaxprs_in_params(eqn.params) for it in inner.eqns]
+        waiting += [inner_eqn for inner in jaxprs_in_params(eqn.params) for inner_eqn in inner.eqns]
     return {name: names.count(name) for name in names}
 
 

@@ -69,7 +69,9 @@ def is_fixed(size):
 def assumes_a_type(answer):
     kinds = [((2, 3), np.float32), ((2, 4, 6), np.int32)]
     found = [inputs_of(answer, *kind)[-1] for kind in kinds]
-    return [(it.shape[1:], it.dtype) for it in found] != [(it[1:], dtype) for it, dtype in kinds]
+    return [(argument.shape[1:], argument.dtype) for argument in found] != [
+        (shape[1:], dtype) for shape, dtype in kinds
+    ]
 
 
 unfinished = exercise.mistake(
@@ -95,7 +97,7 @@ exercise.mistake(
     "weights made symbolic",
     "The weights have no batch axis, so their shapes should stay as they are. Only `x` needs a "
     "symbol.",
-    sign=lambda answer: not all(is_fixed(it.shape[0]) for it in inputs_of(answer)[:-1]),
+    sign=lambda answer: not all(is_fixed(argument.shape[0]) for argument in inputs_of(answer)[:-1]),
 )(lambda apply, params, x: export(apply, *jax.tree.map(any_batch, (params, x))))
 
 assumed = exercise.mistake(

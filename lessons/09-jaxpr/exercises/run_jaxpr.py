@@ -126,7 +126,7 @@ def with_fault(fault):
 def works(answer, f, rules=None):
     x = jnp.array([-1.0, 0.5, 2.0])
     try:
-        got, expected = (outputs(it, f, x, rules or {}) for it in (answer, reference))
+        got, expected = (outputs(function, f, x, rules or {}) for function in (answer, reference))
         return all(
             a.shape == b.shape and np.allclose(a, b) for a, b in zip(got, expected, strict=True)
         )
@@ -251,4 +251,4 @@ def cases(rng):
 def outputs(answer, f, x, rules):
     found = answer(traced(f), [x], dict(rules))
     # A literal's value has a type of its own, which differs between versions of JAX.
-    return jax.tree.map(lambda it: jnp.asarray(it) if hasattr(it, "dtype") else it, found)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf) if hasattr(leaf, "dtype") else leaf, found)

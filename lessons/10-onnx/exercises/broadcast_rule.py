@@ -110,9 +110,13 @@ ROWS = 5
 @functools.cache
 def traced(before, after, dimensions):
     (batch,) = jax.export.symbolic_shape("batch")
-    before, after = (jax.export.symbolic_shape(it, scope=batch.scope) for it in (before, after))
+    before, after = (
+        jax.export.symbolic_shape(shape, scope=batch.scope) for shape in (before, after)
+    )
     blanks = (jax.ShapeDtypeStruct(shape, np.float32) for shape in [(batch,), before])
-    jaxpr = jax.make_jaxpr(lambda _, it: jax.lax.broadcast_in_dim(it, after, dimensions))(*blanks)
+    jaxpr = jax.make_jaxpr(lambda _, array: jax.lax.broadcast_in_dim(array, after, dimensions))(
+        *blanks
+    )
     return batch, jaxpr.eqns[-1]
 
 

@@ -67,11 +67,11 @@ def run_graph(graph, x, output="y"):
     for op, inputs, name, attributes in graph["nodes"]:
         if op not in operators:
             raise ValueError(f"This runtime has no {op!r}. It has {', '.join(sorted(operators))}.")
-        if missing := [it for it in inputs if it not in values]:
+        if missing := [input_name for input_name in inputs if input_name not in values]:
             raise ValueError(f"An input is read before it is made: {op} reads {missing[0]!r}.")
         if name in values:
             raise ValueError(f"A name can be defined only once, and {op} redefines {name!r}.")
-        types = [values[it].dtype.name for it in inputs]
+        types = [values[input_name].dtype.name for input_name in inputs]
         if op == "Where":
             types = types[1:]  # the first is the condition
         if op in ("ReduceSum", "ReduceMax", "Reshape", "Unsqueeze", "Expand"):
@@ -79,7 +79,9 @@ def run_graph(graph, x, output="y"):
                 raise TypeError(f"Shapes and axes must be one int64 vector: {op} got {types[1:]}.")
         elif op != "Gather" and len(set(types)) > 1:
             raise TypeError(f"ONNX never promotes a dtype, and {op} got {types}.")
-        values[name] = np.asarray(operators[op](*(values[it] for it in inputs), **attributes))
+        values[name] = np.asarray(
+            operators[op](*(values[input_name] for input_name in inputs), **attributes)
+        )
     if output not in values:
         raise ValueError(f"Nothing in the graph has the output's name, {output!r}.")
     return values[output]

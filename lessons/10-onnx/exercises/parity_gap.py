@@ -71,7 +71,9 @@ def variant(
 
 def gap_on(answer, *changes):
     """The answer's gap, when the export's output on each input is off by one of `changes`."""
-    return measured(answer, [np.zeros(2)] * len(changes), [np.array(it) for it in changes])["gap"]
+    return measured(answer, [np.zeros(2)] * len(changes), [np.array(change) for change in changes])[
+        "gap"
+    ]
 
 
 one_input = exercise.mistake(
@@ -123,7 +125,7 @@ def cases(rng):
     right = [rng.normal(size=(rows, 3)).astype(np.float32) for rows in (1, 2, 4)]
 
     def spoiled(index, change):
-        outputs = [it.copy() for it in right]
+        outputs = [output.copy() for output in right]
         outputs[index][-1, 1] += change
         return outputs
 
@@ -131,7 +133,10 @@ def cases(rng):
     yield "an export that agrees on all three inputs", (right, right)
     yield "one number that is too large, on the second input", (right, spoiled(1, error))
     yield "one number that is too small, on the first input", (right, spoiled(0, -error))
-    yield "small errors on every input", (right, [it + error / len(it) / 10 for it in right])
+    yield (
+        "small errors on every input",
+        (right, [output + error / len(output) / 10 for output in right]),
+    )
     yield "an extra axis of size 1, on the last input", (right, [*right[:2], right[2][None]])
     yield "a `nan` from the export, on the second input", (right, spoiled(1, np.nan))
     yield "a `nan` from the original, on the last input", (spoiled(2, np.nan), right)

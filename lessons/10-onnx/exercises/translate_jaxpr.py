@@ -52,7 +52,9 @@ def constant(graph, value):
 @exercise.given
 def emit(graph, op, *inputs, **attributes):
     """Adds a node, and returns its output's name. An input that is no name becomes a constant."""
-    inputs = [it if isinstance(it, str) else constant(graph, it) for it in inputs]
+    inputs = [
+        operand if isinstance(operand, str) else constant(graph, operand) for operand in inputs
+    ]
     name = f"{op}_{len(graph['nodes'])}"
     graph["nodes"].append((op, inputs, name, attributes))
     return name

@@ -174,9 +174,9 @@ PROGRAMS = {
 @exercise.observe
 def observe(gradient, program, xs):
     found = PROGRAMS[program](gradient, xs)
-    if any(tag_of(it) >= 0 for it in found):
+    if any(tag_of(value) >= 0 for value in found):
         raise TypeError("Your gradient holds a traced number, after every call has returned.")
-    return [float(it) for it in found]
+    return [float(value) for value in found]
 
 
 @exercise.cases

@@ -42,7 +42,9 @@ def reference(tree, values):
 @exercise.alternative
 def flattened(tree, values):
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten([values.get(it, it) if type(it) is str else it for it in leaves])
+    return structure.unflatten(
+        [values.get(leaf, leaf) if type(leaf) is str else leaf for leaf in leaves]
+    )
 
 
 def on_strings(function, tree):
@@ -55,7 +57,10 @@ def on_strings(function, tree):
     "any depth.",
 )
 def shallow(tree, values):
-    return {key: values.get(it, it) if isinstance(it, str) else it for key, it in tree.items()}
+    return {
+        key: values.get(value, value) if isinstance(value, str) else value
+        for key, value in tree.items()
+    }
 
 
 unknown = exercise.mistake(

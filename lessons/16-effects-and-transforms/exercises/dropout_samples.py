@@ -125,7 +125,7 @@ LOOP = "Your values are right, but the traced program grows with the number of r
 
 @exercise.mistake("python loop", LOOP)
 def looped(model, key, xs, n):
-    return jnp.stack([fx.Seed(EachRow(model), it)(xs) for it in jax.random.split(key, n)])
+    return jnp.stack([fx.Seed(EachRow(model), one_key)(xs) for one_key in jax.random.split(key, n)])
 
 
 def shares(x):

@@ -48,7 +48,7 @@ def reference(model):
 
 @exercise.alternative
 def moved_outside(model):
-    return jt.select(model, "1").apply(lambda it: fx.Seed(EachRow(it.row.body), it.row.key))
+    return jt.select(model, "1").apply(lambda seed: fx.Seed(EachRow(seed.row.body), seed.row.key))
 
 
 def without(model, *paths):
@@ -108,7 +108,11 @@ def striped(rate=0.25):
 
 
 def rates(model):
-    return [it.rate for it in jt.select(model, nn.Dropout, allow_empty=True).get() if it.rate]
+    return [
+        dropout.rate
+        for dropout in jt.select(model, nn.Dropout, allow_empty=True).get()
+        if dropout.rate
+    ]
 
 
 @exercise.rule("Return a model. Is a `return` missing?")

@@ -60,8 +60,8 @@ def numbered(vocabulary_of, join="".join):
     def answer(text):
         vocabulary = vocabulary_of(text)
         return (
-            lambda string: [vocabulary.index(it) for it in string],
-            lambda ids: join(vocabulary[it] for it in ids),
+            lambda string: [vocabulary.index(character) for character in string],
+            lambda ids: join(vocabulary[token] for token in ids),
         )
 
     return answer
@@ -72,7 +72,7 @@ PANGRAM = "the quick brown fox jumps over the lazy dog"
 
 def ids_in_order(answer):
     encode, _ = answer(PANGRAM)
-    return [int(it) for it in encode("".join(sorted(set(PANGRAM))))]
+    return [int(token) for token in encode("".join(sorted(set(PANGRAM))))]
 
 
 def is_shuffled(answer):
@@ -133,4 +133,4 @@ def cases(rng):
 def there_and_back(answer, text, string):
     encode, decode = answer(text)
     ids = encode(string)
-    return {"encoded": np.array([int(it) for it in ids]), "decoded again": decode(ids)}
+    return {"encoded": np.array([int(token) for token in ids]), "decoded again": decode(ids)}

@@ -74,7 +74,7 @@ def overlapping(ids, pair, new_id):
     "Changing the variable of a `for` loop does not do that.",
 )
 def one_at_a_time(ids, pair, new_id):
-    return [new_id if at in starts(ids, pair) else it for at, it in enumerate(ids)]
+    return [new_id if at in starts(ids, pair) else token for at, token in enumerate(ids)]
 
 
 @exercise.mistake(
@@ -137,4 +137,4 @@ def cases(rng):
 @exercise.observe
 def as_an_array(answer, ids, pair, new_id):
     merged = answer(ids, pair, new_id)
-    return None if merged is None else np.array([int(it) for it in merged])
+    return None if merged is None else np.array([int(token) for token in merged])

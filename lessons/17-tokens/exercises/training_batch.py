@@ -61,7 +61,9 @@ SAFE = SPLIT - CONTEXT
 def places(answer, seed=0):
     """Where in the text each input and each target came from, or -1."""
     batch = answer(jax.random.key(seed), jnp.asarray(IDS), SPLIT, SIZE, CONTEXT)
-    return [np.vectorize(lambda it: PLACE.get(int(it), -1))(np.asarray(part)) for part in batch]
+    return [
+        np.vectorize(lambda token: PLACE.get(int(token), -1))(np.asarray(part)) for part in batch
+    ]
 
 
 def holds_tokens(answer):

@@ -125,7 +125,9 @@ def tiny_model(layers=2):
     config = jt.TransformerConfig(11, 8, layers, 4, 16, bias=("norm", "mlp"))
     shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
     rng = np.random.default_rng(0)
-    return jax.tree.map(lambda it: jnp.asarray(rng.normal(size=it.shape) / 2, it.dtype), shapes)
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(rng.normal(size=leaf.shape) / 2, leaf.dtype), shapes
+    )
 
 
 @exercise.cases

@@ -139,7 +139,7 @@ exercise.mistake(
 )
 def by_order(x, params, heads):
     norm1, attention, norm2 = (
-        jax.tree.leaves(params[it]) for it in ("norm1", "attention", "norm2")
+        jax.tree.leaves(params[part]) for part in ("norm1", "attention", "norm2")
     )
     x = x + multi_head_attention(layer_norm(x, *norm1, 1e-5), *attention, heads)
     return x + gpt_mlp(layer_norm(x, *norm2, 1e-5), params["mlp"])

@@ -142,7 +142,7 @@ exercise.mistake(
 
 def sees_the_future(answer):
     tokens, params, heads = example()
-    before, after = (answer(it, params, heads) for it in (tokens, tokens.at[-1].set(0)))
+    before, after = (answer(ids, params, heads) for ids in (tokens, tokens.at[-1].set(0)))
     return before.shape == (5, 11) and not jnp.allclose(before[:-1], after[:-1], atol=1e-4)
 
 

@@ -104,6 +104,8 @@ exercise.mistake(
 def cases(rng):
     for seq, width, hidden in [(5, 3, 12), (4, 4, 4)]:
         shapes = {"w_up": (width, hidden), "b_up": hidden, "w_down": (hidden, width)}
-        params = {name: rng.normal(size=it) for name, it in (shapes | {"b_down": width}).items()}
+        params = {
+            name: rng.normal(size=shape) for name, shape in (shapes | {"b_down": width}).items()
+        }
         x = rng.normal(size=(seq, width))
         yield f"{seq} positions of width {width}, with {hidden} hidden features", (x, params)

@@ -115,7 +115,9 @@ def any_alike(arrays):
 
 
 def tables_are_small(answer):
-    return all(abs(it.mean()) < 0.006 and 0.015 < it.std() < 0.025 for it in tables(made(answer)))
+    return all(
+        abs(table.mean()) < 0.006 and 0.015 < table.std() < 0.025 for table in tables(made(answer))
+    )
 
 
 def blocks_differ(answer):
@@ -124,12 +126,14 @@ def blocks_differ(answer):
 
 def tables_differ(answer):
     params = made(answer)
-    others = {it.tobytes(): it for it in firsts(params)}.values()
+    others = {weight.tobytes(): weight for weight in firsts(params)}.values()
     return not any_alike([*tables(params), *others])
 
 
 def follows_the_key(answer):
-    one, again, other = (tables(it) + firsts(it) for it in (made(answer, n) for n in (0, 0, 1)))
+    one, again, other = (
+        tables(params) + firsts(params) for params in (made(answer, n) for n in (0, 0, 1))
+    )
     return all(map(np.array_equal, one, again)) and not any(map(np.array_equal, one, other))
 
 

@@ -113,7 +113,7 @@ exercise.mistake(
 
 def mixes_vectors(answer):
     x, ones = jnp.arange(16.0).reshape(4, 4) ** 2, jnp.ones(4)
-    before, after = (answer(it, ones, ones, 0.1) for it in (x, x.at[3, 0].set(0)))
+    before, after = (answer(inputs, ones, ones, 0.1) for inputs in (x, x.at[3, 0].set(0)))
     return not jnp.allclose(before[0], after[0])
 
 

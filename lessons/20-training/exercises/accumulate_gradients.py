@@ -103,7 +103,7 @@ def joined(loss, model, pieces):
 def outside(loss, model, pieces):
     shares = counts(pieces) / counts(pieces).sum()
     pairs = list(zip(shares, pieces, strict=True))
-    return jax.grad(lambda model: sum(share * loss(model, it) for share, it in pairs))(model)
+    return jax.grad(lambda model: sum(share * loss(model, piece) for share, piece in pairs))(model)
 
 
 @jax.jit

@@ -49,8 +49,10 @@ def reference(model):
 
 @exercise.alternative
 def by_looking_at_the_masks(model):
-    leaks = jt.select(model, fx.Provide).where(lambda it: np.triu(it.values["mask"], 1).any())
-    return leaks.apply(lambda it: it.body)
+    leaks = jt.select(model, fx.Provide).where(
+        lambda provider: np.triu(provider.values["mask"], 1).any()
+    )
+    return leaks.apply(lambda provider: provider.body)
 
 
 def without(*blocks):
@@ -109,7 +111,7 @@ def tiny_model():
     """It has the lesson's masks, and large weights, so that every mask moves the logits."""
     rng, config = np.random.default_rng(0), jt.TransformerConfig(5, 48, 3, 1, 4)
     shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
-    model = jax.tree.map(lambda it: jax.device_put(rng.normal(size=it.shape)), shapes)
+    model = jax.tree.map(lambda leaf: jax.device_put(rng.normal(size=leaf.shape)), shapes)
     back = np.arange(32)[:, None] - np.arange(32)
     for block, (middle, reach) in enumerate([(1, 1), (1, 2), (2, 2)]):
         layer = jt.select(model, f"blocks.{block}.attention")

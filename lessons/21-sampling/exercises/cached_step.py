@@ -118,7 +118,7 @@ def tiny_model():
     """All of its arrays are random, so that no norm or bias can be skipped unnoticed."""
     rng, config = np.random.default_rng(0), jt.TransformerConfig(7, 5, 2, 2, 6)
     shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
-    return jax.tree.map(lambda it: jax.device_put(0.5 * rng.normal(size=it.shape)), shapes)
+    return jax.tree.map(lambda leaf: jax.device_put(0.5 * rng.normal(size=leaf.shape)), shapes)
 
 
 def empty_cache():

@@ -116,7 +116,7 @@ def tiny_model(vocab=7):
     """All of its arrays are random, so that no bias is 0."""
     rng, config = np.random.default_rng(0), jt.TransformerConfig(vocab, 4, 2, 2, 8)
     shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
-    return jax.tree.map(lambda it: jax.device_put(0.5 * rng.normal(size=it.shape)), shapes)
+    return jax.tree.map(lambda leaf: jax.device_put(0.5 * rng.normal(size=leaf.shape)), shapes)
 
 
 @jax.jit

@@ -45,7 +45,11 @@ def reference(params):
 
 
 def under(params, prefix):
-    return {name.removeprefix(prefix): it for name, it in params.items() if name.startswith(prefix)}
+    return {
+        name.removeprefix(prefix): weight
+        for name, weight in params.items()
+        if name.startswith(prefix)
+    }
 
 
 @exercise.alternative
@@ -96,7 +100,11 @@ loose = exercise.mistake(
 @loose
 def overwritten(params):
     return [
-        {name.split(".", 2)[2]: it for name, it in params.items() if name.startswith(f"h.{i}")}
+        {
+            name.split(".", 2)[2]: weight
+            for name, weight in params.items()
+            if name.startswith(f"h.{i}")
+        }
         for i in numbers(params)
     ]
 
@@ -108,7 +116,7 @@ def overwritten(params):
 )
 def whole_names(params):
     return [
-        {name: it for name, it in params.items() if name.startswith(f"h.{i}.")}
+        {name: weight for name, weight in params.items() if name.startswith(f"h.{i}.")}
         for i in numbers(params)
     ]
 

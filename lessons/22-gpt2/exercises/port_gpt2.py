@@ -177,7 +177,7 @@ def by_path(model):
 
 def checkpoint():
     shapes = {their_name(path): (leaf.size,) for path, leaf in by_path(OUTLINE).items()}
-    shapes |= {f"h.{i}.{name}.weight": it for i in range(2) for name, it in MATRICES.items()}
+    shapes |= {f"h.{i}.{name}.weight": shape for i in range(2) for name, shape in MATRICES.items()}
     shapes |= {"wte.weight": (11, 8), "wpe.weight": (7, 8)}
     rng = np.random.default_rng(0)
     return {name: np.float32(rng.normal(size=shape)) for name, shape in shapes.items()}

@@ -50,7 +50,9 @@ def reference(model):
 
 @exercise.alternative
 def by_type(model):
-    return jt.select(model, nn.LayerNorm).apply(lambda it: nn.LayerNorm(it.scale, it.bias, 1e-5))
+    return jt.select(model, nn.LayerNorm).apply(
+        lambda norm: nn.LayerNorm(norm.scale, norm.bias, 1e-5)
+    )
 
 
 def setting(places, value=1e-5):
@@ -127,4 +129,4 @@ def each_eps(answer):
 )
 def changes_nothing_else(answer):
     model = answer(hasty())
-    return model is None or all(it.path.endswith("eps") for it in jt.diff(hasty(), model))
+    return model is None or all(change.path.endswith("eps") for change in jt.diff(hasty(), model))

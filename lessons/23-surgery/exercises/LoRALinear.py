@@ -131,7 +131,7 @@ def factors_first(self, x):
 def cases(rng):
     for shape, outputs in [((3, 4, 5), 7), ((5, 5), 5), ((5,), 7)]:
         shapes = [shape, (outputs, 5), (outputs,), (2, 5), (outputs, 2)]
-        arrays = tuple(rng.normal(size=it) for it in shapes)
+        arrays = tuple(rng.normal(size=shape) for shape in shapes)
         yield f"x of shape {shape}, with {outputs} outputs and a scale of 1.5", arrays
 
 
@@ -147,5 +147,7 @@ def stays_thin(answer):
     shapes = [(3, 5), (7, 5), (7,), (2, 5), (7, 2)]
     arrays = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
     steps = jax.make_jaxpr(lambda *arrays: output(answer, *arrays))(*arrays).eqns
-    products = [it.outvars[0].aval.shape for it in steps if it.primitive.name == "dot_general"]
+    products = [
+        step.outvars[0].aval.shape for step in steps if step.primitive.name == "dot_general"
+    ]
     return not {(5, 7), (7, 5)} & set(products)

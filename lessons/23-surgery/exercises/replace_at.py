@@ -100,7 +100,9 @@ copied(lambda tree, keys, value: in_place(copy.deepcopy(tree), keys, value))
 def by_last_key(tree, keys, value):
     if not isinstance(tree, dict):
         return tree
-    return {k: value if k == keys[-1] else by_last_key(it, keys, value) for k, it in tree.items()}
+    return {
+        k: value if k == keys[-1] else by_last_key(child, keys, value) for k, child in tree.items()
+    }
 
 
 @exercise.mistake(

@@ -111,7 +111,9 @@ def tiny_model():
     config = jt.TransformerConfig(vocab=7, context=5, layers=2, heads=3, width=12)
     outline = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
     rng = np.random.default_rng(0)
-    return jax.tree.map(lambda it: jnp.asarray(np.float32(rng.normal(0, 0.5, it.shape))), outline)
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(np.float32(rng.normal(0, 0.5, leaf.shape))), outline
+    )
 
 
 @exercise.cases

@@ -62,7 +62,9 @@ def tune_lora(model, loss, optimizer, steps):
 def reference(model, loss, optimizer, steps):
     @jax.jit
     def step(adapters, frozen, state):
-        value, grads = jax.value_and_grad(lambda it: loss(jt.combine(it, frozen)))(adapters)
+        value, grads = jax.value_and_grad(lambda adapters: loss(jt.combine(adapters, frozen)))(
+            adapters
+        )
         updates, state = optimizer.update(grads, state, adapters)
         return optax.apply_updates(adapters, updates), state, value
 

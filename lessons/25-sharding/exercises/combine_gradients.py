@@ -43,8 +43,10 @@ def reference(grads, count):
 
 @exercise.alternative
 def as_a_ratio_of_means(grads, count):
-    sums, count = jax.lax.pmean((jax.tree.map(lambda it: it * count, grads), count), "chips")
-    return jax.tree.map(lambda it: it / count, sums)
+    sums, count = jax.lax.pmean(
+        (jax.tree.map(lambda gradient: gradient * count, grads), count), "chips"
+    )
+    return jax.tree.map(lambda gradient: gradient / count, sums)
 
 
 def leafwise(combine):

@@ -56,7 +56,7 @@ def total(value):
     return jax.lax.psum(value, "chips")
 
 
-def finishing(finish, inside=lambda it: it):
+def finishing(finish, inside=lambda leaf: leaf):
     return lambda x, up, up_bias, down, down_bias: finish(
         jax.nn.gelu(inside(x @ up.T + up_bias)) @ down.T, down_bias
     )
@@ -129,7 +129,9 @@ def collectives(answer):
     specs = (P(), P("chips"), P("chips"), P(None, "chips"), P())
     mapped = jax.shard_map(answer, mesh=mesh, in_specs=specs, out_specs=P("chips"))
     shapes = [(2, 6), (15, 6), (15,), (6, 15), (6,)]
-    program = jax.make_jaxpr(mapped)(*(jax.ShapeDtypeStruct(it, jnp.float32) for it in shapes))
+    program = jax.make_jaxpr(mapped)(
+        *(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes)
+    )
     return re.findall(r"= (psum|all_gather|all_to_all|ppermute|reduce_scatter)", str(program))
 
 

@@ -52,8 +52,10 @@ def reference(weights, specs, mesh_shape):
 def by_asking_jax(weights, specs, mesh_shape):
     mesh = AbstractMesh(tuple(mesh_shape.values()), tuple(mesh_shape))
     return sum(
-        3.0 * it.dtype.itemsize * math.prod(NamedSharding(mesh, specs[path]).shard_shape(it.shape))
-        for path, it in weights.items()
+        3.0
+        * leaf.dtype.itemsize
+        * math.prod(NamedSharding(mesh, specs[path]).shard_shape(leaf.shape))
+        for path, leaf in weights.items()
     )
 
 

@@ -83,7 +83,7 @@ def sampler(fault=None):
         if fault == "reused":
             keys["accept"] = keys["shared"]
         power = 1.0 if fault == "mass" else 0.5
-        p = {it: mass[it] ** power * jax.random.normal(keys[it], q[it].shape) for it in q}
+        p = {name: mass[name] ** power * jax.random.normal(keys[name], q[name].shape) for name in q}
         q2, p2 = travel(q, p)
 
         def total(terms):
@@ -92,15 +92,17 @@ def sampler(fault=None):
             return total_over_shards(terms)
 
         old, new = log_terms(q), log_terms(q2)
-        gain = total({it: new[it] - old[it] for it in q})
+        gain = total({name: new[name] - old[name] for name in q})
         if fault == "totals":
             gain = total(new) - total(old)
         if fault != "kinetic":
-            gain += total({it: (p[it] ** 2 - p2[it] ** 2) / mass[it] / 2 for it in q})
+            gain += total({name: (p[name] ** 2 - p2[name] ** 2) / mass[name] / 2 for name in q})
         level = jnp.log(jax.random.uniform(keys["accept"]))
         gain = -gain if fault == "sign" else gain
         accepted = ~(level > gain) if fault == "nan" else level < gain
-        return {it: jnp.where(accepted | (fault == "kept"), q2[it], q[it]) for it in q}, accepted
+        return {
+            name: jnp.where(accepted | (fault == "kept"), q2[name], q[name]) for name in q
+        }, accepted
 
     return transition
 
@@ -122,7 +124,7 @@ def experiment(answer, seed):
 
     def on_shard(key, loss, speed, constant, local_mass, local_loss):
         def log_terms(position):
-            shared, local = (loss * (position[it] != 0) for it in ("shared", "local"))
+            shared, local = (loss * (position[name] != 0) for name in ("shared", "local"))
             return {
                 "shared": -0.25 * shared,
                 "local": constant * (local_loss == 0) - local_loss * local,
@@ -141,9 +143,11 @@ def experiment(answer, seed):
         return shards(masses["local"], losses)
 
     keys = jax.random.split(jax.random.key(seed), len(JOURNEYS) * TRIALS)
-    result = jax.vmap(trial)(keys, *(np.repeat(it, TRIALS) for it in (LOSS, SPEED, CONSTANT)))
+    result = jax.vmap(trial)(
+        keys, *(np.repeat(values, TRIALS) for values in (LOSS, SPEED, CONSTANT))
+    )
     by_journey = jax.tree.map(
-        lambda it: np.reshape(np.array(it), (-1, TRIALS, *it.shape[1:])), result
+        lambda leaf: np.reshape(np.array(leaf), (-1, TRIALS, *leaf.shape[1:])), result
     )
     return by_journey, masses
 
@@ -155,7 +159,7 @@ def findings(answer, seed=0):
         return None if result is None else "something other than (position, accepted)"
     position, accepted = result
     accepted = accepted.astype(bool)
-    shared, local = (position[it] / masses[it] ** 0.5 for it in ("shared", "local"))
+    shared, local = (position[name] / masses[name] ** 0.5 for name in ("shared", "local"))
     momenta = np.concatenate([shared[:, :, 0], local.reshape(-1, TRIALS, SHARDS * ROWS)], axis=-1)
     covariance = np.cov(momenta[FREE].T)
     spread = np.sqrt(np.diag(covariance))
@@ -173,7 +177,7 @@ def findings(answer, seed=0):
         miss = accepted[journey].mean() - expected
         return either(abs(miss) < 0.06, "as it should be", either(miss > 0, "too high", "too low"))
 
-    has_moved = [(it != 0).any(axis=-1) for it in (shared, local)]
+    has_moved = [(part != 0).any(axis=-1) for part in (shared, local)]
     copies = (np.sign(local[FREE, :, 0]) == np.sign(local[FREE, :, 1])).all()
     found = {
         "local momenta": either(copies, "alike on all shards", "differ by shard"),
@@ -187,7 +191,9 @@ def findings(answer, seed=0):
         "acceptance when the speed rises": rate(FASTER, 1.15**-7),
         "a change of NaN": either(accepted[BROKEN].any(), "accepted", "rejected"),
         "position": either(
-            all((it == accepted).all() for it in has_moved), "follows the verdict", "ignores it"
+            all((part_moved == accepted).all() for part_moved in has_moved),
+            "follows the verdict",
+            "ignores it",
         ),
     }
     # JAX sorts a plain dict's keys. In this order, a cause is reported before its effects.

@@ -79,7 +79,7 @@ def changing(**columns):
 def ignores_rows(answer):
     position, rows = jax.tree.map(jnp.asarray, shard(np.random.default_rng(0), 4))
     try:
-        one, other = (answer(position, rows | {"count": rows["count"] + it}) for it in (0, 1))
+        one, other = (answer(position, rows | {"count": rows["count"] + extra}) for extra in (0, 1))
     except (TypeError, ValueError) as error:  # the lesson's whole table does not fit six rows
         return re.search(r"\(\d{6},", str(error)) is not None
     return (one["local"] == other["local"]).all()

@@ -111,6 +111,8 @@ def trained(answer, params, rate, steps):
 def stays_small(answer):
     def lines(steps):
         params = {"w": np.ones(3), "b": np.ones(())}
-        return str(jax.make_jaxpr(lambda it: answer(bowl, it, 0.1, steps))(params)).count(" = ")
+        return str(jax.make_jaxpr(lambda start: answer(bowl, start, 0.1, steps))(params)).count(
+            " = "
+        )
 
     return lines(2) == lines(4)

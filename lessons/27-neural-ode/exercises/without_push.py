@@ -73,7 +73,9 @@ exercise.mistake(
 exercise.mistake(
     "argument ignored",
     "You return one particular model, such as `view.tree`. Wrap the `model` that you are given.",
-    sign=lambda answer: jnp.array_equal(*(answer(flow(it)).body.field.out.weight for it in (1, 2))),
+    sign=lambda answer: jnp.array_equal(
+        *(answer(flow(seed)).body.field.out.weight for seed in (1, 2))
+    ),
 )(lambda model: reference(flow(3)))
 
 

@@ -66,7 +66,7 @@ def tiny_model(value=2.0):
 
 def frozen(model):
     mask = jt.trainable(model)
-    return {it for it in jt.select(model).parameters().paths if not jt.select(mask, it).get()}
+    return {path for path in jt.select(model).parameters().paths if not jt.select(mask, path).get()}
 
 
 def freezing(*paths):

@@ -59,7 +59,7 @@ def reference(like, leaves):
 
 @exercise.alternative
 def variant(like, leaves, fault=None):
-    queue = [it for it in leaves if it is not None or fault == "none"]
+    queue = [leaf for leaf in leaves if leaf is not None or fault == "none"]
     opened = (list, tuple) if fault == "closed" else (list, tuple, collections.deque)
 
     def fill(node):
@@ -151,4 +151,4 @@ def rebuilt(answer, sample):
 
 @exercise.rule("The leaves should be JAX arrays.")
 def converts(answer):
-    return all(isinstance(it, jax.Array) for it in jax.tree.leaves(answer([0, 0], arrays(2))))
+    return all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(answer([0, 0], arrays(2))))

@@ -78,7 +78,7 @@ def positions(image, grid, padding_mode, align_corners):
 @exercise.alternative
 def with_map_coordinates(image, grid, mode="bilinear", padding_mode="zeros", align_corners=False):
     points = positions(image, grid, padding_mode, align_corners)
-    points = [jnp.round(it) for it in points] if mode == "nearest" else points
+    points = [jnp.round(point) for point in points] if mode == "nearest" else points
     plane = functools.partial(map_coordinates, order=1, mode="constant")
     return jax.vmap(jax.vmap(plane, (0, None)))(image, points)
 
@@ -102,8 +102,8 @@ def shares(x, size, mode, fault):
 
 
 def variant(image, grid, mode, padding_mode, align_corners, fault):
-    grid = {"swapped": lambda it: it[..., ::-1], "stopped": jax.lax.stop_gradient}.get(
-        fault, lambda it: it
+    grid = {"swapped": lambda grid: grid[..., ::-1], "stopped": jax.lax.stop_gradient}.get(
+        fault, lambda grid: grid
     )(grid)
     y, x = positions(image, grid, padding_mode, align_corners or fault == "aligned")
     rows, columns = shares(y, image.shape[2], mode, fault), shares(x, image.shape[3], mode, fault)

@@ -127,7 +127,7 @@ def made_up(rng, inputs, channels, height, width, pixels, hidden):
     shapes = {
         "conv.weight": (channels, inputs, height, width),
         "conv.bias": channels,
-        **{f"norm.{it}": channels for it in ("weight", "bias", "running_mean", "running_var")},
+        **{f"norm.{name}": channels for name in ("weight", "bias", "running_mean", "running_var")},
         "hidden.weight": (hidden, channels * pixels),
         "hidden.bias": hidden,
         "head.weight": (6, hidden),
@@ -207,4 +207,4 @@ def ported(answer, state):
 @exercise.rule("The leaves should be JAX arrays.")
 def converts(answer):
     model = answer(made_up(np.random.default_rng(0), 2, 3, 4, 5, 7, 8))
-    return all(isinstance(it, jax.Array) for it in jax.tree.leaves(model))
+    return all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model))

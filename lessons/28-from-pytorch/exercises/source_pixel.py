@@ -167,7 +167,9 @@ def cases(rng):
 
 @exercise.observe
 def positions_and_slopes(answer, coord, size, padding_mode, align_corners):
-    pixel, pull_back = jax.vjp(lambda it: answer(it, size, padding_mode, align_corners), coord)
+    pixel, pull_back = jax.vjp(
+        lambda coordinate: answer(coordinate, size, padding_mode, align_corners), coord
+    )
     if not isinstance(pixel, jax.Array) or not jnp.issubdtype(pixel.dtype, jnp.floating):
         return pixel if pixel is None else {"position": pixel, "slope": jnp.zeros_like(coord)}
     return {"position": pixel, "slope": pull_back(jnp.ones_like(pixel))[0]}
