@@ -7,10 +7,10 @@ import { link } from "./structure/inspector";
 import { share } from "./tree/cells";
 import { Outline } from "./tree/outline";
 import { Tree } from "./tree/tree";
-import type { Change } from "./types";
+import type { ChangeData } from "./protocol";
 import { choiceOfValues } from "./values/values";
 
-export function changes(host: Host, found: Change[], total: number): Child[] {
+export function changes(host: Host, found: ChangeData[], total: number): Child[] {
   if (!total) {
     const text = host.structure().isDiff
       ? "The two trees are the same."

@@ -8,7 +8,7 @@ import { Tabs, answering } from "./tabs";
 import { share, words } from "./tree/cells";
 import { Outline } from "./tree/outline";
 import { Tree } from "./tree/tree";
-import type { Sheet } from "./types";
+import type { RowTree } from "./protocol";
 
 const column = (text: string) => html("span", { class: "jt-column" }, text);
 
@@ -41,12 +41,12 @@ export class CompiledPage {
   }
 
   refresh(): void {
-    const { run, runs } = this.host.structure();
+    const { run, isRunnable } = this.host.structure();
     if (!run) {
       return put(
         this.element,
         prose(
-          runs
+          isRunnable
             ? "To compile this, give it an input: `jt.show(model, x)`."
             : "This is not a model or a function, so there is nothing to compile.",
         ),
@@ -62,7 +62,7 @@ export class CompiledPage {
     this.tabs.current = "jaxpr";
   }
 
-  private sheet(label: string, sheet: Sheet): Child[] {
+  private sheet(label: string, sheet: RowTree): Child[] {
     const outline = new Outline(sheet);
     const origin = bar(note("Pick a line to see which layer it is from."));
     let picked: string[] = [];
@@ -73,7 +73,7 @@ export class CompiledPage {
         put(
           origin,
           note("From"),
-          link(this.host, row.link ?? ""),
+          link(this.host, row.layerPath ?? ""),
           label === "jaxpr" && note(row.text),
         );
     };
@@ -81,15 +81,15 @@ export class CompiledPage {
       label,
       cells: (line) => [
         ...words(line),
-        ...share(line.row.params, sheet.root.params, "FLOP", flops),
-        ...(line.row.bytes ?? []).map((size) => column(size ? bytes(size) : "")),
+        ...share(line.row.flops, sheet.root.flops, "FLOP", flops),
+        ...(line.row.memory ?? []).map((size) => column(size ? bytes(size) : "")),
       ],
       picked: () => picked,
       pick,
     });
     tree.element.dataset.sheet = label;
     tree.render();
-    const target = label === "jaxpr" && outline.find((row) => row.link === this.wanted);
+    const target = label === "jaxpr" && outline.find((row) => row.layerPath === this.wanted);
     if (target) {
       this.wanted = undefined;
       outline.reveal(target.id);
@@ -101,7 +101,7 @@ export class CompiledPage {
     return [html("div", { class: "jt-titles" }, ...titles.map(column)), tree.element, origin];
   }
 
-  private costs(sheet: Sheet, uncounted: string[]): Child[] {
+  private costs(sheet: RowTree, uncounted: string[]): Child[] {
     const memory = new Slot();
     const compile = () => {
       memory.show();

@@ -17,7 +17,7 @@ import "./styles/tree.css";
 import "./styles/inspector.css";
 import "./styles/pages.css";
 import { Tabs, answering } from "./tabs";
-import type { Comparison, Structure, Traits } from "./types";
+import type { ExplorerTraits, PredictionComparison, StructureData } from "./protocol";
 
 const STATUSES: Record<Status, [label: string, meaning: string]> = {
   connecting: ["connecting", "Waiting for the kernel's first answer."],
@@ -48,10 +48,10 @@ class Explorer implements Host {
   private readonly tree: StructurePage;
   private readonly tabs: Tabs<"Structure" | "Run" | "Changes" | "Compiled">;
   private version = -1;
-  private comparison?: Promise<Comparison>;
+  private comparison?: Promise<PredictionComparison>;
   private isChecking = false;
 
-  constructor(private readonly model: AnyModel<Traits>) {
+  constructor(private readonly model: AnyModel<ExplorerTraits>) {
     this.kernel = new Kernel(model, (status) => {
       [this.status.textContent, this.status.title] = STATUSES[status];
       this.status.dataset.state = status;
@@ -71,7 +71,7 @@ class Explorer implements Host {
     this.tabs = new Tabs(
       "Explorer",
       pages,
-      isDiff ? "Changes" : run && !run.error && !root.kids ? "Compiled" : "Structure",
+      isDiff ? "Changes" : run && !run.error && !root.childCount ? "Compiled" : "Structure",
     );
     const tools = html(
       "div",
@@ -94,7 +94,7 @@ class Explorer implements Host {
     this.element.addEventListener("keydown", (event) => this.onKey(event));
   }
 
-  structure(): Structure {
+  structure(): StructureData {
     return this.model.get("_structure");
   }
 
@@ -127,7 +127,7 @@ class Explorer implements Host {
     this.drawer.scrollIntoView({ block: "nearest" });
   }
 
-  predictions(): Promise<Comparison> {
+  predictions(): Promise<PredictionComparison> {
     return (this.comparison ??= this.kernel.ask("predictions", {}));
   }
 
@@ -165,7 +165,7 @@ class Explorer implements Host {
   private async check(): Promise<void> {
     if (this.isChecking) return;
     this.isChecking = true;
-    let isDone = this.structure().checked;
+    let isDone = this.structure().isChecked;
     for (let version = this.version; !isDone || version !== this.version;) {
       version = this.version;
       isDone = await this.kernel.ask("check", {}).catch(() => true);
@@ -188,7 +188,7 @@ class Explorer implements Host {
   }
 }
 
-function render({ model, el }: RenderProps<Traits>): () => void {
+function render({ model, el }: RenderProps<ExplorerTraits>): () => void {
   const explorer = new Explorer(model);
   const listeners = {
     code: explorer.onCode,

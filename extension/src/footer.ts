@@ -37,10 +37,10 @@ export class Footer {
   }
 
   refresh(): void {
-    const { edits, language, run } = this.host.structure();
-    this.element.hidden = edits === 0;
+    const { editCount, language, run } = this.host.structure();
+    this.element.hidden = editCount === 0;
     this.insert.hidden = !document.body.dataset.jaxtutorPlugin;
-    this.effect.element.hidden = !(edits && language && language.prompt && !run?.error);
+    this.effect.element.hidden = !(editCount && language?.prompt && !run?.error);
     if (this.effect.element.hidden) return;
     void this.effect.fill(this.host.predictions(), (comparison) => [nextTokens(comparison, -1, 3)]);
   }

@@ -2,11 +2,11 @@
 
 import type { Kernel } from "./kernel";
 import type { Viewport } from "./values/viewport";
-import type { Comparison, Structure } from "./types";
+import type { PredictionComparison, StructureData } from "./protocol";
 
 export interface Host {
   kernel: Kernel;
-  structure(): Structure;
+  structure(): StructureData;
   picked(): string[];
   pick(ids: string[]): void;
   /** Picks a row, and brings it into view in the Structure tab. */
@@ -16,7 +16,7 @@ export interface Host {
   /** Shows something across the whole width, under the tabs. */
   openDrawer(title: string, content: HTMLElement): void;
   /** Asked once for each version, since two places show them. */
-  predictions(): Promise<Comparison>;
+  predictions(): Promise<PredictionComparison>;
   /** Where each heatmap was looking, so that an edit does not move it. */
   viewports: Map<string, Viewport>;
 }

@@ -2,26 +2,23 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { type Connection, connectionOf, hasGone } from "./connection";
-import type { Operations, Traits } from "./types";
+import type {
+  ExplorerOperations,
+  ExplorerTraits,
+  OperationReply,
+  OperationRequest,
+} from "./protocol";
 
 export type Status = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
 
 const PATIENCE_MS = 700;
 const GONE = "The kernel has gone. Run the cell again to bring this view back.";
 
-interface Reply {
-  ticket: string;
-  /** Sent as soon as the kernel takes a request, which tells slow work from a busy kernel. */
-  started?: true;
-  result?: unknown;
-  error?: string;
-}
-
 interface Pending {
-  message: { ticket: string; operation: string; arguments: unknown };
+  message: OperationRequest;
   since: number;
   started: boolean;
-  settle(reply: Reply): void;
+  settle(reply: OperationReply): void;
 }
 
 export class Kernel {
@@ -33,7 +30,7 @@ export class Kernel {
   private busySince = Infinity;
 
   constructor(
-    private readonly model: AnyModel<Traits>,
+    private readonly model: AnyModel<ExplorerTraits>,
     private readonly onStatus: (status: Status) => void,
   ) {
     this.connection = connectionOf(model);
@@ -49,22 +46,22 @@ export class Kernel {
   }
 
   /** A slow answer changes the status, and is still used when it comes. */
-  ask<Name extends keyof Operations>(
+  ask<Name extends keyof ExplorerOperations>(
     operation: Name,
-    args: Operations[Name][0],
-  ): Promise<Operations[Name][1]> {
+    args: ExplorerOperations[Name][0],
+  ): Promise<ExplorerOperations[Name][1]> {
     const ticket = Math.random().toString(36).slice(2); // several views can share one widget
     const message = { ticket, operation, arguments: args };
     return new Promise((resolve, reject) => {
       if (this.status === "gone") return reject(new Error(GONE));
-      const settle = ({ result, error }: Reply) =>
-        error ? reject(new Error(error)) : resolve(result as Operations[Name][1]);
+      const settle = ({ result, error }: OperationReply) =>
+        error ? reject(new Error(error)) : resolve(result as ExplorerOperations[Name][1]);
       this.pending.set(ticket, { message, since: Date.now(), started: false, settle });
       this.send(message);
     });
   }
 
-  private send(message: Pending["message"]): void {
+  private send(message: OperationRequest): void {
     try {
       this.model.send(message);
     } catch {
@@ -72,7 +69,7 @@ export class Kernel {
     }
   }
 
-  private readonly receive = (reply: Reply): void => {
+  private readonly receive = (reply: OperationReply): void => {
     const request = this.pending.get(reply.ticket);
     if (!request) return;
     this.hasAnswered = request.started = true;

@@ -92,7 +92,7 @@ def describe_settings(row: Row) -> list[dict[str, Any]]:
         {
             "name": name,
             "value": _as_typed(at.node) if is_plain else brief(at.node),
-            "editable": is_plain,
+            "isEditable": is_plain,
         }
         for name, at in settings(row).items()
         for is_plain in [edits.is_plain(at.node)]
@@ -133,7 +133,7 @@ def describe_heads(row: Row, state: Edited) -> dict[str, Any] | None:
         "layer": layer,
         "count": count,
         "zeroed": sorted(zeroed),
-        "fixed": sorted(zeroed - ours),
+        "alreadyZeroed": sorted(zeroed - ours),
     }
 
 

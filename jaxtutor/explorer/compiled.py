@@ -126,9 +126,9 @@ class Program:
             return {
                 "id": id,
                 **words,
-                "params": line.flops,
-                "kids": len(line.children),
-                "link": line.layer,
+                "flops": line.flops,
+                "childCount": len(line.children),
+                "layerPath": line.layer,
             }
 
         queue = [self.top]
@@ -153,8 +153,8 @@ class Program:
 
         def json(row: Row) -> dict[str, Any]:
             flops, *sizes = totals[row.id]
-            words = {"id": row.id, "label": row.label, "type": row.type, "link": row.id}
-            return {**words, "params": flops, "bytes": sizes, "kids": len(shown(row))}
+            words = {"id": row.id, "label": row.label, "type": row.type, "layerPath": row.id}
+            return {**words, "flops": flops, "memory": sizes, "childCount": len(shown(row))}
 
         branches = [[row.id, [*map(json, shown(row))]] for row in order if shown(row)]
         return {"root": json(order[0]), "branches": branches, "uncounted": sorted(self.uncounted)}

@@ -25,20 +25,20 @@ def details(scene: Scene, rows: list[Row], state: Edited, name: str) -> dict[str
     below = row.walk() if row.wires else ()
     faulty = next((it for it in below if it.role == "request" and not it.handlers), None)
     return {
-        "about": _about(row),
+        "description": _about(row),
         "python": python_for(row.place if row.is_array else row.chain[0], name),
         "facts": _array_facts(row) if row.is_array else [],
         "bytes": row.nbytes,
-        "shared": [other.id for other in scene.outline.sharing(row)[:10]],
-        "twins": {"count": len(alike), "noun": noun} if alike else None,
+        "sharedWith": [other.id for other in scene.outline.sharing(row)[:10]],
+        "counterparts": {"count": len(alike), "noun": noun} if alike else None,
         "edits": [it for it in actions.offered(row) if all(it in other for other in others)],
-        "readOnly": row.is_read_only,
+        "isReadOnly": row.is_read_only,
         "wrappers": [at.tag for at in actions.wrappers(row)],
         "settings": actions.describe_settings(row),
         "heads": actions.describe_heads(row, state),
         "unhandled": faulty
         and {"row": faulty.id, "remedy": faulty.node.remedy(), "fixes": actions.fixes(faulty)},
-        "takes": shapes and shapes.takes(row),
+        "inputShapes": shapes and shapes.takes(row),
         "error": shapes.error if shapes and shapes.failed is row else None,
     }
 

@@ -134,7 +134,7 @@ class Prompt:
         """This is `Predictions` in extension/src/types.ts."""
         best, chances, losses = self._read(self._given.to(model), GUESSES)
         guesses = [[*map(self._guess, *row)] for row in zip(best, chances, strict=True)]
-        return {"guesses": guesses, "losses": [number(loss) for loss in losses[:-1]]}
+        return {"topTokens": guesses, "losses": [number(loss) for loss in losses[:-1]]}
 
     def lens(self, model: Any) -> dict[str, Any]:
         """This is `Lens` in extension/src/types.ts."""
@@ -142,8 +142,14 @@ class Prompt:
         plain = After(model, nn.Lambda(_logits_in))
         for path, logits in lens_stages(plain, self._given.args[0], self._mask):
             best, chances, _ = self._read(logits, 1, LENS_POSITIONS)
-            stages.append({"path": path, "guesses": [*map(self._guess, best[:, 0], chances[:, 0])]})
-        return {"stages": stages, "tokens": self.labels[-LENS_POSITIONS:], "of": len(self.ids)}
+            stages.append(
+                {"path": path, "topTokens": [*map(self._guess, best[:, 0], chances[:, 0])]}
+            )
+        return {
+            "stages": stages,
+            "tokens": self.labels[-LENS_POSITIONS:],
+            "promptLength": len(self.ids),
+        }
 
     def patterns(self, model: Any) -> list[tuple[str, jax.Array]]:
         """Each attention layer's path, and its `[head, query, key]`. They stay on the device."""

@@ -76,10 +76,10 @@ def check(subject: Subject) -> bool:
 
 
 @operation
-def find(subject: Subject, query: str) -> Any:
-    if search.needs_values(query):
+def find(subject: Subject, text: str) -> Any:
+    if search.needs_values(text):
         subject.check()
-    found = search.search(subject.scene.outline, query)
+    found = search.search(subject.scene.outline, text)
     rows = [subject.scene.row_json(row) for row in found[:MAX_LISTED]]
     return {"rows": rows, "total": len(found)}
 
@@ -90,7 +90,7 @@ def inspect(subject: Subject, rows: list[str]) -> Any:
 
 
 @operation
-def alike(subject: Subject, row: str) -> list[str]:
+def counterparts(subject: Subject, row: str) -> list[str]:
     return [twin.id for twin in twins(subject.scene.outline, *_rows(subject, [row]))[0]]
 
 

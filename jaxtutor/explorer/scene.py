@@ -72,14 +72,17 @@ class Scene:
             "type": row.type,
             "text": row.text,
             "params": row.params,
-            "kids": len(row.children),
+            "childCount": len(row.children),
             "role": row.role != "node" and row.role,
             "effect": row.effect,
-            "wires": [[*wire, count] for wire, count in (row.wires or {}).items()],
-            "shadows": row.handlers[1:],
+            "wires": [
+                {"handler": handler, "effect": effect, "count": count}
+                for (handler, effect), count in (row.wires or {}).items()
+            ],
+            "shadowedHandlers": row.handlers[1:],
             "flags": flags,
-            "own": [word for word in ("edited", "failed") if word in row.marks],
-            "out": shown and self.shapes and self.shapes.gives(shown),
+            "ownFlags": [word for word in ("edited", "failed") if word in row.marks],
+            "outputShape": shown and self.shapes and self.shapes.gives(shown),
         }
         return {"id": row.id, **{name: value for name, value in fields.items() if value}}
 
@@ -147,15 +150,15 @@ class Scene:
         match source:
             case {"kind": "node", "row": str(id)} if self.groups[id].is_array:
                 return Shown(self.groups[id].node, self.groups[id].axes)
-            case {"kind": "output", "row": str(id), "part": int(part)}:
+            case {"kind": "output", "row": str(id), "index": int(part)}:
                 labels = self.prompt.all_labels if self.prompt and self.prompt.examples == 1 else []
                 _, array, axes = self.activation(id)[part]
                 return Shown(array, axes, dict.fromkeys(["seq", "query", "key"], labels))
-            case {"kind": "original", "part": int(part)}:
+            case {"kind": "original", "index": int(part)}:
                 return Shown(self.original_output[part].array)
             case {"kind": "attention", "layer": int(layer), "head": int(head)}:
                 return self.needs_prompt().head(self.patterns[layer][1], head)
-            case {"kind": "step", "step": int(step), "part": int(part)}:
+            case {"kind": "step", "step": int(step), "index": int(part)}:
                 if (array := self.steps.steps[step].values[part].array) is not None:
                     return Shown(array)
             case {"kind": "change", "change": int(index), "side": str(side)}:

@@ -107,7 +107,7 @@ class Subject:
         failed = shapes.failed if shapes else None
         run = shapes and {
             "error": shapes.error,
-            "failed": failed and failed.id,
+            "failedRow": failed and failed.id,
             "note": shapes.note,
         }
         wanted = [failed, *map(outline.rows.get, picked[-1:])]
@@ -120,15 +120,15 @@ class Subject:
             "branches": scene.branches_json(branches),
             "bytes": outline.bytes,
             "devices": _devices(scene),
-            "requests": dict(sorted(outline.requests.items())),
-            "checked": scene.health.is_done,
-            "edits": len(self.history.state),
+            "requestCounts": dict(sorted(outline.requests.items())),
+            "isChecked": scene.health.is_done,
+            "editCount": len(self.history.state),
             "canUndo": bool(self.history.earlier),
             "canRedo": bool(self.history.undone),
             "isDiff": self.diff is not None,
-            "runs": _runs(scene.tree),
+            "isRunnable": _runs(scene.tree),
             "run": run,
-            "language": self._is_language and self._language(),
+            "language": self._language() if self._is_language else None,
         }
 
     def _language(self) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Subject:
         return {
             "hasTokenizer": self._tokenizer is not None,
             "hasLens": find_transformer(self.scene.tree) is not None,
-            "prompt": it and {"text": it.text, "example": it.example, "examples": it.examples},
+            "prompt": it and {"text": it.text, "example": it.example, "exampleCount": it.examples},
         }
 
 

@@ -51,7 +51,7 @@ def _tint(text: str, colour: str) -> str:
 def _words(row: Row, scene: Scene) -> list[tuple[str, str | None]]:
     """What follows a row's label, in pieces that each have a colour or none."""
     fields = scene.row_json(row)
-    flags, output = fields.get("flags", []), fields.get("out")
+    flags, output = fields.get("flags", []), fields.get("outputShape")
     facts = [output and f"→ {output}", row.text, *(it for it in flags if it not in _ALARMS)]
     facts += [f"{count_text(row.params)} parameters"] * bool(row.params and row.children)
     words = [

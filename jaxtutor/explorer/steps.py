@@ -150,19 +150,20 @@ class Steps:
                 {
                     "row": row.id,
                     "effect": row.effect,
-                    "what": step.operation or row.text,
-                    "handler": handler.id,
-                    "answerer": handler.place.typed_path,
-                    "use": [seen[row.id], totals[row.id]],
+                    "summary": step.operation or row.text,
+                    "handlerRow": handler.id,
+                    "handlerPath": handler.place.typed_path,
+                    "useNumber": seen[row.id],
+                    "useCount": totals[row.id],
                     "values": [
                         {
-                            "way": it.way,
+                            "direction": it.way,
                             "type": it.type,
-                            "first": it.first,
-                            "whole": it.array is not None,
+                            "preview": it.first,
+                            "hasArray": it.array is not None,
                         }
                         for it in step.values
                     ],
                 }
             )
-        return {"steps": steps, "error": self.error, "truncated": len(self.steps) > MAX_STEPS}
+        return {"steps": steps, "error": self.error, "isTruncated": len(self.steps) > MAX_STEPS}

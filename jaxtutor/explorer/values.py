@@ -75,7 +75,7 @@ class Shown:
         values = values.reshape(shape[::-1]).T if down > across else values.reshape(shape)
         is_wide = array.dtype.itemsize > 4 or "int" in str(array.dtype)  # float32 would round them
         data = encoded(values.astype("<f8" if is_wide else "<f4"))
-        return {"height": shape[0], "width": shape[1], "wide": is_wide, "data": data}
+        return {"height": shape[0], "width": shape[1], "isFloat64": is_wide, "data": data}
 
     def _numbers(self) -> Any:
         return jax.random.key_data(self.array) if is_key(self.array) else self.array

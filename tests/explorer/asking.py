@@ -40,14 +40,14 @@ def labels(view, parent):
 
 
 def found(view, query):
-    return [row["id"] for row in ask(view, "find", query=query)["rows"]]
+    return [row["id"] for row in ask(view, "find", text=query)["rows"]]
 
 
 def tile(view, source, start, down=0, across=1, stride=(1, 1)):
     [it] = ask(
         view, "tiles", source=source, starts=[start], down=down, across=across, stride=stride
     )
-    values = np.frombuffer(base64.b64decode(it["data"]), "<f8" if it["wide"] else "<f4")
+    values = np.frombuffer(base64.b64decode(it["data"]), "<f8" if it["isFloat64"] else "<f4")
     return values.reshape(it["height"], it["width"])
 
 

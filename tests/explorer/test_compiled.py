@@ -19,11 +19,11 @@ def test_each_layers_cost_is_what_its_shapes_say_and_the_total_is_xlas(model):
     view = jt.show(model, TOKENS)
     sheet = ask(view, "costs")
     costs = flat(sheet)
-    assert costs["blocks.1.mlp.up"]["params"] == 2 * 5 * 16 * 64 + 5 * 64  # the product, the bias
-    assert costs["blocks.1.mlp.up"]["bytes"] == [4 * (16 * 64 + 64), 2 * 4 * 5 * 64]
-    assert costs["unembed"]["params"] == 2 * 5 * 16 * 50 and sheet["uncounted"] == []
+    assert costs["blocks.1.mlp.up"]["flops"] == 2 * 5 * 16 * 64 + 5 * 64  # the product, the bias
+    assert costs["blocks.1.mlp.up"]["memory"] == [4 * (16 * 64 + 64), 2 * 4 * 5 * 64]
+    assert costs["unembed"]["flops"] == 2 * 5 * 16 * 50 and sheet["uncounted"] == []
     whole = jax.jit(lambda model, x: model(x)).lower(model, TOKENS).cost_analysis()
-    assert costs[""]["params"] == pytest.approx(whole["flops"] + whole["transcendentals"], rel=0.03)
+    assert costs[""]["flops"] == pytest.approx(whole["flops"] + whole["transcendentals"], rel=0.03)
     memory = ask(view, "memory")
     assert (memory["argument"], memory["output"]) == (4 * jt.count_params(model) + 20, 4 * 5 * 50)
 
@@ -31,7 +31,7 @@ def test_each_layers_cost_is_what_its_shapes_say_and_the_total_is_xlas(model):
 def test_a_scanned_stack_costs_what_its_layers_do(model):
     stacked = jt.select(model, "blocks").apply(nn.Stack.of)
     listed, scanned = (flat(ask(jt.show(it, TOKENS), "costs")) for it in (model, stacked))
-    assert scanned["blocks.each.mlp"]["params"] == 3 * listed["blocks.0.mlp"]["params"]
+    assert scanned["blocks.each.mlp"]["flops"] == 3 * listed["blocks.0.mlp"]["flops"]
 
 
 def test_the_jaxpr_is_folded_by_layer_and_names_the_weights(model):
@@ -39,7 +39,7 @@ def test_the_jaxpr_is_folded_by_layer_and_names_the_weights(model):
     sheet = ask(view, "jaxpr")
     [layer] = [row for row in flat(sheet).values() if row["label"] == "blocks.2.mlp.down"]
     lines = dict(sheet["branches"])[layer["id"]]
-    assert {line["link"] for line in lines} == {"blocks.2.mlp.down"}
+    assert {line["layerPath"] for line in lines} == {"blocks.2.mlp.down"}
     assert [line["type"] for line in lines].count("dot_general") == 1
     assert any("blocks.2.mlp.down.weight" in line["text"] for line in lines)
     text = ask(view, "stablehlo")

@@ -93,13 +93,16 @@ def test_each_edit_and_its_code_do_what_it_says_and_undo_takes_it_back(
     assert view.tree is edited
 
 
-def test_twins_are_edited_by_one_line_and_nested_picks_only_once(model):
+def test_counterparts_are_edited_by_one_line_and_nested_picks_only_once(model):
     view = jt.show(model)
-    assert ask(view, "inspect", rows=["blocks.1.mlp.up"])["twins"] == {"count": 3, "noun": "blocks"}
+    assert ask(view, "inspect", rows=["blocks.1.mlp.up"])["counterparts"] == {
+        "count": 3,
+        "noun": "blocks",
+    }
     edit(
         view,
         "scale",
-        *ask(view, "alike", row="blocks.1.mlp.up"),
+        *ask(view, "counterparts", row="blocks.1.mlp.up"),
         "blocks.0.mlp.up.bias",
         factor=0.5,
     )
@@ -133,7 +136,7 @@ def test_heads_share_a_line_wherever_the_model_is_and_can_be_brought_back(model)
             tree[NASTY](TOKENS), jt.ablate_heads(model, [(2, 0), (2, 3)])(TOKENS)
         )
     heads = ask(view, "inspect", rows=[path])["heads"]
-    assert heads == {"layer": 2, "count": 4, "zeroed": [0, 3], "fixed": [0]}
+    assert heads == {"layer": 2, "count": 4, "zeroed": [0, 3], "alreadyZeroed": [0]}
 
 
 class Penalty(fx.Request):
@@ -280,12 +283,18 @@ def test_the_code_of_any_sequence_of_edits_gives_exactly_the_tree(small, data):
         ids = [id for id, row in rows(view).items() if row.get("role") != "group"]
         picked = data.draw(st.lists(st.sampled_from(ids), min_size=1, max_size=2))
         how = data.draw(
-            st.sampled_from(["these", "these", "these", "twins", "twins", "undo", "redo"])
+            st.sampled_from(
+                ["these", "these", "these", "counterparts", "counterparts", "undo", "redo"]
+            )
         )
         if how in ("undo", "redo"):
             ask(view, how)
         else:
-            picked = ask(view, "alike", row=picked[0]) or picked if how == "twins" else picked
+            picked = (
+                ask(view, "counterparts", row=picked[0]) or picked
+                if how == "counterparts"
+                else picked
+            )
             action, options = random_action(data.draw, ask(view, "inspect", rows=picked))
             before = view.tree
             if "error" in reply(view, "edit", action=action, rows=picked, options=options):
@@ -326,7 +335,7 @@ def test_a_saved_diff_lists_its_changes(model):
     assert "+ blocks.1.attention.heads@Ablate: Ablate(head 2 set to zero)" in page
 
 
-def test_the_twins_of_a_wrapper_or_of_its_setting_share_a_line_too(modern):
+def test_the_counterparts_of_a_wrapper_or_of_its_setting_share_a_line_too(modern):
     view, masks = jt.show(modern), [f"blocks.{n}.attention.mask" for n in range(3)]
     edit(view, "set", *masks, name="size", value="2")
     edit(view, "unwrap", *masks, wrapper="Window")

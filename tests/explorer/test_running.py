@@ -24,7 +24,7 @@ LETTERS = CharTokenizer("abcdefghij")  # fewer than the model's vocabulary, as P
 
 
 def output(row, part=0):
-    return {"kind": "output", "row": row, "part": part}
+    return {"kind": "output", "row": row, "index": part}
 
 
 def test_shapes_need_no_weights_and_no_compiling(compilations):
@@ -32,9 +32,9 @@ def test_shapes_need_no_weights_and_no_compiling(compilations):
     model = jax.eval_shape(lambda: jt.Transformer.init(config, KEY))
     compilations.clear()
     shown = rows(jt.show(model, np.zeros((2, 14), int)))
-    assert shown[""]["out"] == "f32[2, seq 14, vocab 50257]"
-    assert shown["blocks.1.attention.pattern"]["out"] == "f32[2, head 12, query 14, key 14]"
-    assert shown["blocks.0.mlp.up"]["out"] == "f32[2, seq 14, hidden 3072]"
+    assert shown[""]["outputShape"] == "f32[2, seq 14, vocab 50257]"
+    assert shown["blocks.1.attention.pattern"]["outputShape"] == "f32[2, head 12, query 14, key 14]"
+    assert shown["blocks.0.mlp.up"]["outputShape"] == "f32[2, seq 14, hidden 3072]"
     assert not compilations
 
 
@@ -64,12 +64,15 @@ def test_another_librarys_model_with_keywords_and_a_second_result():
 
     model, x = WithAux(eqx.nn.Linear(3, 2, key=KEY)), jnp.arange(3.0)
     view = jt.show(model, x, shift=1.0)
-    assert [row.get("out") for row in rows(view).values()][:2] == ["(f32[2], dict of 2)", "f32[2]"]
+    assert [row.get("outputShape") for row in rows(view).values()][:2] == [
+        "(f32[2], dict of 2)",
+        "f32[2]",
+    ]
     assert ask(view, "activation", row="") == ["0 f32[2]", "1.norm f32[]"]
     close(tile(view, output("layer"), [0], -1, 0)[0], model.layer.weight @ x + model.layer.bias)
     edit(view, "zero", "layer")
     assert tile(view, output(""), [0], -1, 0).tolist() == [[1, 1]]
-    close(tile(view, {"kind": "original", "part": 0}, [0], -1, 0)[0], model(x, shift=1.0)[0])
+    close(tile(view, {"kind": "original", "index": 0}, [0], -1, 0)[0], model(x, shift=1.0)[0])
 
 
 @pytest.mark.parametrize(
@@ -94,7 +97,9 @@ def test_a_model_that_needs_values_is_no_failure():
     assert (
         view._structure["run"]["error"] is None and "needs values" in view._structure["run"]["note"]
     )
-    assert rows(view)["1"]["out"] == "f32[2]" and ask(view, "activation", row="") == ["f32[2]"]
+    assert rows(view)["1"]["outputShape"] == "f32[2]" and ask(view, "activation", row="") == [
+        "f32[2]"
+    ]
 
 
 def test_an_input_that_cannot_be_used_is_refused(model):
@@ -126,9 +131,9 @@ def test_steps_follow_a_scan_in_order_with_the_values_of_a_real_run(frozen):
     layer = Tally(fx.Ask("scale"), fx.Random(), fx.State(0.0), fx.Emit())
     model = fx.Collect(fx.Seed(fx.Stateful(fx.Provide(layer, {"scale": 10.0})), KEY, frozen=frozen))
     view = jt.show(model, jnp.float32(1))
-    assert rows(view)["@Stateful"]["out"] == "(f32[], Provide)"
+    assert rows(view)["@Stateful"]["outputShape"] == "(f32[], Provide)"
     steps = ask(view, "steps")["steps"]
-    assert [(it["row"], it["answerer"]) for it in steps] == 3 * [
+    assert [(it["row"], it["handlerPath"]) for it in steps] == 3 * [
         ("total", "@Stateful"),
         ("scale", "@Provide"),
         ("total", "@Stateful"),
@@ -136,13 +141,13 @@ def test_steps_follow_a_scan_in_order_with_the_values_of_a_real_run(frozen):
         ("out", "@Collect"),
     ]
     totals = [
-        (it["what"], it["values"][0]["way"], it["values"][0]["first"])
+        (it["summary"], it["values"][0]["direction"], it["values"][0]["preview"])
         for it in steps
         if it["row"] == "total"
     ]
     assert totals[-3:] == [("set", "sent", "30"), ("get", "got", "30"), ("set", "sent", "60")]
     keys = model(jnp.float32(1))[1]["out"][0]
-    assert steps[8]["values"][0]["first"] == ", ".join(map(str, keys[1].tolist()))
+    assert steps[8]["values"][0]["preview"] == ", ".join(map(str, keys[1].tolist()))
 
 
 def test_steps_run_up_to_a_failure_and_leave_a_large_value_on_its_device():
@@ -154,13 +159,13 @@ def test_steps_run_up_to_a_failure_and_leave_a_large_value_on_its_device():
         "embed.positions",
         "blocks.0.attention.mask",
     ]
-    assert [it["values"][0]["first"] for it in run["steps"]][1:] == [
+    assert [it["values"][0]["preview"] for it in run["steps"]][1:] == [
         "0, 1, 2",
         "True, False, False, True, …",
     ]
-    assert [it["values"][0]["whole"] for it in run["steps"]] == [False, False, True]
+    assert [it["values"][0]["hasArray"] for it in run["steps"]] == [False, False, True]
     assert "blocks.0.mlp.dropout.rng has no handler" in run["error"]
-    close(tile(view, {"kind": "step", "step": 2, "part": 0}, [0, 0]), np.tri(3))
+    close(tile(view, {"kind": "step", "step": 2, "index": 0}, [0, 0]), np.tri(3))
 
 
 def test_predictions_and_losses_before_and_after_an_edit(model):
@@ -175,11 +180,13 @@ def test_predictions_and_losses_before_and_after_an_edit(model):
             result[side]["losses"],
             optax.softmax_cross_entropy_with_integer_labels(logits[:-1], jnp.array([1, 4])),
         )
-        best, (label, chance) = int(logits[-1].argmax()), result[side]["guesses"][-1][0]
+        best, (label, chance) = int(logits[-1].argmax()), result[side]["topTokens"][-1][0]
         assert label == (LETTERS.alphabet[best] if best < 10 else f"#{best}")
         close(chance, jax.nn.softmax(logits[-1]).max())
     lens = ask(view, "lens")["stages"]
-    assert len(lens) == 4 and lens[-1]["guesses"] == [it[0] for it in result["after"]["guesses"]]
+    assert len(lens) == 4 and lens[-1]["topTokens"] == [
+        it[0] for it in result["after"]["topTokens"]
+    ]
 
 
 def test_a_new_prompt_replaces_the_input_and_a_bad_one_does_not(model):
@@ -187,7 +194,7 @@ def test_a_new_prompt_replaces_the_input_and_a_bad_one_does_not(model):
     ask(view, "prompt", text="abcab")
     assert "alphabet" in reply(view, "prompt", text="xyz")["error"]
     assert "empty" in reply(view, "prompt", text="")["error"]
-    assert rows(view)[""]["out"] == "f32[seq 5, vocab 50]"
+    assert rows(view)[""]["outputShape"] == "f32[seq 5, vocab 50]"
     plain = jt.show(model)
     ask(plain, "prompt", text="3, 1 4")
     assert ask(plain, "predictions")["tokens"] == ["3", "1", "4"]

@@ -38,12 +38,17 @@ def test_rows_total_parameters_and_draw_the_wires_that_would_run(model):
     model = jt.select(model, "blocks.1").apply(lambda block: fx.Provide(block, {"mask": True}))
     shown = rows(jt.show(model))
     assert shown[""]["params"] == (50 + 8 + 2) * 16 + 3 * (12 * 16**2 + 13 * 16)
-    drawn = {id: row["wires"][0][0] for id, row in shown.items() if row.get("role") == "request"}
+    drawn = {
+        id: row["wires"][0]["handler"] for id, row in shown.items() if row.get("role") == "request"
+    }
     assert drawn.keys() == fx.wiring(model).keys()
     for request, handler in fx.wiring(model).items():
         assert jt.select(model, drawn[request]).get() is jt.select(model, handler).get()
-    assert sorted(shown["blocks"]["wires"]) == [["", "Random", 3], ["@Transformer", "Ask", 2]]
-    assert shown["blocks.1.attention.mask"]["shadows"] == ["@Transformer"]
+    assert sorted(shown["blocks"]["wires"], key=lambda wire: wire["handler"]) == [
+        {"handler": "", "effect": "Random", "count": 3},
+        {"handler": "@Transformer", "effect": "Ask", "count": 2},
+    ]
+    assert shown["blocks.1.attention.mask"]["shadowedHandlers"] == ["@Transformer"]
     assert shown["blocks.0.attention.out.weight"]["text"] == "f32[width 16, head 4, dim 4]"
     assert shown["embedding"]["text"].endswith("asked for by 2 layers")
 
@@ -67,7 +72,7 @@ def test_frozen_and_shared_parts_are_marked(model):
 
     view = jt.show({"a": model.norm, "b": [model.norm], "c": X, "d": X, "e": (), "f": ()})
     assert found(view, "shared") == ["a", "b.0", "c", "d"]
-    assert ask(view, "inspect", rows=["a"])["shared"] == ["b.0"]
+    assert ask(view, "inspect", rows=["a"])["sharedWith"] == ["b.0"]
 
 
 def test_nan_and_inf_are_flagged_up_to_the_root(model):

@@ -32,7 +32,9 @@ def test_setting_the_tree_starts_afresh_and_keeps_the_input_and_the_pick(model):
     shorter = jt.select(model, "blocks").apply(lambda blocks: nn.Sequential(blocks.layers[:1]))
     view.tree = shorter
     assert view.tree is shorter and "zeros_like" not in view.code
-    assert "blocks.1" not in rows(view) and rows(view)["norm"]["out"] == "f32[seq 3, width 16]"
+    assert (
+        "blocks.1" not in rows(view) and rows(view)["norm"]["outputShape"] == "f32[seq 3, width 16]"
+    )
     assert view.selection.get() is model.norm
     view.tree = {"w": np.ones(3)}
     assert [*rows(view)] == ["", "w"]

@@ -4,14 +4,14 @@ import { type Child, Slot, bar, button, html, note, themed } from "../dom";
 import { decoded } from "../format";
 import type { Host } from "../host";
 import { link } from "../structure/inspector";
-import type { AttentionLayer } from "../types";
+import type { AttentionThumbnails } from "../protocol";
 import { paint, upTo } from "../values/colours";
 import { values } from "../values/values";
 
 /** `opened` is kept by the caller, so that the same head stays open after an edit. */
 export function attention(
   host: Host,
-  layers: AttentionLayer[],
+  layers: AttentionThumbnails[],
   opened: { layer: number; head: number },
 ): Child[] {
   if (!layers.length) return [note("This model has no nn.Attention layer.")];

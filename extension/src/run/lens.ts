@@ -2,18 +2,18 @@
 
 import { type Child, html, note } from "../dom";
 import { percent, visible } from "../format";
-import type { Lens } from "../types";
+import type { LensTable } from "../protocol";
 
-export function lens({ tokens, stages, of }: Lens): Child[] {
-  const final = stages.at(-1)?.guesses ?? [];
+export function lens({ tokens, stages, promptLength }: LensTable): Child[] {
+  const final = stages.at(-1)?.topTokens ?? [];
   const head = html(
     "tr",
     {},
     html("td"),
     ...tokens.map((token) => html("th", { scope: "col" }, visible(token))),
   );
-  const rows = stages.map(({ path, guesses }) => {
-    const cells = guesses.map(([token, chance], position) => {
+  const rows = stages.map(({ path, topTokens }) => {
+    const cells = topTokens.map(([token, chance], position) => {
       const attributes = {
         title: percent(chance),
         style: `--strength:${chance ?? 0}`,
@@ -32,7 +32,8 @@ export function lens({ tokens, stages, of }: Lens): Child[] {
   return [
     note(
       "The likeliest next token, if the model stopped after each block. A stronger colour is a higher probability, and bold agrees with the last block.",
-      of > tokens.length && ` These are the last ${tokens.length} of ${of} tokens.`,
+      promptLength > tokens.length &&
+        ` These are the last ${tokens.length} of ${promptLength} tokens.`,
     ),
     html("div", { class: "jt-lens", tabindex: 0 }, table),
   ];

@@ -4,7 +4,7 @@ import { type Child, awaited, bar, html, note, problem, prose, put } from "../do
 import type { Host } from "../host";
 import { link } from "../structure/inspector";
 import { Tabs, answering } from "../tabs";
-import type { Language } from "../types";
+import type { LanguageModelData } from "../protocol";
 import { choiceOfValues } from "../values/values";
 import { attention } from "./attention";
 import { lens } from "./lens";
@@ -48,16 +48,16 @@ export class RunPage {
   }
 
   refresh(): void {
-    const { language, run, runs } = this.host.structure();
+    const { language, run, isRunnable } = this.host.structure();
     this.form.hidden = !language;
     put(this.messages, language && this.prompt(language));
     if (run?.error) {
       put(
         this.results,
         problem(run.error),
-        bar(link(this.host, run.failed ?? "", "Show the layer that fails")),
+        bar(link(this.host, run.failedRow ?? "", "Show the layer that fails")),
       );
-    } else if (language && language.prompt) {
+    } else if (language?.prompt) {
       put(this.results, this.tabs.list, this.tabs.body);
       this.tabs.list.lastElementChild?.toggleAttribute("hidden", !language.hasLens);
       this.tabs.refresh();
@@ -71,7 +71,7 @@ export class RunPage {
       put(
         this.results,
         prose(
-          runs
+          isRunnable
             ? "To run this, give it an input: `jt.show(model, x)`."
             : "This is not a model or a function, so there is nothing to run.",
         ),
@@ -83,17 +83,17 @@ export class RunPage {
     asking.catch((error: Error) => this.messages.append(problem(error.message)));
   }
 
-  private prompt({ prompt, hasTokenizer }: Language): Child {
+  private prompt({ prompt, hasTokenizer }: LanguageModelData): Child {
     this.box.placeholder = hasTokenizer
       ? "A prompt. Enter runs it, and Shift+Enter starts a line."
       : "Token ids, such as 3 1 4";
     // An edit must not wipe a prompt that is still being typed.
     if (prompt && prompt.text !== this.text) this.box.value = this.text = prompt.text;
-    if (!prompt || prompt.examples < 2) return null;
+    if (!prompt || prompt.exampleCount < 2) return null;
     const input = html("input", {
       type: "number",
       min: 0,
-      max: prompt.examples - 1,
+      max: prompt.exampleCount - 1,
       value: prompt.example,
     });
     input.addEventListener("change", () => {
@@ -102,23 +102,23 @@ export class RunPage {
     });
     return bar(
       html("label", {}, "Sequence", input),
-      note(`of the ${prompt.examples} in the batch, from 0`),
+      note(`of the ${prompt.exampleCount} in the batch, from 0`),
     );
   }
 
   private outputs(): HTMLElement {
     const { host } = this;
-    const { edits, isDiff } = host.structure();
+    const { editCount, isDiff } = host.structure();
     const column = (title: string, content: HTMLElement) =>
       html("div", { role: "group", "aria-label": title }, html("h4", {}, title), content);
-    const isChanged = edits > 0 || isDiff;
+    const isChanged = editCount > 0 || isDiff;
     const before =
       isChanged &&
       awaited(host.kernel.ask("original", {}), (labels) =>
-        choiceOfValues(host, labels, (part) => ({ kind: "original", part })),
+        choiceOfValues(host, labels, (index) => ({ kind: "original", index })),
       );
     const after = awaited(host.kernel.ask("activation", { row: "" }), (labels) =>
-      choiceOfValues(host, labels, (part) => ({ kind: "output", row: "", part })),
+      choiceOfValues(host, labels, (index) => ({ kind: "output", row: "", index })),
     );
     return html(
       "div",

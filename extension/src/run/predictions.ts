@@ -2,12 +2,20 @@
 
 import { type Child, button, html, note, put } from "../dom";
 import { decimal, percent, visible } from "../format";
-import type { Comparison, Guess, Predictions } from "../types";
+import type {
+  FailedPredictions,
+  PredictionComparison,
+  TokenPredictions,
+  TokenProbability,
+} from "../protocol";
 
 /** A token with this loss, in nats, has the strongest tint. */
 const SURPRISING = 12;
 
-function sides({ before, after }: Comparison): [string, Predictions | { error: string }][] {
+function sides({
+  before,
+  after,
+}: PredictionComparison): [string, TokenPredictions | FailedPredictions][] {
   return before
     ? [
         ["Before the edits", before],
@@ -16,8 +24,8 @@ function sides({ before, after }: Comparison): [string, Predictions | { error: s
     : [["", after]];
 }
 
-function chances(guesses: Guess[]): HTMLElement {
-  const rows = guesses.map(([token, chance]) =>
+function chances(topTokens: TokenProbability[]): HTMLElement {
+  const rows = topTokens.map(([token, chance]) =>
     html(
       "li",
       {},
@@ -31,7 +39,7 @@ function chances(guesses: Guess[]): HTMLElement {
 
 /** The likeliest tokens to follow one position, with a column for each side. */
 export function nextTokens(
-  comparison: Comparison,
+  comparison: PredictionComparison,
   position: number,
   count = Infinity,
 ): HTMLElement {
@@ -42,13 +50,13 @@ export function nextTokens(
       title && html("h4", {}, count < Infinity ? `Next token, ${title.toLowerCase()}` : title),
       "error" in side
         ? html("p", { class: "jt-note", title: side.error }, "That model does not run.")
-        : chances((side.guesses.at(position) ?? []).slice(0, count)),
+        : chances((side.topTokens.at(position) ?? []).slice(0, count)),
     ),
   );
   return html("div", { class: "jt-columns" }, ...columns);
 }
 
-export function predictions(comparison: Comparison): Child[] {
+export function predictions(comparison: PredictionComparison): Child[] {
   const { tokens } = comparison;
   const [strips, next] = [html("div", { class: "jt-columns" }), html("div")];
 

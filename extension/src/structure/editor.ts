@@ -2,22 +2,22 @@
 
 import { type Child, bar, button, html, note, problem, put, select } from "../dom";
 import type { Host } from "../host";
-import type { Details, Heads, Options, Setting } from "../types";
+import type { EditAction, EditOptions, HeadsData, RowDetails, SettingData } from "../protocol";
 
 /** Each field's first value, which also gives its type. A list is a choice. */
 type Fields = Record<string, number | string | string[]>;
 
-const EDITS: Record<string, [label: string, fields?: Fields]> = {
-  zero: ["Zero"],
-  scale: ["Scale…", { factor: 0.5 }],
-  reinit: ["Re-initialise…", { std: 0.02, seed: 0 }],
-  cast: ["Cast…", { dtype: ["bfloat16", "float16", "float32"] }],
-  freeze: ["Freeze"],
-  unfreeze: ["Unfreeze"],
-  lora: ["Add LoRA…", { rank: 8, seed: 0 }],
-  tap: ["Tap"],
-  remove: ["Remove"],
-};
+const EDITS: [action: EditAction, label: string, fields?: Fields][] = [
+  ["zero", "Zero"],
+  ["scale", "Scale…", { factor: 0.5 }],
+  ["reinit", "Re-initialise…", { std: 0.02, seed: 0 }],
+  ["cast", "Cast…", { dtype: ["bfloat16", "float16", "float32"] }],
+  ["freeze", "Freeze"],
+  ["unfreeze", "Unfreeze"],
+  ["lora", "Add LoRA…", { rank: 8, seed: 0 }],
+  ["tap", "Tap"],
+  ["remove", "Remove"],
+];
 
 const HANDLERS: Record<string, Fields> = {
   Seed: { seed: 0 },
@@ -34,7 +34,7 @@ export class Editor {
   constructor(
     private readonly host: Host,
     private readonly rows: string[],
-    private readonly details: Details,
+    private readonly details: RowDetails,
   ) {}
 
   /** What is wrong with a request below, and the edits that mend it. */
@@ -43,7 +43,7 @@ export class Editor {
     if (!unhandled) return [];
     const place = html("div");
     const buttons = unhandled.fixes.map(({ handler, label }) => {
-      const send = (options: Options) =>
+      const send = (options: EditOptions) =>
         this.send("fix", { handler, ...options }, place, [unhandled.row]);
       const onClick = () =>
         handler === "Provide" ? this.ask(place, { value: "1.0" }, send) : send({});
@@ -53,18 +53,20 @@ export class Editor {
   }
 
   parts(): Child[] {
-    const { edits, wrappers, twins, heads, settings, readOnly } = this.details;
-    if (readOnly) return [note("This can be looked at, but not edited.")];
-    const buttons = Object.entries(EDITS).map(([action, [label, fields]]) => {
-      const send = (options: Options) => this.send(action, options, fields && this.form);
+    const { edits, wrappers, counterparts, heads, settings, isReadOnly } = this.details;
+    if (isReadOnly) return [note("This can be looked at, but not edited.")];
+    const buttons = EDITS.map(([action, label, fields]) => {
+      const send = (options: EditOptions) => this.send(action, options, fields && this.form);
       return (
         edits.includes(action) &&
         button(label, () => (fields ? this.ask(this.form, fields, send) : send({})))
       );
     });
     const row = this.rows.at(-1) ?? "";
-    const pickTwins = async () => {
-      const others = (await this.host.kernel.ask("alike", { row })).filter((id) => id !== row);
+    const pickCounterparts = async () => {
+      const others = (await this.host.kernel.ask("counterparts", { row })).filter(
+        (id) => id !== row,
+      );
       this.host.pick([...others, row]);
     };
     return [
@@ -75,9 +77,9 @@ export class Editor {
         ...wrappers.map((wrapper) =>
           button(`Take off ${wrapper}`, () => this.send("unwrap", { wrapper })),
         ),
-        twins &&
+        counterparts &&
           this.rows.length === 1 &&
-          button(`Select in all ${twins.count} ${twins.noun}`, pickTwins),
+          button(`Select in all ${counterparts.count} ${counterparts.noun}`, pickCounterparts),
       ),
       this.form,
       settings.length > 0 &&
@@ -87,8 +89,8 @@ export class Editor {
   }
 
   private async send(
-    action: string,
-    options: Options,
+    action: EditAction,
+    options: EditOptions,
     place = this.outcome,
     rows = this.rows,
   ): Promise<void> {
@@ -112,10 +114,10 @@ export class Editor {
   private ask(
     place: HTMLElement,
     fields: Fields,
-    send: (options: Options) => void,
+    send: (options: EditOptions) => void,
     first?: Child,
   ): void {
-    const options: Options = {};
+    const options: EditOptions = {};
     const inputs = Object.entries(fields).map(([name, value]) => {
       options[name] = Array.isArray(value) ? (value[0] ?? "") : value;
       if (Array.isArray(value))
@@ -157,8 +159,8 @@ export class Editor {
     );
   }
 
-  private setting({ name, value, editable }: Setting): HTMLElement {
-    if (!editable)
+  private setting({ name, value, isEditable }: SettingData): HTMLElement {
+    if (!isEditable)
       return html("div", {}, html("span", {}, name), html("span", { title: value }, value));
     const input = html("input", { value, "aria-label": `Setting ${name}`, spellcheck: false });
     const apply = html("button", { type: "submit", hidden: true }, "Set");
@@ -171,7 +173,7 @@ export class Editor {
     return form;
   }
 
-  private heads({ layer, count, zeroed, fixed }: Heads): HTMLElement {
+  private heads({ layer, count, zeroed, alreadyZeroed }: HeadsData): HTMLElement {
     const label = `Ablate a head of ${this.rows.length > 1 ? "each picked block" : `block ${layer}`}`;
     const toggles = Array.from({ length: count }, (_, head) => {
       const flip = () => {
@@ -184,7 +186,7 @@ export class Editor {
         "aria-pressed": zeroed.includes(head),
       };
       const toggle = button(String(head), flip, attributes);
-      toggle.disabled = fixed.includes(head);
+      toggle.disabled = alreadyZeroed.includes(head);
       if (toggle.disabled) toggle.title = "Already ablated in the model that was shown";
       return toggle;
     });

@@ -17,7 +17,7 @@ import { bytes, plural } from "../format";
 import type { Host } from "../host";
 import { badge, summary } from "../tree/cells";
 import type { Outline } from "../tree/outline";
-import type { Details, Row } from "../types";
+import type { RowData, RowDetails } from "../protocol";
 import { choiceOfValues, treescope, values } from "../values/values";
 import { Editor } from "./editor";
 
@@ -47,7 +47,7 @@ export class Inspector {
     );
   }
 
-  async show(row: Row | undefined): Promise<void> {
+  async show(row: RowData | undefined): Promise<void> {
     const rows = this.host.picked();
     if (String(rows) !== this.shown || !row)
       for (const slot of [this.facts, this.numbers, this.actions]) slot.show();
@@ -88,19 +88,22 @@ export class Inspector {
   }
 
   private welcome(): Child[] {
-    const { runs, run, requests } = this.host.structure();
+    const { isRunnable, run, requestCounts } = this.host.structure();
     return [
       html("h4", {}, "Pick a row to look inside it"),
       note(
         "An array shows its values. A layer shows its settings, and the edits that you can make.",
       ),
-      Object.keys(requests).length > 0 && note("A request lights the handler that answers it."),
-      runs && !run && prose("`jt.show(model, input)` adds every layer's shape and activations."),
+      Object.keys(requestCounts).length > 0 &&
+        note("A request lights the handler that answers it."),
+      isRunnable &&
+        !run &&
+        prose("`jt.show(model, input)` adds every layer's shape and activations."),
     ];
   }
 
   /** The part that needs no kernel. */
-  private title(row: Row, asking: Promise<Details>): Child[] {
+  private title(row: RowData, asking: Promise<RowDetails>): Child[] {
     const count = this.host.picked().length;
     const scope = treescope(this.host, { kind: "node", row: row.id });
     const copies = bar(row.id && copyButton("Copy path", () => row.id), scope);
@@ -123,25 +126,25 @@ export class Inspector {
         ),
       (row.type || row.role !== "array") &&
         html("p", {}, badge(row), row.type && " ", summary(row)),
-      row.kids && row.params && note(plural(row.params, "parameter")),
+      row.childCount && row.params && note(plural(row.params, "parameter")),
     ];
   }
 
-  private wires(row: Row): Child[] {
+  private wires(row: RowData): Child[] {
     const to = (id: string, effect?: string) => {
       const where = id.replace(/@[\w:]+$/, "");
       const twin = /:(\d+)$/.exec(id)?.[1];
       const name = [this.outline.get(id)?.type, twin && `no. ${twin}`, `at ${where || "the root"}`];
       return link(this.host, id, name.filter(Boolean).join(" "), effect);
     };
-    const lines = (row.wires ?? []).map(([id, effect, count]) => {
+    const lines = (row.wires ?? []).map(({ handler: id, effect, count }) => {
       const requests = row.role === "request" ? "This request" : plural(count, `${effect} request`);
       if (id === null) return html("p", { class: "jt-problem" }, `${requests}: no handler.`);
       return id === row.id
         ? note(`Answers ${requests}.`)
         : html("p", {}, `${requests}: answered by `, to(id, effect));
     });
-    const shadows = (row.shadows ?? []).flatMap((id) => [" ", to(id, row.effect)]);
+    const shadows = (row.shadowedHandlers ?? []).flatMap((id) => [" ", to(id, row.effect)]);
     return [...lines, shadows.length > 0 && html("p", {}, "That shadows", ...shadows)];
   }
 
@@ -149,29 +152,29 @@ export class Inspector {
     error,
     facts,
     bytes: size,
-    about,
-    takes,
-    shared,
+    description,
+    inputShapes,
+    sharedWith,
     unhandled,
-  }: Details): Child[] {
+  }: RowDetails): Child[] {
     return [
       error && !unhandled && problem(error),
       facts.length > 0 && note([facts[0], bytes(size), ...facts.slice(1)].join(" · ")),
-      about && prose(about),
-      takes && note(`Its input is ${takes}.`),
-      shared.length > 0 &&
-        note("The same object is at", ...shared.flatMap((id) => [" ", link(this.host, id)])),
+      description && prose(description),
+      inputShapes && note(`Its input is ${inputShapes}.`),
+      sharedWith.length > 0 &&
+        note("The same object is at", ...sharedWith.flatMap((id) => [" ", link(this.host, id)])),
     ];
   }
 
-  private output(row: Row): Child[] {
-    if (!row.out) return [];
+  private output(row: RowData): Child[] {
+    if (!row.outputShape) return [];
     const slot = new Slot();
     const update = () => {
       toggle.ariaPressed = String(this.showsOutput);
       if (!this.showsOutput) return slot.show();
       void slot.fill(this.host.kernel.ask("activation", { row: row.id }), (labels) =>
-        choiceOfValues(this.host, labels, (part) => ({ kind: "output", row: row.id, part })),
+        choiceOfValues(this.host, labels, (index) => ({ kind: "output", row: row.id, index })),
       );
     };
     const toggle = button("Show its output", () => {

@@ -6,7 +6,7 @@ import { share, words } from "../tree/cells";
 import { sample } from "../tree/glyphs";
 import { Outline } from "../tree/outline";
 import { Tree } from "../tree/tree";
-import type { Branch, Row } from "../types";
+import type { BranchData, RowData } from "../protocol";
 import { Inspector, link } from "./inspector";
 import { Search } from "./search";
 import { Stepper } from "./stepper";
@@ -65,7 +65,7 @@ export class StructurePage {
   /** Takes in a new tree, or a new input. */
   refresh(): void {
     const { run } = this.host.structure();
-    const failed = run?.failed ?? undefined;
+    const failed = run?.failedRow ?? undefined;
     put(
       this.banner,
       run?.error && problem(run.error),
@@ -99,7 +99,7 @@ export class StructurePage {
 
   private async fetch(operation: "children" | "unfold" | "reveal", row: string): Promise<void> {
     const { version } = this.host.structure();
-    const branches: Branch[] = await this.host.kernel.ask(operation, { row });
+    const branches: BranchData[] = await this.host.kernel.ask(operation, { row });
     if (version === this.host.structure().version) this.outline.add(branches);
   }
 
@@ -112,7 +112,7 @@ export class StructurePage {
     this.tree.moveTo(id, 4);
   }
 
-  private async load(row: Row): Promise<void> {
+  private async load(row: RowData): Promise<void> {
     if (this.loading.has(row.id)) return;
     this.loading.add(row.id);
     await this.fetch("children", row.id).catch((error: Error) => {
@@ -154,8 +154,8 @@ export class StructurePage {
   }
 
   private showLegend(): void {
-    const { requests, run } = this.host.structure();
-    const keys = Object.entries(requests).map(([effect, count]) =>
+    const { requestCounts, run } = this.host.structure();
+    const keys = Object.entries(requestCounts).map(([effect, count]) =>
       html(
         "span",
         { "data-effect": effect },

@@ -6,7 +6,7 @@ import type { Host } from "../host";
 import { share, words } from "../tree/cells";
 import { Outline } from "../tree/outline";
 import { Tree } from "../tree/tree";
-import type { Row } from "../types";
+import type { RowData } from "../protocol";
 
 const PAUSE_MS = 200;
 
@@ -48,7 +48,7 @@ export class Search {
   /** Runs the query again, on a tree that has changed. */
   refresh(): void {
     if (this.element.hidden) return;
-    const asking = this.host.kernel.ask("find", { query: this.box.value });
+    const asking = this.host.kernel.ask("find", { text: this.box.value });
     void this.slot.fill(asking, ({ rows, total }) => this.draw(rows, total));
   }
 
@@ -63,9 +63,9 @@ export class Search {
     this.refresh();
   }
 
-  private draw(rows: Row[], total: number): HTMLElement[] {
+  private draw(rows: RowData[], total: number): HTMLElement[] {
     const { host } = this;
-    const listed = rows.map((row) => ({ ...row, label: row.id || row.label, kids: 0 }));
+    const listed = rows.map((row) => ({ ...row, label: row.id || row.label, childCount: 0 }));
     this.tree = new Tree(Outline.flat(listed), {
       label: "Search results",
       cells: (line) => [...words(line), ...share(line.row.params, host.structure().root.params)],

@@ -2,7 +2,7 @@
 
 import { type Child, Slot, bar, button, code, html, note, problem } from "../dom";
 import type { Host } from "../host";
-import type { Step, Steps } from "../types";
+import type { StepData, StepList } from "../protocol";
 import { choiceOfValues } from "../values/values";
 import { link } from "./inspector";
 
@@ -25,7 +25,7 @@ export class Stepper {
     void this.slot.fill(this.host.kernel.ask("steps", {}), (found) => this.draw(found));
   }
 
-  private draw({ steps, error, truncated }: Steps): Child[] {
+  private draw({ steps, error, isTruncated }: StepList): Child[] {
     const failure =
       error && problem(`${steps.length ? "After the last step, the" : "The"} run fails.\n${error}`);
     if (!steps.length) return [failure || note("This run makes no requests.")];
@@ -43,7 +43,7 @@ export class Stepper {
       slider.valueAsNumber = to;
       const index = slider.valueAsNumber;
       const step = steps[index];
-      position.textContent = `${index + 1} of ${steps.length}${truncated ? ", and more" : ""}`;
+      position.textContent = `${index + 1} of ${steps.length}${isTruncated ? ", and more" : ""}`;
       if (!step || this.element.hidden) return;
       current.show(...this.describe(step, index));
       this.onStep(step.row);
@@ -55,33 +55,33 @@ export class Stepper {
   }
 
   private describe(
-    { row, effect, what, handler, answerer, use, values }: Step,
+    { row, effect, summary, handlerRow, handlerPath, useNumber, useCount, values }: StepData,
     step: number,
   ): Child[] {
     const way = (name: string, label: string) => {
       const lines = values
-        .filter((value) => value.way === name)
-        .map(({ type, first }) => html("div", {}, code(type), first && note(first)));
+        .filter((value) => value.direction === name)
+        .map(({ type, preview }) => html("div", {}, code(type), preview && note(preview)));
       return [html("dt", {}, label), html("dd", {}, ...(lines.length ? lines : ["nothing"]))];
     };
-    const whole = values.flatMap((value, part) => (value.whole ? [{ ...value, part }] : []));
-    const labels = whole.map(({ way, type }) => `${way} ${type}`);
+    const whole = values.flatMap((value, index) => (value.hasArray ? [{ ...value, index }] : []));
+    const labels = whole.map(({ direction, type }) => `${direction} ${type}`);
     const source = (index: number) =>
-      ({ kind: "step", step, part: whole[index]?.part ?? 0 }) as const;
+      ({ kind: "step", step, index: whole[index]?.index ?? 0 }) as const;
     return [
       html("p", {}, code(row)),
       html(
         "p",
         {},
         html("span", { class: "jt-type", "data-effect": effect }, effect),
-        ` ${what}`,
-        use[1] > 1 && ` · use ${use[0]} of ${use[1]}`,
+        ` ${summary}`,
+        useCount > 1 && ` · use ${useNumber} of ${useCount}`,
       ),
       html(
         "dl",
         {},
         html("dt", {}, "answered by"),
-        html("dd", {}, link(this.host, handler, answerer, effect)),
+        html("dd", {}, link(this.host, handlerRow, handlerPath, effect)),
         ...way("sent", "it sent"),
         ...way("got", "it got"),
       ),

@@ -2,7 +2,7 @@
 
 import { type Child, html } from "../dom";
 import { count, plural } from "../format";
-import type { Row } from "../types";
+import type { RowData, RowFlag } from "../protocol";
 import { type Line, unhandledCount } from "./outline";
 
 const EXPLAINED: Record<string, string> = {
@@ -14,21 +14,21 @@ const EXPLAINED: Record<string, string> = {
   shared: "The same object is used in several places",
 };
 
-export function badge(row: Row): Child {
+export function badge(row: RowData): Child {
   const isUnhandled = row.role === "request" && unhandledCount(row) > 0;
   const effect = isUnhandled ? "unhandled" : row.effect;
   return row.type && html("span", { class: "jt-type", "data-effect": effect }, row.type);
 }
 
-export const summary = (row: Row) =>
-  [row.out && `→ ${row.out}`, row.text].filter(Boolean).join(" · ");
+export const summary = (row: RowData) =>
+  [row.outputShape && `→ ${row.outputShape}`, row.text].filter(Boolean).join(" · ");
 
 export function words({ row, isOpen }: Line): Child[] {
   const unhandled = unhandledCount(row);
   const fault = row.role === "request" ? "no handler" : `${plural(unhandled, "request")} unhandled`;
   // An open row leaves it to its children to say where an edit or a freeze is.
-  const isPlain = (flag: string) =>
-    isOpen && ["edited", "partly frozen"].includes(flag) && !row.own?.includes(flag);
+  const isPlain = (flag: RowFlag) =>
+    isOpen && ["edited", "partly frozen"].includes(flag) && !row.ownFlags?.includes(flag);
   const flags = (row.flags ?? []).filter((flag) => !isPlain(flag));
   return [
     row.label && html("span", { class: "jt-label", title: row.label }, row.label),

@@ -1,10 +1,10 @@
 /** The rows that the browser knows, and which of them are unfolded. */
 
-import type { Branch, Row, Sheet } from "../types";
+import type { BranchData, RowData, RowTree } from "../protocol";
 
 /** A row that is on show. */
 export interface Line {
-  row: Row;
+  row: RowData;
   parent: Line | null;
   depth: number;
   isOpen: boolean;
@@ -12,21 +12,21 @@ export interface Line {
   siblings: number;
 }
 
-export const unhandledCount = (row: Row) =>
-  (row.wires ?? []).reduce((sum, [handler, , count]) => sum + (handler === null ? count : 0), 0);
+export const unhandledCount = (row: RowData) =>
+  (row.wires ?? []).reduce((sum, { handler, count }) => sum + (handler === null ? count : 0), 0);
 
 /** A model opens breadth first, for as long as it fits in this many lines. */
 const FIRST_LINES = 22;
 
 export class Outline {
-  root: Row;
+  root: RowData;
   /** What was opened or folded on purpose. */
   open = new Map<string, boolean>();
-  private rows = new Map<string, Row>();
-  private kids = new Map<string, Row[]>();
+  private rows = new Map<string, RowData>();
+  private kids = new Map<string, RowData[]>();
   private parents = new Map<string, string>();
 
-  constructor(sheet: Sheet) {
+  constructor(sheet: RowTree) {
     this.root = sheet.root;
     this.reset(sheet);
     const queue = [this.root];
@@ -35,7 +35,7 @@ export class Outline {
       if (row !== this.root && queue.length + children.length > FIRST_LINES) continue;
       // Opening only the first of many twins would make it look special.
       const isListed = /^\d+$/.test(row.label ?? "") || row.role === "group";
-      const isDull = children.every((child) => !child.kids);
+      const isDull = children.every((child) => !child.childCount);
       const isOnly = queue.length <= 2 && row.role !== "group";
       if (row.label && row !== this.root && (isListed || isDull) && !isOnly) continue;
       this.open.set(row.id, true);
@@ -44,12 +44,12 @@ export class Outline {
   }
 
   /** Rows with no tree around them. */
-  static flat(rows: Row[]): Outline {
-    return new Outline({ root: { id: " ", kids: rows.length }, branches: [[" ", rows]] });
+  static flat(rows: RowData[]): Outline {
+    return new Outline({ root: { id: " ", childCount: rows.length }, branches: [[" ", rows]] });
   }
 
   /** Takes the rows of an edited tree. Paths survive edits, so the same rows stay open. */
-  reset({ root, branches }: Sheet): void {
+  reset({ root, branches }: RowTree): void {
     this.root = root;
     this.rows = new Map([[root.id, root]]);
     this.kids = new Map();
@@ -57,7 +57,7 @@ export class Outline {
     this.add(branches);
   }
 
-  add(branches: Branch[]): void {
+  add(branches: BranchData[]): void {
     for (const [parent, rows] of branches) {
       this.kids.set(parent, rows);
       for (const row of rows) {
@@ -67,11 +67,11 @@ export class Outline {
     }
   }
 
-  get(id: string): Row | undefined {
+  get(id: string): RowData | undefined {
     return this.rows.get(id);
   }
 
-  find(test: (row: Row) => boolean): Row | undefined {
+  find(test: (row: RowData) => boolean): RowData | undefined {
     return [...this.rows.values()].find(test);
   }
 
@@ -87,29 +87,29 @@ export class Outline {
   }
 
   /** Opens or folds a row and all that is known below it. Says whether that was everything. */
-  setAll(top: Row, isOpen: boolean): boolean {
+  setAll(top: RowData, isOpen: boolean): boolean {
     const queue = [top];
     let isWhole = true;
     for (const row of queue) {
       const isLoaded = this.kids.has(row.id);
-      if (row.kids) this.open.set(row.id, isOpen && isLoaded);
-      isWhole &&= isLoaded || !row.kids;
+      if (row.childCount) this.open.set(row.id, isOpen && isLoaded);
+      isWhole &&= isLoaded || !row.childCount;
       for (const child of this.children(row)) queue.push(child);
     }
     return isWhole;
   }
 
-  isPending(row: Row): boolean {
+  isPending(row: RowData): boolean {
     return this.wantsOpen(row) && !this.kids.has(row.id);
   }
 
   lines(): Line[] {
     const lines: Line[] = [];
-    const line = (row: Row, parent: Line | null, position: number, siblings: number): Line => {
+    const line = (row: RowData, parent: Line | null, position: number, siblings: number): Line => {
       const isOpen = this.wantsOpen(row) && this.kids.has(row.id);
       return { row, parent, depth: parent ? parent.depth + 1 : 0, isOpen, position, siblings };
     };
-    const below = (parent: Line | null, rows: Row[]) =>
+    const below = (parent: Line | null, rows: RowData[]) =>
       rows.map((row, index) => line(row, parent, index + 1, rows.length)).reverse();
     const stack = below(null, this.root.id === " " ? this.children(this.root) : [this.root]);
     for (let next = stack.pop(); next; next = stack.pop()) {
@@ -120,11 +120,11 @@ export class Outline {
   }
 
   /** A handler's body has no label, and is open unless it was folded. */
-  private wantsOpen(row: Row): boolean {
-    return Boolean(row.kids) && (this.open.get(row.id) ?? !row.label);
+  private wantsOpen(row: RowData): boolean {
+    return Boolean(row.childCount) && (this.open.get(row.id) ?? !row.label);
   }
 
-  private children(row: Row): Row[] {
+  private children(row: RowData): RowData[] {
     return this.kids.get(row.id) ?? [];
   }
 }

@@ -1,7 +1,7 @@
 /** A foldable tree, following the ARIA tree pattern. Only the rows near the eye are in the page. */
 
 import { type Child, html, put } from "../dom";
-import type { Row } from "../types";
+import type { RowData } from "../protocol";
 import type { Line, Outline } from "./outline";
 import { INDENT, ROW_HEIGHT, Wiring } from "./wires";
 
@@ -13,7 +13,7 @@ export interface TreeHost {
   cells(line: Line): Child[];
   picked(): string[];
   pick(ids: string[]): void;
-  load?(row: Row): void;
+  load?(row: RowData): void;
   hasWires?: boolean;
 }
 
@@ -82,7 +82,7 @@ export class Tree {
   private sayWhere(): void {
     let above = this.lines[Math.ceil(this.element.scrollTop / ROW_HEIGHT)]?.parent;
     while (above?.row.role === "group") above = above.parent;
-    const path = above?.parent && (above.row.link ?? above.row.id);
+    const path = above?.parent && (above.row.layerPath ?? above.row.id);
     put(this.where, path && html("code", {}, path.length > 60 ? `…${path.slice(-60)}` : path));
   }
 
@@ -139,13 +139,13 @@ export class Tree {
         "aria-level": depth + 1,
         "aria-setsize": line.siblings,
         "aria-posinset": line.position,
-        "aria-expanded": row.kids ? isOpen : undefined,
+        "aria-expanded": row.childCount ? isOpen : undefined,
         "aria-selected": this.picked.has(row.id),
         "aria-busy": this.outline.isPending(row) || undefined,
         "data-path": row.id,
         "data-cursor": row.id === this.cursor || undefined,
         "data-holds-pick": (!isOpen && this.holdingPicks.has(row.id)) || undefined,
-        "data-own": row.own?.join(" "),
+        "data-own": row.ownFlags?.join(" "),
         "data-lit": this.wiring?.lightOn(line),
         style: `height:${ROW_HEIGHT}px;padding-left:${this.indent(depth)}px`,
       },
@@ -153,7 +153,7 @@ export class Tree {
       ...this.host.cells(line),
     );
     item.addEventListener("click", (event) => {
-      const folds = row.kids && (event.target === twisty || row.role === "group");
+      const folds = row.childCount && (event.target === twisty || row.role === "group");
       if (folds) this.fold(row, !isOpen);
       else if (event.shiftKey) this.chooseDownTo(index);
       else this.choose(row, event.ctrlKey || event.metaKey);
@@ -161,12 +161,12 @@ export class Tree {
     return item;
   }
 
-  private fold(row: Row, isOpen: boolean): void {
+  private fold(row: RowData, isOpen: boolean): void {
     this.outline.open.set(row.id, isOpen);
     this.moveTo(row.id);
   }
 
-  private choose(row: Row, keepOthers: boolean): void {
+  private choose(row: RowData, keepOthers: boolean): void {
     const others = [...this.picked].filter((id) => id !== row.id);
     if (!keepOthers) this.outline.open.set(row.id, true);
     this.cursor = row.id;

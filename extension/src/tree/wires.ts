@@ -2,7 +2,7 @@
 
 import { svg } from "../dom";
 import { plural } from "../format";
-import type { Wire } from "../types";
+import type { WireData } from "../protocol";
 import { handlerGlyph, requestGlyph } from "./glyphs";
 import { type Line, type Outline, unhandledCount } from "./outline";
 
@@ -14,9 +14,9 @@ const middle = (index: number) => (index + 0.5) * ROW_HEIGHT;
 const laneX = (lane: number) => 16 + lane * LANE;
 
 /** A folded row stands in for the requests inside it. An open one leaves them to its children. */
-function shownWires({ row, isOpen }: Line): Wire[] {
+function shownWires({ row, isOpen }: Line): WireData[] {
   const wires = isOpen && row.role !== "request" ? [] : (row.wires ?? []);
-  return wires.filter(([handler]) => handler !== row.id);
+  return wires.filter(({ handler }) => handler !== row.id);
 }
 
 /** The line that runs down from a handler, past all of its requests. */
@@ -52,11 +52,11 @@ export class Wiring {
         lanes = Math.max(lanes, lane + 1);
       }
       for (const wire of shownWires(line)) {
-        const trunk = wire[0] === null ? undefined : this.trunks.get(wire[0]);
+        const trunk = wire.handler === null ? undefined : this.trunks.get(wire.handler);
         if (trunk) trunk.bottom = index;
         if (trunk && this.isLit(line, wire)) trunk.lit = index;
       }
-      for (const id of picked.has(row.id) ? (row.shadows ?? []) : []) {
+      for (const id of picked.has(row.id) ? (row.shadowedHandlers ?? []) : []) {
         const trunk = this.trunks.get(id);
         if (trunk) trunk.shadowed = index;
       }
@@ -99,13 +99,13 @@ export class Wiring {
     return svg("svg", { ...attributes, style: `top:${top}px` }, strokes, marks);
   }
 
-  private isLit({ row }: Line, [handler]: Wire): boolean {
+  private isLit({ row }: Line, { handler }: WireData): boolean {
     return this.picked.has(row.id) || (handler !== null && this.picked.has(handler));
   }
 
   private drawLine(line: Line, y: number, strokes: SVGElement, marks: SVGElement): void {
     const { row, depth } = line;
-    const end = this.gutter + depth * INDENT + (row.kids ? 1 : 12);
+    const end = this.gutter + depth * INDENT + (row.childCount ? 1 : 12);
     const at = (x: number) => ({ transform: `translate(${x} ${y})` });
     const own = this.trunks.get(row.id);
     if (own) {
@@ -115,13 +115,13 @@ export class Wiring {
         svg("g", { class: "jt-handler", ...at(x), ...effect }, ...handlerGlyph(own.effect)),
       );
     }
-    for (const id of this.picked.has(row.id) ? (row.shadows ?? []) : []) {
+    for (const id of this.picked.has(row.id) ? (row.shadowedHandlers ?? []) : []) {
       const d = `M${laneX(this.trunks.get(id)?.lane ?? 0)} ${y}H${end}`;
       strokes.append(svg("path", { class: "jt-shadow", d, "data-effect": row.effect }));
     }
     const wires = shownWires(line);
     wires.forEach((wire, order) => {
-      const [handler, effect, count] = wire;
+      const { handler, effect, count } = wire;
       const level = y + 4 * (order - (wires.length - 1) / 2); // side by side, not on top of each other
       const x = laneX(handler === null ? this.spare : (this.trunks.get(handler)?.lane ?? 0));
       const kind = handler === null ? "unhandled" : effect;

@@ -2,7 +2,7 @@
 
 import { html, themed } from "../dom";
 import { decimal, exact } from "../format";
-import type { Statistics } from "../types";
+import type { ArrayStatistics } from "../protocol";
 
 type Colour = [number, number, number];
 
@@ -50,7 +50,7 @@ export interface Scale {
 export const upTo = (reach: number): Scale => ({ centre: 0, reach, isSigned: false });
 
 /** A few outliers must not wash out the rest, nor values that are close together all look alike. */
-export function scaleOf({ min, max, mean, std }: Statistics): Scale {
+export function scaleOf({ min, max, mean, std }: ArrayStatistics): Scale {
   if (min === null || max === null || mean === null || std === null) return upTo(1);
   if (std > 0 && 20 * std < Math.abs(mean)) {
     return {
@@ -87,7 +87,7 @@ export function paint(canvas: HTMLCanvasElement, values: ArrayLike<number>, scal
 }
 
 /** What the colours mean, with a swatch for NaN and for inf where there are any. */
-export function key(scale: Scale, { nan, inf }: Statistics): HTMLElement {
+export function key(scale: Scale, { nan, inf }: ArrayStatistics): HTMLElement {
   const { centre, reach, isSigned } = scale;
   const label = centre ? exact : decimal;
   const swatch = (values: number[], kind: string) => {

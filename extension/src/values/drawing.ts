@@ -1,7 +1,7 @@
 /** Puts tiles on a canvas, with token labels beside them, and numbers where cells are large. */
 
 import { decimal, visible } from "../format";
-import type { Axis } from "../types";
+import type { AxisData } from "../protocol";
 import { type Scale, colourOf, isDark } from "./colours";
 import { type Tile, valueAt } from "./tiles";
 import { type Pair, type Viewport, pair } from "./viewport";
@@ -9,13 +9,13 @@ import { type Pair, type Viewport, pair } from "./viewport";
 const LABEL_ROOM: Pair = [58, 72];
 
 /** The room for labels, above and to the left. */
-export const marginOf = (view: Viewport, axes: Axis[]): Pair =>
+export const marginOf = (view: Viewport, axes: AxisData[]): Pair =>
   pair((side) => (axes[view.axes[1 - side] ?? -1]?.labels ? LABEL_ROOM[side] : 0));
 
 export function drawTiles(
   canvas: HTMLCanvasElement,
   view: Viewport,
-  axes: Axis[],
+  axes: AxisData[],
   tiles: Tile[],
   scale: Scale,
 ): void {

@@ -3,7 +3,7 @@
 import { bar, button, html, note, problem, put, select, themed } from "../dom";
 import { exact, visible } from "../format";
 import type { Host } from "../host";
-import type { Axis, Source, Statistics } from "../types";
+import type { ArraySource, ArrayStatistics, AxisData } from "../protocol";
 import { type Scale, key, scaleOf, upTo } from "./colours";
 import { drawTiles, marginOf } from "./drawing";
 import { type Tile, Tiles, valueAt } from "./tiles";
@@ -29,9 +29,9 @@ export class Heatmap {
 
   constructor(
     host: Host,
-    source: Source,
-    private readonly axes: Axis[],
-    statistics: Statistics,
+    source: ArraySource,
+    private readonly axes: AxisData[],
+    statistics: ArrayStatistics,
     private readonly tallest: number,
   ) {
     const shape = axes.map(({ size }) => size);

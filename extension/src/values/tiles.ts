@@ -3,7 +3,7 @@
 import { html } from "../dom";
 import { decoded } from "../format";
 import type { Kernel } from "../kernel";
-import type { Source } from "../types";
+import type { ArraySource } from "../protocol";
 import { type Scale, paint } from "./colours";
 import { type Pair, type Viewport, pair } from "./viewport";
 
@@ -23,7 +23,7 @@ export class Tiles {
 
   constructor(
     private readonly kernel: Kernel,
-    private readonly source: Source,
+    private readonly source: ArraySource,
     private readonly scale: Scale,
     private readonly onArrival: (error?: Error) => void,
   ) {}
@@ -62,8 +62,8 @@ export class Tiles {
       const starts = missing.map(({ index }) => index);
       const found = await this.kernel.ask("tiles", { source: this.source, starts, ...plane });
       missing.forEach(({ key, start }, i) => {
-        const { width, height, wide, data } = found[i] ?? { width: 1, height: 1, data: "" };
-        const values = new (wide ? Float64Array : Float32Array)(decoded(data).buffer);
+        const { width, height, isFloat64, data } = found[i] ?? { width: 1, height: 1, data: "" };
+        const values = new (isFloat64 ? Float64Array : Float32Array)(decoded(data).buffer);
         const picture = html("canvas", { width, height });
         paint(picture, values, this.scale);
         this.kept.set(key, { start, stride: plane.stride, values, picture });

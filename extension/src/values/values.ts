@@ -3,10 +3,10 @@
 import { type Child, Slot, awaited, bar, button, html, note, select, themed } from "../dom";
 import { decimal, exact, plural } from "../format";
 import type { Host } from "../host";
-import type { Axis, Shard, Source, Statistics } from "../types";
+import type { ArraySource, ArrayStatistics, AxisData, ShardData } from "../protocol";
 import { Heatmap } from "./heatmap";
 
-function statistics(values: Statistics): HTMLElement {
+function statistics(values: ArrayStatistics): HTMLElement {
   const tiles = {
     mean: decimal(values.mean),
     std: decimal(values.std),
@@ -26,7 +26,7 @@ function statistics(values: Statistics): HTMLElement {
   );
 }
 
-function histogram(counts: number[], { min, max }: Statistics): Child {
+function histogram(counts: number[], { min, max }: ArrayStatistics): Child {
   if (min === null || max === null || min === max) return null;
   const most = Math.max(...counts);
   const edge = (bin: number) => decimal(min + ((max - min) * bin) / counts.length);
@@ -42,13 +42,13 @@ function histogram(counts: number[], { min, max }: Statistics): Child {
 }
 
 /** The array as a rectangle, cut where its shards meet. Further split axes are cut across too. */
-function shardPicture(shards: Shard[], axes: Axis[]): Child[] {
+function shardPicture(shards: ShardData[], axes: AxisData[]): Child[] {
   const cuts = axes.map((_, axis) =>
     [...new Set(shards.map(({ spans }) => spans[axis]?.[0] ?? 0))].sort((a, b) => a - b),
   );
   const split = axes.flatMap((_, axis) => ((cuts[axis]?.length ?? 0) > 1 ? [axis] : []));
   const down = split.length > 1 || split[0] !== axes.length - 1 ? split.slice(0, 1) : [];
-  const slot = ({ spans }: Shard, along: number[]) =>
+  const slot = ({ spans }: ShardData, along: number[]) =>
     1 +
     along.reduce(
       (sum, axis) =>
@@ -72,7 +72,7 @@ function shardPicture(shards: Shard[], axes: Axis[]): Child[] {
   return [html("div", { class: "jt-shards", role: "group", "aria-label": "Shards" }, ...blocks)];
 }
 
-export function treescope(host: Host, source: Source): HTMLElement {
+export function treescope(host: Host, source: ArraySource): HTMLElement {
   const draw = (markup: string) => {
     const frame = html("div", { class: "jt-treescope" });
     // Unlike innerHTML, this runs treescope's scripts, which must find themselves in the page.
@@ -86,7 +86,7 @@ export function treescope(host: Host, source: Source): HTMLElement {
   return button("treescope", open, { title: "treescope's own view of this" });
 }
 
-export function values(host: Host, source: Source, tallest = 160): HTMLElement {
+export function values(host: Host, source: ArraySource, tallest = 160): HTMLElement {
   return awaited(host.kernel.ask("describe", { source }), (found) => {
     const { statistics: numbers, axes = [], shards } = found;
     if (!numbers) return [note(found.note)];
@@ -111,7 +111,7 @@ export function values(host: Host, source: Source, tallest = 160): HTMLElement {
 export function choiceOfValues(
   host: Host,
   labels: string[],
-  source: (index: number) => Source,
+  source: (index: number) => ArraySource,
   tallest?: number,
 ): Child[] {
   if (!labels.length)

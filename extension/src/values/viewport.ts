@@ -1,6 +1,6 @@
 /** Which part of an array a heatmap shows, and how large. Pairs are [down, across]. */
 
-import type { Plane } from "../types";
+import type { HeatmapPlane } from "../protocol";
 
 export type Pair = [number, number];
 
@@ -44,7 +44,7 @@ export class Viewport {
     return pair((side) => Math.max(this.zoom, this.whole[side]));
   }
 
-  get plane(): Plane {
+  get plane(): HeatmapPlane {
     const stride = pair((side) => 2 ** Math.max(0, Math.ceil(-Math.log2(this.cell[side]))));
     return { down: this.axes[0], across: this.axes[1], stride };
   }

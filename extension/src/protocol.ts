@@ -1,0 +1,455 @@
+/* Made from jaxtutor/explorer/protocol.py by `make generated`. Do not edit it. */
+
+/** What a row stands for. A group stands for several siblings, and a node for anything else. */
+export type RowRole = "node" | "array" | "request" | "handler" | "group";
+
+/** A word that is shown on a row. docs/explorer.md says what they mean. */
+export type RowFlag = "nan" | "inf" | "unchecked" | "frozen" | "partly frozen" | "shared" | "static" | "edited" | "failed" | "truncated";
+
+/** The requests, in a row or below it, that go to one handler. */
+export interface WireData {
+  /** The id of the handler's row, or null if the requests have no handler. */
+  handler: string | null;
+  effect: string;
+  count: number;
+}
+
+/** One row of a tree. Empty fields are left out, to keep the messages small. */
+export interface RowData {
+  /** In the Structure tab this is the node's path, except for a group of siblings. */
+  id: string;
+  label?: string;
+  type?: string;
+  text?: string;
+  params?: number;
+  childCount?: number;
+  /** It is left out for a plain node. */
+  role?: RowRole;
+  effect?: string;
+  wires?: Array<WireData>;
+  /** The handlers further out, which would answer this request if the nearest one did not. */
+  shadowedHandlers?: Array<string>;
+  /** The flags of this row and of the rows below it. */
+  flags?: Array<RowFlag>;
+  /** Those of `edited` and `failed` that are about this row itself. */
+  ownFlags?: Array<RowFlag>;
+  outputShape?: string;
+  /** In the Compiled tab, the layer that an equation or a cost belongs to. */
+  layerPath?: string;
+  flops?: number;
+  /** The bytes of a layer's weights, and the bytes of its intermediate results. */
+  memory?: [number, number];
+}
+
+/** The id of a row, and the rows that it opens into. */
+export type BranchData = [string, Array<RowData>];
+
+/** The root of a tree, and some or all of its branches. */
+export interface RowTree {
+  root: RowData;
+  branches: Array<BranchData>;
+}
+
+/** How the call of the model on its input went. */
+export interface RunStatus {
+  error: string | null;
+  failedRow: string | null;
+  note: string | null;
+}
+
+/** The sequence that is shown. `example` is its index among the `exampleCount` in the batch. */
+export interface PromptData {
+  text: string;
+  example: number;
+  exampleCount: number;
+}
+
+/** What the Run tab can offer for a language model. */
+export interface LanguageModelData {
+  hasTokenizer: boolean;
+  hasLens: boolean;
+  prompt: PromptData | null;
+}
+
+/** All that the browser needs in order to draw the explorer before it asks for anything. */
+export interface StructureData extends RowTree {
+  /** It goes up with each edit and each new input. */
+  version: number;
+  /** The variable that holds the tree in the notebook. */
+  name: string | null;
+  bytes: number;
+  devices: Array<string>;
+  /** How many requests there are of each effect, and how many are "unhandled". */
+  requestCounts: Record<string, number>;
+  /** Whether every array has been checked for NaN and inf. */
+  isChecked: boolean;
+  editCount: number;
+  canUndo: boolean;
+  canRedo: boolean;
+  isDiff: boolean;
+  isRunnable: boolean;
+  /** It is null if there is no input. */
+  run: RunStatus | null;
+  language: LanguageModelData | null;
+}
+
+/** The first rows that match a query, and the number of all that do. */
+export interface SearchResults {
+  rows: Array<RowData>;
+  total: number;
+}
+
+/** Names a node of the tree. */
+export interface NodeSource {
+  kind: "node";
+  row: string;
+}
+
+/** Names one array in a layer's output. */
+export interface OutputSource {
+  kind: "output";
+  row: string;
+  index: number;
+}
+
+/** Names one array in the output of the model as it was before the edits. */
+export interface OriginalOutputSource {
+  kind: "original";
+  index: number;
+}
+
+/** Names the attention pattern of one head. */
+export interface AttentionSource {
+  kind: "attention";
+  layer: number;
+  head: number;
+}
+
+/** Names one of the values that a request sent or got. */
+export interface StepSource {
+  kind: "step";
+  step: number;
+  index: number;
+}
+
+/** Names one of the `sides` of a change. */
+export interface ChangeSource {
+  kind: "change";
+  change: number;
+  side: string;
+}
+
+/** Tells the kernel which array the browser means. */
+export type ArraySource = NodeSource | OutputSource | OriginalOutputSource | AttentionSource | StepSource | ChangeSource;
+
+/** One axis of an array. It may have a label for each position, such as a token. */
+export interface AxisData {
+  name: string;
+  size: number;
+  labels: Array<string> | null;
+}
+
+/** The first four describe the finite values, and are null if there are none. The rest count. */
+export interface ArrayStatistics {
+  mean: number | null;
+  std: number | null;
+  min: number | null;
+  max: number | null;
+  nan: number;
+  inf: number;
+  zeros: number;
+  size: number;
+}
+
+/** One block of a sharded array, and the devices that hold it. */
+export interface ShardData {
+  /** Where the block starts and stops along each axis. */
+  spans: Array<[number, number]>;
+  devices: Array<string>;
+}
+
+/** Describes an array. If its values can't be read, there is only a note that says why. */
+export interface ArraySummary {
+  note: string | null;
+  statistics?: ArrayStatistics;
+  histogram?: Array<number>;
+  axes?: Array<AxisData>;
+  shards?: Array<ShardData> | null;
+}
+
+/** The two axes that a heatmap shows, with -1 for none, and the step along each. */
+export interface HeatmapPlane {
+  down: number;
+  across: number;
+  stride: [number, number];
+}
+
+/** One rectangle of a heatmap. */
+export interface TileData {
+  height: number;
+  width: number;
+  isFloat64: boolean;
+  /** The values, row by row, in base64. They are float32 unless `isFloat64` is true. */
+  data: string;
+}
+
+/** What the user can do to the picked rows. */
+export type EditAction = "zero" | "scale" | "reinit" | "cast" | "freeze" | "unfreeze" | "lora" | "tap" | "wrap" | "unwrap" | "remove" | "set" | "ablate" | "fix";
+
+/** The values in an edit's form, such as the `factor` to scale by. */
+export type EditOptions = Record<string, string | number | boolean>;
+
+/** The attention heads of one block. */
+export interface HeadsData {
+  layer: number;
+  count: number;
+  zeroed: Array<number>;
+  /** The heads that were ablated in the tree that was shown, which no edit can bring back. */
+  alreadyZeroed: Array<number>;
+}
+
+/** A button that gives a request its handler. */
+export interface HandlerFix {
+  /** The name of the handler's class, or "none" to turn dropout off instead. */
+  handler: string;
+  label: string;
+}
+
+/** A request that has no handler, with advice in words and with buttons. */
+export interface UnhandledData {
+  row: string;
+  remedy: string;
+  fixes: Array<HandlerFix>;
+}
+
+/** A static field or a plain value, as text. */
+export interface SettingData {
+  name: string;
+  value: string;
+  isEditable: boolean;
+}
+
+/** How many numbered siblings have a row like this one, and a noun for them, as "blocks". */
+export interface CounterpartCount {
+  count: number;
+  noun: string;
+}
+
+/** What the inspector shows about a row. */
+export interface RowDetails {
+  description: string;
+  /** An expression whose value is the row's node. */
+  python: string;
+  facts: Array<string>;
+  bytes: number;
+  sharedWith: Array<string>;
+  counterparts: CounterpartCount | null;
+  edits: Array<EditAction>;
+  isReadOnly: boolean;
+  wrappers: Array<string>;
+  settings: Array<SettingData>;
+  heads: HeadsData | null;
+  unhandled: UnhandledData | null;
+  inputShapes: string | null;
+  error: string | null;
+}
+
+/** One difference between two trees. */
+export interface ChangeData {
+  path: string;
+  kind: string;
+  text: string;
+  size: number;
+  /** Those of "difference", "before" and "after" for which there is an array to show. */
+  sides: Array<string>;
+}
+
+/** The first changes, and the number of all of them. */
+export interface ChangeList {
+  changes: Array<ChangeData>;
+  total: number;
+}
+
+/** A token and its probability, which is null in place of NaN. */
+export type TokenProbability = [string, number | null];
+
+/** What a language model predicts for a prompt. */
+export interface TokenPredictions {
+  /** For each position, the tokens that are most likely to follow it. */
+  topTokens: Array<Array<TokenProbability>>;
+  /** The loss of each token except the first. */
+  losses: Array<number | null>;
+}
+
+/** Says why a model made no predictions. */
+export interface FailedPredictions {
+  error: string;
+}
+
+/** The predictions after the edits and, if there are edits, before them. */
+export interface PredictionComparison {
+  tokens: Array<string>;
+  after: TokenPredictions;
+  before: TokenPredictions | FailedPredictions | null;
+}
+
+/** A small picture of each head's pattern in one attention layer. */
+export interface AttentionThumbnails {
+  path: string;
+  heads: number;
+  side: number;
+  /** The pictures, in base64. Each is `side` by `side` bytes. */
+  data: string;
+}
+
+/** The most likely next token at each position, if the model stopped at this path. */
+export interface LensStageData {
+  path: string;
+  topTokens: Array<TokenProbability>;
+}
+
+/** The logit lens. Of a long prompt, it has only the last tokens. */
+export interface LensTable {
+  tokens: Array<string>;
+  promptLength: number;
+  stages: Array<LensStageData>;
+}
+
+/** A value that a request sent to its handler, or got from it. */
+export interface StepValueData {
+  direction: "sent" | "got";
+  type: string;
+  /** The first few numbers. */
+  preview: string;
+  /** Whether the kernel has kept the whole array, so that a `StepSource` can name it. */
+  hasArray: boolean;
+}
+
+/** One use of a request in a run. */
+export interface StepData {
+  row: string;
+  effect: string;
+  summary: string;
+  handlerRow: string;
+  handlerPath: string;
+  /** Which of this request's `useCount` uses it is, counting from 1. */
+  useNumber: number;
+  useCount: number;
+  values: Array<StepValueData>;
+}
+
+/** The uses of all requests, in the order of a run. */
+export interface StepList {
+  steps: Array<StepData>;
+  error: string | null;
+  isTruncated: boolean;
+}
+
+/** The layers with their costs, and the primitives for which XLA has no count of FLOPs. */
+export interface CostTree extends RowTree {
+  uncounted: Array<string>;
+}
+
+/** The bytes that the compiled call needs for its arguments, its output and its temporaries. */
+export interface CompiledMemory {
+  argument: number;
+  output: number;
+  temp: number;
+}
+
+/** The arguments of an operation that takes none. */
+export type NoArguments = Record<string, never>;
+
+/** Names one row by its id. */
+export interface RowArguments {
+  row: string;
+}
+
+/** Names several rows by their ids. */
+export interface RowsArguments {
+  rows: Array<string>;
+}
+
+/** What the user typed, which is a query or a prompt. */
+export interface TextArguments {
+  text: string;
+}
+
+/** Names one sequence of the batch. */
+export interface IndexArguments {
+  index: number;
+}
+
+/** Names an array. */
+export interface SourceArguments {
+  source: ArraySource;
+}
+
+/** Names some tiles of a heatmap. */
+export interface TileArguments extends SourceArguments, HeatmapPlane {
+  /** For each tile, the index of its first value. */
+  starts: Array<Array<number>>;
+}
+
+/** Names an edit of some rows. */
+export interface EditArguments extends RowsArguments {
+  action: EditAction;
+  options: EditOptions;
+}
+
+/** The arguments and the result of each function in jaxtutor/explorer/operations.py. */
+export interface ExplorerOperations {
+  ping: [NoArguments, null];
+  children: [RowArguments, Array<BranchData>];
+  unfold: [RowArguments, Array<BranchData>];
+  reveal: [RowArguments, Array<BranchData>];
+  check: [NoArguments, boolean];
+  find: [TextArguments, SearchResults];
+  inspect: [RowsArguments, RowDetails];
+  counterparts: [RowArguments, Array<string>];
+  describe: [SourceArguments, ArraySummary];
+  tiles: [TileArguments, Array<TileData>];
+  treescope: [SourceArguments, string];
+  activation: [RowArguments, Array<string>];
+  original: [NoArguments, Array<string>];
+  edit: [EditArguments, null];
+  undo: [NoArguments, null];
+  redo: [NoArguments, null];
+  prompt: [TextArguments, null];
+  example: [IndexArguments, null];
+  predictions: [NoArguments, PredictionComparison];
+  attention: [NoArguments, Array<AttentionThumbnails>];
+  lens: [NoArguments, LensTable];
+  steps: [NoArguments, StepList];
+  changes: [NoArguments, ChangeList];
+  costs: [NoArguments, CostTree];
+  jaxpr: [NoArguments, RowTree];
+  stablehlo: [NoArguments, string];
+  memory: [NoArguments, CompiledMemory];
+}
+
+/** Asks the kernel to do one operation. The reply carries the same ticket. */
+export interface OperationRequest {
+  ticket: string;
+  operation: string;
+  arguments: unknown;
+}
+
+/** The kernel replies twice: first with `started`, and then with a result or an error. */
+export interface OperationReply {
+  ticket: string;
+  /** It lets the browser tell slow work from a kernel that is busy with a cell. */
+  started?: boolean;
+  result?: unknown;
+  error?: string;
+}
+
+/** The widget's traits that ipywidgets keeps the same in the kernel and in the browser. */
+export interface ExplorerTraits {
+  code: string;
+  _structure: StructureData;
+  /** The ids of the picked rows. */
+  _picked: Array<string>;
+  /** The CSS class of this view's snapshot, which the live view hides. */
+  _snapshot_class: string;
+}

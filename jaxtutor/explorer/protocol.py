@@ -1,0 +1,569 @@
+"""The messages between the explorer's two halves, in the kernel and in the browser.
+
+`make generated` translates this file into TypeScript. The keys are JSON, so they are in camelCase.
+"""
+
+from enum import StrEnum
+from typing import Literal, NotRequired, Required, TypedDict
+
+TYPESCRIPT_FILE = "src/protocol.ts"
+
+
+# The rows of the tree
+
+
+class RowRole(StrEnum):
+    """What a row stands for. A group stands for several siblings, and a node for anything else."""
+
+    NODE = "node"
+    ARRAY = "array"
+    REQUEST = "request"
+    HANDLER = "handler"
+    GROUP = "group"
+
+
+class RowFlag(StrEnum):
+    """A word that is shown on a row. docs/explorer.md says what they mean."""
+
+    NAN = "nan"
+    INF = "inf"
+    UNCHECKED = "unchecked"
+    FROZEN = "frozen"
+    PARTLY_FROZEN = "partly frozen"
+    SHARED = "shared"
+    STATIC = "static"
+    EDITED = "edited"
+    FAILED = "failed"
+    TRUNCATED = "truncated"
+
+
+class WireData(TypedDict):
+    """The requests, in a row or below it, that go to one handler."""
+
+    handler: str | None
+    """The id of the handler's row, or null if the requests have no handler."""
+    effect: str
+    count: int
+
+
+class RowData(TypedDict, total=False):
+    """One row of a tree. Empty fields are left out, to keep the messages small."""
+
+    id: Required[str]
+    """In the Structure tab this is the node's path, except for a group of siblings."""
+    label: str
+    type: str
+    text: str
+    params: int
+    childCount: int
+    role: RowRole
+    """It is left out for a plain node."""
+    effect: str
+    wires: list[WireData]
+    shadowedHandlers: list[str]
+    """The handlers further out, which would answer this request if the nearest one did not."""
+    flags: list[RowFlag]
+    """The flags of this row and of the rows below it."""
+    ownFlags: list[RowFlag]
+    """Those of `edited` and `failed` that are about this row itself."""
+    outputShape: str
+    layerPath: str
+    """In the Compiled tab, the layer that an equation or a cost belongs to."""
+    flops: float
+    memory: tuple[int, int]
+    """The bytes of a layer's weights, and the bytes of its intermediate results."""
+
+
+BranchData = tuple[str, list[RowData]]
+"""The id of a row, and the rows that it opens into."""
+
+
+class RowTree(TypedDict):
+    """The root of a tree, and some or all of its branches."""
+
+    root: RowData
+    branches: list[BranchData]
+
+
+class RunStatus(TypedDict):
+    """How the call of the model on its input went."""
+
+    error: str | None
+    failedRow: str | None
+    note: str | None
+
+
+class PromptData(TypedDict):
+    """The sequence that is shown. `example` is its index among the `exampleCount` in the batch."""
+
+    text: str
+    example: int
+    exampleCount: int
+
+
+class LanguageModelData(TypedDict):
+    """What the Run tab can offer for a language model."""
+
+    hasTokenizer: bool
+    hasLens: bool
+    prompt: PromptData | None
+
+
+class StructureData(RowTree):
+    """All that the browser needs in order to draw the explorer before it asks for anything."""
+
+    version: int
+    """It goes up with each edit and each new input."""
+    name: str | None
+    """The variable that holds the tree in the notebook."""
+    bytes: int
+    devices: list[str]
+    requestCounts: dict[str, int]
+    """How many requests there are of each effect, and how many are "unhandled"."""
+    isChecked: bool
+    """Whether every array has been checked for NaN and inf."""
+    editCount: int
+    canUndo: bool
+    canRedo: bool
+    isDiff: bool
+    isRunnable: bool
+    run: RunStatus | None
+    """It is null if there is no input."""
+    language: LanguageModelData | None
+
+
+class SearchResults(TypedDict):
+    """The first rows that match a query, and the number of all that do."""
+
+    rows: list[RowData]
+    total: int
+
+
+# The values of an array
+
+
+class NodeSource(TypedDict):
+    """Names a node of the tree."""
+
+    kind: Literal["node"]
+    row: str
+
+
+class OutputSource(TypedDict):
+    """Names one array in a layer's output."""
+
+    kind: Literal["output"]
+    row: str
+    index: int
+
+
+class OriginalOutputSource(TypedDict):
+    """Names one array in the output of the model as it was before the edits."""
+
+    kind: Literal["original"]
+    index: int
+
+
+class AttentionSource(TypedDict):
+    """Names the attention pattern of one head."""
+
+    kind: Literal["attention"]
+    layer: int
+    head: int
+
+
+class StepSource(TypedDict):
+    """Names one of the values that a request sent or got."""
+
+    kind: Literal["step"]
+    step: int
+    index: int
+
+
+class ChangeSource(TypedDict):
+    """Names one of the `sides` of a change."""
+
+    kind: Literal["change"]
+    change: int
+    side: str
+
+
+ArraySource = (
+    NodeSource | OutputSource | OriginalOutputSource | AttentionSource | StepSource | ChangeSource
+)
+"""Tells the kernel which array the browser means."""
+
+
+class AxisData(TypedDict):
+    """One axis of an array. It may have a label for each position, such as a token."""
+
+    name: str
+    size: int
+    labels: list[str] | None
+
+
+class ArrayStatistics(TypedDict):
+    """The first four describe the finite values, and are null if there are none. The rest count."""
+
+    mean: float | None
+    std: float | None
+    min: float | None
+    max: float | None
+    nan: int
+    inf: int
+    zeros: int
+    size: int
+
+
+class ShardData(TypedDict):
+    """One block of a sharded array, and the devices that hold it."""
+
+    spans: list[tuple[int, int]]
+    """Where the block starts and stops along each axis."""
+    devices: list[str]
+
+
+class ArraySummary(TypedDict, total=False):
+    """Describes an array. If its values can't be read, there is only a note that says why."""
+
+    note: Required[str | None]
+    statistics: ArrayStatistics
+    histogram: list[int]
+    axes: list[AxisData]
+    shards: list[ShardData] | None
+
+
+class HeatmapPlane(TypedDict):
+    """The two axes that a heatmap shows, with -1 for none, and the step along each."""
+
+    down: int
+    across: int
+    stride: tuple[int, int]
+
+
+class TileData(TypedDict):
+    """One rectangle of a heatmap."""
+
+    height: int
+    width: int
+    isFloat64: bool
+    data: str
+    """The values, row by row, in base64. They are float32 unless `isFloat64` is true."""
+
+
+# The inspector and its edits
+
+
+class EditAction(StrEnum):
+    """What the user can do to the picked rows."""
+
+    ZERO = "zero"
+    SCALE = "scale"
+    REINIT = "reinit"
+    CAST = "cast"
+    FREEZE = "freeze"
+    UNFREEZE = "unfreeze"
+    LORA = "lora"
+    TAP = "tap"
+    WRAP = "wrap"
+    UNWRAP = "unwrap"
+    REMOVE = "remove"
+    SET = "set"
+    ABLATE = "ablate"
+    FIX = "fix"
+
+
+EditOptions = dict[str, str | float | bool]
+"""The values in an edit's form, such as the `factor` to scale by."""
+
+
+class HeadsData(TypedDict):
+    """The attention heads of one block."""
+
+    layer: int
+    count: int
+    zeroed: list[int]
+    alreadyZeroed: list[int]
+    """The heads that were ablated in the tree that was shown, which no edit can bring back."""
+
+
+class HandlerFix(TypedDict):
+    """A button that gives a request its handler."""
+
+    handler: str
+    """The name of the handler's class, or "none" to turn dropout off instead."""
+    label: str
+
+
+class UnhandledData(TypedDict):
+    """A request that has no handler, with advice in words and with buttons."""
+
+    row: str
+    remedy: str
+    fixes: list[HandlerFix]
+
+
+class SettingData(TypedDict):
+    """A static field or a plain value, as text."""
+
+    name: str
+    value: str
+    isEditable: bool
+
+
+class CounterpartCount(TypedDict):
+    """How many numbered siblings have a row like this one, and a noun for them, as "blocks"."""
+
+    count: int
+    noun: str
+
+
+class RowDetails(TypedDict):
+    """What the inspector shows about a row."""
+
+    description: str
+    python: str
+    """An expression whose value is the row's node."""
+    facts: list[str]
+    bytes: int
+    sharedWith: list[str]
+    counterparts: CounterpartCount | None
+    edits: list[EditAction]
+    isReadOnly: bool
+    wrappers: list[str]
+    settings: list[SettingData]
+    heads: HeadsData | None
+    unhandled: UnhandledData | None
+    inputShapes: str | None
+    error: str | None
+
+
+class ChangeData(TypedDict):
+    """One difference between two trees."""
+
+    path: str
+    kind: str
+    text: str
+    size: int
+    sides: list[str]
+    """Those of "difference", "before" and "after" for which there is an array to show."""
+
+
+class ChangeList(TypedDict):
+    """The first changes, and the number of all of them."""
+
+    changes: list[ChangeData]
+    total: int
+
+
+# Runs of the model
+
+TokenProbability = tuple[str, float | None]
+"""A token and its probability, which is null in place of NaN."""
+
+
+class TokenPredictions(TypedDict):
+    """What a language model predicts for a prompt."""
+
+    topTokens: list[list[TokenProbability]]
+    """For each position, the tokens that are most likely to follow it."""
+    losses: list[float | None]
+    """The loss of each token except the first."""
+
+
+class FailedPredictions(TypedDict):
+    """Says why a model made no predictions."""
+
+    error: str
+
+
+class PredictionComparison(TypedDict):
+    """The predictions after the edits and, if there are edits, before them."""
+
+    tokens: list[str]
+    after: TokenPredictions
+    before: TokenPredictions | FailedPredictions | None
+
+
+class AttentionThumbnails(TypedDict):
+    """A small picture of each head's pattern in one attention layer."""
+
+    path: str
+    heads: int
+    side: int
+    data: str
+    """The pictures, in base64. Each is `side` by `side` bytes."""
+
+
+class LensStageData(TypedDict):
+    """The most likely next token at each position, if the model stopped at this path."""
+
+    path: str
+    topTokens: list[TokenProbability]
+
+
+class LensTable(TypedDict):
+    """The logit lens. Of a long prompt, it has only the last tokens."""
+
+    tokens: list[str]
+    promptLength: int
+    stages: list[LensStageData]
+
+
+class StepValueData(TypedDict):
+    """A value that a request sent to its handler, or got from it."""
+
+    direction: Literal["sent", "got"]
+    type: str
+    preview: str
+    """The first few numbers."""
+    hasArray: bool
+    """Whether the kernel has kept the whole array, so that a `StepSource` can name it."""
+
+
+class StepData(TypedDict):
+    """One use of a request in a run."""
+
+    row: str
+    effect: str
+    summary: str
+    handlerRow: str
+    handlerPath: str
+    useNumber: int
+    """Which of this request's `useCount` uses it is, counting from 1."""
+    useCount: int
+    values: list[StepValueData]
+
+
+class StepList(TypedDict):
+    """The uses of all requests, in the order of a run."""
+
+    steps: list[StepData]
+    error: str | None
+    isTruncated: bool
+
+
+class CostTree(RowTree):
+    """The layers with their costs, and the primitives for which XLA has no count of FLOPs."""
+
+    uncounted: list[str]
+
+
+class CompiledMemory(TypedDict):
+    """The bytes that the compiled call needs for its arguments, its output and its temporaries."""
+
+    argument: int
+    output: int
+    temp: int
+
+
+# What the browser asks for
+
+
+class NoArguments(TypedDict):
+    """The arguments of an operation that takes none."""
+
+
+class RowArguments(TypedDict):
+    """Names one row by its id."""
+
+    row: str
+
+
+class RowsArguments(TypedDict):
+    """Names several rows by their ids."""
+
+    rows: list[str]
+
+
+class TextArguments(TypedDict):
+    """What the user typed, which is a query or a prompt."""
+
+    text: str
+
+
+class IndexArguments(TypedDict):
+    """Names one sequence of the batch."""
+
+    index: int
+
+
+class SourceArguments(TypedDict):
+    """Names an array."""
+
+    source: ArraySource
+
+
+class TileArguments(SourceArguments, HeatmapPlane):
+    """Names some tiles of a heatmap."""
+
+    starts: list[list[int]]
+    """For each tile, the index of its first value."""
+
+
+class EditArguments(RowsArguments):
+    """Names an edit of some rows."""
+
+    action: EditAction
+    options: EditOptions
+
+
+class ExplorerOperations(TypedDict):
+    """The arguments and the result of each function in jaxtutor/explorer/operations.py."""
+
+    ping: tuple[NoArguments, None]
+    children: tuple[RowArguments, list[BranchData]]
+    unfold: tuple[RowArguments, list[BranchData]]
+    reveal: tuple[RowArguments, list[BranchData]]
+    check: tuple[NoArguments, bool]
+    find: tuple[TextArguments, SearchResults]
+    inspect: tuple[RowsArguments, RowDetails]
+    counterparts: tuple[RowArguments, list[str]]
+    describe: tuple[SourceArguments, ArraySummary]
+    tiles: tuple[TileArguments, list[TileData]]
+    treescope: tuple[SourceArguments, str]
+    activation: tuple[RowArguments, list[str]]
+    original: tuple[NoArguments, list[str]]
+    edit: tuple[EditArguments, None]
+    undo: tuple[NoArguments, None]
+    redo: tuple[NoArguments, None]
+    prompt: tuple[TextArguments, None]
+    example: tuple[IndexArguments, None]
+    predictions: tuple[NoArguments, PredictionComparison]
+    attention: tuple[NoArguments, list[AttentionThumbnails]]
+    lens: tuple[NoArguments, LensTable]
+    steps: tuple[NoArguments, StepList]
+    changes: tuple[NoArguments, ChangeList]
+    costs: tuple[NoArguments, CostTree]
+    jaxpr: tuple[NoArguments, RowTree]
+    stablehlo: tuple[NoArguments, str]
+    memory: tuple[NoArguments, CompiledMemory]
+
+
+class OperationRequest(TypedDict):
+    """Asks the kernel to do one operation. The reply carries the same ticket."""
+
+    ticket: str
+    operation: str
+    arguments: object
+
+
+class OperationReply(TypedDict):
+    """The kernel replies twice: first with `started`, and then with a result or an error."""
+
+    ticket: str
+    started: NotRequired[bool]
+    """It lets the browser tell slow work from a kernel that is busy with a cell."""
+    result: NotRequired[object]
+    error: NotRequired[str]
+
+
+class ExplorerTraits(TypedDict):
+    """The widget's traits that ipywidgets keeps the same in the kernel and in the browser."""
+
+    code: str
+    _structure: StructureData
+    _picked: list[str]
+    """The ids of the picked rows."""
+    _snapshot_class: str
+    """The CSS class of this view's snapshot, which the live view hides."""
