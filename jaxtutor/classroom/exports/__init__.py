@@ -1,1 +1,1 @@
-"""Writes a course for learners, for Gradescope or for nbgrader."""
+"""Writes a course in another form: as a handout for learners, or for Gradescope or nbgrader."""

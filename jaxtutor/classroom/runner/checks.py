@@ -1,13 +1,10 @@
-"""Prepares a lesson's checks: what the grader keeps to itself, and what a worker may have."""
+"""Prepares a lesson for grading: decides where each check runs, and writes the worker's copy."""
 
 import ast
 import contextlib
 import dataclasses
 import hashlib
-import os
 import pickle
-import site
-import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +14,10 @@ import numpy as np
 
 import jaxtutor
 from jaxtutor.classroom.hashing import short_hash
-from jaxtutor.classroom.runner import plain, stand_in, steps
-from jaxtutor.classroom.separation import NeedsSecret, Selection
+from jaxtutor.classroom.runner import answer_proxy, plain_data
+from jaxtutor.classroom.runner.notebook_statements import fingerprints
+from jaxtutor.classroom.runner.opened_files import recording_opened_files
+from jaxtutor.classroom.source_analysis.shareable_code import NeedsSecret, ShareableCode
 from jaxtutor.course import loading, materials
 from jaxtutor.course.authoring import demonstrations
 from jaxtutor.course.catalog import Course, Lesson
@@ -27,149 +26,206 @@ from jaxtutor.course.checking.answer_key import key_of, questions
 from jaxtutor.course.checking.jax_settings import standard_settings
 from jaxtutor.course.checking.probe import cases, probe
 from jaxtutor.course.exercise import Exercise
-from jaxtutor.course.loading import Role
+from jaxtutor.course.loading import ExerciseFile, Role
 from jaxtutor.course.settings import CourseError
 
-_RULES_OF_GRADING = 3  # raised when a change to the grader can change a mark
-
-_opened_files: list[set[str]] = []
-"""While a lesson's checks are being prepared, its last item gathers the files that they open."""
+# Add 1 whenever a change to the grader can change a mark. All stored marks are then made again.
+_GRADER_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
 class ExerciseChecks:
-    """An exercise, with where each of its checks runs."""
+    """An exercise, together with the place where each of its checks runs.
 
-    exercise: Exercise  # the whole of it, which stays in the grader's process
+    A rule that is in neither `worker_rules` nor `proxy_rules` needs an unsealed run.
+
+    Attributes:
+        exercise: The whole exercise, with its secrets. It stays in the grader's process.
+        is_function: Whether the answer is a function or a class, and not a value.
+        visible_case_count: The number of visible cases. The hidden cases come after them.
+        worker_rules: The indices in `exercise.rules` of the rules that the worker's copy has.
+        worker_signs: The indices in `exercise.mistakes` of the mistakes whose signs that copy has.
+        proxy_rules: The indices of the secret rules that the grader can test through a proxy.
+        pickled_cases: The arguments of all the cases. None if they are not plain data, and the
+            worker's copy must make them.
+    """
+
+    exercise: Exercise
     is_function: bool
-    visible_cases: int
-    worker_rules: list[int]  # the rules in the worker's copy, by their indices in `exercise`
-    worker_signs: list[int]  # likewise, the mistakes whose signs it has
-    remote_rules: set[int]  # the secret rules that can run on a stand-in
-    cases: bytes | None  # the pickled arguments, or None if the worker's copy makes them
+    visible_case_count: int
+    worker_rules: list[int]
+    worker_signs: list[int]
+    proxy_rules: set[int]
+    pickled_cases: bytes | None
 
 
 @dataclasses.dataclass(frozen=True)
 class LessonChecks:
-    """All that it takes to grade one lesson."""
+    """All that the grader needs to grade the notebooks of one lesson.
+
+    Attributes:
+        lesson: The real lesson, with its secrets.
+        exercises: The checks of each exercise, by the exercise's id.
+        lesson_fingerprints: A hash of each statement that the lesson supplies in its notebook.
+        materials: The files to put beside the notebook, by their paths from the notebook's folder.
+        opened_files: Each file that the checks opened while they were prepared.
+        worker_copy: The folder with the worker's copy of the lesson.
+        seed: The seed for the inputs of the cases.
+        digest: A hash of all that the checks depend on. Stored marks are current while it is
+            unchanged.
+    """
 
     lesson: Lesson
     exercises: dict[str, ExerciseChecks]
-    demonstrations: frozenset[str]
-    materials: dict[str, Path]  # by their paths from the notebook
-    opened_files: list[Path]  # all that the checks were seen to read, wherever it lies
-    folder: Path  # the worker's copy
+    lesson_fingerprints: frozenset[str]
+    materials: dict[str, Path]
+    opened_files: list[Path]
+    worker_copy: Path
     seed: int
-    digest: str  # of everything that the checks read
+    digest: str
 
     def warm_cache(self) -> None:
         """Runs the right answers, so that workers find the common operations already compiled."""
         for checks in self.exercises.values():
             exercise = checks.exercise
             key = key_of(exercise, self.seed)
-            asked = questions(exercise, key)
-            asked += ["borrowed"] if exercise.forbidden and key.labels else []
-            asked += [f"sign {index}" for index in checks.worker_signs]
+            all_questions = questions(exercise, key)
+            if exercise.forbidden and key.labels:
+                all_questions.append("borrowed")
+            all_questions += [f"sign {index}" for index in checks.worker_signs]
             for answer in _right_answers(exercise):
                 ask = probe(exercise, answer, self.seed)
-                for question in asked:
+                for question in all_questions:
                     ask(question)
 
 
 def prepare(course: Course, lesson: Lesson, seed: int, scratch: Path, seal: bool) -> LessonChecks:
-    """Writes the worker's copy of a lesson under `scratch`, and works out the expected results.
+    """Writes the worker's copy of a lesson, and works out the expected results.
 
-    Raises CourseError if the lesson is broken. With `seal`, it also does so if the worker would
-    have to be given a solution.
+    Args:
+        course: The course that has the lesson.
+        lesson: The lesson to grade.
+        seed: The seed for the inputs of the cases.
+        scratch: An empty folder for the copy. The worker may read all of it.
+        seal: Whether the copy must have no solution. Otherwise, an exercise whose checks can't be
+            separated from its solution is copied whole.
+
+    Raises:
+        CourseError: If the lesson is broken, or if `seal` is set and the worker needs a solution.
     """
-    copy = Lesson(scratch / lesson.name)
-    (copy.folder / "exercises").mkdir(parents=True)
-    shared, own = materials.of_course(course), materials.of_lesson(course, lesson)
-    materials.copy_files(shared, scratch)
-    materials.copy_files(own, copy.folder)
+    worker_lesson = Lesson(scratch / lesson.name)
+    (worker_lesson.folder / "exercises").mkdir(parents=True)
+    course_materials = materials.of_course(course)
+    lesson_materials = materials.of_lesson(course, lesson)
+    materials.copy_files(course_materials, scratch)
+    materials.copy_files(lesson_materials, worker_lesson.folder)
 
     loading.load.cache_clear()  # a file may have changed since this process last ran it
-    exercises, expected = {}, []
-    with _watching_files() as opened:
+    exercises = {}
+    result_hashes = []
+    with recording_opened_files() as opened_files:
         for name in lesson.exercise_ids:
-            with _blaming(lesson.file(name)):
-                exercises[name] = _prepare_exercise(lesson, copy, name, seed, seal)
-                expected.append(_expected_results(exercises[name].exercise, seed))
+            with _as_course_error(lesson.file(name)):
+                file = loading.load(lesson.file(name))
+                exercises[name] = _prepare_exercise(file, worker_lesson.file(name), seed, seal)
+                result_hashes.append(_hash_of_expected_results(file.exercise, seed))
 
-    built = {lesson.notebook, lesson.folder / demonstrations.FILE_NAME}
-    files = {*materials.files_under(lesson.folder), *shared.values(), *opened} - built
-    contents = sorted(map(_file_hash, files))
-    versions = _RULES_OF_GRADING, jaxtutor.__version__, jax.__version__
+    other_files = {*course_materials.values(), *opened_files}
     return LessonChecks(
-        lesson,
-        exercises,
-        steps.fingerprints(demonstrations.known_code(lesson)),
-        shared | own,
-        sorted(opened),
-        copy.folder,
-        seed,
-        short_hash(versions, lesson.exercise_ids, contents, expected, seed),
+        lesson=lesson,
+        exercises=exercises,
+        lesson_fingerprints=fingerprints(demonstrations.known_code(lesson)),
+        materials=course_materials | lesson_materials,
+        opened_files=sorted(opened_files),
+        worker_copy=worker_lesson.folder,
+        seed=seed,
+        digest=_lesson_digest(lesson, other_files, result_hashes, seed),
     )
 
 
-def _prepare_exercise(
-    lesson: Lesson, copy: Lesson, name: str, seed: int, seal: bool
-) -> ExerciseChecks:
-    file = loading.load(lesson.file(name))
+def _prepare_exercise(file: ExerciseFile, copy_path: Path, seed: int, seal: bool) -> ExerciseChecks:
+    """Writes the worker's copy of one exercise to `copy_path`, and says where each check runs."""
     exercise = file.exercise
     is_function = key_of(exercise, seed).reference("kind") == "function"
-    arguments = [("", args) for _, args in cases(exercise, seed)]
-    pickled = pickle.dumps(arguments) if plain.is_plain(arguments) else None
+    pickled_cases = _pickle_cases(exercise, seed)
     with standard_settings():
-        visible_cases = len(list(exercise.make_cases(np.random.default_rng(seed))))
+        visible_cases = list(exercise.make_cases(np.random.default_rng(seed)))
 
     try:
-        selection = Selection(file, allow_hidden_cases=True)
-        selection.add_role(Role.OBSERVE)
-        if pickled is None:
-            selection.add_role(Role.CASES)
-            selection.add_role(Role.HIDDEN_CASES)
+        code = _code_to_run_cases(file, must_make_cases=pickled_cases is None)
     except NeedsSecret as error:
         if seal:
             raise CourseError(
                 f"{file.path} can't be graded without giving learners' code a solution: {error}. "
                 "Move that use into a rule or into cases of plain data, or pass --unconfined."
             ) from None
-        copy.file(name).write_bytes(file.source)
-        rules, signs = list(range(len(exercise.rules))), list(range(len(exercise.mistakes)))
-        return ExerciseChecks(exercise, is_function, visible_cases, rules, signs, set(), pickled)
+        copy_path.write_bytes(file.source)
+        worker_rules = list(range(len(exercise.rules)))
+        worker_signs = list(range(len(exercise.mistakes)))
+        proxy_rules: set[int] = set()
+    else:
+        code.add_visible_rules()
+        worker_signs = code.add_signs()
+        worker_rules = code.rule_indices
+        copy_path.write_bytes(code.source().encode())
+        proxy_rules = _find_proxy_rules(exercise, code, is_function)
 
-    selection.add_visible_rules()
-    signs = selection.add_signs()
-    copy.file(name).write_bytes(selection.source().encode())
-    remote_rules = {
-        index
-        for index, (_, rule) in enumerate(exercise.rules)
-        if index not in selection.rules
-        and not _has_with_statement(selection.code_of((Role.RULE, index)))
-        and stand_in.is_faithful(rule, is_function, _known_answers(exercise))
-    }
     return ExerciseChecks(
-        exercise, is_function, visible_cases, selection.rules, signs, remote_rules, pickled
+        exercise=exercise,
+        is_function=is_function,
+        visible_case_count=len(visible_cases),
+        worker_rules=worker_rules,
+        worker_signs=worker_signs,
+        proxy_rules=proxy_rules,
+        pickled_cases=pickled_cases,
     )
 
 
+def _pickle_cases(exercise: Exercise, seed: int) -> bytes | None:
+    """Returns all the cases without their descriptions, or None if they are not plain data."""
+    unlabelled = [("", arguments) for _, arguments in cases(exercise, seed)]
+    return pickle.dumps(unlabelled) if plain_data.is_plain_data(unlabelled) else None
+
+
+def _code_to_run_cases(file: ExerciseFile, must_make_cases: bool) -> ShareableCode:
+    """Returns the least code with which a worker can run an answer. It may raise NeedsSecret."""
+    code = ShareableCode(file, allow_hidden_cases=True)
+    code.add_role(Role.OBSERVE)
+    if must_make_cases:
+        code.add_role(Role.CASES)
+        code.add_role(Role.HIDDEN_CASES)
+    return code
+
+
+def _find_proxy_rules(exercise: Exercise, code: ShareableCode, is_function: bool) -> set[int]:
+    """Returns the indices of the rules that the worker lacks, and that work through a proxy."""
+    known_answers = _right_answers(exercise)
+    for mistake in exercise.mistakes:
+        known_answers += mistake.examples
+
+    proxy_rules = set()
+    for index, (_, rule) in enumerate(exercise.rules):
+        if index in code.rule_indices:
+            continue
+        # A `with` may change a setting or spy on a function. It would do so only in the grader's
+        # process, and the answer runs in the worker's.
+        if _has_with_statement(code.code_of((Role.RULE, index))):
+            continue
+        if answer_proxy.works_through_proxy(rule, is_function, known_answers):
+            proxy_rules.add(index)
+    return proxy_rules
+
+
 def _has_with_statement(code: list[ast.stmt]) -> bool:
-    """A `with` may change a setting or spy on a function, which a stand-in would not feel."""
-    return any(isinstance(node, ast.With) for statement in code for node in ast.walk(statement))
+    return any(isinstance(node, ast.With) for node in ast.walk(ast.Module(code, [])))
 
 
 def _right_answers(exercise: Exercise) -> list[object]:
     return [answer for role, answer in exercise.answers.items() if role != "starter"]
 
 
-def _known_answers(exercise: Exercise) -> list[object]:
-    wrong = [example for mistake in exercise.mistakes for example in mistake.examples]
-    return _right_answers(exercise) + wrong
-
-
-def _expected_results(exercise: Exercise, seed: int) -> str:
-    """Returns a hash of what the reference does. Raises an error if it fails its own checks."""
+def _hash_of_expected_results(exercise: Exercise, seed: int) -> str:
+    """Returns a hash of the reference's results. Raises an error if it fails its own checks."""
     key = key_of(exercise, seed)
     results = [key.reference(question) for question in questions(exercise, key)]
     for result in results:
@@ -180,48 +236,40 @@ def _expected_results(exercise: Exercise, seed: int) -> str:
     return short_hash([outcomes.encode(result) for result in results])
 
 
+def _lesson_digest(
+    lesson: Lesson, other_files: set[Path], result_hashes: list[str], seed: int
+) -> str:
+    """Returns a hash of everything in a lesson that can change a mark.
+
+    Grading folders store this hash. If it is computed differently, every class is graded again.
+
+    Args:
+        lesson: The lesson. The contents of the files in its folder go into the hash.
+        other_files: Other files that the notebook is given or that the checks read.
+        result_hashes: For each exercise, the hash of its expected results.
+        seed: The seed for the inputs of the cases.
+    """
+    generated_files = {lesson.notebook, lesson.folder / demonstrations.FILE_NAME}
+    files = {*materials.files_under(lesson.folder), *other_files} - generated_files
+    file_hashes = sorted(_file_hash(path) for path in files)
+    versions = (_GRADER_VERSION, jaxtutor.__version__, jax.__version__)
+    return short_hash(versions, lesson.exercise_ids, file_hashes, result_hashes, seed)
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    """Turns any error in an exercise's own code into one that names its file."""
+def _as_course_error(path: Path) -> Iterator[None]:
+    """Turns any error into a CourseError that names this exercise's file, and the line in it."""
     try:
         yield
     except CourseError:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise CourseError(
-            f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
-        ) from error
-
-
-def _note_opened_file(event: str, args: tuple[object, ...]) -> None:
-    if _opened_files and event == "open" and isinstance(args[0], str | os.PathLike):
-        _opened_files[-1].add(os.fspath(args[0]))
-
-
-sys.addaudithook(_note_opened_file)
-
-
-@contextlib.contextmanager
-def _watching_files() -> Iterator[set[Path]]:
-    """Gives a set that ends up with each file that was opened and is no part of Python."""
-    found: set[Path] = set()
-    _opened_files.append(set())
-    try:
-        yield found
-    finally:
-        opened = _opened_files.pop()
-    system = [Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix)]
-    system += map(Path, [*site.getsitepackages(), site.getusersitepackages(), "/proc", "/sys"])
-    system += [Path(jaxtutor.__file__).parent, Path(jax.config.jax_compilation_cache_dir or "/dev")]
-    for path in (Path(name).absolute() for name in opened):
-        if path.parent.name == "__pycache__":  # a module of the course's own
-            path = path.parent.with_name(path.name.partition(".")[0] + ".py")
-        if path.is_file() and not any(map(path.is_relative_to, system)):
-            found.add(path)
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        location = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise CourseError(f"{location}: {type(error).__name__}: {error}") from error

@@ -1,4 +1,4 @@
-"""Grades one notebook. After a hang or a crash, it runs it again without the step at fault."""
+"""Grades one notebook. After a hang or a crash, it runs the notebook again without the cause."""
 
 import contextlib
 import dataclasses
@@ -9,244 +9,304 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.intake.notebooks import Notebook
 from jaxtutor.classroom.limits import Limits
 from jaxtutor.classroom.marks import Mark, Marking, State
-from jaxtutor.classroom.runner import judging
+from jaxtutor.classroom.runner.attempts import judge_attempt
 from jaxtutor.classroom.runner.checks import LessonChecks
-from jaxtutor.classroom.runner.follower import Follower, Trial
-from jaxtutor.classroom.runner.job import AFTER_THE_LAST_STEP, Job
-from jaxtutor.classroom.runner.monitor import Clock, Monitor, Stopped
-from jaxtutor.classroom.runner.trials import Feedback
+from jaxtutor.classroom.runner.final_marks import (
+    LeftOutStatement,
+    final_mark,
+    mark_for_stopped_attempt,
+)
+from jaxtutor.classroom.runner.monitor import Stopwatch, WorkerMonitor, WorkerStopped
+from jaxtutor.classroom.runner.pipe_messages import (
+    END_OF_NOTEBOOK,
+    AskSecretRule,
+    AttemptFeedback,
+    FailureContext,
+    QuestionAnswered,
+    WorkerJob,
+)
+from jaxtutor.classroom.runner.run_tracker import AttemptId, RunTracker
 from jaxtutor.course import materials
+
+_TIME_LIMITS_PER_EXERCISE = 2  # each exercise adds this many statements' time to its notebook's
 
 
 @dataclasses.dataclass(frozen=True)
 class Conditions:
-    """How the notebooks of one batch are run."""
+    """The settings under which all the notebooks of one batch are run.
+
+    Attributes:
+        allowed: The time and the memory that a notebook may use.
+        is_confined: Whether notebooks run in the sandbox.
+        scratch: A temporary folder, in which each run of a notebook gets a folder of its own.
+        compiled: JAX's cache of compiled programs. The grader fills it, and workers only read it.
+        private: Folders that a notebook may not read, even inside Python's installation.
+        cancel: An event that stops all the notebooks when it is set.
+        deadline: The value of `time.monotonic()` by which the whole batch must end.
+    """
 
     allowed: Limits
     is_confined: bool
-    scratch: Path  # where each run gets a folder
+    scratch: Path
     compiled: Path
     private: list[Path]
     cancel: threading.Event
-    deadline: float = math.inf  # by `time.monotonic`, for the whole batch
+    deadline: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
 class Work:
-    """A notebook, with the files that were handed in beside it."""
+    """A student's notebook, together with the files that were handed in beside it.
+
+    Attributes:
+        notebook: The notebook's cells and metadata.
+        name: The notebook's path among the student's files.
+        files: For the path of each other file among the student's files, where it is stored.
+    """
 
     notebook: Notebook
-    name: str  # its path among the student's files
-    files: dict[str, Path]  # likewise by path, each with where its content is kept
+    name: str
+    files: dict[str, Path]
 
 
-def grade(work: Work, checks: LessonChecks, conditions: Conditions) -> Marking:
-    """Returns a mark for each exercise. A fault of the grader's is a mark too, and is no zero."""
+def grade(submitted: Work, checks: LessonChecks, settings: Conditions) -> Marking:
+    """Runs a notebook, and returns a mark for each exercise of the lesson.
+
+    If the grader itself fails, every mark has the state ERROR. That is not a score of zero.
+    """
     try:
-        return _Grading(work, checks, conditions).run()
+        return _NotebookGrader(submitted, checks, settings).grade()
     except Exception as error:
         message = f"{type(error).__name__}: {error}"
         return Marking(tuple(Mark(name, State.ERROR, message) for name in checks.exercises))
 
 
-def prove_sandbox(conditions: Conditions) -> None:
-    """Starts a confined worker on an empty notebook. Raises Unavailable if that can't be done."""
-    with _new_folder(conditions.scratch) as home:
-        job = Job(home, home, conditions.compiled, conditions.private, is_confined=True)
-        with Monitor(job, conditions.allowed, conditions.cancel):
+def prove_sandbox(settings: Conditions) -> None:
+    """Raises `sandbox.Unavailable` unless a confined worker can be started on this system."""
+    with _temporary_home(settings.scratch) as home:
+        job = WorkerJob(home, home, settings.compiled, settings.private, is_confined=True)
+        with WorkerMonitor(job, settings.allowed, settings.cancel):
             pass
 
 
-@contextlib.contextmanager
-def _new_folder(scratch: Path) -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=scratch)).resolve()
-    try:
-        yield folder
-    finally:
-        with contextlib.suppress(RecursionError):
-            shutil.rmtree(folder, ignore_errors=True)
+class _NotebookGrader:
+    """The grading of one notebook. It remembers what each run found, for use in the next run."""
 
-
-class _Grading:
-    """What is known of one notebook, over all its runs."""
-
-    def __init__(self, work: Work, checks: LessonChecks, conditions: Conditions) -> None:
-        self._work = work
+    def __init__(self, submitted: Work, checks: LessonChecks, settings: Conditions) -> None:
+        self._submitted = submitted
         self._checks = checks
-        self._conditions = conditions
+        self._settings = settings
         self._exercises = list(checks.exercises)
-        times = limits.NOTEBOOK_TIMES + 2 * len(self._exercises)
-        whole_time = times * conditions.allowed.seconds + limits.NOTEBOOK_SECONDS
-        self._deadline = min(conditions.deadline, time.monotonic() + whole_time)
-        self._marks: dict[str, Mark] = {}
-        self._contexts: dict[str, dict[str, Any]] = {}
-        self._left_out: dict[int, Mark] = {}  # by step, each with a sentence about it
-        self._stopped_trials: dict[Trial, Mark] = {}
-        self._passed_trials: set[Trial] = set()
-        self._feedback: dict[Trial, Feedback] = {}
+        seconds = _seconds_for_notebook(settings.allowed, len(self._exercises))
+        self._deadline = min(settings.deadline, time.monotonic() + seconds)
 
-    def run(self) -> Marking:
+        self._marks: dict[str, Mark] = {}  # by the exercise's id
+        self._failure_contexts: dict[str, FailureContext] = {}  # by the exercise's id
+        self._left_out: dict[int, LeftOutStatement] = {}  # by the statement's index
+        self._stopped_attempts: dict[AttemptId, Mark] = {}
+        self._passed_attempts: set[AttemptId] = set()
+        self._feedback_given: dict[AttemptId, AttemptFeedback] = {}  # an unsealed run repeats this
+
+    def grade(self) -> Marking:
+        """Runs the notebook as many times as it takes, and returns the final marks."""
         for _ in range(limits.RESTARTS + 1):
-            stop, may_restart = self._run_once()
-            if not may_restart or time.monotonic() > self._deadline:
+            stop, can_get_further = self._run_once()
+            if not can_get_further or time.monotonic() > self._deadline:
                 break
-        marks = tuple(self._final_mark(name, stop) for name in self._exercises)
-        left_out = tuple(self._left_out[step].message for step in sorted(self._left_out))
-        return Marking(marks, left_out)
 
-    def _run_once(self) -> tuple[Stopped | None, bool]:
-        """Runs the notebook until it ends, or until every exercise has passed.
+        marks = []
+        for name in self._exercises:
+            context = self._failure_contexts.get(name, FailureContext(name))
+            marks.append(final_mark(self._marks.get(name), context, self._left_out, stop))
+        left_out = [self._left_out[index].describe() for index in sorted(self._left_out)]
+        return Marking(tuple(marks), tuple(left_out))
 
-        Returns what stopped it early, if anything did, and whether another run could get further.
+    def _run_once(self) -> tuple[WorkerStopped | None, bool]:
+        """Runs the notebook until it ends, or is stopped, or every exercise has passed.
+
+        Returns:
+            What stopped the run, if anything did, and whether another run could get further.
         """
-        # Only a pass outlives a run, as any other mark may come from a step that is now left out.
+        # Only passes are kept. Any other mark may come from a statement that is now left out.
         self._marks = {name: mark for name, mark in self._marks.items() if self._has_passed(name)}
-        with self._follow() as run:
+        with self._start_run() as run:
             try:
-                for trial in run.trials():
-                    run.feedback = self._feedback[trial] = self._try(run, trial)
-                    if all(map(self._has_passed, self._exercises)):
+                for attempt in run.attempts():
+                    feedback = self._handle_attempt(run, attempt)
+                    self._feedback_given[attempt] = feedback
+                    run.set_feedback(feedback)
+                    if all(self._has_passed(name) for name in self._exercises):
                         break
-            except Stopped as stop:
-                return stop, self._leave_out(run, stop)
-            self._contexts = run.contexts
+            except WorkerStopped as stop:
+                return stop, self._leave_out_cause(run, stop)
+            self._failure_contexts = run.failure_contexts
         return None, False
 
-    def _try(self, run: Follower, trial: Trial) -> Feedback:
-        name = trial.exercise
-        if trial in self._passed_trials or (self._has_passed(name) and not trial.is_check):
-            return Feedback(passed=True)
-        if trial in self._stopped_trials:
-            self._record(self._stopped_trials[trial])
-            return Feedback(was_stopped=True)
-        judgement = judging.judge(
+    def _handle_attempt(self, run: RunTracker, attempt: AttemptId) -> AttemptFeedback:
+        """Judges an attempt, unless its result is known already, and returns the feedback."""
+        name = attempt.exercise
+        # A call of `jt.check` is judged even after a pass, since the notebook may use its result.
+        is_unnecessary = self._has_passed(name) and not attempt.is_check
+        if is_unnecessary or attempt in self._passed_attempts:
+            return AttemptFeedback(passed=True)
+        if attempt in self._stopped_attempts:
+            self._record(self._stopped_attempts[attempt])
+            return AttemptFeedback(was_stopped=True)
+
+        judgement = judge_attempt(
             self._checks.exercises[name],
             self._checks.seed,
-            run.request,
-            lambda rules: self._test_unsealed(trial, rules),
+            send=run.request,
+            test_in_unsealed_run=lambda rules: self._test_in_unsealed_run(attempt, rules),
         )
         self._record(judgement.mark)
         if judgement.mark.state is State.PASSED:
-            self._passed_trials.add(trial)
-        answered = judgement.mark.state is not State.UNANSWERED
-        return Feedback(judgement.passes_visible_checks, answered)
+            self._passed_attempts.add(attempt)
+        return AttemptFeedback(
+            passed=judgement.passes_visible_checks,
+            answered=judgement.mark.state is not State.UNANSWERED,
+        )
 
     def _record(self, mark: Mark) -> None:
-        """Keeps a pass, or else the latest mark of something that is more than a starter."""
-        is_news = mark.state is not State.UNANSWERED or mark.id not in self._marks
-        if is_news and not self._has_passed(mark.id):
-            self._marks[mark.id] = mark
+        """Stores an exercise's latest mark.
+
+        Nothing replaces a pass. The mark of an unchanged starter replaces no other mark.
+        """
+        if self._has_passed(mark.id):
+            return
+        if mark.state is State.UNANSWERED and mark.id in self._marks:
+            return
+        self._marks[mark.id] = mark
 
     def _has_passed(self, name: str) -> bool:
         return name in self._marks and self._marks[name].state is State.PASSED
 
-    def _leave_out(self, run: Follower, stop: Stopped) -> bool:
-        """Notes what caused a stop, for the next run to skip. Returns whether it is known."""
-        culprit = run.culprit(stop)
-        if isinstance(culprit, Trial):
-            sentence = stop.reason if stop.state is State.ERROR else f"It {stop.reason}."
-            advice = " Does a loop end?" if stop.state is State.TIMEOUT else ""
-            self._stopped_trials[culprit] = Mark(culprit.exercise, stop.state, sentence + advice)
-            self._record(self._stopped_trials[culprit])
+    def _leave_out_cause(self, run: RunTracker, stop: WorkerStopped) -> bool:
+        """Arranges for later runs to leave out the statement or the attempt that stopped a run.
+
+        Returns:
+            Whether there was something new to leave out.
+        """
+        cause = run.cause_of(stop)
+        if isinstance(cause, AttemptId):
+            mark = mark_for_stopped_attempt(cause.exercise, stop)
+            self._stopped_attempts[cause] = mark
+            self._record(mark)
             return True
-        if culprit is None or culprit == AFTER_THE_LAST_STEP or culprit in self._left_out:
+        if cause is None or cause == END_OF_NOTEBOOK or cause in self._left_out:
             return False
-        place = run.places.get(culprit, "a statement")
-        sentence = f"The grader left out {place}, since it {stop.reason}."
-        self._left_out[culprit] = Mark("", stop.state, sentence)
+        location = run.locations.get(cause, "a statement")
+        self._left_out[cause] = LeftOutStatement(location, stop.state, stop.reason)
         return True
 
-    def _test_unsealed(self, wanted: Trial, rules: list[int]) -> dict[int, bool]:
-        """Tests secret rules in a run of their own, of which nothing is kept but their verdicts."""
+    def _test_in_unsealed_run(self, wanted: AttemptId, rules: list[int]) -> dict[int, bool]:
+        """Runs the notebook again as far as one attempt, and tests secret rules on that answer.
+
+        The worker of this run can read the lesson's secrets. So nothing that it sends is kept,
+        except whether each rule holds.
+        """
         verdicts = dict.fromkeys(rules, False)
-        with self._follow(unsealed=True) as run:
+        with self._start_run(is_unsealed=True) as run:
             try:
-                for trial in run.trials():
-                    if trial == wanted:
-                        for rule in rules:
-                            verdicts[rule] = run.request("ask_unsealed", f"rule {rule}") is True
-                        break
-                    run.feedback = self._feedback.get(trial, Feedback())
-            except Stopped as stop:
-                if stop.state is State.ERROR:  # its text may have come from the submission
-                    raise Stopped(
-                        State.ERROR, "A hidden rule's file could not be loaded."
-                    ) from None
+                if self._replay_until(run, wanted):
+                    for rule in rules:
+                        reply = run.request(AskSecretRule(rule))
+                        if isinstance(reply, QuestionAnswered):
+                            verdicts[rule] = reply.outcome is True
+            except WorkerStopped as stop:
+                if stop.state is State.ERROR:
+                    # The notebook may have written the reason, and could put a secret in it.
+                    reason = "A hidden rule's file could not be loaded."
+                    raise WorkerStopped(State.ERROR, reason) from None
         return verdicts
 
-    def _final_mark(self, name: str, stop: Stopped | None) -> Mark:
-        """Returns an exercise's mark, with whatever else in the notebook explains a failure."""
-        mark = self._marks.get(name, Mark(name, State.UNANSWERED, f"No cell defines `{name}`."))
-        context = self._contexts.get(name, {})
-        if mark.state is State.PASSED:
-            return mark
-        if context.get("peeked"):
-            return Mark(name, State.FLAGGED, "It tries to load the course's own solution.")
-        if context.get("is_lessons_import"):
-            message = f"The grader lacks what the lesson imports: {context.get('error')!s:.500}"
-            return Mark(name, State.ERROR, message)
+    def _replay_until(self, run: RunTracker, wanted: AttemptId) -> bool:
+        """Gives each attempt its earlier feedback until `wanted` comes. Returns whether it came."""
+        for attempt in run.attempts():
+            if attempt == wanted:
+                return True
+            run.set_feedback(self._feedback_given.get(attempt, AttemptFeedback()))
+        return False
 
-        left_out = next(
-            (it for at, it in self._left_out.items() if at == context.get("left_out")), None
-        )
-        if stop and mark.state is State.UNANSWERED:
-            cause = Mark(
-                name, stop.state, f"The notebook could not be run this far. It {stop.reason}."
-            )
-        elif left_out:
-            cause = Mark(name, left_out.state, f"{left_out.message} The answer depends on that.")
-        elif "syntax_error" in context:
-            message = f"Its cell is not valid Python: {context['syntax_error']!s:.500}."
-            cause = Mark(name, State.WRONG, message)
-        elif "error" in context:
-            cause = Mark(name, State.WRONG, f"Before it is checked, {context['error']!s:.1500}")
-        else:
-            return mark
-        if mark.state is State.UNANSWERED:
-            return cause
-        return dataclasses.replace(mark, message=f"{mark.message}\n{cause.message}")
+    def _new_stopwatch(self) -> Stopwatch:
+        """Returns a stopwatch that allows a statement or an attempt its share of the time left.
 
-    def _new_clock(self) -> Clock:
-        """Gives a statement or a check no more than its share of the time that is left."""
-        unpassed = sum(not self._has_passed(name) for name in self._exercises)
-        return Clock(wall_limit=(self._deadline - time.monotonic()) / (unpassed + 1))
+        So whatever hangs, some time remains for each exercise that has not passed.
+        """
+        seconds_left = self._deadline - time.monotonic()
+        not_passed = [name for name in self._exercises if not self._has_passed(name)]
+        return Stopwatch(wall_limit=seconds_left / (len(not_passed) + 1))
 
     @contextlib.contextmanager
-    def _follow(self, unsealed: bool = False) -> Iterator[Follower]:
-        """Starts a worker on the notebook, in a new folder that holds only the student's files."""
-        checks, conditions, notebook = self._checks, self._conditions, self._work.notebook
-        with _new_folder(conditions.scratch) as home:
-            start = home.joinpath(*PurePosixPath(self._work.name).parent.parts)
-            try:
-                start.mkdir(parents=True, exist_ok=True)
-            except OSError:  # this system can't have a folder of that name
-                start = home
-            materials.copy_files(checks.materials, start)
-            for name, source in self._work.files.items():
-                with contextlib.suppress(OSError):  # likewise
-                    materials.copy_files({name: source}, home)
-            job = Job(
-                home,
-                start,
-                conditions.compiled,
-                conditions.private,
-                conditions.is_confined,
-                cells=notebook.cells,
-                exercises=self._exercises,
-                functions={name for name, it in checks.exercises.items() if it.is_function},
-                demonstrations=checks.demonstrations,
-                is_other_version=notebook.course_version not in (None, checks.lesson.version),
-                checks=checks.folder,
-                cases={name: it.cases for name, it in checks.exercises.items() if it.cases},
-                seed=checks.seed,
-                left_out=set(self._left_out),
-                unsealed=[checks.lesson.folder, *checks.opened_files] if unsealed else [],
-            )
-            with Monitor(job, conditions.allowed, conditions.cancel) as worker:
-                yield Follower(worker, self._exercises, self._new_clock)
+    def _start_run(self, is_unsealed: bool = False) -> Iterator[RunTracker]:
+        """Starts a worker on the notebook, in a new folder. Both are gone when the block ends."""
+        settings = self._settings
+        with _temporary_home(settings.scratch) as home:
+            notebook_folder = self._copy_files_into(home)
+            job = self._make_job(home, notebook_folder, is_unsealed)
+            with WorkerMonitor(job, settings.allowed, settings.cancel) as worker:
+                yield RunTracker(worker, self._exercises, self._new_stopwatch)
+
+    def _copy_files_into(self, home: Path) -> Path:
+        """Copies the lesson's materials and the student's files. Returns the notebook's folder."""
+        notebook_folder = home.joinpath(*PurePosixPath(self._submitted.name).parent.parts)
+        try:
+            notebook_folder.mkdir(parents=True, exist_ok=True)
+        except OSError:  # this system can't have a folder of that name
+            notebook_folder = home
+        materials.copy_files(self._checks.materials, notebook_folder)
+        for name, stored_path in self._submitted.files.items():
+            with contextlib.suppress(OSError):  # this system can't have a file of that name
+                materials.copy_files({name: stored_path}, home)
+        return notebook_folder
+
+    def _make_job(self, home: Path, notebook_folder: Path, is_unsealed: bool) -> WorkerJob:
+        checks = self._checks
+        notebook = self._submitted.notebook
+        function_exercises = set()
+        pickled_cases = {}
+        for name, exercise_checks in checks.exercises.items():
+            if exercise_checks.is_function:
+                function_exercises.add(name)
+            if exercise_checks.pickled_cases:
+                pickled_cases[name] = exercise_checks.pickled_cases
+
+        return WorkerJob(
+            home=home,
+            notebook_folder=notebook_folder,
+            compile_cache=self._settings.compiled,
+            private_paths=self._settings.private,
+            is_confined=self._settings.is_confined,
+            cells=notebook.cells,
+            exercises=self._exercises,
+            function_exercises=function_exercises,
+            lesson_fingerprints=checks.lesson_fingerprints,
+            is_other_version=notebook.course_version not in (None, checks.lesson.version),
+            checks_folder=checks.worker_copy,
+            pickled_cases=pickled_cases,
+            seed=checks.seed,
+            left_out=set(self._left_out),
+            unsealed_paths=[checks.lesson.folder, *checks.opened_files] if is_unsealed else [],
+        )
+
+
+def _seconds_for_notebook(allowed: Limits, exercise_count: int) -> float:
+    """Returns the time that all the runs of one notebook may take together."""
+    time_limits = limits.NOTEBOOK_TIMES + _TIME_LIMITS_PER_EXERCISE * exercise_count
+    return time_limits * allowed.seconds + limits.NOTEBOOK_SECONDS
+
+
+@contextlib.contextmanager
+def _temporary_home(scratch: Path) -> Iterator[Path]:
+    """Makes a folder for one worker, and deletes as much of it as it can when the block ends."""
+    folder = Path(tempfile.mkdtemp(dir=scratch)).resolve()
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(RecursionError):  # a notebook can nest folders very deeply
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,175 +1,247 @@
-"""Talks to one worker, and stops it when it passes a limit."""
+"""Exchanges messages with one worker, and enforces its limits on time, memory and output."""
 
 import contextlib
 import dataclasses
-import json
 import os
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.limits import MB, Limits
 from jaxtutor.classroom.marks import State
-from jaxtutor.classroom.runner import channel, processes
-from jaxtutor.classroom.runner.job import Job
-from jaxtutor.classroom.runner.sandbox import Unavailable
+from jaxtutor.classroom.runner import pipes, processes, sandbox
+from jaxtutor.classroom.runner.pipe_messages import (
+    GraderError,
+    GraderMessage,
+    NoSandbox,
+    TooMuchOutput,
+    WorkerJob,
+    WorkerMessage,
+    WorkerReady,
+)
 
-_STARTING_SECONDS = 300
+UNREADABLE_REPLY = "gives the grader a reply that can't be read"
+"""The reason for stopping a worker that sends a malformed message, or one out of turn."""
+
+_STARTUP_SECONDS = 300
 _POLL_SECONDS = 0.02
-_SLOW_POLL_SECONDS = 0.5  # for the folder's size and for child processes, which take long to find
+_SLOW_POLL_SECONDS = 0.5  # for the folder's size and the child processes, which are slow to find
+_BYTES_PER_GIGABYTE = 1e9
+_DISK_BLOCK_BYTES = 4096
 
 
 class Cancelled(BaseException):
-    """The batch is being stopped, so this notebook has no marks."""
+    """The signal that the whole batch is being stopped. The current notebook then gets no marks."""
 
 
-class Stopped(BaseException):
-    """The worker can't go on. It is no `Exception`, so that a rule can't catch it by accident."""
+class WorkerStopped(BaseException):
+    """The signal that a worker can't go on, because it crashed or passed a limit.
+
+    It is not an `Exception`, so that a rule with `except Exception` can't catch it by accident.
+
+    Attributes:
+        state: The mark for an answer that causes this.
+        reason: The rest of a sentence that starts with "It", such as "was stopped after 60 s". If
+            `state` is ERROR, this is a whole sentence.
+    """
 
     def __init__(self, state: State, reason: str) -> None:
         self.state = state
-        self.reason = reason  # it completes a sentence that starts with "It"
+        self.reason = reason
 
 
 @dataclasses.dataclass
-class Clock:
-    """The time that one statement or one check has had."""
+class Stopwatch:
+    """The time that one statement or one attempt has used so far.
 
-    wall_limit: float  # which no busy machine stretches
-    elapsed: float = 0
-    computed: float = 0
+    Attributes:
+        wall_limit: The most seconds that may pass. Unlike the usual time limit, this one is not
+            extended on a busy machine.
+        wall_seconds: The seconds that have passed.
+        cpu_seconds: The seconds that the worker has spent on a core.
+    """
+
+    wall_limit: float
+    wall_seconds: float = 0
+    cpu_seconds: float = 0
 
 
-class Monitor:
-    """A running worker. Leaving its `with` block ends the process."""
+class WorkerMonitor:
+    """A context manager that starts a worker, watches it, and kills it when the block ends.
 
-    def __init__(self, job: Job, allowed: Limits, cancel: threading.Event) -> None:
+    Entering the block sends the job, and waits until the worker is ready. That raises
+    `sandbox.Unavailable` if the worker can't be confined, and ChildProcessError for other failures.
+
+    Args:
+        job: The job for the worker.
+        allowed: The time and the memory that the worker may use.
+        cancel: An event that another thread can set, to make this object raise `Cancelled`.
+    """
+
+    def __init__(self, job: WorkerJob, allowed: Limits, cancel: threading.Event) -> None:
         self._job = job
         self._allowed = allowed
         self._cancel = cancel
-        self._process = processes.start()
-        self._stats = psutil.Process(self._process.pid)
-        self._family = [self._stats]
-        self._pipes = ThreadPoolExecutor(1)  # on Windows, only a thread can wait for a pipe
+        self._process = processes.start_worker()
+        self._usage = _ResourceUsage(self._process.pid)
+        self._pipe_thread = ThreadPoolExecutor(1)  # on Windows, only a thread can wait for a pipe
         self._exit_code: int | None = None
         self._next_slow_poll = time.monotonic() + _SLOW_POLL_SECONDS
-        self._written_before = _folder_bytes(job.home)
+        self._folder_bytes_at_start = _folder_bytes(job.home)
 
-    def __enter__(self) -> "Monitor":
+    def __enter__(self) -> "WorkerMonitor":
         try:
-            self._wait_until_ready()
+            self._send_job()
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._end()
-        self._pipes.shutdown()
+        self._kill()
+        self._pipe_thread.shutdown()
         for pipe in (self._process.requests, self._process.replies):
             with contextlib.suppress(OSError):
                 pipe.close()
 
-    def exchange(self, clock: Clock, *request: Any) -> dict[str, Any]:
-        """Sends a request, if one is given, and returns the worker's next message."""
-        message = self._exchange(clock, self._allowed.seconds, request)
-        match message:
-            case {"event": "flood"}:
-                raise Stopped(State.OUTPUT, f"prints over {limits.OUTPUT_BYTES // MB} MB")
-            case {"event": "fault", "message": str(text)}:
-                raise Stopped(State.ERROR, text)
+    def exchange(self, stopwatch: Stopwatch, request: GraderMessage | None) -> WorkerMessage:
+        """Sends a request, if there is one, and returns the worker's next message.
+
+        Args:
+            stopwatch: The time spent waiting is added to this.
+            request: The message to send first.
+
+        Raises:
+            WorkerStopped: If the worker crashes or passes a limit before it replies.
+        """
+        message = self._exchange(stopwatch, request, self._allowed.seconds)
+        if isinstance(message, TooMuchOutput):
+            raise WorkerStopped(State.OUTPUT, f"prints over {limits.OUTPUT_BYTES // MB} MB")
+        if isinstance(message, GraderError):
+            raise WorkerStopped(State.ERROR, message.text)
         return message
 
     def memory(self) -> int:
-        """Returns the bytes that the worker and its children hold."""
-        return sum(self._measure(lambda process: process.memory_info().rss))
+        """Returns the bytes of memory that the worker and its child processes hold."""
+        return self._usage.memory()
 
-    def _wait_until_ready(self) -> None:
+    def _send_job(self) -> None:
+        """Sends the worker its job, and waits until it is ready."""
         try:
-            message = self._exchange(
-                Clock(_STARTING_SECONDS), _STARTING_SECONDS, ("job", self._job)
-            )
-        except Stopped as stop:  # none of the learner's code has run yet
+            reply = self._exchange(Stopwatch(_STARTUP_SECONDS), self._job, _STARTUP_SECONDS)
+        except WorkerStopped as stop:  # none of the learner's code has run, so it is not to blame
             raise ChildProcessError(f"The worker did not start. It {stop.reason}.") from None
-        if message["event"] == "unavailable":
-            raise Unavailable(message["message"])
-        if message["event"] != "ready":
-            raise ChildProcessError(message["message"])
+        if isinstance(reply, NoSandbox):
+            raise sandbox.Unavailable(reply.reason)
+        if isinstance(reply, GraderError):
+            raise ChildProcessError(reply.text)
+        if not isinstance(reply, WorkerReady):
+            raise ChildProcessError(f"The worker did not start. It {UNREADABLE_REPLY}.")
 
-    def _exchange(self, clock: Clock, seconds: float, request: tuple[Any, ...]) -> dict[str, Any]:
-        began, computed = time.monotonic() - clock.elapsed, self._computed() - clock.computed
-        reading = self._pipes.submit(self._send_and_read, request)
+    def _exchange(
+        self, stopwatch: Stopwatch, request: GraderMessage | None, time_limit: float
+    ) -> WorkerMessage:
+        """Lets another thread use the pipes, and enforces the limits until it has read a line."""
+        wall_start = time.monotonic() - stopwatch.wall_seconds
+        cpu_start = self._usage.cpu_seconds() - stopwatch.cpu_seconds
+        line = self._pipe_thread.submit(self._send_and_read_line, request)
         while True:
-            is_done = bool(wait([reading], _POLL_SECONDS).done)
-            clock.elapsed = time.monotonic() - began
-            clock.computed = self._computed() - computed
-            self._enforce_sizes()
-            if clock.elapsed > clock.wall_limit:
-                raise Stopped(State.TIMEOUT, f"was stopped after {max(clock.wall_limit, 0):.0f} s")
-            if is_done:
-                return self._parse(reading.result())
-            if limits.is_out_of_time(seconds, clock.elapsed, clock.computed):
-                raise Stopped(State.TIMEOUT, f"was stopped after {seconds:g} s")
+            has_arrived = bool(wait([line], _POLL_SECONDS).done)
+            stopwatch.wall_seconds = time.monotonic() - wall_start
+            stopwatch.cpu_seconds = self._usage.cpu_seconds() - cpu_start
 
-    def _send_and_read(self, request: tuple[Any, ...]) -> bytes:
-        with contextlib.suppress(OSError):  # the worker has died
-            if request:
-                channel.send_request(self._process.requests, *request)
+            if self._cancel.is_set():
+                raise Cancelled
+            self._enforce_disk_and_memory_limits()
+            if stopwatch.wall_seconds > stopwatch.wall_limit:
+                seconds = max(stopwatch.wall_limit, 0)
+                raise WorkerStopped(State.TIMEOUT, f"was stopped after {seconds:.0f} s")
+            if has_arrived:
+                return self._parse(line.result())
+            if limits.is_out_of_time(time_limit, stopwatch.wall_seconds, stopwatch.cpu_seconds):
+                raise WorkerStopped(State.TIMEOUT, f"was stopped after {time_limit:g} s")
+
+    def _send_and_read_line(self, request: GraderMessage | None) -> bytes:
+        try:
+            if request is not None:
+                pipes.send_to_worker(self._process.requests, request)
             return self._process.replies.readline(limits.RESULT_BYTES)
-        return b""
+        except OSError:  # the worker has died
+            return b""
 
-    def _parse(self, line: bytes) -> dict[str, Any]:
-        if len(line) == limits.RESULT_BYTES:
-            raise Stopped(State.OUTPUT, f"returns over {limits.RESULT_BYTES // MB} MB")
-        with contextlib.suppress(ValueError, RecursionError):
-            match json.loads(line):
-                case {"event": str()} as message:
-                    return dict(message)
-        raise Stopped(State.CRASHED, f"ended Python itself (exit code {self._end()})")
+    def _parse(self, line: bytes) -> WorkerMessage:
+        if len(line) == limits.RESULT_BYTES:  # `readline` cut it short
+            raise WorkerStopped(State.OUTPUT, f"returns over {limits.RESULT_BYTES // MB} MB")
+        message = pipes.parse_worker_message(line)
+        if message is None:
+            exit_code = self._kill()
+            raise WorkerStopped(State.CRASHED, f"ended Python itself (exit code {exit_code})")
+        return message
 
-    def _enforce_sizes(self) -> None:
-        if self._cancel.is_set():
-            raise Cancelled
+    def _enforce_disk_and_memory_limits(self) -> None:
         if time.monotonic() > self._next_slow_poll:
-            with contextlib.suppress(psutil.Error):
-                self._family = [self._stats, *self._stats.children(recursive=True)]
-            if _folder_bytes(self._job.home) - self._written_before >= limits.WRITTEN_BYTES:
-                raise Stopped(State.OUTPUT, f"writes over {limits.WRITTEN_BYTES // MB:,} MB")
+            self._usage.find_child_processes()
+            written = _folder_bytes(self._job.home) - self._folder_bytes_at_start
+            if written >= limits.WRITTEN_BYTES:
+                raise WorkerStopped(State.OUTPUT, f"writes over {limits.WRITTEN_BYTES // MB:,} MB")
             self._next_slow_poll = time.monotonic() + _SLOW_POLL_SECONDS
-        if self.memory() > self._allowed.gigabytes * 1e9:
-            raise Stopped(State.MEMORY, f"was stopped at {self._allowed.gigabytes:g} GB of memory")
 
-    def _computed(self) -> float:
-        """Returns the seconds that the worker has had on a core."""
-        return sum(self._measure(lambda process: sum(process.cpu_times()[:2])))
+        gigabytes = self._allowed.gigabytes
+        if self.memory() > gigabytes * _BYTES_PER_GIGABYTE:
+            raise WorkerStopped(State.MEMORY, f"was stopped at {gigabytes:g} GB of memory")
 
-    def _measure(self, read: Callable[[psutil.Process], Any]) -> list[Any]:
-        found = []
-        for process in self._family:
-            with contextlib.suppress(psutil.Error):
-                found.append(read(process))
-        return found
-
-    def _end(self) -> int:
+    def _kill(self) -> int:
+        """Kills the worker, unless that has been done already, and returns its exit code."""
         if self._exit_code is None:
-            self._exit_code = self._process.end()
+            self._exit_code = self._process.kill()
         return self._exit_code
 
 
+class _ResourceUsage:
+    """A meter for the memory and CPU time of a process and its children. Dead ones count as 0."""
+
+    def __init__(self, pid: int) -> None:
+        self._root = psutil.Process(pid)
+        self._processes = [self._root]
+
+    def find_child_processes(self) -> None:
+        """Updates the list of the processes that are measured."""
+        with contextlib.suppress(psutil.Error):
+            self._processes = [self._root, *self._root.children(recursive=True)]
+
+    def memory(self) -> int:
+        """Returns the bytes of memory that the processes hold."""
+        total = 0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
+
+    def cpu_seconds(self) -> float:
+        """Returns the seconds that the processes have spent on a core."""
+        total = 0.0
+        for process in self._processes:
+            with contextlib.suppress(psutil.Error):
+                times = process.cpu_times()
+                total += times.user + times.system
+        return total
+
+
 def _folder_bytes(folder: Path) -> int:
-    """Counts a block of 4 kB for each entry too, so that countless empty files reach the limit."""
+    """Returns the size of all that is in a folder, at any depth.
+
+    Each entry also counts as one disk block, so that very many empty files reach the limit too.
+    """
     total = 0
-    waiting = [os.fspath(folder)]
-    while waiting:
-        with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
+    unvisited = [os.fspath(folder)]
+    while unvisited:
+        with contextlib.suppress(OSError), os.scandir(unvisited.pop()) as entries:
             for entry in entries:
-                total += 4096 + entry.stat(follow_symlinks=False).st_size
+                total += _DISK_BLOCK_BYTES + entry.stat(follow_symlinks=False).st_size
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
+                    unvisited.append(entry.path)
     return total

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import jaxtutor as jt
-from jaxtutor.classroom.exports import handout
+from jaxtutor.classroom.exports import handout_exercises
 from jaxtutor.cli import main
 from jaxtutor.course import catalog
 from tests.classroom.support import TRIPLE, edit, grade, ipynb, own_copy, write_files
@@ -62,9 +62,9 @@ def test_a_handout_is_refused_if_its_cases_need_the_solution(course, workspace):
 def test_every_built_in_exercise_can_be_handed_out():
     for lesson in catalog.current().lessons:
         for name in lesson.exercise_ids:
-            selection = handout._visible_part(lesson.file(name))
+            selection = handout_exercises.visible_code(lesson.file(name))
             source = selection.source()
-            assert len(selection.rules) == len(lesson.exercise(name).rules), name
+            assert len(selection.rule_indices) == len(lesson.exercise(name).rules), name
             assert "exercise.starter" in source and "exercise.reference" not in source, name
 
 

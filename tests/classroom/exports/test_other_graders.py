@@ -13,7 +13,7 @@ import nbformat
 import psutil
 import pytest
 
-from jaxtutor.classroom.exports import gradescope
+from jaxtutor.classroom.exports import gradescope_autograder
 from jaxtutor.cli import main
 from jaxtutor.course import catalog
 from tests.classroom.support import ADDS, DOUBLE, TRIPLE, ipynb, write_files
@@ -31,7 +31,8 @@ def test_gradescope_gets_its_results_in_time_whatever_hangs(course, workspace, c
     }
     write_files(workspace / "submission", files | {"mine.py": "k = 3"})
     age = time.time() - psutil.Process().create_time()
-    gradescope.run(workspace, seed=0, seconds=age + 40)  # under the 60 s that one check may take
+    # This is under the 60 s that one check may take.
+    gradescope_autograder.run(workspace, seed=0, seconds=age + 40)
     tests = json.loads((workspace / "results/results.json").read_text())["tests"]
     assert [it["score"] for it in tests] == [0, 1]
     assert 0 < int(re.search(r"stopped after (\d+) s", tests[0]["output"])[1]) <= 40 / 3 + 1

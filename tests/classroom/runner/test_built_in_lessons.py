@@ -8,9 +8,10 @@ import pytest
 from IPython.core.compilerop import CachingCompiler
 
 from jaxtutor.classroom.intake.notebooks import read_notebook
-from jaxtutor.classroom.runner.job import Job
-from jaxtutor.classroom.runner.steps import Plan, fingerprints
-from jaxtutor.classroom.separation import Selection
+from jaxtutor.classroom.runner.notebook_statements import fingerprints
+from jaxtutor.classroom.runner.pipe_messages import WorkerJob
+from jaxtutor.classroom.runner.worker.execution_plan import ExecutionPlan
+from jaxtutor.classroom.source_analysis.shareable_code import ShareableCode
 from jaxtutor.course import catalog, loading
 from jaxtutor.course.authoring import demonstrations, notebook
 from jaxtutor.course.loading import Role
@@ -31,20 +32,20 @@ class Compiler:
 def test_of_its_demonstrations_a_solved_lesson_runs_only_definitions_and_settings(lesson, is_known):
     cells = read_notebook(notebook.build(lesson, solved=True).encode()).cells
     known = fingerprints(demonstrations.known_code(lesson)) if is_known else frozenset()
-    job = Job(
+    job = WorkerJob(
         *[Path()] * 3, [], True, cells, lesson.exercise_ids,
-        demonstrations=known, is_other_version=not is_known,
+        lesson_fingerprints=known, is_other_version=not is_known,
     )  # fmt: skip
-    steps = Plan(job, Compiler()).steps
+    steps = ExecutionPlan(job, Compiler()).statements
     assert all(any(step.may_check(name) for step in steps) for name in lesson.exercise_ids)
     for step in steps:
         is_definition = isinstance(
-            step.statement.node, ast.FunctionDef | ast.Import | ast.ImportFrom
+            step.analysis.node, ast.FunctionDef | ast.Import | ast.ImportFrom
         )
-        if cells[step.cell - 1].is_from_lesson and not is_definition:
+        if cells[step.cell_number - 1].is_from_lesson and not is_definition:
             is_setting = "jax.config.update(" in step.source or ".seed(" in step.source
             # In lesson 11, calling one answer moves a counter that the next answer reads.
-            assert is_setting or lesson.name == "11-autodiff", step.place
+            assert is_setting or lesson.name == "11-autodiff", step.location
 
 
 @pytest.mark.lessons
@@ -76,10 +77,10 @@ def test_a_solved_lesson_gets_full_marks_on_other_inputs_and_a_blank_one_none(nu
 def test_every_check_can_go_to_a_worker_without_a_solution(lesson):
     for name in lesson.exercise_ids:
         file = loading.load(lesson.file(name))
-        selection = Selection(file, allow_hidden_cases=True)
+        selection = ShareableCode(file, allow_hidden_cases=True)
         for role in (Role.OBSERVE, Role.CASES):
             selection.add_role(role)
         selection.add_visible_rules()
         selection.add_signs()
-        assert len(selection.rules) == len(file.exercise.rules), name
+        assert len(selection.rule_indices) == len(file.exercise.rules), name
         assert "exercise.reference" not in selection.source(), name

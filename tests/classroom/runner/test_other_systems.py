@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxtutor.classroom.runner import grading, processes, sandbox
+from jaxtutor.classroom.runner import grading, processes, sandbox, sandbox_macos
+from jaxtutor.classroom.runner.sandbox_paths import SandboxPaths
 from jaxtutor.cli import main
 from jaxtutor.course.progress import OWN_WORK_VARIABLE
 from tests.classroom.support import NEGATE, grade, ipynb, write_files
@@ -46,8 +47,8 @@ def test_without_a_sandbox_only_ones_own_work_is_graded_unasked(
 
 def test_the_profile_for_macos_quotes_its_paths_and_closes_only_what_it_must():
     python, lessons = Path("/c/.venv/lib"), Path("/c/.venv/lib/jaxtutor/lessons")
-    access = sandbox.Access(Path('/tmp/a"b'), [python], Path("/tmp/cache"), [Path("/c"), lessons])
-    rules = sandbox.macos_profile(access).splitlines()
+    paths = SandboxPaths(Path('/tmp/a"b'), [python], Path("/tmp/cache"), [Path("/c"), lessons])
+    rules = sandbox_macos.profile(paths).splitlines()
     assert rules[1] == "(deny default)" and '(subpath "/tmp/a\\"b")' in rules[-1]
     assert f'(deny file-read-data (subpath "{lessons}"))' in rules
 

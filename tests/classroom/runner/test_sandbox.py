@@ -109,7 +109,7 @@ def test_a_submission_can_do_ordinary_work_in_its_own_folder(course, workspace):
 
 def test_a_submission_sees_no_secret_of_the_environment(course, workspace, monkeypatch):
     monkeypatch.setenv("LMS_TOKEN", "hunter2")
-    processes._end_idle_servers()  # which were started before it was set
+    processes.shut_down_idle_servers()  # which were started before it was set
     tries = {
         "variable": "os.environ['LMS_TOKEN']",
         "proc": "assert b'hunter2' in open('/proc/self/environ', 'rb').read()",
@@ -123,12 +123,12 @@ def test_a_course_inside_pythons_own_path_stays_closed(course, workspace, monkey
     mine = own_copy(course, site / "deep/course")
     (site / "shortcut").symlink_to(site / "deep")
     monkeypatch.setenv("PYTHONPATH", str(site))
-    processes._end_idle_servers()
+    processes.shut_down_idle_servers()
     tries = {"library": "import sign", "course": f"open({str(mine / '01-sums/lesson.py')!r})"}
     try:
         assert scores(workspace, tries, "out", "--course", mine) == {"library": "1", "course": "0"}
     finally:
-        processes._end_idle_servers()
+        processes.shut_down_idle_servers()
 
 
 # It finds words in its own memory and in every file that it can reach. The words are written
