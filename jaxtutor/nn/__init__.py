@@ -1,8 +1,15 @@
-"""Layers. Each is a frozen dataclass and a pytree, and passes plain arrays to the next."""
+"""Holds the layers from which models are built.
+
+Each layer is a frozen dataclass and a pytree. It takes plain arrays, and returns plain arrays.
+"""
 
 from jaxtutor.nn import named
-from jaxtutor.nn.attention import QKV, Attention, RoPE, Window
-from jaxtutor.nn.basic import MLP, Dropout, Linear, SoftCap, Softmax
+from jaxtutor.nn.activations import SoftCap, Softmax
+from jaxtutor.nn.attention import QKV, Attention, Window
+from jaxtutor.nn.dropout import Dropout
+from jaxtutor.nn.linear import Linear
+from jaxtutor.nn.mlp import MLP
+from jaxtutor.nn.rope import RoPE
 from jaxtutor.nn.combinators import Branch, Checkpoint, Product, Residual, Sequential, Sum
 from jaxtutor.nn.embedding import Embed, Unembed
 from jaxtutor.nn.norms import LayerNorm, RMSNorm

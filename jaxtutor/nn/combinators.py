@@ -1,4 +1,4 @@
-"""Layers that are made of other layers."""
+"""Defines the layers that combine other layers: in a row, side by side, or around one."""
 
 import functools
 import operator
@@ -16,7 +16,10 @@ from jaxtutor.tree.walk import type_name
 
 
 class Sequential(Layer):
-    """Runs its layers in order. Their paths are their positions, as in `blocks.5`.
+    """A layer that runs its layers in order, and passes the output of each to the next.
+
+    Attributes:
+        layers: Layers or functions. The path of each one ends in its index, as in `blocks.5`.
 
     >>> layers = nn.Sequential([jnp.square, jnp.negative])
     >>> layers(3.0).item(), layers[0]
@@ -35,11 +38,16 @@ class Sequential(Layer):
             try:
                 x = layer(x)
             except Exception as error:
-                if not isinstance(layer, Layer):  # another library's says nothing of itself
-                    locate(error, layer, (x,))
-                point_at(error, self, (0, index))
+                self._add_path_to(error, index, x)
                 raise
         return x
+
+    def _add_path_to(self, error: Exception, index: int, x: Any) -> None:
+        """Records that the layer at this index raised the error, when it was called with `x`."""
+        layer = self.layers[index]
+        if not isinstance(layer, Layer):  # a layer from another library does not locate its errors
+            locate(error, layer, (x,))
+        point_at(error, self, (0, index))  # child 0 is the field `layers`
 
     def __getitem__(self, index: int) -> Any:
         return self.layers[index]
@@ -51,12 +59,14 @@ class Sequential(Layer):
         return len(self.layers)
 
     def summary(self) -> str:
-        kinds = {type_name(layer) for layer in self.layers}
-        return f"{len(self)} × {kinds.pop()}" if len(kinds) == 1 else f"{len(self)} layers"
+        type_names = {type_name(layer) for layer in self.layers}
+        if len(type_names) == 1:
+            return f"{len(self)} × {type_names.pop()}"
+        return f"{len(self)} layers"
 
 
 class Residual(Wrapper):
-    """Adds the body's output to its input.
+    """A wrapper that adds its body's output to its input. The two must have the same shape.
 
     >>> nn.Residual(nn.Lambda(jnp.square))(3.0).item()
     12.0
@@ -73,7 +83,10 @@ class Residual(Wrapper):
 
 
 class Branch(Layer):
-    """Gives its input to every layer. A list of layers returns a tuple, and a dict a dict.
+    """A layer that gives the same input to each of its layers, and returns all their outputs.
+
+    Attributes:
+        layers: A list or a dict of layers. A list gives a tuple of outputs, and a dict a dict.
 
     >>> nn.Branch([jnp.negative, jnp.square])(3.0)[1].item()
     9.0
@@ -84,27 +97,31 @@ class Branch(Layer):
     layers: Any
 
     def __post_init__(self) -> None:
-        # In a dict, removing one branch neither renumbers the others nor leaves an Identity.
+        # A list is stored as a dict too. Removing a branch then does not renumber the others, and
+        # does not leave an Identity in its place.
         items = self.layers.items() if isinstance(self.layers, Mapping) else enumerate(self.layers)
         object.__setattr__(self, "layers", {key: as_layer(layer) for key, layer in items})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        outputs = self._outputs(*args, **kwargs)
-        return tuple(outputs.values()) if all(type(key) is int for key in outputs) else outputs
+        outputs = self._call_each(*args, **kwargs)
+        was_a_list = all(type(key) is int for key in outputs)
+        return tuple(outputs.values()) if was_a_list else outputs
 
-    def _outputs(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
-        # JAX sorts a dict's keys, and the order of running must not change under jit.
+    def _call_each(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+        # JAX sorts a dict's keys. Sorting here too keeps the order the same with and without jit.
         return {key: self.layers[key](*args, **kwargs) for key in sorted(self.layers)}
 
-    def _joined(self, join: Callable[[Any, Any], Any], outputs: dict[Any, Any]) -> jax.Array:
-        if len({jnp.shape(output) for output in outputs.values()}) != 1:
+    def _reduce(self, operation: Callable[[Any, Any], Any], outputs: dict[Any, Any]) -> jax.Array:
+        """Combines the outputs into one array. They must all have the same shape."""
+        distinct_shapes = {jnp.shape(output) for output in outputs.values()}
+        if len(distinct_shapes) != 1:
             shapes = ", ".join(f"{key}: {shape_text(output)}" for key, output in outputs.items())
             raise ShapeError(self, f"needs branches of one shape, but got {shapes or 'none'}.")
-        return functools.reduce(join, outputs.values())
+        return functools.reduce(operation, outputs.values())
 
 
 class Sum(Branch):
-    """Adds up what its layers make of the same input.
+    """A layer that gives the same input to each of its layers, and adds their outputs.
 
     >>> nn.Sum([jnp.square, jnp.negative])(3.0).item()
     6.0
@@ -113,11 +130,11 @@ class Sum(Branch):
     supports_kv_cache = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
-        return self._joined(operator.add, self._outputs(*args, **kwargs))
+        return self._reduce(operator.add, self._call_each(*args, **kwargs))
 
 
 class Product(Branch):
-    """Multiplies what its layers make of the same input, as a gate does.
+    """A layer that gives the same input to each of its layers, and multiplies their outputs.
 
     >>> nn.Product({"gate": jnp.negative, "value": jnp.square})(3.0).item()
     -27.0
@@ -126,11 +143,14 @@ class Product(Branch):
     supports_kv_cache = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
-        return self._joined(operator.mul, self._outputs(*args, **kwargs))
+        return self._reduce(operator.mul, self._call_each(*args, **kwargs))
 
 
 class Checkpoint(Wrapper):
-    """Saves memory by running its body again in the backward pass. `policy` is JAX's.
+    """A wrapper that saves memory, by running its body again in the backward pass.
+
+    Attributes:
+        policy: One of `jax.checkpoint_policies`, which says what to store. None stores nothing.
 
     >>> jax.grad(nn.Checkpoint(nn.Lambda(jnp.square)))(3.0).item()  # the gradient is the same
     6.0
@@ -141,6 +161,7 @@ class Checkpoint(Wrapper):
     policy: Callable[..., Any] | None = static(default=None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # This is a new function at each call, so JAX can't reuse an old trace or keep its arrays.
         return jax.checkpoint(lambda: self.body(*args, **kwargs), policy=self.policy)()
 
     def summary(self) -> str:

@@ -1,43 +1,61 @@
-"""Attention that is computed by one fused kernel, which is faster on a GPU or a TPU."""
+"""Computes attention with one fused kernel, which is faster on a GPU or a TPU."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxtutor.nn.attention import Attention
-from jaxtutor.nn.basic import Softmax
-from jaxtutor.tree.layer import Identity
+from jaxtutor.nn.activations import Softmax
+from jaxtutor.nn.attention import Attention, swap_seq_and_head
+from jaxtutor.tree.layer import Identity, Model
 from jaxtutor.tree.node import static
 from jaxtutor.tree.select import select
 
 Kernel = Literal["cudnn", "xla"]
-"""As `jax.nn.dot_product_attention` names them."""
+"""The name of an implementation of `jax.nn.dot_product_attention`."""
 
 
 class FusedAttention(Attention):
-    """Hands scores, mask and softmax to one kernel, unless an edit needs to see between them."""
+    """Attention in which one kernel does the scores, the mask and the softmax.
+
+    The kernel can't show the values between those steps. So if an edit needs them, this layer
+    computes as a plain `Attention` does.
+    """
 
     supports_kv_cache = True
 
     kernel: Kernel = static(kw_only=True)
 
-    def _mix(self, q: Array, k: Array, v: Array) -> Array:
-        is_plain = type(self.scores) is Identity and type(self.pattern) is Softmax
-        if not (is_plain and q.ndim == 4 and q.dtype == k.dtype == v.dtype):
-            return super()._mix(q, k, v)
-        mask = jnp.broadcast_to(self.mask(), (len(q), q.shape[-2], k.shape[-2]))[:, None]
-        q, k, v = (it.swapaxes(-3, -2) for it in (q, k, v))
-        return jax.nn.dot_product_attention(
-            q, k, v, mask=mask, scale=self.multiplier, implementation=self.kernel
-        ).swapaxes(-3, -2)
+    def _attend(self, q: Array, k: Array, v: Array) -> Array:
+        has_plain_steps = type(self.scores) is Identity and type(self.pattern) is Softmax
+        kernel_takes_inputs = q.ndim == 4 and q.dtype == k.dtype == v.dtype
+        if not (has_plain_steps and kernel_takes_inputs):
+            return super()._attend(q, k, v)
+
+        batch, _, query_count, _ = q.shape
+        key_count = k.shape[-2]
+        mask = jnp.broadcast_to(self.mask(), (batch, query_count, key_count))
+        mask = mask[:, None]  # [batch, 1, query, key]
+        y = jax.nn.dot_product_attention(
+            swap_seq_and_head(q),  # the kernel takes [batch, seq, head, dim]
+            swap_seq_and_head(k),
+            swap_seq_and_head(v),
+            mask=mask,
+            scale=self.multiplier,
+            implementation=self.kernel,
+        )
+        return swap_seq_and_head(y)
 
 
-def with_fused_attention(model: Any, kernel: Kernel) -> Any:
-    def fuse(layer: Any) -> FusedAttention:
-        fields = {it.name: getattr(layer, it.name) for it in dataclasses.fields(layer)}
+def with_fused_attention(model: Model, kernel: Kernel) -> Model:
+    """Returns the model with a `FusedAttention` for each `Attention`. Subclasses are left alone."""
+
+    def fuse(layer: Attention) -> FusedAttention:
+        names = [field.name for field in dataclasses.fields(layer)]  # type: ignore[arg-type]
+        fields = {name: getattr(layer, name) for name in names}
         return FusedAttention(**fields, kernel=kernel)
 
-    return select(model, lambda it: type(it) is Attention, allow_empty=True).apply(fuse)
+    plain_layers = select(model, lambda layer: type(layer) is Attention, allow_empty=True)
+    return plain_layers.apply(fuse)

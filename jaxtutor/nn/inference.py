@@ -1,68 +1,48 @@
 """Switches a model from training to inference."""
 
-import dataclasses
-import sys
-from typing import Any
-
-from jaxtutor import nn
 from jaxtutor.effects.handlers import handler_of, requests_in
-from jaxtutor.tree.interop.variables import loaded_classes
+from jaxtutor.nn.dropout import Dropout
+from jaxtutor.tree.interop import inference_mode
 from jaxtutor.tree.layer import Model
-from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.rewrite import edited, rewrite
 from jaxtutor.tree.walk import Place
 
 
 def inference(model: Model) -> Model:
-    """A copy of the model with dropout off, and with batch norms using their running statistics.
+    """Turns dropout off, and makes batch norms use their running statistics.
 
-    It switches our layers, and those of Flax NNX, Equinox and Penzai. Linen and Haiku keep no such
-    switch in their trees, so their `apply` must be told.
+    This works on jaxtutor's layers, and on those of Flax NNX, Equinox and Penzai. A Linen or Haiku
+    model has no such switch in its tree, so you must pass the mode to its `apply`.
+
+    Args:
+        model: Any model. It is not changed.
+
+    Returns:
+        A copy of the model, in inference mode.
 
     >>> jt.inference(nn.Dropout(0.5))(jnp.ones(3)).tolist()
     [1.0, 1.0, 1.0]
     """
-    layers = [place for place in Place(model).walk() if _has_a_switch(place.node)]
-    model = edited(model, layers, lambda _, layer: _switched_off(layer))
-    # `edited` has copied every NNX module, so `.eval()` does not reach the user's own.
-    for place in _outermost(model, loaded_classes("flax.nnx", "Module")):
-        place.node.eval()
+    layers = [place for place in Place(model).walk() if _has_training_mode(place.node)]
+    model = edited(model, layers, lambda _, layer: _for_inference(layer))
+    # `edited` has copied every mutable module, so this does not change the user's own.
+    inference_mode.switch_mutable_modules(model)
     return model
 
 
-def _has_a_switch(node: Any) -> bool:
-    kind = type(node)
-    if issubclass(kind, loaded_classes("equinox", "Module")):
-        return any(field.name == "inference" for field in dataclasses.fields(node))
-    return issubclass(kind, (nn.Dropout, *loaded_classes("penzai.nn.dropout", "StochasticDropout")))
+def _has_training_mode(node: object) -> bool:
+    return isinstance(node, Dropout) or inference_mode.has_training_mode(node)
 
 
-def _switched_off(layer: Any) -> Any:
-    if isinstance(layer, nn.Dropout):
-        return nn.Dropout(0.0)
-    if isinstance(layer, loaded_classes("equinox", "Module")):
-        return with_fields(layer, inference=True)
-    return sys.modules["penzai.nn.dropout"].DisabledDropout(
-        layer.drop_rate, layer.share_across_axes
-    )
-
-
-def _outermost(model: Any, kinds: tuple[type, ...]) -> list[Place]:
-    found, stack = [], [Place(model)] if kinds else []
-    while stack:
-        place = stack.pop()
-        if issubclass(type(place.node), kinds):
-            found.append(place)
-        else:
-            stack.extend(place.children())
-    return found
+def _for_inference(layer: object) -> object:
+    return Dropout(0.0) if isinstance(layer, Dropout) else inference_mode.for_inference(layer)
 
 
 def without_unseeded_dropout(model: Model) -> Model:
-    """The model with dropout off, except where the model holds a Seed for it."""
-    idle = [
-        at.parent
-        for at in requests_in(Place(model))
-        if at.parent and isinstance(at.parent.node, nn.Dropout) and not handler_of(at)
-    ]
-    return rewrite(model, idle, lambda *_: nn.Dropout(0.0))
+    """Returns the model with dropout turned off, except where the model holds a Seed for it."""
+    unseeded = []
+    for request in requests_in(Place(model)):
+        layer = request.parent
+        if layer and isinstance(layer.node, Dropout) and not handler_of(request):
+            unseeded.append(layer)
+    return rewrite(model, unseeded, lambda *_: Dropout(0.0))

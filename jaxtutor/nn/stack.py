@@ -1,4 +1,4 @@
-"""Many layers of one shape, run by a `lax.scan` that compiles only one of them."""
+"""Defines `Stack`, which runs many similar layers with a `lax.scan`, and so compiles only one."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -19,7 +19,11 @@ from jaxtutor.tree.walk import Place, type_name
 
 
 class Stack(Layer):
-    """Runs like a `Sequential`, but holds one layer whose arrays all lead with a layer axis.
+    """A layer that runs like a `Sequential`, but stores its layers as one. Make it with `Stack.of`.
+
+    Attributes:
+        each: One layer that holds the arrays of all. Every array has the layer axis first.
+        length: The number of layers.
 
     >>> stacked = jt.select(model, "blocks").apply(nn.Stack.of)
     >>> jt.select(stacked, "blocks.each.mlp.up.weight").get().shape  # layer, hidden, width
@@ -35,25 +39,26 @@ class Stack(Layer):
 
     @classmethod
     def of(cls, layers: Iterable[Any]) -> Self:
-        """Stacks layers that differ only in the values of their arrays."""
-        if not (layers := [as_layer(layer) for layer in layers]):
-            raise ValueError("A Stack takes one layer or more.")
-        first, *rest = (jax.eval_shape(lambda it: it, layer) for layer in layers)
-        for index, layer in enumerate(rest, 1):
-            if change := next(iter(diff(first, layer)), None):
-                raise ValueError(
-                    f"Layer {index} is not built like layer 0, so they can't be stacked: {change}\n"
-                    "Edit them all alike. If two kinds alternate, stack nn.Sequential pairs."
-                )
-        return cls(jax.tree.map(lambda *leaves: jnp.stack(leaves), *layers), len(layers))
+        """Stacks some layers.
+
+        Args:
+            layers: One layer or more. They may differ only in the values of their arrays.
+
+        Returns:
+            A Stack that runs them in order.
+        """
+        layers = [as_layer(layer) for layer in layers]
+        _check_can_be_stacked(layers)
+        each = jax.tree.map(lambda *leaves: jnp.stack(leaves), *layers)
+        return cls(each, len(layers))
 
     def __call__(self, x: Any) -> Any:
-        self._check()
+        self._check_layer_axis()
         return call_compiled(_scan_layers, self, jax.tree.map(jnp.asarray, x))
 
     def __getitem__(self, index: int) -> Any:
-        self._check()
-        index = range(self.length)[index]
+        self._check_layer_axis()
+        index = range(self.length)[index]  # this raises an IndexError, which a JAX array would not
         return jax.tree.map(lambda leaf: leaf[index], self.each)
 
     def __iter__(self) -> Iterator[Any]:
@@ -62,11 +67,16 @@ class Stack(Layer):
     def __len__(self) -> int:
         return self.length
 
-    def _check(self) -> None:
-        if all(jnp.shape(leaf)[:1] == (self.length,) for leaf in jax.tree.leaves(self.each)):
+    def _check_layer_axis(self) -> None:
+        """Raises a `ShapeError` if an edit has put in an array that lacks the layer axis."""
+
+        def has_layer_axis(leaf: Any) -> bool:
+            return jnp.shape(leaf)[:1] == (self.length,)
+
+        if all(has_layer_axis(leaf) for leaf in jax.tree.leaves(self.each)):
             return
-        odd = next(at for at in Place(self).leaves() if jnp.shape(at.node)[:1] != (self.length,))
-        problem = f"has {self.length} layers, but {odd.path} is {shape_text(odd.node)}."
+        wrong = next(place for place in Place(self).leaves() if not has_layer_axis(place.node))
+        problem = f"has {self.length} layers, but {wrong.path} is {shape_text(wrong.node)}."
         raise ShapeError(self, f"{problem} Every array in a Stack leads with the layer axis.")
 
     def summary(self) -> str:
@@ -80,19 +90,43 @@ class Stack(Layer):
 
 
 def _scan_layers(stack: Stack, x: Any) -> Any:
-    # This is a new function at each call. JAX would reuse its trace of one that it had seen.
-    def step(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
-        return numbered(*layer_and_index)(x), None
+    """Passes `x` through each layer of the stack in turn."""
 
-    return jax.lax.scan(step, x, (stack.each, jnp.arange(stack.length)))[0]
+    # This must be a new function at each call, or JAX would reuse an old trace of it.
+    def apply_layer(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
+        layer, index = layer_and_index
+        layer = numbered(layer, index)
+        return layer(x), None
+
+    indices = jnp.arange(stack.length)
+    y, _ = jax.lax.scan(apply_layer, x, (stack.each, indices))
+    return y
+
+
+def _check_can_be_stacked(layers: list[Any]) -> None:
+    if not layers:
+        raise ValueError("A Stack takes one layer or more.")
+    # `eval_shape` replaces each array by its shape and dtype, so `diff` ignores the values.
+    first, *others = [jax.eval_shape(lambda layer: layer, layer) for layer in layers]
+    for index, other in enumerate(others, start=1):
+        if change := next(iter(diff(first, other)), None):
+            raise ValueError(
+                f"Layer {index} is not built like layer 0, so they can't be stacked: {change}\n"
+                "Edit them all alike. If two kinds alternate, stack nn.Sequential pairs."
+            )
 
 
 def unstacked(model: Model) -> Model:
+    """Returns the model with a `Sequential` in the place of each Stack."""
     while stacks := select(model, Stack, allow_empty=True):
-        model = stacks.nth(0).apply(Sequential)  # the outermost first, since its axis leads
+        model = stacks.nth(0).apply(Sequential)  # the outermost one, whose axis comes first
     return model
 
 
 def stacks_above(place: Place) -> tuple[int, ...]:
-    """The lengths of the Stacks around a place, which are the first axes of its arrays."""
-    return tuple(len(up.node) for up in place.ancestors() if isinstance(up.node, Stack))[::-1]
+    """Returns the lengths of the Stacks around a place, with the outermost first.
+
+    These are the sizes of the first axes of every array at that place.
+    """
+    stacks = [ancestor.node for ancestor in place.ancestors() if isinstance(ancestor.node, Stack)]
+    return tuple(len(stack) for stack in reversed(stacks))
