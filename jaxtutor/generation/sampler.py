@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxtutor.nn.basic import at_least_float32
+from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.tree.node import Node, static
 from jaxtutor.validation import check_count
 

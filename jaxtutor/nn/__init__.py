@@ -6,13 +6,13 @@ Each layer is a frozen dataclass and a pytree. It takes plain arrays, and return
 from jaxtutor.nn import named
 from jaxtutor.nn.activations import SoftCap, Softmax
 from jaxtutor.nn.attention import QKV, Attention, Window
+from jaxtutor.nn.combinators import Branch, Checkpoint, Product, Residual, Sequential, Sum
 from jaxtutor.nn.dropout import Dropout
+from jaxtutor.nn.embedding import Embed, Unembed
 from jaxtutor.nn.linear import Linear
 from jaxtutor.nn.mlp import MLP
-from jaxtutor.nn.rope import RoPE
-from jaxtutor.nn.combinators import Branch, Checkpoint, Product, Residual, Sequential, Sum
-from jaxtutor.nn.embedding import Embed, Unembed
 from jaxtutor.nn.norms import LayerNorm, RMSNorm
+from jaxtutor.nn.rope import RoPE
 from jaxtutor.nn.stack import Stack
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Identity, Lambda, Layer, Wrapper

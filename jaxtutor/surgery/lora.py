@@ -12,7 +12,8 @@ from jaxtyping import Array
 
 from jaxtutor import nn
 from jaxtutor.effects.random import as_key
-from jaxtutor.nn.basic import at_least_float32, check_input
+from jaxtutor.nn.input_checks import check_input
+from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.tree import patterns
 from jaxtutor.tree.arrays import is_array

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jaxtutor import nn
 from jaxtutor.effects import State
 from jaxtutor.effects.standalone import with_effects_handled
-from jaxtutor.nn.basic import at_least_float32
+from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.transformer.model import only_logits
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.errors import locating_errors_in

@@ -11,8 +11,8 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxtutor import nn
-from jaxtutor.nn.basic import at_least_float32
 from jaxtutor.nn.fused_attention import Kernel, with_fused_attention
+from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.training.model_arrays import Arrays, Parts
 from jaxtutor.training.objective import LossFunction, score
 from jaxtutor.training.sharding import Layout, put
