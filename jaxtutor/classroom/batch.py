@@ -1,4 +1,4 @@
-"""Grades whatever a ledger lacks current marks for, several notebooks at a time."""
+"""Grades every notebook in a ledger that has no up-to-date marks, several at a time."""
 
 import contextlib
 import math
@@ -22,109 +22,163 @@ from jaxtutor.classroom.runner.grading import Conditions, Work
 from jaxtutor.course.settings import CourseError
 from jaxtutor.system import machine
 
-_WORTH_WARMING = 10  # notebooks of one lesson
+# From this many notebooks of one lesson, it saves time to compile its checks before grading.
+_NOTEBOOKS_WORTH_A_WARM_CACHE = 10
+# On Windows, Ctrl+C can't interrupt a wait, so each wait is short.
+_SECONDS_PER_WAIT = 0.5
 
 
-def default_jobs(allowed: Limits) -> int:
-    """Returns one for each core, if there is memory for all to reach the limit at once."""
-    fit = int(psutil.virtual_memory().total / 1e9 / allowed.gigabytes)
-    return max(1, min(machine.cores(), fit))
+def default_jobs(limits: Limits) -> int:
+    """Returns how many notebooks to grade at once.
+
+    That is one for each core, or fewer if the memory would run out when all reach their limit.
+    """
+    fit_in_memory = int(psutil.virtual_memory().total / 1e9 / limits.gigabytes)
+    return max(1, min(machine.cores(), fit_in_memory))
 
 
 @contextlib.contextmanager
 def conditions(
     allowed: Limits, is_confined: bool, private: list[Path], deadline: float = math.inf
 ) -> Iterator[Conditions]:
-    """Sets up the scratch folder of a batch.
+    """Makes a scratch folder for a batch, and yields the conditions that its notebooks run under.
 
-    In it, this process fills a cache of compiled code as it works out the expected results. Workers
-    only read that cache, so no submission can leave anything there for the next.
+    The scratch folder holds a cache of compiled code, which this process fills as it computes the
+    expected results. Workers can only read the cache, so no notebook can leave anything there for
+    the next one.
+
+    Args:
+        allowed: The time and memory for each notebook.
+        is_confined: Whether the notebooks run in the sandbox.
+        private: Folders that a notebook must not read.
+        deadline: When the whole batch must end, by `time.monotonic`.
     """
-    settings = {"jax_compilation_cache_dir": None, "jax_persistent_cache_min_compile_time_secs": 0}
-    before = {name: getattr(jax.config, name) for name in settings}
-
-    def configure(values: dict[str, object]) -> None:
-        for name, value in values.items():
-            jax.config.update(name, value)
-        compilation_cache.reset_cache()
-
     with tempfile.TemporaryDirectory(prefix="jaxtutor-", ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
         compiled = scratch / "compiled"
         compiled.mkdir()
-        configure({**settings, "jax_compilation_cache_dir": str(compiled)})
-        try:
+        with _caching_compiled_code_in(compiled):
             cancel = threading.Event()
             yield Conditions(allowed, is_confined, scratch, compiled, private, cancel, deadline)
-        finally:
-            configure(before)
+
+
+@contextlib.contextmanager
+def _caching_compiled_code_in(folder: Path) -> Iterator[None]:
+    """Makes JAX save every program that it compiles in the folder, until the block ends."""
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    old_settings = {name: getattr(jax.config, name) for name in settings}
+    _configure_cache(settings)
+    try:
+        yield
+    finally:
+        _configure_cache(old_settings)
+
+
+def _configure_cache(settings: dict[str, object]) -> None:
+    for name, value in settings.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()
 
 
 class Batch:
-    """The grading that one run has to do. Making it prepares the checks of each lesson."""
+    """The notebooks that one run of the grader has to grade.
+
+    Making a batch prepares the checks of each lesson that was handed in.
+
+    Attributes:
+        waiting: The submissions that have a notebook to grade.
+    """
 
     def __init__(self, submissions: Submissions, conditions: Conditions) -> None:
         self._submissions = submissions
         self._conditions = conditions
-        self._checks: dict[str, LessonChecks | CourseError] = {}
-        for lesson in sorted({it.lesson for it in submissions.all} & submissions.weights.keys()):
-            self._checks[lesson] = self._prepare(lesson)
-        self.waiting = [it for it in submissions.all if next(self._ungraded(it), None)]
+        handed_in = {submission.lesson for submission in submissions.all}
+        lessons = sorted(handed_in & submissions.weights.keys())
+        self._checks = {lesson: self._prepare_checks(lesson) for lesson in lessons}
+        self.waiting = [
+            submission for submission in submissions.all if self._needs_grading(submission)
+        ]
 
     def run(self, jobs: int) -> Generator[Submission, None, None]:
-        """Yields each submission once its marks are in the ledger. Closing this stops the rest."""
-        processes.get_ready(min(jobs, len(self.waiting)))
-        for lesson, prepared in self._checks.items():
-            count = sum(submission.lesson == lesson for submission in self.waiting)
-            if count >= _WORTH_WARMING and isinstance(prepared, LessonChecks):
-                prepared.warm_cache()
+        """Grades `jobs` submissions at a time, and yields each once its marks are in the ledger.
 
+        Closing the generator stops the grading.
+        """
+        processes.get_ready(min(jobs, len(self.waiting)))
+        self._warm_caches()
         pool = ThreadPoolExecutor(jobs)
         try:
             running = {pool.submit(self._grade, submission) for submission in self.waiting}
-            while running:  # on Windows, Ctrl-C can't end a wait, so each is short
-                done, running = wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in done)
+            while running:
+                done, running = wait(running, _SECONDS_PER_WAIT, return_when=FIRST_COMPLETED)
+                for future in done:
+                    yield future.result()
         finally:
             self._conditions.cancel.set()
             pool.shutdown(cancel_futures=True)
 
-    def _prepare(self, lesson: str) -> LessonChecks | CourseError:
-        course, seed = self._submissions.course, self._submissions.ledger.index.options.seed
-        # A folder for each, so that a worker can read the checks of its own lesson alone.
+    def _prepare_checks(self, lesson: str) -> LessonChecks | CourseError:
+        """Returns the checks of a lesson, or the error if the lesson is broken."""
+        course = self._submissions.course
+        seed = self._submissions.ledger.index.options.seed
+        # Each lesson gets a folder, so that a worker can read only the checks of its own lesson.
         folder = Path(tempfile.mkdtemp(dir=self._conditions.scratch))
         try:
-            found = checks.prepare(
+            prepared = checks.prepare(
                 course, course.lesson(lesson), seed, folder, self._conditions.is_confined
             )
         except CourseError as error:
             return error
-        self._submissions.checks_digests[lesson] = found.digest
-        return found
+        self._submissions.checks_digests[lesson] = prepared.digest
+        return prepared
 
-    def _ungraded(self, submission: Submission) -> Iterator[StoredFile]:
-        """Yields the notebooks to grade, from the latest back, until one has answers."""
+    def _warm_caches(self) -> None:
+        """Compiles in advance the code of each lesson that has many notebooks waiting."""
+        for lesson, prepared in self._checks.items():
+            count = sum(submission.lesson == lesson for submission in self.waiting)
+            if count >= _NOTEBOOKS_WORTH_A_WARM_CACHE and isinstance(prepared, LessonChecks):
+                prepared.warm_cache()
+
+    def _needs_grading(self, submission: Submission) -> bool:
+        return next(self._ungraded_notebooks(submission), None) is not None
+
+    def _ungraded_notebooks(self, submission: Submission) -> Iterator[StoredFile]:
+        """Yields the notebooks to grade, latest first, and stops after one that has answers.
+
+        The caller must grade each notebook before it asks for the next, since only the marks show
+        whether a notebook has answers.
+        """
         submissions = self._submissions
-        for tier in submission.tiers():
-            for file in tier:
+        for notebooks in submission.grouped_by_recency():
+            for file in notebooks:
                 current = submissions.current_grading(file)
                 if current is None and submissions.can_be_graded(file):
                     yield file
                 elif current and current != submissions.ledger.gradings(file)[-1]:
-                    submissions.ledger.add_grading(file, current)  # under new weights, say
-            gradings = filter(None, map(submissions.best_grading, tier))
-            if any(found.marking.has_answers for found in gradings):
-                return
+                    # Earlier marks still hold, perhaps with new weights. Save them as the latest.
+                    submissions.ledger.add_grading(file, current)
+            for file in notebooks:
+                best = submissions.best_grading(file)
+                if best and best.marking.has_answers:
+                    return
 
     def _grade(self, submission: Submission) -> Submission:
-        submissions, lesson = self._submissions, submission.lesson
-        prepared, weights = self._checks[lesson], submissions.weights[lesson]
-        for file in self._ungraded(submission):
+        """Grades the notebooks of one submission, and saves their marks in the ledger."""
+        submissions = self._submissions
+        lesson = submission.lesson
+        prepared = self._checks[lesson]
+        weights = submissions.weights[lesson]
+        for file in self._ungraded_notebooks(submission):
             if isinstance(prepared, CourseError):
-                marking = Marking(tuple(Mark(name, State.ERROR, str(prepared)) for name in weights))
+                errors = [Mark(exercise, State.ERROR, str(prepared)) for exercise in weights]
+                marking = Marking(tuple(errors))
             else:
-                work = Work(submissions.notebook(file), file.name, submissions.beside(file))
+                notebook = submissions.read_notebook(file)
+                work = Work(notebook, file.name, submissions.files_beside(file))
                 marking = grading.grade(work, prepared, self._conditions)
-            found = Grading(lesson, submissions.digest(file) or "", weights, marking)
-            submissions.ledger.add_grading(file, found)
+            digest = submissions.digest(file) or ""
+            submissions.ledger.add_grading(file, Grading(lesson, digest, weights, marking))
         return submission

@@ -1,9 +1,9 @@
-"""Makes the short hashes that name the files of a grading folder."""
+"""Makes the short hashes that name the files and rows of a grading folder."""
 
 import hashlib
 import json
 
 
 def short_hash(*parts: object) -> str:
-    """Returns 16 hexadecimal digits that depend on these values, which must be fit for JSON."""
+    """Returns a hash of the values as 16 hexadecimal digits. The values must be valid in JSON."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]

@@ -1,32 +1,43 @@
-"""What the grader finds in one notebook."""
+"""The result of grading one notebook: a mark for each of its exercises.
+
+The ledger stores these classes as JSON, so their field names and enum values must not change.
+"""
 
 import dataclasses
 import enum
 
 
 class State(enum.StrEnum):
-    """What became of one exercise."""
+    """The outcome of grading one exercise."""
 
     PASSED = "passed"
     WRONG = "wrong"
     UNANSWERED = "unanswered"
     TIMEOUT = "timeout"
-    MEMORY = "memory"
+    MEMORY = "memory"  # the answer used too much memory
     CRASHED = "crashed"
-    OUTPUT = "output"  # it printed, wrote or returned too much
+    OUTPUT = "output"  # the answer printed, wrote or returned too much
     FLAGGED = "flagged"  # the notebook tried to load the course's solution
-    ERROR = "error"  # a fault of the grader or of the course
+    ERROR = "error"  # the grader or the course is at fault, and not the student
 
 
 @dataclasses.dataclass(frozen=True)
 class Mark:
-    """The result of one exercise."""
+    """The result of one exercise.
+
+    Attributes:
+        id: The exercise's id.
+        state: Whether the answer passed, or how it failed.
+        message: The feedback on the answer.
+        mistake: The name of the mistake, if the exercise recognised it.
+        explanation: What the exercise says about that mistake.
+    """
 
     id: str
     state: State
     message: str = ""
-    mistake: str | None = None  # the name of the mistake, if it was recognised
-    explanation: str = ""  # of that mistake
+    mistake: str | None = None
+    explanation: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "state", State(self.state))  # JSON gives it as plain text
@@ -34,18 +45,26 @@ class Mark:
 
 @dataclasses.dataclass(frozen=True)
 class Marking:
-    """The results of all the exercises in a notebook."""
+    """The results of all the exercises in one notebook.
+
+    Attributes:
+        marks: One for each exercise of the lesson.
+        left_out: A sentence about each statement that the grader had to stop and then skip.
+    """
 
     marks: tuple[Mark, ...]
-    left_out: tuple[str, ...] = ()  # a sentence about each statement that had to be stopped
+    left_out: tuple[str, ...] = ()
 
     @property
     def has_answers(self) -> bool:
+        """Whether the notebook answers at least one exercise, correctly or not."""
         return any(mark.state is not State.UNANSWERED for mark in self.marks)
 
     @property
     def has_error(self) -> bool:
+        """Whether a fault of the grader or of the course left an exercise ungraded."""
         return any(mark.state is State.ERROR for mark in self.marks)
 
     def score(self, weights: dict[str, float]) -> float:
+        """Returns the sum of the weights of the exercises that passed."""
         return sum(weights.get(mark.id, 0) for mark in self.marks if mark.state is State.PASSED)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 _PAUSES_IN_SECONDS = (0.01, 0.03, 0.1, 0.3)
 
 
@@ -42,6 +44,11 @@ def write_bytes_atomically(path: Path, content: bytes, *, durable: bool = False)
     """Writes the whole content of a file through `atomic_write`."""
     with atomic_write(path, durable=durable) as draft:
         draft.write_bytes(content)
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """Returns the temporary files of `atomic_write` in a folder. A killed process leaves one."""
+    return [path for path in folder.glob(".*.partial") if _DRAFT_NAME.fullmatch(path.name)]
 
 
 def retry_while_locked(action: Callable[[], T]) -> T:

@@ -1,104 +1,169 @@
-"""Writes grades.csv, and reads it back however a spreadsheet has saved it."""
+"""Writes grades.csv, and reads it back in whatever form a spreadsheet has saved it."""
 
 import dataclasses
 import functools
 import re
 from pathlib import Path
 
-from jaxtutor.classroom.gradebook.records import DrawnRow
-from jaxtutor.classroom.gradebook.rows import Row, number_text
-from jaxtutor.classroom.gradebook.sheets import Sheet, SheetError, read_sheet, row_with, to_number
-from jaxtutor.classroom.gradebook.typed import SEPARATOR
+from jaxtutor.classroom.gradebook.records import Cells, WrittenRow
+from jaxtutor.classroom.gradebook.rows import Row, format_number
+from jaxtutor.classroom.gradebook.sheets import (
+    Sheet,
+    SheetError,
+    cell,
+    read_sheet,
+    row_with,
+    to_number,
+)
 from jaxtutor.classroom.hashing import short_hash
+from jaxtutor.classroom.intake.files import valid_unicode
 
 FILE_NAME = "grades.csv"
-VERSION = "row_version"  # names the row as it was written, so that an edit can be told from it
+
+VERSION_COLUMN = "row_version"
+"""The column with a hash of the row as it was written, under which the ledger stores that row."""
+
 COLUMNS = [
-    *("student", "lesson", "status", "score", "max_score", "file"),
-    *("id", "late", "auto_score", "overridden", "note", "feedback", "key", VERSION),
+    "student",
+    "lesson",
+    "status",
+    "score",
+    "max_score",
+    "file",
+    "id",
+    "late",
+    "auto_score",
+    "overridden",
+    "note",
+    "feedback",
+    "key",
+    VERSION_COLUMN,
 ]
-_NEEDED = {"score", "key"}
+"""The columns that the grader writes. The instructor may add others."""
+
+STUDENT_COLUMNS = ("student", "id")
+"""The columns in which an edit applies to all the rows of the student."""
+
+SEPARATOR = " | "
+"""What stands between two texts in one cell, such as the instructor's note and the grader's."""
+
+_REQUIRED_COLUMNS = {"score", "key"}
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
+# A formula can also start after a semicolon, since some spreadsheets split a line there.
+_BEFORE_A_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@＝＋－＠])""")
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 @dataclasses.dataclass(frozen=True)
-class Saved:
-    """grades.csv as it lies on the disk."""
+class SavedGrades:
+    """The content of grades.csv on disk, which the instructor may have edited.
+
+    Attributes:
+        sheet: The table, with its encoding and its way of writing numbers.
+        titles: The title of each column. No two are the same.
+        rows: The rows below the titles.
+    """
 
     sheet: Sheet
     titles: list[str]
-    rows: list[dict[str, str]]
+    rows: list[Cells]
 
 
-def as_text(text: str) -> str:
-    """Keeps a spreadsheet from taking text for a formula, at whichever delimiter it splits it."""
-    text = re.sub(r"[\x00-\x1f]", " ", text.encode(errors="replace").decode())
-    return re.sub(r"""(^|;)(?=[\s"]*[-=+@＝＋－＠])""", r"\1'", text)
-
-
-def draw_row(row: Row) -> DrawnRow:
-    """Returns a row's cells, with all that it takes to understand an edit of them."""
-    auto_score = number_text(row.auto_score)
-    untyped = {
-        "student": as_text(row.label[0]),
-        "lesson": as_text(row.lesson),
-        "status": str(row.status),
-        "score": auto_score,
-        "max_score": number_text(row.auto_max_score),
-        "file": as_text(row.path),
-        "id": as_text(row.label[1]),
-        "late": "yes" if row.was_late else "",
-        "auto_score": auto_score,
-        "overridden": "",
-        "note": as_text(" ".join(row.notes)),
-        "feedback": row.page,
-        "key": row.key,
-    }
-    cells = untyped | row.typed
-    cells["note"] = SEPARATOR.join(filter(None, [row.typed.get("note"), untyped["note"]]))
+def to_written_row(row: Row) -> WrittenRow:
+    """Returns the cells to write for a row, with what a later run needs to understand an edit."""
+    graders_cells = _graders_cells(row)
+    edited = row.edited_cells
+    cells = graders_cells | edited
+    notes = [edited.get("note"), graders_cells["note"]]
+    cells["note"] = SEPARATOR.join(note for note in notes if note)
     if row.override:
         cells["score"] = row.score_text
-        cells["overridden"] = row.typed.get("overridden") or "yes"
-        if "max_score" not in row.typed or to_number(row.typed["max_score"]):
-            cells["max_score"] = number_text(row.max_score)
-    cells[VERSION] = (
-        "v" + short_hash(sorted(cells.items()), vars(row.basis), row.likely_lesson)[:12]
-    )
-    return DrawnRow(
-        cells, untyped, row.anchors, row.lesson or row.likely_lesson, row.basis, bool(row.override)
+        cells["overridden"] = edited.get("overridden") or "yes"
+        # A word that was typed under max_score stays as it is.
+        if "max_score" not in edited or to_number(edited["max_score"]):
+            cells["max_score"] = format_number(row.max_score)
+
+    snapshot = row.snapshot
+    version_hash = short_hash(sorted(cells.items()), vars(snapshot), row.likely_lesson)
+    cells[VERSION_COLUMN] = f"v{version_hash[:12]}"
+    return WrittenRow(
+        cells=cells,
+        untyped=graders_cells,
+        anchors=row.targets,
+        lesson=row.lesson or row.likely_lesson,
+        basis=snapshot,
+        has_override=row.override is not None,
     )
 
 
-def encode(rows: list[DrawnRow], own_columns: list[str]) -> bytes:
-    """Returns the file's content. The instructor's own columns follow ours."""
-    typed_columns = (title for row in rows for title in row.cells)
-    titles = list(dict.fromkeys([*COLUMNS, *own_columns, *typed_columns]))
-    lines = [titles, *([row.cells.get(title, "") for title in titles] for row in rows)]
-    lines = [[text.encode(errors="replace").decode() for text in line] for line in lines]
+def _graders_cells(row: Row) -> Cells:
+    """Returns the cells that a row has without the instructor's edits."""
+    auto_score = format_number(row.auto_score)
+    return {
+        "student": _escape_formulas(row.label.name),
+        "lesson": _escape_formulas(row.lesson),
+        "status": str(row.status),
+        "score": auto_score,
+        "max_score": format_number(row.auto_max_score),
+        "file": _escape_formulas(row.path),
+        "id": _escape_formulas(row.label.id),
+        "late": "yes" if row.is_late_in_lms else "",
+        "auto_score": auto_score,
+        "overridden": "",
+        "note": _escape_formulas(row.note_text),
+        "feedback": row.feedback_path,
+        "key": row.key,
+    }
+
+
+def _escape_formulas(text: str) -> str:
+    """Puts a `'` before anything in a student's text that a spreadsheet would run as a formula."""
+    one_line = _CONTROL_CHARACTER.sub(" ", valid_unicode(text))
+    return _BEFORE_A_FORMULA.sub(r"\1'", one_line)
+
+
+def encode(rows: list[WrittenRow], instructors_columns: list[str]) -> bytes:
+    """Returns the bytes of grades.csv. The instructor's columns come after the grader's."""
+    columns_in_rows = [title for row in rows for title in row.cells]
+    titles = list(dict.fromkeys([*COLUMNS, *instructors_columns, *columns_in_rows]))
+    lines = [[valid_unicode(title) for title in titles]]
+    for row in rows:
+        lines.append([valid_unicode(row.cells.get(title, "")) for title in titles])
+    # Excel shows accents wrongly unless the file starts with a byte order mark.
     is_ascii = all(text.isascii() for line in lines for text in line)
-    # Without a byte order mark, Excel garbles every accent.
-    return Sheet(lines, header=0, prefix="" if is_ascii else "\ufeff").encode()
+    return Sheet(lines, header=0, prefix="" if is_ascii else _BYTE_ORDER_MARK).encode()
 
 
-def read(path: Path) -> Saved | None:
-    """Returns the file's rows by their titles, or None if there is no such file."""
-    if not path.exists() or not path.stat().st_size:
+def read(path: Path) -> SavedGrades | None:
+    """Reads grades.csv. Returns None if the file is missing or empty."""
+    if not path.exists() or path.stat().st_size == 0:
         return None
-    sheet = read_sheet(path, path.read_bytes(), functools.partial(row_with, _NEEDED))
+    sheet = read_sheet(path, path.read_bytes(), functools.partial(row_with, _REQUIRED_COLUMNS))
     if sheet is None:
         raise SheetError(
             f"{path} lacks the column score or key, so what you typed can't be told from the "
             "grader's own values. Restore them, or move the file away."
         )
+    titles = _unique_titles(sheet)
+    rows = []
+    for line in sheet.body:
+        # A spreadsheet may leave out the empty cells at the end of a line.
+        rows.append({title: line[i] if i < len(line) else "" for i, title in titles.items()})
+    return SavedGrades(sheet, list(titles.values()), rows)
+
+
+def _unique_titles(sheet: Sheet) -> dict[int, str]:
+    """Returns a title for each column that is in use, by the column's index.
+
+    A column whose title is missing or repeated gets one with its number, such as "column 16".
+    """
     titles = [title.lower() if title.lower() in COLUMNS else title for title in sheet.titles]
-    titles += [""] * (max(map(len, sheet.rows)) - len(titles))
-    named: dict[int, str] = {}  # by position
-    for at, title in enumerate(titles):
-        if title and title not in named.values():
-            named[at] = title
-        elif title or any(row[at].strip() for row in sheet.body if at < len(row)):
-            named[at] = f"{title or 'column'} {at + 1}"
-    rows = [
-        {title: row[at] if at < len(row) else "" for at, title in named.items()}
-        for row in sheet.body
-    ]
-    return Saved(sheet, list(named.values()), rows)
+    width = max(len(line) for line in sheet.rows)
+    titles += [""] * (width - len(titles))
+    unique: dict[int, str] = {}
+    for index, title in enumerate(titles):
+        if title and title not in unique.values():
+            unique[index] = title
+        elif title or any(cell(line, index) for line in sheet.body):
+            unique[index] = f"{title or 'column'} {index + 1}"
+    return unique

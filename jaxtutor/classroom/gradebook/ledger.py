@@ -1,162 +1,148 @@
-"""The one record of a grading folder: every file, mark and typed entry that it has seen.
+"""Reads and writes a grading folder's ledger: every file, mark and edit that it has seen.
 
-grades.csv, the roster and the pages are drawn from it. docs/formats.md has its layout.
+docs/formats.md describes the ledger's files.
 """
 
-import contextlib
-import dataclasses
 import hashlib
-import json
 from pathlib import Path
-from typing import Any
 
 from jaxtutor.classroom import limits
-from jaxtutor.classroom.gradebook.records import (
-    DrawnRow,
-    Entry,
-    Grading,
-    Options,
-    StoredFile,
-    from_json,
-)
+from jaxtutor.classroom.gradebook.record_json import LedgerError, read_record, write_record
+from jaxtutor.classroom.gradebook.records import Grading, GradingHistory, LedgerIndex, StoredFile
 from jaxtutor.classroom.hashing import short_hash
-from jaxtutor.classroom.intake.download import HandedIn
-from jaxtutor.classroom.intake.files import Unreadable
+from jaxtutor.classroom.intake.download import HandedInFile
+from jaxtutor.classroom.intake.files import UnreadableFile
 from jaxtutor.system.files import write_bytes_atomically
 
 FOLDER = "ledger"
-FORMAT = 2  # a folder of format 1 has no ledger
+CONTENT_FOLDER = f"{FOLDER}/files"
+MARKS_FOLDER = f"{FOLDER}/marks"
+
 IN_A_ZIP = "zip"
-
-
-class LedgerError(OSError):
-    """A ledger can't be used, and was left as it is. The message says why."""
-
-
-@dataclasses.dataclass
-class _Index:
-    """The content of ledger.json."""
-
-    options: Options = dataclasses.field(default_factory=Options)
-    files: dict[str, StoredFile] = dataclasses.field(default_factory=dict)
-    entries: list[Entry] = dataclasses.field(default_factory=list)  # oldest first
-    columns: list[str] = dataclasses.field(default_factory=list)  # the instructor's own
-    drawn: dict[str, DrawnRow] = dataclasses.field(default_factory=dict)  # by row_version
-    last_drawn: list[str] = dataclasses.field(default_factory=list)
-    views: list[str] = dataclasses.field(default_factory=list)  # the pages and results written
-    sheets: list[str] = dataclasses.field(default_factory=list)  # each edited grades.csv, as saved
+"""The key in `StoredFile.times` for the time that a zip gave to the file."""
 
 
 class Ledger:
-    """The ledger of the grading folder `out`, which is empty if there is none yet."""
+    """The ledger of one grading folder. It starts empty if the folder has none yet.
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        self._path = out / FOLDER / "ledger.json"
-        self.is_new = not self._path.exists()
-        self.index = _Index() if self.is_new else self._read(self._path, _Index)
-        self._gradings: dict[str, list[Grading]] = {}
+    Files and marks are written to disk at once. Changes to `index` are written by `save`.
+
+    Attributes:
+        grading_folder: The folder that `--out` names.
+        is_new: Whether the folder had no ledger when this one was opened.
+        index: The content of ledger.json.
+    """
+
+    def __init__(self, grading_folder: Path) -> None:
+        self.grading_folder = grading_folder
+        self._index_path = grading_folder / FOLDER / "ledger.json"
+        self.is_new = not self._index_path.exists()
+        self.index = LedgerIndex() if self.is_new else read_record(self._index_path, LedgerIndex)
+        self._gradings: dict[str, list[Grading]] = {}  # those read so far, by the file's id
 
     def save(self) -> None:
-        self._write(self._path, self.index)
+        """Writes ledger.json."""
+        write_record(self._index_path, self.index, durable=True)
 
-    def add_upload(self, handed_in: list[HandedIn]) -> list[str]:
-        """Keeps the files that one student has in one download. Returns their ids."""
-        room, count = limits.BESIDE_BYTES, 0
+    def add_upload(self, handed_in: list[HandedInFile]) -> list[str]:
+        """Stores the files that one student has in one download, and returns their ids."""
+        bytes_left = limits.BESIDE_BYTES
+        files_left = limits.BESIDE_FILES
         added = []
-        # Notebooks first, and then small files, since a helper module matters more than a video.
-        for one in sorted(
-            handed_in, key=lambda it: (not it.is_notebook, it.file.size, it.file.path)
-        ):
-            content, problem = "", ""
+        for item in sorted(handed_in, key=_storing_order):
+            has_room = files_left > 0 and item.file.size <= bytes_left
+            if not has_room and not item.is_notebook:
+                problem = "The student's files are too many or too large to keep."
+                added.append(self._add_file(item, problem=problem))
+                continue
             try:
-                has_room = count < limits.BESIDE_FILES and one.file.size <= room
-                if not has_room and not one.is_notebook:
-                    raise Unreadable("The student's files are too many or too large to keep.")
-                content = self.keep(one.file.read(limits.FILE_BYTES))
-                room, count = room - one.file.size, count + 1
-            except Unreadable as error:
-                problem = str(error)
-            added.append(self._add_sighting(one, content, problem))
-        upload = short_hash(sorted(file.id for file in added))
+                content = self.store_content(item.file.read(limits.FILE_BYTES))
+            except UnreadableFile as error:
+                added.append(self._add_file(item, problem=str(error)))
+                continue
+            added.append(self._add_file(item, content=content))
+            bytes_left -= item.file.size
+            files_left -= 1
+
+        upload_id = short_hash(sorted(file.id for file in added))
         for file in added:
-            file.uploads = sorted({*file.uploads, upload})
+            file.uploads = sorted({*file.uploads, upload_id})
         return [file.id for file in added]
 
-    def drop_other_readings(self, ids: set[str]) -> None:
-        """Forgets whose these files were once taken to be, now that the instructor has said."""
+    def forget_other_owners(self, file_ids: set[str]) -> None:
+        """Removes the records that give these same files to other students.
+
+        Such records come from an earlier run that chose the wrong naming scheme.
+        """
         files = self.index.files
-        named = {(files[id].path, files[id].content) for id in ids}
+        paths_and_contents = {(files[file_id].path, files[file_id].content) for file_id in file_ids}
         for file in list(files.values()):
-            if file.id not in ids and (file.path, file.content) in named:
+            if file.id not in file_ids and (file.path, file.content) in paths_and_contents:
                 del files[file.id]
 
-    def _add_sighting(self, one: HandedIn, content: str, problem: str) -> StoredFile:
-        owner, file = one.owner, one.file
-        new = StoredFile(
-            owner.student, owner.name, file.path, one.is_notebook, owner.serial, content, problem
-        )
-        stored = self.index.files.setdefault(new.id, new)
-        place = short_hash(file.location) if file.location else IN_A_ZIP
-        stored.times[place] = max(file.modified, stored.times.get(place, file.modified))
-        is_first = stored is new
-        if is_first or file.downloaded < stored.first_download:
-            stored.first_download = file.downloaded
-        # The newest download has the last word, as an extension takes LATE out of a name.
-        if is_first or (file.downloaded, file.path) > (stored.last_download, stored.path):
-            stored.last_download, stored.path, stored.late = file.downloaded, file.path, owner.late
-        return stored
+    def store_content(self, content: bytes) -> str:
+        """Stores a copy of a file's bytes, and returns the hash that `content_path` takes."""
+        content_hash = hashlib.sha256(content).hexdigest()
+        path = self.content_path(content_hash)
+        if not path.exists():
+            write_bytes_atomically(path, content)
+        return content_hash
 
-    def keep(self, content: bytes) -> str:
-        """Stores a file's content, and returns the hash by which `path_of` finds it."""
-        name = hashlib.sha256(content).hexdigest()
-        if not self.path_of(name).exists():
-            write_bytes_atomically(self.path_of(name), content)
-        return name
-
-    def path_of(self, content: str) -> Path:
-        return self.out / FOLDER / "files" / content
+    def content_path(self, content_hash: str) -> Path:
+        """Returns the path of the ledger's copy of the bytes with this hash."""
+        return self.grading_folder / CONTENT_FOLDER / content_hash
 
     def gradings(self, file: StoredFile) -> list[Grading]:
-        """Returns each grading of a notebook, oldest first."""
+        """Returns every grading of a notebook, oldest first."""
         if file.id not in self._gradings:
-            found: list[Grading] = []
-            # Damaged marks are as good as none, since grading again makes them anew.
-            with contextlib.suppress(FileNotFoundError, LedgerError):
-                found = self._read(self._marks_path(file), _Gradings).gradings
-            self._gradings[file.id] = found
+            try:
+                gradings = read_record(self._marks_path(file), GradingHistory).gradings
+            except (FileNotFoundError, LedgerError):
+                gradings = []  # damaged marks count as missing, so the notebook is graded again
+            self._gradings[file.id] = gradings
         return self._gradings[file.id]
 
     def add_grading(self, file: StoredFile, grading: Grading) -> None:
-        """Saves it at once, so that a kill loses only the notebooks that are being run."""
-        earlier = [other for other in self.gradings(file) if other != grading]
-        self._write(self._marks_path(file), _Gradings([*earlier, grading]))
-        self._gradings[file.id] = [*earlier, grading]
+        """Makes this the latest grading of a notebook.
+
+        It is saved at once, so a run that is killed loses only the notebooks that were running.
+        """
+        gradings = [earlier for earlier in self.gradings(file) if earlier != grading]
+        gradings.append(grading)
+        write_record(self._marks_path(file), GradingHistory(gradings))
+        self._gradings[file.id] = gradings
 
     def _marks_path(self, file: StoredFile) -> Path:
-        return self.out / FOLDER / "marks" / f"{file.id}.json"
+        return self.grading_folder / MARKS_FOLDER / f"{file.id}.json"
 
-    def _write(self, path: Path, record: Any) -> None:
-        text = json.dumps({"format": FORMAT, **vars(record)}, default=_fields)
-        write_bytes_atomically(path, text.encode(), durable=path == self._path)
+    def _add_file(self, item: HandedInFile, content: str = "", problem: str = "") -> StoredFile:
+        """Adds a file to the index, or updates its dates if an earlier download had it too."""
+        owner = item.owner
+        file = item.file
+        new = StoredFile(
+            student=owner.student,
+            name=owner.name,
+            path=file.path,
+            is_notebook=item.is_notebook,
+            serial=owner.serial,
+            content=content,
+            problem=problem,
+        )
+        is_first = new.id not in self.index.files
+        stored = self.index.files.setdefault(new.id, new)
 
-    def _read(self, path: Path, kind: Any) -> Any:
-        try:
-            content = json.loads(path.read_bytes())
-            if (found := content.pop("format")) != FORMAT:
-                raise LedgerError(f"{path} is from a newer jaxtutor (format {found}). Upgrade.")
-            return from_json(kind, content)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise LedgerError(
-                f"{path} is damaged ({error}). Restore it from a backup. Or move it away, and "
-                "grade each download again: what grades.csv shows is then carried over."
-            ) from error
+        place = short_hash(file.location) if file.location else IN_A_ZIP
+        stored.times[place] = max(file.modified, stored.times.get(place, file.modified))
+        if is_first or file.downloaded < stored.first_download:
+            stored.first_download = file.downloaded
+        # The newest download decides, since Canvas drops LATE from a name when a deadline moves.
+        if is_first or (file.downloaded, file.path) > (stored.last_download, stored.path):
+            stored.last_download = file.downloaded
+            stored.path = file.path
+            stored.late = owner.late
+        return stored
 
 
-@dataclasses.dataclass
-class _Gradings:
-    gradings: list[Grading]
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+def _storing_order(item: HandedInFile) -> tuple[bool, int, str]:
+    """Puts notebooks first and then small files, as a helper module matters more than a video."""
+    return not item.is_notebook, item.file.size, item.file.path

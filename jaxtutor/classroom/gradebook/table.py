@@ -1,74 +1,84 @@
-"""Draws the gradebook's rows from a ledger. They depend on what it holds, and not on its order."""
+"""Builds the gradebook's rows from a ledger, each with its status and its notes.
+
+The rows depend only on what the ledger holds, and not on the order in which it was added.
+"""
 
 import collections
-from collections.abc import Iterator
 
-from jaxtutor.classroom.gradebook import typed
-from jaxtutor.classroom.gradebook.records import Anchor, StoredFile
-from jaxtutor.classroom.gradebook.rows import Row, Status, number_text
-from jaxtutor.classroom.gradebook.submissions import Submission, Submissions, rank
+from jaxtutor.classroom.gradebook.applying_edits import apply_edits
+from jaxtutor.classroom.gradebook.records import EditTarget, StoredFile
+from jaxtutor.classroom.gradebook.rows import GraderNote, Row, format_number
+from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.submissions import Submission, Submissions, recency
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.marks import State
 
-_ORDINARY = (State.PASSED, State.WRONG, State.UNANSWERED)
+_STATES_WITHOUT_A_NOTE = (State.PASSED, State.WRONG, State.UNANSWERED)
 
 
 def draw(submissions: Submissions) -> list[Row]:
-    """Returns every row, sorted by student, with all that the instructor has typed."""
+    """Builds all the rows, with the instructor's edits applied, and sorts them by student."""
     by_student = collections.defaultdict(list)
     for submission in submissions.all:
         by_student[submission.student].append(submission)
-    rows = [
-        row
-        for student in submissions.files
-        for row in _rows_of(student, by_student[student], submissions)
-    ]
-    if len(usual := submissions.usual_lessons()) == 1:
-        for row in rows:
-            row.likely_lesson = "" if row.lesson else usual[0]
-    rows = typed.apply(rows, submissions)
+    rows = []
+    for student in submissions.files_by_student:
+        rows += _rows_of_student(student, by_student[student], submissions)
+
+    likely_lesson = submissions.only_majority_lesson()
+    for row in rows:
+        if not row.lesson:
+            row.likely_lesson = likely_lesson
+    rows = apply_edits(rows, submissions)
     return sorted(rows, key=lambda row: (row.label, row.student, not row.counts, row.lesson))
 
 
-def _rows_of(student: Student, own: list[Submission], submissions: Submissions) -> list[Row]:
-    """Returns a row for each of a student's lessons, and one for each other file of note."""
-    counting = {it.lesson: _counting_row(it, submissions) for it in own}
-    by_slot = {row.files[0].slot: row for row in counting.values()}
-    rows = list(counting.values())
-    for file in _files_of_note(submissions.files[student], submissions):
-        lesson = submissions.readings[file.id].lesson if file.is_notebook else ""
-        counted = counting.get(lesson)
-        if counted and counted.files[0] is file:
+def _rows_of_student(
+    student: Student, own_submissions: list[Submission], submissions: Submissions
+) -> list[Row]:
+    """Returns a row for each of a student's lessons, and one for each file that does not count."""
+    counting_rows = [_counting_row(submission, submissions) for submission in own_submissions]
+    by_lesson = {row.lesson: row for row in counting_rows}
+    by_slot = {row.files[0].slot: row for row in counting_rows}
+
+    other_rows = []
+    for file in submissions.files_by_student[student]:
+        if not _needs_a_row(file, submissions):
             continue
-        row = _file_row(student, file, counted, submissions)
-        if shown := by_slot.get(file.slot):  # another version of a file that has its row
-            _mention_other_version(shown, row)
+        counting_row = by_lesson.get(submissions.lesson_of(file))
+        if counting_row and counting_row.files[0] is file:
+            continue
+        row = _non_counting_row(student, file, counting_row, submissions)
+        if file.slot in by_slot:  # another version of this file has a row already
+            _mention_other_version(by_slot[file.slot], row)
             continue
         by_slot[file.slot] = row
-        rows.append(row)
+        other_rows.append(row)
         if row.status in (Status.UNREADABLE, Status.NO_NOTEBOOK):
-            _compare_with_counting(row, list(counting.values()))
-    return rows
+            _note_which_is_later(row, counting_rows)
+    return counting_rows + other_rows
 
 
-def _files_of_note(files: list[StoredFile], submissions: Submissions) -> Iterator[StoredFile]:
-    """Yields each notebook, and the latest file of each upload that has none."""
-    for file in files:
-        together = [] if file.is_notebook else submissions.came_with(file) or [file]
-        if file.is_notebook or (together[0] is file and not any(it.is_notebook for it in together)):
-            yield file
+def _needs_a_row(file: StoredFile, submissions: Submissions) -> bool:
+    """Returns whether a file is a notebook, or the latest file of an upload that has none."""
+    if file.is_notebook:
+        return True
+    upload = submissions.uploaded_with(file) or [file]
+    return upload[0] is file and not any(other.is_notebook for other in upload)
 
 
 def _counting_row(submission: Submission, submissions: Submissions) -> Row:
-    student, lesson = submission.student, submission.lesson
-    file = submissions.counted(submission)
+    """Returns the row that gives a student's score for a lesson."""
+    student = submission.student
+    lesson = submission.lesson
+    file = submissions.counting_notebook(submission)
     grading = submissions.best_grading(file)
     row = Row(
-        student,
-        submissions.people.label(student),
-        Status.GRADED,
-        [Anchor(student, lesson), Anchor(student, slot=file.slot)],
-        lesson,
+        student=student,
+        label=submissions.students.label(student),
+        status=Status.GRADED,
+        targets=[EditTarget(student, lesson), EditTarget(student, slot=file.slot)],
+        lesson=lesson,
         files=[file],
         counts=True,
         weights=grading.weights if grading else submissions.weights.get(lesson, {}),
@@ -77,105 +87,158 @@ def _counting_row(submission: Submission, submissions: Submissions) -> Row:
     if grading is None and submissions.can_be_graded(file):
         row.status = Status.PENDING
     elif grading and grading.marking.has_error:
-        row.status, row.has_error = Status.GRADER_ERROR, True
+        row.status = Status.GRADER_ERROR
+        row.has_error = True
     elif submissions.current_grading(file) is None:
-        _mark_stale(row, submissions)
+        _mark_as_stale(row, submissions)
     elif any(mark.state is State.FLAGGED for mark in row.marks):
         row.status = Status.FLAGGED
 
-    row.notes += [f"{mark.id}: {mark.message}" for mark in row.marks if mark.state not in _ORDINARY]
-    row.notes += grading.marking.left_out if grading else ()
-    # Which file an earlier jaxtutor graded is unknown, so an old download may have replaced it.
-    for other in submission.files:
-        former = submissions.best_grading(other) if other.former and not file.former else None
-        if former and grading and former.marking.score(row.weights) > grading.score:
-            score = number_text(former.marking.score(row.weights))
-            row.notes.append(f"An earlier jaxtutor gave {other.path} a score of {score}.")
-    saved_passes = submissions.readings[file.id].saved_passes
-    failed = [mark.id for mark in row.marks if mark.state not in (State.PASSED, State.ERROR)]
-    row.disagreements = [name for name in failed if name in saved_passes]
-    if row.disagreements:
-        names = ", ".join(row.disagreements)
-        row.notes.append(f"Its saved output shows a pass for {names}, but the grader disagrees.")
-    unkept = [it for it in submissions.came_with(file) if it.problem and not it.is_notebook]
-    if unkept and failed:
-        row.notes.append(f"It ran without {unkept[0].name}. {unkept[0].problem}")
+    _note_unusual_marks(row)
+    _note_higher_migrated_scores(row, submission, submissions)
+    _note_possible_causes_of_failure(row, submissions)
     return row
 
 
-def _mark_stale(row: Row, submissions: Submissions) -> None:
+def _mark_as_stale(row: Row, submissions: Submissions) -> None:
+    """Sets the status of a row whose marks are out of date, and notes why they still are."""
     file = row.files[0]
     gradings = submissions.ledger.gradings(file)
-    errors = (
-        [it.message for it in gradings[-1].marking.marks if it.state is State.ERROR]
-        if gradings
-        else []
-    )
+    latest_marks = gradings[-1].marking.marks if gradings else ()
+    errors = [mark.message for mark in latest_marks if mark.state is State.ERROR]
     if file.former:
-        why = "An earlier jaxtutor kept no copy of it. Grade its download again."
+        reason = "An earlier jaxtutor kept no copy of it. Grade its download again."
     elif row.lesson not in submissions.weights:
-        why = f"The course no longer has {row.lesson}."
+        reason = f"The course no longer has {row.lesson}."
     elif errors:
-        why, row.has_error = f"Grading it again failed. {errors[0]}", True
+        reason = f"Grading it again failed. {errors[0]}"
+        row.has_error = True
     else:
-        why = submissions.readings[file.id].problem or "Run the command again to finish."
+        reason = submissions.summaries[file.id].problem or "Run the command again to finish."
     row.status = Status.STALE
-    row.notes.append(f"These marks are stale, as they are not from today's checks. {why}")
+    row.add_note(f"These marks are stale, as they are not from today's checks. {reason}")
 
 
-def _file_row(
-    student: Student, file: StoredFile, counted: Row | None, submissions: Submissions
+def _note_unusual_marks(row: Row) -> None:
+    """Notes each answer or statement that hung, crashed, was flagged or could not be graded."""
+    if row.grading is None:
+        return
+    for mark in row.marks:
+        if mark.state not in _STATES_WITHOUT_A_NOTE:
+            row.grader_notes.append(GraderNote(f"{mark.id}: {mark.message}", repeats_feedback=True))
+    for sentence in row.grading.marking.left_out:
+        row.add_note(sentence)
+
+
+def _note_higher_migrated_scores(
+    row: Row, submission: Submission, submissions: Submissions
+) -> None:
+    """Notes it if a grading folder of format 1 gave the student a higher score than the row has.
+
+    That format did not keep the notebook, so an older download may have replaced a better one.
+    """
+    if row.grading is None or row.files[0].former:
+        return
+    for file in submission.files:
+        migrated = submissions.best_grading(file) if file.former else None
+        if migrated is None:
+            continue
+        score = migrated.marking.score(row.weights)
+        if score > row.grading.score:
+            row.add_note(f"An earlier jaxtutor gave {file.path} a score of {format_number(score)}.")
+
+
+def _note_possible_causes_of_failure(row: Row, submissions: Submissions) -> None:
+    """Notes the signs that an exercise failed only for the grader, and not for the student."""
+    notebook = row.files[0]
+    failed = [mark.id for mark in row.marks if mark.state not in (State.PASSED, State.ERROR)]
+    if not failed:
+        return
+    saved_passes = submissions.summaries[notebook.id].saved_passes
+    row.disagreements = [exercise for exercise in failed if exercise in saved_passes]
+    if row.disagreements:
+        names = ", ".join(row.disagreements)
+        row.add_note(f"Its saved output shows a pass for {names}, but the grader disagrees.")
+
+    upload = submissions.uploaded_with(notebook)
+    missing = [file for file in upload if file.problem and not file.is_notebook]
+    if missing:
+        row.add_note(f"It ran without {missing[0].name}. {missing[0].problem}")
+
+
+def _non_counting_row(
+    student: Student, file: StoredFile, counting_row: Row | None, submissions: Submissions
 ) -> Row:
-    """Returns the row of a file that does not count. `counted` is the row of its lesson."""
-    reading = submissions.readings.get(file.id)
-    lesson = reading.lesson if reading else ""
-    if counted:
-        status, note = Status.SUPERSEDED, _why_superseded(file, counted, submissions)
-    elif file.former:
-        status, note = Status(file.former.status), file.former.note
-    elif reading is None:
-        status, note = Status.NO_NOTEBOOK, "None of the files handed in with it is a notebook."
-    elif reading.problem:
-        status, note = Status.UNREADABLE, reading.problem
-    elif lesson:
-        status, note = Status.OTHER_LESSON, f"It answers {lesson}, which is not being graded."
+    """Returns the row of a file that gives no score.
+
+    `counting_row` is the student's row for the file's lesson, if they have one.
+    """
+    if counting_row:
+        status = Status.SUPERSEDED
+        note = _why_superseded(file, counting_row.files[0], submissions)
     else:
-        status, note = Status.NO_LESSON, "It has none of the exercises of this course."
-    label = submissions.people.label(student)
-    anchors = [Anchor(student, slot=file.slot)]
-    weights = counted.weights if counted else {}
-    return Row(student, label, status, anchors, lesson, files=[file], weights=weights, notes=[note])
+        status, note = _why_not_graded(file, submissions)
+    return Row(
+        student=student,
+        label=submissions.students.label(student),
+        status=status,
+        targets=[EditTarget(student, slot=file.slot)],
+        lesson=submissions.lesson_of(file),
+        files=[file],
+        weights=counting_row.weights if counting_row else {},
+        grader_notes=[GraderNote(note)],
+    )
 
 
-def _why_superseded(file: StoredFile, counted: Row, submissions: Submissions) -> str:
-    winner = counted.files[0]
+def _why_superseded(file: StoredFile, counting_file: StoredFile, submissions: Submissions) -> str:
+    path = counting_file.path
+    if recency(file) < recency(counting_file):
+        return f"The later {path} counts in its place."
     grading = submissions.best_grading(file)
-    if rank(file) < rank(winner):
-        return f"The later {winner.path} counts in its place."
     if grading and not grading.marking.has_answers:
-        return f"It has no answers, so {winner.path} counts in its place."
-    return f"It is no later than {winner.path} and scores no more, so that counts in its place."
+        return f"It has no answers, so {path} counts in its place."
+    return f"It is no later than {path} and scores no more, so that counts in its place."
+
+
+def _why_not_graded(file: StoredFile, submissions: Submissions) -> tuple[Status, str]:
+    """Returns the status and the note for a file that is part of no submission."""
+    if file.former:
+        return file.former.status, file.former.note
+    if not file.is_notebook:
+        return Status.NO_NOTEBOOK, "None of the files handed in with it is a notebook."
+    summary = submissions.summaries[file.id]
+    if summary.problem:
+        return Status.UNREADABLE, summary.problem
+    if summary.lesson:
+        return Status.OTHER_LESSON, f"It answers {summary.lesson}, which is not being graded."
+    return Status.NO_LESSON, "It has none of the exercises of this course."
 
 
 def _mention_other_version(shown: Row, hidden: Row) -> None:
-    """Says in a row that its file was handed in more than once under the same name."""
-    file, other = shown.files[0], hidden.files[0]
-    shown.files.append(other)
-    if other.former or other.content == file.content:
+    """Notes in `shown` that its file has another version, whose own row `hidden` is left out."""
+    shown_file = shown.files[0]
+    hidden_file = hidden.files[0]
+    shown.files.append(hidden_file)
+    if hidden_file.former or hidden_file.content == shown_file.content:
         return
-    if rank(other) > rank(file):
-        note = f"A later file of the same name does not count. {hidden.notes[0]}"
+    if recency(hidden_file) > recency(shown_file):
+        note = GraderNote(f"A later file of the same name does not count. {hidden.note_text}")
     else:
-        note = "An earlier file of the same name is superseded."
-    if note not in shown.notes:
-        shown.notes.append(note)
+        note = GraderNote("An earlier file of the same name is superseded.")
+    if note not in shown.grader_notes:
+        shown.grader_notes.append(note)
 
 
-def _compare_with_counting(row: Row, counting: list[Row]) -> None:
-    """Deals with a file that can't be graded, from a student who has one that can."""
-    for counted in counting:
-        if rank(row.files[0]) > rank(counted.files[0]):
-            counted.notes.append(f"The later {row.path} can't be graded, so this one counts.")
-    if len(counting) == 1 and rank(row.files[0]) < rank(counting[0].files[0]):
-        row.status = Status.SUPERSEDED
-        row.notes.append(f"The later {counting[0].path} counts in its place.")
+def _note_which_is_later(ungradable: Row, counting_rows: list[Row]) -> None:
+    """Compares a file that can't be graded with the student's notebooks that count.
+
+    If the file is later, their rows get a note. If it is earlier than the only one, it is
+    superseded.
+    """
+    own_recency = recency(ungradable.files[0])
+    for row in counting_rows:
+        if own_recency > recency(row.files[0]):
+            row.add_note(f"The later {ungradable.path} can't be graded, so this one counts.")
+    if len(counting_rows) == 1 and own_recency < recency(counting_rows[0].files[0]):
+        ungradable.status = Status.SUPERSEDED
+        ungradable.add_note(f"The later {counting_rows[0].path} counts in its place.")

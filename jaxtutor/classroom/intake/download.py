@@ -1,157 +1,168 @@
-"""Lists what each student handed in, in a download or in a single file."""
+"""Lists the files that each student handed in."""
 
 import collections
 import dataclasses
-import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from jaxtutor.classroom import limits
-from jaxtutor.classroom.intake import naming, notebooks
-from jaxtutor.classroom.intake.files import File, Unreadable, files_in, on_disk
-from jaxtutor.classroom.intake.naming import Ownership, Scheme, Student
-from jaxtutor.course import progress
+from jaxtutor.classroom.intake import naming, notebooks, owners, used_files
+from jaxtutor.classroom.intake.files import DownloadedFile, UnreadableFile, list_files
+from jaxtutor.classroom.intake.naming import NamingScheme, Ownership, Student
+from jaxtutor.classroom.intake.owners import UnknownOwner
 
-_HANDED_IN_INSTEAD = {".py", ".pdf", ".html", ".docx", ".zip", ".rar", ".7z", ".gz"}
-_ANYONES_FOLDERS = {"downloads", "desktop", "documents", "attachments", "inbox", "mail"}
+# Students hand in these kinds of file by mistake, in place of a notebook.
+_NOTEBOOK_SUBSTITUTES = {".py", ".pdf", ".html", ".docx", ".zip", ".rar", ".7z", ".gz"}
+# A folder with one of these names is not named after a student.
+_GENERAL_FOLDERS = {"downloads", "desktop", "documents", "attachments", "inbox", "mail"}
 
 
 @dataclasses.dataclass(frozen=True)
-class HandedIn:
-    """A file of a student's."""
+class HandedInFile:
+    """A file of a download, together with the student whom it belongs to."""
 
-    file: File
+    file: DownloadedFile
     owner: Ownership
 
     @property
     def is_notebook(self) -> bool:
-        """Whether it is named as one. An archive that can't be opened may hold one too."""
-        is_broken_archive = self.file.problem and self.file.path.lower().endswith(".zip")
-        return bool(notebooks.SUFFIX.search(self.file.path) or is_broken_archive)
+        """Whether the file is named as a notebook, or is a broken zip that may hold one."""
+        is_broken_zip = bool(self.file.problem) and self.file.path.lower().endswith(".zip")
+        return notebooks.has_notebook_suffix(self.file.path) or is_broken_zip
 
 
 def read_download(
     path: Path,
     lessons: set[str],
     *,
-    scheme: Scheme | None = None,
+    scheme: NamingScheme | None = None,
     known: Collection[Student] = (),
     skip: tuple[Path, ...] = (),
-    is_own: bool = False,
-) -> dict[Student, list[HandedIn]]:
-    """Returns each student's files.
+    is_own_work: bool = False,
+) -> dict[Student, list[HandedInFile]]:
+    """Lists the files of a download, and sorts them by student.
 
     Args:
         path: A notebook, a folder or a zip.
         lessons: The names of the course's lessons.
-        scheme: How the files are named, if that is not to be decided from their names.
+        scheme: How the files are named. By default this is decided from the names.
         known: The students of earlier downloads.
-        skip: Folders and files of the instructor's that lie among the submissions.
-        is_own: Whether a single notebook is the user's own, so that it may use files beside it.
+        skip: The instructor's own files and folders, if they lie among the submissions.
+        is_own_work: Whether a single notebook is the user's own, so that it may use the files
+            around it.
+
+    Returns:
+        The files of each student.
     """
-    files = files_in(path, skip)
+    files = list_files(path, skip)
     if not files:
         return {}
     is_single_file = path.is_file() and path.suffix.lower() != ".zip"
     container = path.resolve().parent if is_single_file else path.resolve()
-    count = sum(bool(notebooks.SUFFIX.search(file.path)) for file in files)
-    if naming.names_a_student(container.name, count):
-        files = [dataclasses.replace(file, parts=(container.name, *file.parts)) for file in files]
-    owners = naming.owners([file.parts for file in files], lessons, scheme, known)
-    handed_in = [HandedIn(file, owner) for file, owner in zip(files, owners, strict=True)]
+    files = _with_lms_name_in_front(files, container.name)
+    file_owners = owners.find_owners([file.parts for file in files], lessons, scheme, known)
+    handed_in = [HandedInFile(file, owner) for file, owner in zip(files, file_owners, strict=True)]
 
-    found = [it for it in handed_in if it.is_notebook]
-    if len(found) == 1 and found[0].owner.is_loose:
-        handed_in = _gather_around(found[0], handed_in, container, is_single_file, lessons, is_own)
-    by_student = collections.defaultdict(list)
-    for one in handed_in:
-        suffix = PurePosixPath(one.file.path).suffix.lower()
-        if one.is_notebook or not one.owner.is_loose or suffix in _HANDED_IN_INSTEAD:
-            by_student[one.owner.student].append(one)
-    return dict(by_student)
-
-
-def read_one_student(path: Path, student: Student) -> list[HandedIn]:
-    """Returns the files of a folder that are all known to be this student's."""
-    files = files_in(path)
-    owners = [Ownership(student, naming.own_path(file.parts)) for file in files]
-    return list(map(HandedIn, files, owners))
+    # If the only notebook is in no student's folder, the files that its code uses belong with it.
+    found_notebooks = [item for item in handed_in if item.is_notebook]
+    if len(found_notebooks) == 1 and found_notebooks[0].owner.is_loose:
+        notebook = found_notebooks[0]
+        student = notebook.owner.student
+        if not is_own_work and owners.is_generic_name(student.name, lessons):
+            student = _student_named_after(container, notebook)
+        if is_single_file:
+            used = _used_beside_single_notebook(notebook, container, is_own_work)
+        else:
+            used = _used_in_download(notebook, files)
+        used[notebook.owner.name] = notebook.file
+        handed_in = _give_to_student(student, used, handed_in)
+    return _group_by_student(handed_in)
 
 
-def _gather_around(
-    notebook: HandedIn,
-    handed_in: list[HandedIn],
-    folder: Path,
-    is_single_file: bool,
-    lessons: set[str],
-    is_own: bool,
-) -> list[HandedIn]:
-    """Gives a download's only notebook the files beside it that its code names."""
-    student = notebook.owner.student
-    # `ada/hw.ipynb` and `bo/hw.ipynb` are two students, even if they come in two runs.
-    if naming.is_generic(student.name, lessons) and not is_own:
-        if folder.name.lower() in _ANYONES_FOLDERS:
-            raise naming.UnknownOwner(
-                f"nothing says whose {notebook.file.path} in {folder.name} is, and the next file "
-                "of that name would replace it. Rename it after its student."
-            )
-        if folder != Path.cwd():
-            student = Student(folder.stem if folder.is_file() else folder.name)
-
-    try:
-        code = notebooks.read_notebook(notebook.file.read(limits.FILE_BYTES)).code
-    except Unreadable:
-        code = ""
-    if is_single_file:
-        used = _used_on_disk(code, folder)
-        if not is_own:
-            _refuse_modules_of_unknown_owner(notebook, used)
-            used = {}
-    else:
-        depth = len(notebook.file.parts) - 1
-        used = _used(code, {"/".join(it.file.parts[depth:]): it.file for it in handed_in})
-    used[notebook.owner.name] = notebook.file
-    own = [HandedIn(file, Ownership(student, name)) for name, file in used.items()]
-    taken = set(used.values())
-    return own + [it for it in handed_in if it.file not in taken]
+def read_one_student(path: Path, student: Student) -> list[HandedInFile]:
+    """Lists the files of a folder that is known to hold only this student's work."""
+    return [
+        HandedInFile(file, Ownership(student, naming.students_own_path(file.parts)))
+        for file in list_files(path)
+    ]
 
 
-def _refuse_modules_of_unknown_owner(notebook: HandedIn, used: dict[str, File]) -> None:
-    """With a module that lies beside it a notebook could cheat, and without it could score 0."""
-    if modules := sorted(name for name in used if name.endswith(".py")):
-        raise naming.UnknownOwner(
-            f"{notebook.file.path} uses {modules[0]}, which lies beside it and may be yours or the "
-            "student's. Put the student's own files in a folder with their name, and grade that."
+def _with_lms_name_in_front(files: list[DownloadedFile], container: str) -> list[DownloadedFile]:
+    """Adds the name of the files' folder or zip to their paths, if an LMS made that name.
+
+    That happens when an instructor grades only one student's part of a download.
+    """
+    notebook_count = sum(notebooks.has_notebook_suffix(file.path) for file in files)
+    if not owners.is_named_by_an_lms(container, notebook_count):
+        return files
+    return [dataclasses.replace(file, parts=(container, *file.parts)) for file in files]
+
+
+def _student_named_after(container: Path, notebook: HandedInFile) -> Student:
+    """Names the student after the folder or zip of a notebook whose own name is generic.
+
+    So `ada/hw.ipynb` and `bo/hw.ipynb` are two students, even if they are graded in two runs.
+    """
+    if container.name.lower() in _GENERAL_FOLDERS:
+        raise UnknownOwner(
+            f"nothing says whose {notebook.file.path} in {container.name} is, and the next file "
+            "of that name would replace it. Rename it after its student."
         )
+    if container == Path.cwd():
+        return notebook.owner.student
+    return Student(container.stem if container.is_file() else container.name)
 
 
-def _used(code: str, files: dict[str, File]) -> dict[str, File]:
-    """Returns the files that code imports or names, and those that they do in turn."""
-    found: dict[str, File] = {}
-    waiting = [code]
-    while waiting:
-        text = waiting.pop()
-        modules = notebooks.imported_modules(text)
-        for name, file in files.items():
-            is_module = name.endswith(".py") and name[:-3].partition("/")[0] in modules
-            if name not in found and (is_module or name.rpartition("/")[2] in text):
-                found[name] = file
-                if name.endswith(".py") and file.size <= limits.CODE_BYTES and not file.problem:
-                    waiting.append(file.read(limits.CODE_BYTES).decode(errors="replace"))
-    return found
+def _used_in_download(
+    notebook: HandedInFile, files: list[DownloadedFile]
+) -> dict[str, DownloadedFile]:
+    """Returns the files of the download that the notebook uses, by their paths from its folder."""
+    depth = len(notebook.file.parts) - 1
+    candidates = {"/".join(file.parts[depth:]): file for file in files}
+    return used_files.files_used_by(_code_of(notebook), candidates)
 
 
-def _used_on_disk(code: str, folder: Path) -> dict[str, File]:
-    """Returns the modules in a folder that code imports. In a workspace, data counts too."""
-    paths = [*folder.glob("*.py")]
-    for module in notebooks.imported_modules(code):
-        paths += (folder / module).rglob("*.py") if module else []
-    if (folder / progress.FILE_NAME).is_file():
-        names = set(re.findall(r"[\w][\w/ -]{0,100}\.\w{1,12}", code))
-        paths += [folder / name for name in {*names, *(it.rpartition(" ")[2] for it in names)}]
-    files = {}
-    for path in paths:
-        if path.is_relative_to(folder) and path.is_file():
-            parts = path.relative_to(folder).parts
-            files["/".join(parts)] = on_disk(path, parts)
-    return _used(code, files)
+def _used_beside_single_notebook(
+    notebook: HandedInFile, folder: Path, is_own_work: bool
+) -> dict[str, DownloadedFile]:
+    """Returns the files on disk that a notebook may use, when only the notebook was given."""
+    used = used_files.files_used_in_folder(_code_of(notebook), folder)
+    if is_own_work:
+        return used
+    # The files may be the instructor's. With such a module, the notebook could cheat. But if the
+    # module is the student's, a correct notebook would score 0 without it.
+    modules = [name for name in used if name.endswith(".py")]
+    if modules:
+        raise UnknownOwner(
+            f"{notebook.file.path} uses {min(modules)}, which lies beside it and may be yours or "
+            "the student's. Put the student's own files in a folder with their name, and grade "
+            "that."
+        )
+    return {}
+
+
+def _code_of(notebook: HandedInFile) -> str:
+    """Returns a notebook's code, or an empty string if the notebook can't be read."""
+    try:
+        return notebooks.read_notebook(notebook.file.read(limits.FILE_BYTES)).code
+    except UnreadableFile:
+        return ""
+
+
+def _give_to_student(
+    student: Student, files: dict[str, DownloadedFile], handed_in: list[HandedInFile]
+) -> list[HandedInFile]:
+    """Returns `handed_in` with `student` as the owner of `files`, which are keyed by name."""
+    given = [HandedInFile(file, Ownership(student, name)) for name, file in files.items()]
+    taken = set(files.values())
+    return given + [item for item in handed_in if item.file not in taken]
+
+
+def _group_by_student(handed_in: list[HandedInFile]) -> dict[Student, list[HandedInFile]]:
+    """Sorts the files by student, and drops files such as a README that are no student's work."""
+    by_student = collections.defaultdict(list)
+    for item in handed_in:
+        suffix = PurePosixPath(item.file.path).suffix.lower()
+        if item.is_notebook or not item.owner.is_loose or suffix in _NOTEBOOK_SUBSTITUTES:
+            by_student[item.owner.student].append(item)
+    return dict(by_student)

@@ -5,9 +5,11 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from jaxtutor.classroom.gradebook import roster, upload
-from jaxtutor.classroom.gradebook.records import Anchor, Entry, Grading, StoredFile
-from jaxtutor.classroom.gradebook.rows import Row, Status
+from jaxtutor.classroom.gradebook import roster, roster_filling
+from jaxtutor.classroom.gradebook.records import CellEdit, EditTarget, Grading, StoredFile
+from jaxtutor.classroom.gradebook.rows import Row
+from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.students import StudentLabel
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.marks import Mark, Marking
 from tests.classroom.support import DOUBLE, grade, ipynb, write_files, zipped
@@ -45,21 +47,21 @@ def with_cell(rows, row, column, text):
 
 def a_quarter(name, id="", status="graded", override="", scheme=None, label=None):
     student = Student(name, id, scheme or ("canvas" if id else "plain"))
-    anchor, weights = Anchor(student, "01-sums"), {"a": 1, "b": 3}
+    anchor, weights = EditTarget(student, "01-sums"), {"a": 1, "b": 3}
     file = StoredFile(student, "hw.ipynb", "hw.ipynb", True)
-    row = Row(student, label or (name, id), Status(status), [anchor], files=[file])
+    row = Row(student, StudentLabel(*(label or (name, id))), Status(status), [anchor], files=[file])
     if status == "graded":
         row.lesson, row.counts, row.weights = "01-sums", True, weights
         row.grading = Grading(
             "01-sums", "", weights, Marking((Mark("a", "passed"), Mark("b", "wrong")))
         )
-    row.override = Entry(anchor, "score", override) if override else None
+    row.override = CellEdit(anchor, "score", override) if override else None
     return row
 
 
 def filled(content, grades, column=None):
     found = roster.read_roster(Path("book"), content, column, ["01-sums"])
-    notes = [*upload.fill(found, grades, {"01-sums": 4})]
+    notes = roster_filling.fill_roster(found, grades, {"01-sums": 4})
     return found.sheet.encode(), notes
 
 
@@ -142,7 +144,7 @@ def test_an_anonymous_id_is_no_roster_id_until_one_is_typed():
     row = a_quarter("anon_11", "11", scheme="anonymous")
     content, notes = filled(saved(CANVAS), [row])
     assert content == saved(CANVAS) and "anonymous" in notes[0]
-    row.typed["id"] = "14"
+    row.edited_cells["id"] = "14"
     assert filled(saved(CANVAS), [row])[0] == saved(with_cell(CANVAS, 5, 5, "2.5"))
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import time
@@ -32,6 +33,7 @@ def test_the_pages_count_mistakes_and_keep_text_as_text(course, workspace):
     assert "a&amp;b" in pages["a&b"] and "That &lt;em&gt;adds" in pages["a&b"]
     assert "&lt;script&gt;alert" in pages["c"] and "<script" not in pages["c"]
     report = (out / "report.html").read_text("utf-8")
+    report = re.sub(r">\s+<", "><", report)
     assert "<td>2</td><td><code>double</code></td><td><b>adds</b>" in report
     assert "3 scored. Out of 2 points, the mean is 0.33 and the median 0" in report
     assert "</span>33%" in report and "<em>" not in report

@@ -1,0 +1,3 @@
+from tests.classroom.conftest import course, sums
+
+__all__ = ["course", "sums"]
