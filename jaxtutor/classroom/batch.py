@@ -15,7 +15,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxtutor.classroom.gradebook.records import Grading, StoredFile
 from jaxtutor.classroom.gradebook.submissions import Submission, Submissions
 from jaxtutor.classroom.limits import Limits
-from jaxtutor.classroom.marks import Mark, Marking, State
+from jaxtutor.classroom.marks import Mark, Marking, MarkState
 from jaxtutor.classroom.runner import checks, grading, processes
 from jaxtutor.classroom.runner.checks import LessonChecks
 from jaxtutor.classroom.runner.grading import Conditions, Work
@@ -173,7 +173,7 @@ class Batch:
         weights = submissions.weights[lesson]
         for file in self._ungraded_notebooks(submission):
             if isinstance(prepared, CourseError):
-                errors = [Mark(exercise, State.ERROR, str(prepared)) for exercise in weights]
+                errors = [Mark(exercise, MarkState.ERROR, str(prepared)) for exercise in weights]
                 marking = Marking(tuple(errors))
             else:
                 notebook = submissions.read_notebook(file)

@@ -7,7 +7,7 @@ import dataclasses
 import enum
 
 
-class State(enum.StrEnum):
+class MarkState(enum.StrEnum):
     """The outcome of grading one exercise."""
 
     PASSED = "passed"
@@ -34,13 +34,13 @@ class Mark:
     """
 
     id: str
-    state: State
+    state: MarkState
     message: str = ""
     mistake: str | None = None
     explanation: str = ""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "state", State(self.state))  # JSON gives it as plain text
+        object.__setattr__(self, "state", MarkState(self.state))  # JSON gives it as plain text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +58,13 @@ class Marking:
     @property
     def has_answers(self) -> bool:
         """Whether the notebook answers at least one exercise, correctly or not."""
-        return any(mark.state is not State.UNANSWERED for mark in self.marks)
+        return any(mark.state is not MarkState.UNANSWERED for mark in self.marks)
 
     @property
     def has_error(self) -> bool:
         """Whether a fault of the grader or of the course left an exercise ungraded."""
-        return any(mark.state is State.ERROR for mark in self.marks)
+        return any(mark.state is MarkState.ERROR for mark in self.marks)
 
     def score(self, weights: dict[str, float]) -> float:
         """Returns the sum of the weights of the exercises that passed."""
-        return sum(weights.get(mark.id, 0) for mark in self.marks if mark.state is State.PASSED)
+        return sum(weights.get(mark.id, 0) for mark in self.marks if mark.state is MarkState.PASSED)

@@ -17,12 +17,12 @@ from jaxtutor.classroom import batch
 from jaxtutor.classroom.gradebook import table
 from jaxtutor.classroom.gradebook.ledger import Ledger
 from jaxtutor.classroom.gradebook.records import Options
-from jaxtutor.classroom.gradebook.rows import Row
+from jaxtutor.classroom.gradebook.rows import GradebookRow
 from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.intake.download import read_one_student
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.limits import Limits
-from jaxtutor.classroom.marks import Mark, State
+from jaxtutor.classroom.marks import Mark, MarkState
 from jaxtutor.classroom.runner import grading, sandbox
 from jaxtutor.course.catalog import Course, load_course
 
@@ -64,12 +64,14 @@ def run(root: Path, seed: int, seconds: float = TIME_LIMIT_MINUTES * 60) -> None
     rows = _grade(root / "submission", course, seed, deadline)
     for row in rows:
         if row.has_error:  # without a results file, Gradescope shows an error and not a score of 0
-            sys.exit(f"jaxtutor: {' '.join(row.notes)}")
+            sys.exit(f"jaxtutor: {row.note_text}")
     (root / "results").mkdir(exist_ok=True)
     (root / "results" / "results.json").write_text(json.dumps(_results(course, rows)), "utf-8")
 
 
-def _grade(submission_folder: Path, course: Course, seed: int, deadline: float) -> list[Row]:
+def _grade(
+    submission_folder: Path, course: Course, seed: int, deadline: float
+) -> list[GradebookRow]:
     """Grades one student's files as `jaxtutor grade` would, in a temporary grading folder."""
     with (
         tempfile.TemporaryDirectory() as out,
@@ -85,24 +87,24 @@ def _grade(submission_folder: Path, course: Course, seed: int, deadline: float) 
         submissions = Submissions(ledger, course)
         for _ in batch.Batch(submissions, settings).run(jobs=1):
             pass  # the marks go into the ledger
-        return table.draw(submissions)
+        return table.build_rows(submissions)
 
 
-def _results(course: Course, rows: list[Row]) -> _GradescopeResults:
+def _results(course: Course, rows: list[GradebookRow]) -> _GradescopeResults:
     marks = {(row.lesson, mark.id): mark for row in rows for mark in row.marks}
     tests = []
     for lesson in course.lessons:
         for exercise_id, points in course.weights(lesson).items():
             mark = marks.get((lesson.name, exercise_id))
             tests.append(_test_result(lesson.name, exercise_id, points, mark))
-    notes = [f"{row.path}: {row.status}. {' '.join(row.notes)}" for row in rows]
+    notes = [f"{row.path}: {row.status}. {row.note_text}" for row in rows]
     return _GradescopeResults(tests=tests, output="\n".join(notes), output_format="text")
 
 
 def _test_result(
     lesson_name: str, exercise_id: str, points: float, mark: Mark | None
 ) -> _GradescopeTest:
-    passed = mark is not None and mark.state is State.PASSED
+    passed = mark is not None and mark.state is MarkState.PASSED
     return _GradescopeTest(
         name=f"{lesson_name}: {exercise_id}",
         score=points if passed else 0,

@@ -7,16 +7,16 @@ from pathlib import PurePosixPath
 from jaxtutor.classroom.gradebook.grades_csv import SEPARATOR, STUDENT_COLUMNS
 from jaxtutor.classroom.gradebook.recording_edits import ActiveEdits, active_edits
 from jaxtutor.classroom.gradebook.records import CellEdit, Cells, EditTarget, RowSnapshot
-from jaxtutor.classroom.gradebook.rows import Row, format_number
+from jaxtutor.classroom.gradebook.rows import GradebookRow, format_number
 from jaxtutor.classroom.gradebook.sheets import to_number
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.gradebook.submissions import Submissions
 
 # An edit in one of these columns is shown, but the grader goes on using its own value.
 _COLUMNS_WITHOUT_EFFECT = ("status", "lesson", "file", "auto_score", "feedback")
 
 
-def apply_edits(rows: list[Row], submissions: Submissions) -> list[Row]:
+def apply_edits(rows: list[GradebookRow], submissions: Submissions) -> list[GradebookRow]:
     """Puts the ledger's edits on the rows, which are changed in place.
 
     Returns:
@@ -50,7 +50,9 @@ def _tie_scores_to_majority_lesson(submissions: Submissions) -> None:
             edits[index] = dataclasses.replace(edit, anchor=target)
 
 
-def _place_overrides(rows: list[Row], edits: ActiveEdits, submissions: Submissions) -> list[Row]:
+def _place_overrides(
+    rows: list[GradebookRow], edits: ActiveEdits, submissions: Submissions
+) -> list[GradebookRow]:
     """Puts each override on its row. Returns new rows for the edits that have no row to go on."""
     by_target = {target: row for row in rows for target in row.targets}
     added_rows = []
@@ -66,7 +68,7 @@ def _place_overrides(rows: list[Row], edits: ActiveEdits, submissions: Submissio
                 row.targets.append(target)
         if row is None:
             label = submissions.students.label(target.student)
-            row = Row(target.student, label, Status.BY_HAND, [target])
+            row = GradebookRow(target.student, label, RowStatus.BY_HAND, [target])
             added_rows.append(row)
 
         row.override = override
@@ -78,8 +80,8 @@ def _place_overrides(rows: list[Row], edits: ActiveEdits, submissions: Submissio
 
 
 def _row_of_scored_file(
-    target: EditTarget, snapshot: RowSnapshot, by_target: dict[EditTarget, Row]
-) -> Row | None:
+    target: EditTarget, snapshot: RowSnapshot, by_target: dict[EditTarget, GradebookRow]
+) -> GradebookRow | None:
     """Returns the row of the file that a score was typed for, if that row can take the score."""
     if not snapshot.slot:
         return None
@@ -90,7 +92,7 @@ def _row_of_scored_file(
     return None if answers_another_lesson else row
 
 
-def _edited_cells(row: Row, edits: ActiveEdits) -> Cells:
+def _edited_cells(row: GradebookRow, edits: ActiveEdits) -> Cells:
     """Returns the text of each edited cell of a row, except the score."""
     texts = collections.defaultdict(list)
     for target in row.targets:
@@ -104,7 +106,7 @@ def _edited_cells(row: Row, edits: ActiveEdits) -> Cells:
     return cells
 
 
-def _scale_edited_maximum(row: Row, maximum: CellEdit) -> None:
+def _scale_edited_maximum(row: GradebookRow, maximum: CellEdit) -> None:
     """Scales an edited max_score by the same factor as the weights have changed since the edit."""
     typed_maximum = to_number(maximum.text or "")
     old_total = sum(maximum.basis.weights.values())
@@ -118,7 +120,7 @@ def _scale_edited_maximum(row: Row, maximum: CellEdit) -> None:
     )
 
 
-def _note_edits_without_effect(row: Row) -> None:
+def _note_edits_without_effect(row: GradebookRow) -> None:
     if row.override and not row.lesson:
         row.add_note("Type this score's lesson in the lesson column, for it to reach a roster.")
     if row.grading:
@@ -127,7 +129,7 @@ def _note_edits_without_effect(row: Row) -> None:
                 row.add_note(f"What you typed under {column} is kept, but changes no score.")
 
 
-def _note_doubts(row: Row, override: CellEdit) -> None:
+def _note_doubts(row: GradebookRow, override: CellEdit) -> None:
     """Marks an override as doubtful if the notebook or the weights changed after it was typed."""
     then = override.basis
     for doubt in (_doubt_about_notebook(row, then), _doubt_about_weights(row, then)):
@@ -136,7 +138,7 @@ def _note_doubts(row: Row, override: CellEdit) -> None:
             row.add_note(f"Doubtful override: your score of {override.text} {doubt}")
 
 
-def _doubt_about_notebook(row: Row, then: RowSnapshot) -> str | None:
+def _doubt_about_notebook(row: GradebookRow, then: RowSnapshot) -> str | None:
     """Returns the end of a sentence about the override, if it was typed for another notebook."""
     now = row.snapshot
     if row.grading is None or then.content == now.content:
@@ -156,7 +158,7 @@ def _doubt_about_notebook(row: Row, then: RowSnapshot) -> str | None:
     return f"was typed {occasion}, and the grader gives the file that now counts {auto_score}."
 
 
-def _doubt_about_weights(row: Row, then: RowSnapshot) -> str | None:
+def _doubt_about_weights(row: GradebookRow, then: RowSnapshot) -> str | None:
     """Returns the end of a sentence about the override, if it was typed under other weights."""
     has_same_weights = then.weights == row.weights
     chose_own_maximum = has_same_weights and ("max_score" in row.edited_cells or then.is_confirmed)

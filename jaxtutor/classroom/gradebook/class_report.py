@@ -6,22 +6,22 @@ import enum
 import statistics
 
 from jaxtutor.classroom.gradebook.page_rendering import render_page
-from jaxtutor.classroom.gradebook.rows import Row, count_statuses, format_number
-from jaxtutor.classroom.gradebook.status import Status
-from jaxtutor.classroom.marks import Mark, State
+from jaxtutor.classroom.gradebook.rows import GradebookRow, count_statuses, format_number
+from jaxtutor.classroom.gradebook.status import RowStatus
+from jaxtutor.classroom.marks import Mark, MarkState
 from jaxtutor.course.catalog import Course
 
 FILE_NAME = "report.html"
 
 _MAX_SEPARATE_SCORES = 12  # with more different scores, the histogram groups them into tenths
 _FAILURE_LABELS = {
-    State.UNANSWERED: "not answered",
-    State.TIMEOUT: "ran out of time",
-    State.MEMORY: "ran out of memory",
-    State.CRASHED: "crashed",
-    State.OUTPUT: "too much output",
-    State.FLAGGED: "tried to load the solution",
-    State.WRONG: "wrong in another way",
+    MarkState.UNANSWERED: "not answered",
+    MarkState.TIMEOUT: "ran out of time",
+    MarkState.MEMORY: "ran out of memory",
+    MarkState.CRASHED: "crashed",
+    MarkState.OUTPUT: "too much output",
+    MarkState.FLAGGED: "tried to load the solution",
+    MarkState.WRONG: "wrong in another way",
 }
 
 
@@ -46,7 +46,7 @@ class ExerciseStatistics:
 
     exercise: str
     pass_rate: float
-    other_failures: list[tuple[State, int]]
+    other_failures: list[tuple[MarkState, int]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +84,7 @@ class LessonStatistics:
     mistakes: list[MistakeCount]
 
 
-def render_report(course: Course, rows: list[Row]) -> bytes:
+def render_report(course: Course, rows: list[GradebookRow]) -> bytes:
     """Returns the page about the whole class."""
     titles = {lesson.name: lesson.title for lesson in course.lessons}
     for row in rows:
@@ -106,7 +106,7 @@ def render_report(course: Course, rows: list[Row]) -> bytes:
     )
 
 
-def _lesson_statistics(title: str, rows: list[Row]) -> LessonStatistics:
+def _lesson_statistics(title: str, rows: list[GradebookRow]) -> LessonStatistics:
     scored = [row for row in rows if row.score is not None]
     max_score = statistics.mode(row.auto_max_score or row.max_score or 1 for row in scored)
     scores = [_score_out_of(max_score, row) for row in scored]
@@ -128,7 +128,7 @@ def _lesson_statistics(title: str, rows: list[Row]) -> LessonStatistics:
     )
 
 
-def _score_out_of(max_score: float, row: Row) -> float:
+def _score_out_of(max_score: float, row: GradebookRow) -> float:
     """Scales a row's score to `max_score`, so that it keeps its share, as it does in the roster."""
     score = row.score or 0
     own_max_score = row.max_score or max_score
@@ -155,7 +155,7 @@ def _tenth_of(score: float, max_score: float) -> int:
 
 def _exercise_statistics(marks: list[Mark]) -> ExerciseStatistics:
     """Sums up the marks that all the students got for one exercise."""
-    passes = sum(mark.state is State.PASSED for mark in marks)
+    passes = sum(mark.state is MarkState.PASSED for mark in marks)
     other_failures = collections.Counter(
         mark.state for mark in marks if mark.state in _FAILURE_LABELS and not mark.mistake
     )
@@ -176,9 +176,9 @@ def _count_mistakes(marks_by_exercise: dict[str, list[Mark]]) -> list[MistakeCou
     ]
 
 
-def _rows_to_look_at(rows: list[Row]) -> dict[RowList, list[Row]]:
+def _rows_to_look_at(rows: list[GradebookRow]) -> dict[RowList, list[GradebookRow]]:
     """Sorts the rows that have notes into lists. The superseded files, if any, come last."""
-    lists: dict[RowList, list[Row]] = collections.defaultdict(list)
+    lists: dict[RowList, list[GradebookRow]] = collections.defaultdict(list)
     superseded = []
     for row in rows:
         if row.is_doubtful:
@@ -187,7 +187,7 @@ def _rows_to_look_at(rows: list[Row]) -> dict[RowList, list[Row]]:
             lists[RowList.DISAGREEMENT].append(row)
         if row.is_doubtful or row.disagreements or not row.grader_notes:
             continue
-        if row.status is Status.SUPERSEDED:
+        if row.status is RowStatus.SUPERSEDED:
             superseded.append(row)
         else:
             lists[RowList.OTHER_NOTE].append(row)

@@ -3,14 +3,14 @@
 import collections
 
 from jaxtutor.classroom.gradebook.page_rendering import render_page
-from jaxtutor.classroom.gradebook.rows import Row
+from jaxtutor.classroom.gradebook.rows import GradebookRow
 from jaxtutor.course.catalog import Course
 
 
-def render_feedback_pages(course: Course, rows: list[Row]) -> dict[str, bytes]:
+def render_feedback_pages(course: Course, rows: list[GradebookRow]) -> dict[str, bytes]:
     """Returns each student's page, by its path in the grading folder. It shows all their rows."""
     lesson_titles = {lesson.name: lesson.title for lesson in course.lessons}
-    rows_by_path: dict[str, list[Row]] = collections.defaultdict(list)
+    rows_by_path: dict[str, list[GradebookRow]] = collections.defaultdict(list)
     for row in rows:
         rows_by_path[row.feedback_path].append(row)
 

@@ -25,7 +25,7 @@ from jaxtutor.classroom.gradebook.records import (
 from jaxtutor.classroom.gradebook.rows import format_number
 from jaxtutor.classroom.gradebook.sheets import SheetError, to_number
 from jaxtutor.classroom.gradebook.spreadsheet_changes import is_rounded, is_unedited
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.intake.naming import Student
 
@@ -162,7 +162,7 @@ class _EditFinder:
         for column in ("student", "id", "lesson", "feedback"):
             blank[column] = cells.get(column, "")
         blank["max_score"] = format_number(max_score)
-        if cells.get("status") == Status.BY_HAND:  # an earlier run wrote this row
+        if cells.get("status") == RowStatus.BY_HAND:  # an earlier run wrote this row
             blank["status"] = cells["status"]
             blank["file"] = cells.get("lesson", "")  # format 1 showed the lesson in this column
         return WrittenRow(

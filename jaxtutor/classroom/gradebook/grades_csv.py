@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from jaxtutor.classroom.gradebook.records import Cells, WrittenRow
-from jaxtutor.classroom.gradebook.rows import Row, format_number
+from jaxtutor.classroom.gradebook.rows import GradebookRow, format_number
 from jaxtutor.classroom.gradebook.sheets import (
     Sheet,
     SheetError,
@@ -69,7 +69,7 @@ class SavedGrades:
     rows: list[Cells]
 
 
-def to_written_row(row: Row) -> WrittenRow:
+def to_written_row(row: GradebookRow) -> WrittenRow:
     """Returns the cells to write for a row, with what a later run needs to understand an edit."""
     graders_cells = _graders_cells(row)
     edited = row.edited_cells
@@ -96,7 +96,7 @@ def to_written_row(row: Row) -> WrittenRow:
     )
 
 
-def _graders_cells(row: Row) -> Cells:
+def _graders_cells(row: GradebookRow) -> Cells:
     """Returns the cells that a row has without the instructor's edits."""
     auto_score = format_number(row.auto_score)
     return {

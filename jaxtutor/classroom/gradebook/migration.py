@@ -8,8 +8,8 @@ from typing import Any, TypedDict, cast
 from jaxtutor.classroom.gradebook import grades_csv
 from jaxtutor.classroom.gradebook.ledger import Ledger
 from jaxtutor.classroom.gradebook.records import EditTarget, Grading, MigratedResult, StoredFile
-from jaxtutor.classroom.gradebook.rows import RESULTS_FOLDER, GraderNote, Row
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.rows import RESULTS_FOLDER, GradebookRow, GraderNote
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.gradebook.students import StudentLabel
 from jaxtutor.classroom.intake import owners
 from jaxtutor.classroom.intake.naming import NamingScheme, Ownership, Student
@@ -17,11 +17,11 @@ from jaxtutor.classroom.marks import Mark, Marking
 
 # The statuses of a row that gives a student's score for a lesson.
 _COUNTING_STATUSES = (
-    Status.GRADED,
-    Status.FLAGGED,
-    Status.STALE,
-    Status.PENDING,
-    Status.GRADER_ERROR,
+    RowStatus.GRADED,
+    RowStatus.FLAGGED,
+    RowStatus.STALE,
+    RowStatus.PENDING,
+    RowStatus.GRADER_ERROR,
 )
 
 
@@ -54,7 +54,7 @@ def migrate(ledger: Ledger) -> None:
     for (key, result), owner in zip(results.items(), file_owners, strict=True):
         row = _add_result(ledger, result, owner)
         if key in pending_keys:  # the old run was killed before it wrote this result to grades.csv
-            row = dataclasses.replace(row, status=Status.PENDING, grading=None, grader_notes=[])
+            row = dataclasses.replace(row, status=RowStatus.PENDING, grading=None, grader_notes=[])
         written = grades_csv.to_written_row(row)
         # The old file has no row_version, so the row is stored and found under its old key.
         written.cells["key"] = key
@@ -82,16 +82,16 @@ def _keys_of_pending_rows(path: Path) -> set[str]:
     if saved is None:
         return set()
     statuses = {row["key"].strip(): row.get("status") for row in saved.rows}
-    return {key for key, status in statuses.items() if status == Status.PENDING}
+    return {key for key, status in statuses.items() if status == RowStatus.PENDING}
 
 
-def _add_result(ledger: Ledger, result: _OldResult, owner: Ownership) -> Row:
+def _add_result(ledger: Ledger, result: _OldResult, owner: Ownership) -> GradebookRow:
     """Adds one result to the ledger, and returns its row as the old grader wrote it."""
     old_student = Student(**result["student"])
     # The old grader misread some names, such as Blackboard's. So only a plain name is kept.
     is_plain = owner.student.scheme is NamingScheme.PLAIN and not old_student.id
     student = old_student if is_plain else owner.student
-    status = Status(result["status"])
+    status = RowStatus(result["status"])
     lesson = result["lesson"]
     counts = status in _COUNTING_STATUSES
 
@@ -99,7 +99,7 @@ def _add_result(ledger: Ledger, result: _OldResult, owner: Ownership) -> Row:
         student=student,
         name=owner.name,
         path=result["file"],
-        is_notebook=status is not Status.NO_NOTEBOOK,
+        is_notebook=status is not RowStatus.NO_NOTEBOOK,
         serial=owner.serial,
         late=result["late"],
         times={"": 1 if counts else 0},  # the file that counted is later than those it superseded
@@ -117,7 +117,7 @@ def _add_result(ledger: Ledger, result: _OldResult, owner: Ownership) -> Row:
     targets = [EditTarget(student, slot=file.slot)]
     if counts:
         targets.insert(0, EditTarget(student, lesson))
-    return Row(
+    return GradebookRow(
         student=old_student,
         label=StudentLabel(old_student.name, old_student.id),
         status=status,

@@ -10,7 +10,7 @@ from jaxtutor.classroom.gradebook.ledger import Ledger
 from jaxtutor.classroom.gradebook.recording_edits import record_edits
 from jaxtutor.classroom.gradebook.records import RosterChoice
 from jaxtutor.classroom.gradebook.roster import Roster, read_roster
-from jaxtutor.classroom.gradebook.rows import FEEDBACK_FOLDER, RESULTS_FOLDER, Row
+from jaxtutor.classroom.gradebook.rows import FEEDBACK_FOLDER, RESULTS_FOLDER, GradebookRow
 from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.intake.naming import NamingScheme
 from jaxtutor.system.files import write_bytes_atomically
@@ -38,14 +38,14 @@ class OutputWriter:
         self.edit_notices: list[str] = []
         self.roster_notices: list[str] = []
 
-    def write_grades(self) -> list[Row]:
+    def write_grades(self) -> list[GradebookRow]:
         """Records the instructor's edits of grades.csv, rewrites the file, and returns its rows."""
         index = self._ledger.index
         path = self._folder / grades_csv.FILE_NAME
         modified_before = _modification_time(path)
         self.edit_notices += record_edits(self._submissions)
 
-        rows = table.draw(self._submissions)
+        rows = table.build_rows(self._submissions)
         written_rows = [grades_csv.to_written_row(row) for row in rows]
         by_version = {row.cells[grades_csv.VERSION_COLUMN]: row for row in written_rows}
         index.drawn |= by_version
@@ -61,7 +61,7 @@ class OutputWriter:
             self._ledger.save()
         return rows
 
-    def write_all(self) -> list[Row]:
+    def write_all(self) -> list[GradebookRow]:
         """Writes grades.csv and every other derived file, and returns the gradebook's rows."""
         rows = self.write_grades()
         course = self._submissions.course
@@ -88,7 +88,7 @@ class OutputWriter:
             if len(parts) == 2 and parts[0] in (FEEDBACK_FOLDER, RESULTS_FOLDER):
                 (self._folder / name).unlink(missing_ok=True)
 
-    def _filled_roster(self, choice: RosterChoice, rows: list[Row]) -> bytes:
+    def _filled_roster(self, choice: RosterChoice, rows: list[GradebookRow]) -> bytes:
         """Returns the bytes of the roster with the grades in it, and sets `roster_notices`."""
         roster = read_stored_roster(self._ledger, choice)
         # A lesson that was removed from the course keeps the weights that it was graded with.
@@ -128,7 +128,7 @@ def _write_if_changed(path: Path, content: bytes) -> None:
         write_bytes_atomically(path, content)
 
 
-def _result_json(row: Row) -> bytes:
+def _result_json(row: GradebookRow) -> bytes:
     """Returns a row's file in `results/`: the grader's findings, for other programs to read."""
     result = {
         "format": _RESULT_FORMAT,

@@ -8,7 +8,7 @@ import re
 from markupsafe import Markup
 
 from jaxtutor.classroom.gradebook.rows import format_number
-from jaxtutor.classroom.marks import State
+from jaxtutor.classroom.marks import MarkState
 from jaxtutor.rendering.templates import render
 
 _TEMPLATES = "classroom/gradebook/templates"
@@ -21,13 +21,13 @@ def render_page(template: str, *, title: str, **values: object) -> bytes:
     Args:
         template: The name of a file in `templates/`.
         title: The page's title and first heading.
-        **values: The template's variables. It can also use `State`, `format_number` and
+        **values: The template's variables. It can also use `MarkState`, `format_number` and
             `with_inline_code`.
     """
     page = render(
         f"{_TEMPLATES}/{template}",
         title=title,
-        State=State,
+        MarkState=MarkState,
         format_number=format_number,
         with_inline_code=_with_inline_code,
         **values,

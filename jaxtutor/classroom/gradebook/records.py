@@ -7,7 +7,7 @@ docs/formats.md describes the format.
 import dataclasses
 import functools
 
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.limits import Limits
@@ -61,7 +61,7 @@ class Options:
 class MigratedResult:
     """What a grading folder of format 1 said about a file. That format kept no copy of the file."""
 
-    status: Status
+    status: RowStatus
     note: str
     lesson: str
 
@@ -228,7 +228,7 @@ class WrittenRow:
     @property
     def was_added_by_hand(self) -> bool:
         """Whether the instructor added this row, so that it has no file."""
-        return self.untyped["status"] == Status.BY_HAND
+        return self.untyped["status"] == RowStatus.BY_HAND
 
 
 @dataclasses.dataclass

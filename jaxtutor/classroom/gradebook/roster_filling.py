@@ -4,23 +4,30 @@ import collections
 
 from jaxtutor.classroom.gradebook.roster import Roster, RosterRow
 from jaxtutor.classroom.gradebook.roster_matching import RosterMatcher
-from jaxtutor.classroom.gradebook.rows import Row, format_number
+from jaxtutor.classroom.gradebook.rows import GradebookRow, format_number
 from jaxtutor.classroom.gradebook.sheets import cell, to_number
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.intake.naming import NamingScheme, Student
 
 FILE_NAME = "roster.csv"
 
 _EXCUSED = "EX"  # Canvas's grade for a student who need not do the assignment
 # A row with one of these statuses and no score may still get one.
-_UNFINISHED_STATUSES = (Status.UNREADABLE, Status.GRADER_ERROR, Status.PENDING, Status.STALE)
+_UNFINISHED_STATUSES = (
+    RowStatus.UNREADABLE,
+    RowStatus.GRADER_ERROR,
+    RowStatus.PENDING,
+    RowStatus.STALE,
+)
 
 
 class _NoTotal(Exception):
     """A student's total is unknown. The message completes a sentence that starts with the name."""
 
 
-def fill_roster(roster: Roster, rows: list[Row], full_marks: dict[str, float]) -> list[str]:
+def fill_roster(
+    roster: Roster, rows: list[GradebookRow], full_marks: dict[str, float]
+) -> list[str]:
     """Writes each student's total into the roster's sheet, scaled to the assignment's points.
 
     Args:
@@ -31,13 +38,15 @@ def fill_roster(roster: Roster, rows: list[Row], full_marks: dict[str, float]) -
     Returns:
         A line for each student whom the instructor should look at.
     """
-    by_student: dict[Student, list[Row]] = collections.defaultdict(list)
+    by_student: dict[Student, list[GradebookRow]] = collections.defaultdict(list)
     for row in rows:
         by_student[row.student].append(row)
 
     notices = []
     matcher = RosterMatcher(roster)
-    matched_rows: dict[int, list[Row]] = collections.defaultdict(list)  # by index in the roster
+    matched_rows: dict[int, list[GradebookRow]] = collections.defaultdict(
+        list
+    )  # by index in the roster
     for students_rows in by_student.values():
         match = matcher.match(students_rows[0])
         # A student who has only other lessons may be from the download of another assignment.
@@ -52,7 +61,7 @@ def fill_roster(roster: Roster, rows: list[Row], full_marks: dict[str, float]) -
 
 
 def _fill_cell(
-    roster: Roster, roster_row: RosterRow, rows: list[Row], full_marks: dict[str, float]
+    roster: Roster, roster_row: RosterRow, rows: list[GradebookRow], full_marks: dict[str, float]
 ) -> list[str]:
     """Writes one student's grade, if it is known. Returns the notices about that student."""
     name = roster_row.name or roster_row.id
@@ -86,19 +95,19 @@ def _fill_cell(
     return notices
 
 
-def _rows_for_lessons(rows: list[Row], full_marks: dict[str, float]) -> list[Row]:
+def _rows_for_lessons(rows: list[GradebookRow], full_marks: dict[str, float]) -> list[GradebookRow]:
     """Returns the rows that are for one of the total's lessons, or whose lesson is unknown."""
     return [row for row in rows if not row.lesson or row.lesson in full_marks]
 
 
-def _total(rows: list[Row], full_marks: dict[str, float]) -> float:
+def _total(rows: list[GradebookRow], full_marks: dict[str, float]) -> float:
     """Returns the sum of one student's scores. Raises _NoTotal if it can't be trusted."""
     rows = _rows_for_lessons(rows, full_marks)
     scored = [row for row in _one_row_per_lesson(rows) if row.score is not None]
     unscored = [row for row in rows if row.score is None]
     has_unfinished_row = any(row.status in _UNFINISHED_STATUSES for row in unscored)
     if not scored or (len(scored) < len(full_marks) and has_unfinished_row):
-        statuses = ", ".join(sorted({row.status for row in unscored})) or Status.OTHER_LESSON
+        statuses = ", ".join(sorted({row.status for row in unscored})) or RowStatus.OTHER_LESSON
         raise _NoTotal(f"has no score ({statuses})")
 
     total = 0.0
@@ -110,9 +119,9 @@ def _total(rows: list[Row], full_marks: dict[str, float]) -> float:
     return total
 
 
-def _one_row_per_lesson(rows: list[Row]) -> list[Row]:
+def _one_row_per_lesson(rows: list[GradebookRow]) -> list[GradebookRow]:
     """Returns the row that counts for each lesson. Raises _NoTotal if one of them is unclear."""
-    by_lesson: dict[str, Row] = {}
+    by_lesson: dict[str, GradebookRow] = {}
     for row in rows:
         if not row.counts:
             continue
@@ -123,7 +132,7 @@ def _one_row_per_lesson(rows: list[Row]) -> list[Row]:
     return list(by_lesson.values())
 
 
-def _row_with_override(first: Row, second: Row) -> Row:
+def _row_with_override(first: GradebookRow, second: GradebookRow) -> GradebookRow:
     """Chooses between two rows for the same student and lesson: the one with an override wins."""
     overridden = [row for row in (first, second) if row.override]
     different_scores = {(row.score_text, row.max_score) for row in overridden}
@@ -135,7 +144,7 @@ def _row_with_override(first: Row, second: Row) -> Row:
     return overridden[0]
 
 
-def _refuse_unclear_override(row: Row) -> None:
+def _refuse_unclear_override(row: GradebookRow) -> None:
     if row.override is None:
         return
     if row.score is None:

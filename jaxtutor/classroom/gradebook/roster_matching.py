@@ -6,7 +6,7 @@ import itertools
 import re
 
 from jaxtutor.classroom.gradebook.roster import Roster
-from jaxtutor.classroom.gradebook.rows import Row
+from jaxtutor.classroom.gradebook.rows import GradebookRow
 from jaxtutor.classroom.gradebook.sheets import cell
 from jaxtutor.classroom.gradebook.students import MOODLE_HIDDEN_NAME, name_key, plain_words
 from jaxtutor.classroom.intake.naming import NamingScheme
@@ -49,7 +49,7 @@ class RosterMatcher:
             for column in roster.detail_columns:
                 self._by_column_and_group[column, _group_key(cell(row.cells, column))].append(index)
 
-    def match(self, row: Row) -> RosterMatch:
+    def match(self, row: GradebookRow) -> RosterMatch:
         """Looks for the student of a gradebook's row, under the name and id that the row shows."""
         scheme = row.student.scheme
         is_same_lms = scheme is self._roster.scheme
@@ -79,7 +79,7 @@ class RosterMatcher:
         """Returns the indices of the rows that have this name, login or e-mail address."""
         return sorted(self._by_name.get(name_key(name), ()))
 
-    def _match_by_id(self, row: Row, check_name: bool = True) -> RosterMatch:
+    def _match_by_id(self, row: GradebookRow, check_name: bool = True) -> RosterMatch:
         """Finds the row's id. With `check_name`, the name in the roster must agree as well."""
         indices = self._by_id.get(row.id.strip().casefold(), [])
         match = _exactly_one(indices, f"{row.name} {row.id}")
@@ -95,7 +95,7 @@ class RosterMatcher:
             f"{name_in_roster}. If they are one person, type that name in grades.csv.",
         )
 
-    def _match_in_moodle(self, row: Row) -> RosterMatch:
+    def _match_in_moodle(self, row: GradebookRow) -> RosterMatch:
         """Finds a participant or a group, since a file's name may be from either."""
         roster = self._roster
         by_id = self._match_by_id(row)
@@ -121,7 +121,7 @@ class RosterMatcher:
         """Returns the indices of the rows that have the group's name in this column."""
         return self._by_column_and_group.get((column, _group_key(group)), [])
 
-    def _with_username_of(self, row: Row) -> list[int]:
+    def _with_username_of(self, row: GradebookRow) -> list[int]:
         """Returns the indices of the rows with the longest username that ends a Blackboard id.
 
         In `Lab_1_k_roe`, the username may be `1_k_roe`, `k_roe` or `roe`. The gradebook's label

@@ -14,11 +14,11 @@ from jaxtutor.classroom.gradebook.records import (
     StoredFile,
 )
 from jaxtutor.classroom.gradebook.sheets import to_number
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.gradebook.students import StudentLabel
 from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake.naming import Student
-from jaxtutor.classroom.marks import Mark, State
+from jaxtutor.classroom.marks import Mark, MarkState
 
 FEEDBACK_FOLDER = "feedback"
 RESULTS_FOLDER = "results"
@@ -41,7 +41,7 @@ class GraderNote:
 
 
 @dataclasses.dataclass
-class Row:
+class GradebookRow:
     """A student's result for one lesson, or a file of theirs that gives no result.
 
     Attributes:
@@ -65,7 +65,7 @@ class Row:
 
     student: Student
     label: StudentLabel
-    status: Status
+    status: RowStatus
     targets: list[EditTarget]
     lesson: str = ""
     likely_lesson: str = ""
@@ -108,14 +108,9 @@ class Row:
         return self.is_late_in_lms
 
     @property
-    def notes(self) -> list[str]:
-        """The text of each of the grader's notes."""
-        return [note.text for note in self.grader_notes]
-
-    @property
     def note_text(self) -> str:
         """All the grader's notes, as one text."""
-        return " ".join(self.notes)
+        return " ".join(note.text for note in self.grader_notes)
 
     def add_note(self, text: str) -> None:
         """Adds a note for the instructor, after those that the row has."""
@@ -128,7 +123,7 @@ class Row:
 
     def points(self, mark: Mark) -> float:
         """Returns what an exercise earned: its whole weight or nothing."""
-        return self.max_points(mark) if mark.state is State.PASSED else 0
+        return self.max_points(mark) if mark.state is MarkState.PASSED else 0
 
     def max_points(self, mark: Mark) -> float:
         """Returns the weight of an exercise."""
@@ -197,7 +192,7 @@ class Row:
         return f"{FEEDBACK_FOLDER}/{name}-{suffix}.html"
 
 
-def count_statuses(rows: Iterable[Row]) -> str:
+def count_statuses(rows: Iterable[GradebookRow]) -> str:
     """Returns how many rows have each status, in a text such as "28 graded, 2 unreadable"."""
     counts = collections.Counter(row.status for row in rows)
     return ", ".join(f"{count} {status}" for status, count in counts.most_common())

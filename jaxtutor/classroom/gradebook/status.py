@@ -3,7 +3,7 @@
 import enum
 
 
-class Status(enum.StrEnum):
+class RowStatus(enum.StrEnum):
     """What happened to a row's file. The values are stored, and docs/teaching.md lists them."""
 
     GRADED = "graded"

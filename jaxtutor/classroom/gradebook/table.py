@@ -7,16 +7,16 @@ import collections
 
 from jaxtutor.classroom.gradebook.applying_edits import apply_edits
 from jaxtutor.classroom.gradebook.records import EditTarget, StoredFile
-from jaxtutor.classroom.gradebook.rows import GraderNote, Row, format_number
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.rows import GradebookRow, GraderNote, format_number
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.gradebook.submissions import Submission, Submissions, recency
 from jaxtutor.classroom.intake.naming import Student
-from jaxtutor.classroom.marks import State
+from jaxtutor.classroom.marks import MarkState
 
-_STATES_WITHOUT_A_NOTE = (State.PASSED, State.WRONG, State.UNANSWERED)
+_STATES_WITHOUT_A_NOTE = (MarkState.PASSED, MarkState.WRONG, MarkState.UNANSWERED)
 
 
-def draw(submissions: Submissions) -> list[Row]:
+def build_rows(submissions: Submissions) -> list[GradebookRow]:
     """Builds all the rows, with the instructor's edits applied, and sorts them by student."""
     by_student = collections.defaultdict(list)
     for submission in submissions.all:
@@ -35,7 +35,7 @@ def draw(submissions: Submissions) -> list[Row]:
 
 def _rows_of_student(
     student: Student, own_submissions: list[Submission], submissions: Submissions
-) -> list[Row]:
+) -> list[GradebookRow]:
     """Returns a row for each of a student's lessons, and one for each file that does not count."""
     counting_rows = [_counting_row(submission, submissions) for submission in own_submissions]
     by_lesson = {row.lesson: row for row in counting_rows}
@@ -54,7 +54,7 @@ def _rows_of_student(
             continue
         by_slot[file.slot] = row
         other_rows.append(row)
-        if row.status in (Status.UNREADABLE, Status.NO_NOTEBOOK):
+        if row.status in (RowStatus.UNREADABLE, RowStatus.NO_NOTEBOOK):
             _note_which_is_later(row, counting_rows)
     return counting_rows + other_rows
 
@@ -67,16 +67,16 @@ def _needs_a_row(file: StoredFile, submissions: Submissions) -> bool:
     return upload[0] is file and not any(other.is_notebook for other in upload)
 
 
-def _counting_row(submission: Submission, submissions: Submissions) -> Row:
+def _counting_row(submission: Submission, submissions: Submissions) -> GradebookRow:
     """Returns the row that gives a student's score for a lesson."""
     student = submission.student
     lesson = submission.lesson
     file = submissions.counting_notebook(submission)
     grading = submissions.best_grading(file)
-    row = Row(
+    row = GradebookRow(
         student=student,
         label=submissions.students.label(student),
-        status=Status.GRADED,
+        status=RowStatus.GRADED,
         targets=[EditTarget(student, lesson), EditTarget(student, slot=file.slot)],
         lesson=lesson,
         files=[file],
@@ -85,14 +85,14 @@ def _counting_row(submission: Submission, submissions: Submissions) -> Row:
         grading=grading,
     )
     if grading is None and submissions.can_be_graded(file):
-        row.status = Status.PENDING
+        row.status = RowStatus.PENDING
     elif grading and grading.marking.has_error:
-        row.status = Status.GRADER_ERROR
+        row.status = RowStatus.GRADER_ERROR
         row.has_error = True
     elif submissions.current_grading(file) is None:
         _mark_as_stale(row, submissions)
-    elif any(mark.state is State.FLAGGED for mark in row.marks):
-        row.status = Status.FLAGGED
+    elif any(mark.state is MarkState.FLAGGED for mark in row.marks):
+        row.status = RowStatus.FLAGGED
 
     _note_unusual_marks(row)
     _note_higher_migrated_scores(row, submission, submissions)
@@ -100,12 +100,12 @@ def _counting_row(submission: Submission, submissions: Submissions) -> Row:
     return row
 
 
-def _mark_as_stale(row: Row, submissions: Submissions) -> None:
+def _mark_as_stale(row: GradebookRow, submissions: Submissions) -> None:
     """Sets the status of a row whose marks are out of date, and notes why they still are."""
     file = row.files[0]
     gradings = submissions.ledger.gradings(file)
     latest_marks = gradings[-1].marking.marks if gradings else ()
-    errors = [mark.message for mark in latest_marks if mark.state is State.ERROR]
+    errors = [mark.message for mark in latest_marks if mark.state is MarkState.ERROR]
     if file.former:
         reason = "An earlier jaxtutor kept no copy of it. Grade its download again."
     elif row.lesson not in submissions.weights:
@@ -115,11 +115,11 @@ def _mark_as_stale(row: Row, submissions: Submissions) -> None:
         row.has_error = True
     else:
         reason = submissions.summaries[file.id].problem or "Run the command again to finish."
-    row.status = Status.STALE
+    row.status = RowStatus.STALE
     row.add_note(f"These marks are stale, as they are not from today's checks. {reason}")
 
 
-def _note_unusual_marks(row: Row) -> None:
+def _note_unusual_marks(row: GradebookRow) -> None:
     """Notes each answer or statement that hung, crashed, was flagged or could not be graded."""
     if row.grading is None:
         return
@@ -131,7 +131,7 @@ def _note_unusual_marks(row: Row) -> None:
 
 
 def _note_higher_migrated_scores(
-    row: Row, submission: Submission, submissions: Submissions
+    row: GradebookRow, submission: Submission, submissions: Submissions
 ) -> None:
     """Notes it if a grading folder of format 1 gave the student a higher score than the row has.
 
@@ -148,10 +148,12 @@ def _note_higher_migrated_scores(
             row.add_note(f"An earlier jaxtutor gave {file.path} a score of {format_number(score)}.")
 
 
-def _note_possible_causes_of_failure(row: Row, submissions: Submissions) -> None:
+def _note_possible_causes_of_failure(row: GradebookRow, submissions: Submissions) -> None:
     """Notes the signs that an exercise failed only for the grader, and not for the student."""
     notebook = row.files[0]
-    failed = [mark.id for mark in row.marks if mark.state not in (State.PASSED, State.ERROR)]
+    failed = [
+        mark.id for mark in row.marks if mark.state not in (MarkState.PASSED, MarkState.ERROR)
+    ]
     if not failed:
         return
     saved_passes = submissions.summaries[notebook.id].saved_passes
@@ -167,18 +169,18 @@ def _note_possible_causes_of_failure(row: Row, submissions: Submissions) -> None
 
 
 def _non_counting_row(
-    student: Student, file: StoredFile, counting_row: Row | None, submissions: Submissions
-) -> Row:
+    student: Student, file: StoredFile, counting_row: GradebookRow | None, submissions: Submissions
+) -> GradebookRow:
     """Returns the row of a file that gives no score.
 
     `counting_row` is the student's row for the file's lesson, if they have one.
     """
     if counting_row:
-        status = Status.SUPERSEDED
+        status = RowStatus.SUPERSEDED
         note = _why_superseded(file, counting_row.files[0], submissions)
     else:
         status, note = _why_not_graded(file, submissions)
-    return Row(
+    return GradebookRow(
         student=student,
         label=submissions.students.label(student),
         status=status,
@@ -200,21 +202,21 @@ def _why_superseded(file: StoredFile, counting_file: StoredFile, submissions: Su
     return f"It is no later than {path} and scores no more, so that counts in its place."
 
 
-def _why_not_graded(file: StoredFile, submissions: Submissions) -> tuple[Status, str]:
+def _why_not_graded(file: StoredFile, submissions: Submissions) -> tuple[RowStatus, str]:
     """Returns the status and the note for a file that is part of no submission."""
     if file.former:
         return file.former.status, file.former.note
     if not file.is_notebook:
-        return Status.NO_NOTEBOOK, "None of the files handed in with it is a notebook."
+        return RowStatus.NO_NOTEBOOK, "None of the files handed in with it is a notebook."
     summary = submissions.summaries[file.id]
     if summary.problem:
-        return Status.UNREADABLE, summary.problem
+        return RowStatus.UNREADABLE, summary.problem
     if summary.lesson:
-        return Status.OTHER_LESSON, f"It answers {summary.lesson}, which is not being graded."
-    return Status.NO_LESSON, "It has none of the exercises of this course."
+        return RowStatus.OTHER_LESSON, f"It answers {summary.lesson}, which is not being graded."
+    return RowStatus.NO_LESSON, "It has none of the exercises of this course."
 
 
-def _mention_other_version(shown: Row, hidden: Row) -> None:
+def _mention_other_version(shown: GradebookRow, hidden: GradebookRow) -> None:
     """Notes in `shown` that its file has another version, whose own row `hidden` is left out."""
     shown_file = shown.files[0]
     hidden_file = hidden.files[0]
@@ -229,7 +231,7 @@ def _mention_other_version(shown: Row, hidden: Row) -> None:
         shown.grader_notes.append(note)
 
 
-def _note_which_is_later(ungradable: Row, counting_rows: list[Row]) -> None:
+def _note_which_is_later(ungradable: GradebookRow, counting_rows: list[GradebookRow]) -> None:
     """Compares a file that can't be graded with the student's notebooks that count.
 
     If the file is later, their rows get a note. If it is earlier than the only one, it is
@@ -240,5 +242,5 @@ def _note_which_is_later(ungradable: Row, counting_rows: list[Row]) -> None:
         if own_recency > recency(row.files[0]):
             row.add_note(f"The later {ungradable.path} can't be graded, so this one counts.")
     if len(counting_rows) == 1 and own_recency < recency(counting_rows[0].files[0]):
-        ungradable.status = Status.SUPERSEDED
+        ungradable.status = RowStatus.SUPERSEDED
         ungradable.add_note(f"The later {counting_rows[0].path} counts in its place.")

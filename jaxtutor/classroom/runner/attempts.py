@@ -7,7 +7,7 @@ comparison is the one that `jt.check` makes. Here it runs in the grader's proces
 import dataclasses
 from collections.abc import Callable
 
-from jaxtutor.classroom.marks import Mark, State
+from jaxtutor.classroom.marks import Mark, MarkState
 from jaxtutor.classroom.runner import answer_proxy
 from jaxtutor.classroom.runner.checks import ExerciseChecks
 from jaxtutor.classroom.runner.monitor import UNREADABLE_REPLY, WorkerStopped
@@ -125,7 +125,7 @@ class _RemoteProbe:
                 encoded = reply.outcome if isinstance(reply, QuestionAnswered) else None
                 self._worker_outcomes[question] = outcomes.decode(encoded)
             except (ValueError, TypeError, KeyError) as error:
-                raise WorkerStopped(State.CRASHED, UNREADABLE_REPLY) from error
+                raise WorkerStopped(MarkState.CRASHED, UNREADABLE_REPLY) from error
         return self._worker_outcomes[question]
 
 
@@ -147,11 +147,13 @@ def _is_hidden(checks: ExerciseChecks, case_index: int | None, rule_index: int |
 
 def _mark_from_verdict(exercise_id: str, verdict: Verdict) -> Mark:
     if verdict.passed:
-        return Mark(exercise_id, State.PASSED)
+        return Mark(exercise_id, MarkState.PASSED)
     headline = f"{verdict.headline[0].upper()}{verdict.headline[1:]}."
     message = "\n".join([headline, *verdict.details])[:_MAX_MESSAGE_CHARACTERS]
     if not verdict.answered:
-        return Mark(exercise_id, State.UNANSWERED, message)
+        return Mark(exercise_id, MarkState.UNANSWERED, message)
     if verdict.mistake:
-        return Mark(exercise_id, State.WRONG, message, verdict.mistake.name, verdict.mistake.why)
-    return Mark(exercise_id, State.WRONG, message)
+        return Mark(
+            exercise_id, MarkState.WRONG, message, verdict.mistake.name, verdict.mistake.why
+        )
+    return Mark(exercise_id, MarkState.WRONG, message)

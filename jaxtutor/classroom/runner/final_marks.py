@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jaxtutor.classroom.marks import Mark, State
+from jaxtutor.classroom.marks import Mark, MarkState
 from jaxtutor.classroom.runner.monitor import WorkerStopped
 from jaxtutor.classroom.runner.pipe_messages import FailureContext
 
@@ -16,7 +16,7 @@ class LeftOutStatement:
     """A statement that stopped one run of a notebook, and that later runs leave out."""
 
     location: str  # in words, such as "code cell 3, line 2 (`while True:`)"
-    state: State  # the mark for an answer that depends on the statement
+    state: MarkState  # the mark for an answer that depends on the statement
     reason: str  # as in `WorkerStopped`
 
     def describe(self) -> str:
@@ -26,9 +26,9 @@ class LeftOutStatement:
 
 def mark_for_stopped_attempt(exercise_id: str, stop: WorkerStopped) -> Mark:
     """Returns the mark for an answer that stopped the worker while it was being judged."""
-    if stop.state is State.ERROR:
+    if stop.state is MarkState.ERROR:
         message = stop.reason
-    elif stop.state is State.TIMEOUT:
+    elif stop.state is MarkState.TIMEOUT:
         message = f"It {stop.reason}. Does a loop end?"
     else:
         message = f"It {stop.reason}."
@@ -51,16 +51,16 @@ def final_mark(
     """
     name = context.exercise
     if mark is None:
-        mark = Mark(name, State.UNANSWERED, f"No cell defines `{name}`.")
-    if mark.state is State.PASSED:
+        mark = Mark(name, MarkState.UNANSWERED, f"No cell defines `{name}`.")
+    if mark.state is MarkState.PASSED:
         return mark
     if context.tried_to_load_solution:
-        return Mark(name, State.FLAGGED, "It tries to load the course's own solution.")
+        return Mark(name, MarkState.FLAGGED, "It tries to load the course's own solution.")
     if context.error is not None and context.error_is_in_lesson_import:
         error = context.error[:_MAX_SHORT_ERROR_CHARACTERS]
-        return Mark(name, State.ERROR, f"The grader lacks what the lesson imports: {error}")
+        return Mark(name, MarkState.ERROR, f"The grader lacks what the lesson imports: {error}")
 
-    is_unanswered = mark.state is State.UNANSWERED
+    is_unanswered = mark.state is MarkState.UNANSWERED
     if is_unanswered and stop is not None:
         return Mark(name, stop.state, f"The notebook could not be run this far. It {stop.reason}.")
     cause = _mark_for_cause(context, left_out)
@@ -79,8 +79,8 @@ def _mark_for_cause(context: FailureContext, left_out: dict[int, LeftOutStatemen
         return Mark(name, statement.state, f"{statement.describe()} The answer depends on that.")
     if context.syntax_error is not None:
         error = context.syntax_error[:_MAX_SHORT_ERROR_CHARACTERS]
-        return Mark(name, State.WRONG, f"Its cell is not valid Python: {error}.")
+        return Mark(name, MarkState.WRONG, f"Its cell is not valid Python: {error}.")
     if context.error is not None:
         error = context.error[:_MAX_ERROR_CHARACTERS]
-        return Mark(name, State.WRONG, f"Before it is checked, {error}")
+        return Mark(name, MarkState.WRONG, f"Before it is checked, {error}")
     return None

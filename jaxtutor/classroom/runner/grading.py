@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.intake.notebooks import Notebook
 from jaxtutor.classroom.limits import Limits
-from jaxtutor.classroom.marks import Mark, Marking, State
+from jaxtutor.classroom.marks import Mark, Marking, MarkState
 from jaxtutor.classroom.runner.attempts import judge_attempt
 from jaxtutor.classroom.runner.checks import LessonChecks
 from jaxtutor.classroom.runner.final_marks import (
@@ -83,7 +83,7 @@ def grade(submitted: Work, checks: LessonChecks, settings: Conditions) -> Markin
         return _NotebookGrader(submitted, checks, settings).grade()
     except Exception as error:
         message = f"{type(error).__name__}: {error}"
-        return Marking(tuple(Mark(name, State.ERROR, message) for name in checks.exercises))
+        return Marking(tuple(Mark(name, MarkState.ERROR, message) for name in checks.exercises))
 
 
 def prove_sandbox(settings: Conditions) -> None:
@@ -165,11 +165,11 @@ class _NotebookGrader:
             test_in_unsealed_run=lambda rules: self._test_in_unsealed_run(attempt, rules),
         )
         self._record(judgement.mark)
-        if judgement.mark.state is State.PASSED:
+        if judgement.mark.state is MarkState.PASSED:
             self._passed_attempts.add(attempt)
         return AttemptFeedback(
             passed=judgement.passes_visible_checks,
-            answered=judgement.mark.state is not State.UNANSWERED,
+            answered=judgement.mark.state is not MarkState.UNANSWERED,
         )
 
     def _record(self, mark: Mark) -> None:
@@ -179,12 +179,12 @@ class _NotebookGrader:
         """
         if self._has_passed(mark.id):
             return
-        if mark.state is State.UNANSWERED and mark.id in self._marks:
+        if mark.state is MarkState.UNANSWERED and mark.id in self._marks:
             return
         self._marks[mark.id] = mark
 
     def _has_passed(self, name: str) -> bool:
-        return name in self._marks and self._marks[name].state is State.PASSED
+        return name in self._marks and self._marks[name].state is MarkState.PASSED
 
     def _leave_out_cause(self, run: RunTracker, stop: WorkerStopped) -> bool:
         """Arranges for later runs to leave out the statement or the attempt that stopped a run.
@@ -219,10 +219,10 @@ class _NotebookGrader:
                         if isinstance(reply, QuestionAnswered):
                             verdicts[rule] = reply.outcome is True
             except WorkerStopped as stop:
-                if stop.state is State.ERROR:
+                if stop.state is MarkState.ERROR:
                     # The notebook may have written the reason, and could put a secret in it.
                     reason = "A hidden rule's file could not be loaded."
-                    raise WorkerStopped(State.ERROR, reason) from None
+                    raise WorkerStopped(MarkState.ERROR, reason) from None
         return verdicts
 
     def _replay_until(self, run: RunTracker, wanted: AttemptId) -> bool:

@@ -12,7 +12,7 @@ import psutil
 
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.limits import MB, Limits
-from jaxtutor.classroom.marks import State
+from jaxtutor.classroom.marks import MarkState
 from jaxtutor.classroom.runner import pipes, processes, sandbox
 from jaxtutor.classroom.runner.pipe_messages import (
     GraderError,
@@ -49,7 +49,7 @@ class WorkerStopped(BaseException):
             `state` is ERROR, this is a whole sentence.
     """
 
-    def __init__(self, state: State, reason: str) -> None:
+    def __init__(self, state: MarkState, reason: str) -> None:
         self.state = state
         self.reason = reason
 
@@ -120,9 +120,9 @@ class WorkerMonitor:
         """
         message = self._exchange(stopwatch, request, self._allowed.seconds)
         if isinstance(message, TooMuchOutput):
-            raise WorkerStopped(State.OUTPUT, f"prints over {limits.OUTPUT_BYTES // MB} MB")
+            raise WorkerStopped(MarkState.OUTPUT, f"prints over {limits.OUTPUT_BYTES // MB} MB")
         if isinstance(message, GraderError):
-            raise WorkerStopped(State.ERROR, message.text)
+            raise WorkerStopped(MarkState.ERROR, message.text)
         return message
 
     def memory(self) -> int:
@@ -159,11 +159,11 @@ class WorkerMonitor:
             self._enforce_disk_and_memory_limits()
             if stopwatch.wall_seconds > stopwatch.wall_limit:
                 seconds = max(stopwatch.wall_limit, 0)
-                raise WorkerStopped(State.TIMEOUT, f"was stopped after {seconds:.0f} s")
+                raise WorkerStopped(MarkState.TIMEOUT, f"was stopped after {seconds:.0f} s")
             if has_arrived:
                 return self._parse(line.result())
             if limits.is_out_of_time(time_limit, stopwatch.wall_seconds, stopwatch.cpu_seconds):
-                raise WorkerStopped(State.TIMEOUT, f"was stopped after {time_limit:g} s")
+                raise WorkerStopped(MarkState.TIMEOUT, f"was stopped after {time_limit:g} s")
 
     def _send_and_read_line(self, request: GraderMessage | None) -> bytes:
         try:
@@ -175,11 +175,11 @@ class WorkerMonitor:
 
     def _parse(self, line: bytes) -> WorkerMessage:
         if len(line) == limits.RESULT_BYTES:  # `readline` cut it short
-            raise WorkerStopped(State.OUTPUT, f"returns over {limits.RESULT_BYTES // MB} MB")
+            raise WorkerStopped(MarkState.OUTPUT, f"returns over {limits.RESULT_BYTES // MB} MB")
         message = pipes.parse_worker_message(line)
         if message is None:
             exit_code = self._kill()
-            raise WorkerStopped(State.CRASHED, f"ended Python itself (exit code {exit_code})")
+            raise WorkerStopped(MarkState.CRASHED, f"ended Python itself (exit code {exit_code})")
         return message
 
     def _enforce_disk_and_memory_limits(self) -> None:
@@ -187,12 +187,14 @@ class WorkerMonitor:
             self._usage.find_child_processes()
             written = _folder_bytes(self._job.home) - self._folder_bytes_at_start
             if written >= limits.WRITTEN_BYTES:
-                raise WorkerStopped(State.OUTPUT, f"writes over {limits.WRITTEN_BYTES // MB:,} MB")
+                raise WorkerStopped(
+                    MarkState.OUTPUT, f"writes over {limits.WRITTEN_BYTES // MB:,} MB"
+                )
             self._next_slow_poll = time.monotonic() + _SLOW_POLL_SECONDS
 
         gigabytes = self._allowed.gigabytes
         if self.memory() > gigabytes * _BYTES_PER_GIGABYTE:
-            raise WorkerStopped(State.MEMORY, f"was stopped at {gigabytes:g} GB of memory")
+            raise WorkerStopped(MarkState.MEMORY, f"was stopped at {gigabytes:g} GB of memory")
 
     def _kill(self) -> int:
         """Kills the worker, unless that has been done already, and returns its exit code."""

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from jaxtutor.classroom import limits
-from jaxtutor.classroom.marks import State
+from jaxtutor.classroom.marks import MarkState
 from jaxtutor.classroom.runner.monitor import (
     UNREADABLE_REPLY,
     Stopwatch,
@@ -104,7 +104,7 @@ class RunTracker:
                 case NotebookFinished():
                     return
                 case _:
-                    raise WorkerStopped(State.CRASHED, UNREADABLE_REPLY)
+                    raise WorkerStopped(MarkState.CRASHED, UNREADABLE_REPLY)
 
     def request(self, message: GraderMessage) -> WorkerMessage:
         """Sends the worker a request about the current attempt's answer, and returns the reply."""
@@ -119,7 +119,7 @@ class RunTracker:
 
         Call this before the worker is killed, because it may measure the worker's memory.
         """
-        if stop.state is not State.MEMORY or self._activity is None:
+        if stop.state is not MarkState.MEMORY or self._activity is None:
             return self._activity
         # The activity that crossed the limit need not be the one that took most of the memory.
         self._record_memory_growth()
@@ -136,7 +136,7 @@ class RunTracker:
         self._attempts_in_statement += 1
         if self._attempts_in_statement > limits.CHECKS_IN_A_STATEMENT:
             reason = f"calls jt.check over {limits.CHECKS_IN_A_STATEMENT} times"
-            raise WorkerStopped(State.TIMEOUT, reason)
+            raise WorkerStopped(MarkState.TIMEOUT, reason)
 
         self._attempt_counts[self._statement, message.exercise] += 1
         number = self._attempt_counts[self._statement, message.exercise]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jaxtutor.classroom.gradebook import class_report, grades_csv
 from jaxtutor.classroom.gradebook.outputs import OutputWriter
-from jaxtutor.classroom.gradebook.rows import Row, count_statuses, format_number
-from jaxtutor.classroom.gradebook.status import Status
-from jaxtutor.classroom.marks import State
+from jaxtutor.classroom.gradebook.rows import GradebookRow, count_statuses, format_number
+from jaxtutor.classroom.gradebook.status import RowStatus
+from jaxtutor.classroom.marks import MarkState
 from jaxtutor.course.catalog import Course
 
 # Every control character except the line break, and whatever UTF-8 can't encode.
@@ -17,12 +17,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def print_json(rows: list[Row]) -> None:
+def print_json(rows: list[GradebookRow]) -> None:
     """Prints the grader's own results as JSON, without the instructor's edits."""
     print(json.dumps([_row_as_json(row) for row in rows], indent=1))
 
 
-def print_feedback(rows: list[Row]) -> None:
+def print_feedback(rows: list[GradebookRow]) -> None:
     """Prints each row's score, with the feedback on each exercise."""
     lines = []
     for row in rows:
@@ -30,7 +30,9 @@ def print_feedback(rows: list[Row]) -> None:
     _print_safely(lines)
 
 
-def print_summary(folder: Path, course: Course, rows: list[Row], writer: OutputWriter) -> None:
+def print_summary(
+    folder: Path, course: Course, rows: list[GradebookRow], writer: OutputWriter
+) -> None:
     """Prints the state of a whole grading folder, and whatever the instructor should look at.
 
     Args:
@@ -60,7 +62,7 @@ def _print_safely(lines: list[str]) -> None:
     print(_UNPRINTABLE.sub("?", "\n".join(lines)))
 
 
-def _row_as_json(row: Row) -> dict[str, object]:
+def _row_as_json(row: GradebookRow) -> dict[str, object]:
     exercises = [
         {**dataclasses.asdict(mark), "score": row.points(mark), "max_score": row.max_points(mark)}
         for mark in row.marks
@@ -77,31 +79,31 @@ def _row_as_json(row: Row) -> dict[str, object]:
     }
 
 
-def _feedback_lines(row: Row) -> list[str]:
+def _feedback_lines(row: GradebookRow) -> list[str]:
     if row.score is None:
         lines = [f"{row.path}: {row.status}"]
     else:
         lines = [f"{row.path}: {format_number(row.score)} of {format_number(row.max_score)}"]
     lines += [f"  {note.text}" for note in row.grader_notes if not note.repeats_feedback]
     for mark in row.marks:
-        sign = "✓" if mark.state is State.PASSED else "✗"
+        sign = "✓" if mark.state is MarkState.PASSED else "✗"
         lines.append(f"  {sign} {mark.id}")
         lines += [f"      {line}" for line in mark.message.splitlines()]
     return lines
 
 
-def _note_lines(rows: list[Row]) -> list[str]:
+def _note_lines(rows: list[GradebookRow]) -> list[str]:
     """Returns a line for each row that has notes, except the rows for other lessons."""
     lines = []
     for row in rows:
-        if row.grader_notes and row.status is not Status.OTHER_LESSON:
+        if row.grader_notes and row.status is not RowStatus.OTHER_LESSON:
             file = f" ({row.path})" if row.path else ""
             notes_on_one_line = " ".join(row.note_text.split())
             lines.append(f"  {row.name}{file}: {row.status}. {notes_on_one_line}")
     return lines
 
 
-def _override_lines(rows: list[Row]) -> list[str]:
+def _override_lines(rows: list[GradebookRow]) -> list[str]:
     lines = []
     overridden = [row for row in rows if row.override]
     if overridden:

@@ -15,7 +15,7 @@ from jaxtutor.classroom import batch
 from jaxtutor.classroom.gradebook import locking, migration, table
 from jaxtutor.classroom.gradebook.ledger import Ledger
 from jaxtutor.classroom.gradebook.outputs import OutputWriter
-from jaxtutor.classroom.gradebook.rows import Row
+from jaxtutor.classroom.gradebook.rows import GradebookRow
 from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.intake.download import HandedInFile, read_download
 from jaxtutor.classroom.intake.naming import NamingScheme, Student
@@ -153,7 +153,7 @@ def _warn_of_another_course(submissions: Submissions, file_ids: set[str]) -> Non
 
 def _grade_and_write(
     submissions: Submissions, conditions: Conditions, writer: OutputWriter | None, flags: GradeFlags
-) -> list[Row]:
+) -> list[GradebookRow]:
     """Grades the notebooks, and returns the gradebook's rows.
 
     With a writer, it also writes the grading folder's files, even if the run is interrupted.
@@ -171,7 +171,7 @@ def _grade_and_write(
                 if writer and time.monotonic() > next_write:
                     next_write = _write_grades_so_far(writer)
     finally:
-        rows = writer.write_all() if writer else table.draw(submissions)
+        rows = writer.write_all() if writer else table.build_rows(submissions)
     return rows
 
 

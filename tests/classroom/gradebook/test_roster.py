@@ -7,8 +7,8 @@ import pytest
 
 from jaxtutor.classroom.gradebook import roster, roster_filling
 from jaxtutor.classroom.gradebook.records import CellEdit, EditTarget, Grading, StoredFile
-from jaxtutor.classroom.gradebook.rows import Row
-from jaxtutor.classroom.gradebook.status import Status
+from jaxtutor.classroom.gradebook.rows import GradebookRow
+from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.gradebook.students import StudentLabel
 from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.marks import Mark, Marking
@@ -49,7 +49,9 @@ def a_quarter(name, id="", status="graded", override="", scheme=None, label=None
     student = Student(name, id, scheme or ("canvas" if id else "plain"))
     anchor, weights = EditTarget(student, "01-sums"), {"a": 1, "b": 3}
     file = StoredFile(student, "hw.ipynb", "hw.ipynb", True)
-    row = Row(student, StudentLabel(*(label or (name, id))), Status(status), [anchor], files=[file])
+    row = GradebookRow(
+        student, StudentLabel(*(label or (name, id))), RowStatus(status), [anchor], files=[file]
+    )
     if status == "graded":
         row.lesson, row.counts, row.weights = "01-sums", True, weights
         row.grading = Grading(

@@ -27,7 +27,7 @@ def find(path, *lessons, scheme=None):
             path, {it.name for it in course.lessons}, scheme=scheme
         ).values():
             ledger.add_upload(files)
-        return table.draw(Submissions(ledger, course))
+        return table.build_rows(Submissions(ledger, course))
 
 
 def in_zip(folder, files, *lessons):
@@ -174,7 +174,7 @@ def test_a_file_that_cannot_be_graded_has_a_reason_and_no_score(
     course, workspace, content, status, words
 ):
     (found,) = in_zip(workspace, {"ada.ipynb": content})
-    assert (found.status, found.score) == (status, None) and words in " ".join(found.notes)
+    assert (found.status, found.score) == (status, None) and words in found.note_text
 
 
 def test_a_bad_archive_costs_only_its_own_row_and_nothing_is_unpacked(course, workspace):
@@ -185,7 +185,7 @@ def test_a_bad_archive_costs_only_its_own_row_and_nothing_is_unpacked(course, wo
         "deep.zip": zipped({"deeper.zip": zipped({"hw.ipynb": HW})}),
         "odd.zip": zipped({"hw.ipynb": HW}, zipfile.ZIP_BZIP2),
     }
-    notes = {it.name: " ".join(it.notes) for it in in_zip(workspace / "a" / "b", files)}
+    notes = {it.name: it.note_text for it in in_zip(workspace / "a" / "b", files)}
     assert notes.pop("escaped") == ""
     for name, words in {
         "big": "50 MB",
