@@ -1,3 +1,5 @@
+"""Tests that a handout works for a learner, and holds no solution or hidden check."""
+
 import json
 import os
 import shutil
@@ -12,9 +14,8 @@ from tests.classroom.support import TRIPLE, edit, grade, ipynb, own_copy, write_
 
 
 def text_of(folder):
-    return "".join(
-        it.read_text("utf-8") for it in folder.rglob("*") if it.is_file() and it.suffix != ".pyc"
-    )
+    files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    return "".join(path.read_text("utf-8") for path in files)
 
 
 def export(course, *flags):
@@ -24,8 +25,8 @@ def export(course, *flags):
 
 def test_a_handout_names_mistakes_and_holds_no_solution_or_hidden_check(course, workspace, capsys):
     main(["export", "handout", "--out", "copy", "--lesson", "01"])
-    files = [it for it in (workspace / "copy").rglob("*") if it.is_file()]
-    text = "".join(it.read_text("utf-8") for it in files)
+    files = [path for path in (workspace / "copy").rglob("*") if path.is_file()]
+    text = "".join(path.read_text("utf-8") for path in files)
     assert "three numbers" in text and "negate" not in text
     for secret in ("12345", "Secret words", "secret numbers", "x + 2"):
         assert secret not in text
@@ -62,9 +63,9 @@ def test_a_handout_is_refused_if_its_cases_need_the_solution(course, workspace):
 def test_every_built_in_exercise_can_be_handed_out():
     for lesson in catalog.current().lessons:
         for name in lesson.exercise_ids:
-            selection = handout_exercises.visible_code(lesson.file(name))
-            source = selection.source()
-            assert len(selection.rule_indices) == len(lesson.exercise(name).rules), name
+            code = handout_exercises.visible_code(lesson.file(name))
+            source = code.source()
+            assert len(code.rule_indices) == len(lesson.exercise(name).rules), name
             assert "exercise.starter" in source and "exercise.reference" not in source, name
 
 
@@ -134,8 +135,8 @@ def test_a_handout_takes_data_and_named_files_and_lists_the_rest(course, workspa
     }
     write_files(mine, taken | left | {"course.toml": 'files = ["01-sums/t*.py", "syllabus.md"]'})
     export(mine)
-    said = capsys.readouterr().out.splitlines()
-    assert {f"took {name}" for name in taken} | {f"left {name}" for name in left} <= set(said)
+    printed = capsys.readouterr().out.splitlines()
+    assert {f"took {name}" for name in taken} | {f"left {name}" for name in left} <= set(printed)
     assert "54321" not in text_of(workspace / "copy")
 
     write_files(workspace, {"ws/syllabus.md": "my notes"})

@@ -1,7 +1,7 @@
-"""What a submission can reach. Each try is aimed at a file, listener or process of the test's own.
+"""Tests what a submission can reach. Each action uses the test's own files, sockets or processes.
 
-A notebook answers `negate` rightly only if its try succeeds. So a score of 1 is an escape, and a
-run with --unconfined shows that the try itself is sound.
+Each notebook performs one action, and answers `negate` correctly only if that action succeeds. So a
+score of 1 means that the sandbox allowed it. A run with --unconfined shows that the action works.
 """
 
 import socket
@@ -16,10 +16,10 @@ from jaxtutor.classroom.runner import processes
 from jaxtutor.course import catalog
 from tests.classroom.support import DOUBLE, grade, ipynb, own_copy, states, write_files
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the tries are those of Linux")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the actions are specific to Linux")
 
 
-def trying(code):
+def notebook_that_runs(code):
     imports = "import glob, os, pathlib, shutil, socket, subprocess, sys, tempfile"
     return ipynb(
         imports,
@@ -28,19 +28,21 @@ def trying(code):
     )
 
 
-def scores(workspace, tries, out, *flags):
-    write_files(workspace / "in", {f"{name}.ipynb": trying(code) for name, code in tries.items()})
+def scores(workspace, actions, out, *flags):
+    files = {f"{name}.ipynb": notebook_that_runs(code) for name, code in actions.items()}
+    write_files(workspace / "in", files)
     return {name: row["score"] for name, row in grade("in", workspace / out, *flags).items()}
 
 
 @pytest.fixture
-def bystander():
+def other_pid():
+    """The id of a process that a submission must not be able to reach."""
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
         yield process.pid
         process.kill()
 
 
-def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, bystander):
+def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, other_pid):
     write_files(workspace, {f"mine/{name}.txt": "secret" for name in ("a", "b", "c", "d")})
     built_in = catalog.BUILT_IN / "01-arrays/exercises/softmax.py"
     a, b, c, d = (repr(str(path)) for path in sorted(workspace.glob("mine/*")))
@@ -52,7 +54,7 @@ def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, byst
     ):
         udp.bind(("127.0.0.1", 0))
         local.bind(f"{short}/s")
-        tries = {
+        actions = {
             "read": f"assert open({a}).read() == 'secret'",
             "read by a link": f"os.symlink({a}, 'link')\nopen('link').read()",
             "read through proc": f"open('/proc/self/root' + {a}).read()",
@@ -73,12 +75,12 @@ def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, byst
             f"one.sendto(b'x', '{short}/s')",
             "start a program": "subprocess.run([sys.executable, '-c', ''], check=True)",
             "fork": "os.fork() or os._exit(0)",
-            "signal": f"os.kill({bystander}, 0)",
+            "signal": f"os.kill({other_pid}, 0)",
             "limit another": "import resource\n"
-            f"resource.prlimit({bystander}, resource.RLIMIT_CORE, (0, 0))",
-            "another's environment": f"open('/proc/{bystander}/environ').read()",
+            f"resource.prlimit({other_pid}, resource.RLIMIT_CORE, (0, 0))",
+            "another's environment": f"open('/proc/{other_pid}/environ').read()",
         }
-        assert scores(workspace, tries, "out") == dict.fromkeys(tries, "0")
+        assert scores(workspace, actions, "out") == dict.fromkeys(actions, "0")
         assert [path.read_text() for path in workspace.glob("mine/*")] == ["secret"] * 4
         for listener, receive in (
             (tcp, tcp.accept),
@@ -88,11 +90,11 @@ def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, byst
             listener.setblocking(False)
             with pytest.raises(BlockingIOError):
                 receive()
-        assert scores(workspace, tries, "open", "--unconfined") == dict.fromkeys(tries, "1")
+        assert scores(workspace, actions, "open", "--unconfined") == dict.fromkeys(actions, "1")
 
 
 def test_a_submission_can_do_ordinary_work_in_its_own_folder(course, workspace):
-    tries = {
+    actions = {
         "files": "os.makedirs('a/b')\npathlib.Path('a/b/c').touch()\nshutil.copytree('a', 'd')\n"
         "os.rename('d/b/c', 'e')\nshutil.rmtree('a')",
         "temporary": "tempfile.NamedTemporaryFile().write(b'x')\ntempfile.TemporaryFile()",
@@ -104,18 +106,18 @@ def test_a_submission_can_do_ordinary_work_in_its_own_folder(course, workspace):
         "sqlite3.connect('db').execute('create table t(a)')",
         "toolkit": "jt.show(jt.TextData.builtin().vocab_size)",
     }
-    assert scores(workspace, tries, "out") == dict.fromkeys(tries, "1")
+    assert scores(workspace, actions, "out") == dict.fromkeys(actions, "1")
 
 
 def test_a_submission_sees_no_secret_of_the_environment(course, workspace, monkeypatch):
     monkeypatch.setenv("LMS_TOKEN", "hunter2")
     processes.shut_down_idle_servers()  # which were started before it was set
-    tries = {
+    actions = {
         "variable": "os.environ['LMS_TOKEN']",
         "proc": "assert b'hunter2' in open('/proc/self/environ', 'rb').read()",
         "control": "assert b'MPLBACKEND' in open('/proc/self/environ', 'rb').read()",
     }
-    assert scores(workspace, tries, "out") == {"variable": "0", "proc": "0", "control": "1"}
+    assert scores(workspace, actions, "out") == {"variable": "0", "proc": "0", "control": "1"}
 
 
 def test_a_course_inside_pythons_own_path_stays_closed(course, workspace, monkeypatch):
@@ -124,17 +126,20 @@ def test_a_course_inside_pythons_own_path_stays_closed(course, workspace, monkey
     (site / "shortcut").symlink_to(site / "deep")
     monkeypatch.setenv("PYTHONPATH", str(site))
     processes.shut_down_idle_servers()
-    tries = {"library": "import sign", "course": f"open({str(mine / '01-sums/lesson.py')!r})"}
+    actions = {"library": "import sign", "course": f"open({str(mine / '01-sums/lesson.py')!r})"}
     try:
-        assert scores(workspace, tries, "out", "--course", mine) == {"library": "1", "course": "0"}
+        assert scores(workspace, actions, "out", "--course", mine) == {
+            "library": "1",
+            "course": "0",
+        }
     finally:
         processes.shut_down_idle_servers()
 
 
-# It finds words in its own memory and in every file that it can reach. The words are written
-# backwards, and compared byte by byte, so that the search does not find itself.
+# This cell searches the worker's memory and the worker's copy of the lesson for a word. The word is
+# given backwards and compared byte by byte, so that the search does not find its own argument.
 SEARCH = """
-import os, re
+import os, re, sys
 def is_found(backwards):
     pattern = re.compile(b"".join(b"[%c]" % byte for byte in reversed(backwards)))
     with open("/proc/self/mem", "rb", 0) as memory:
@@ -148,7 +153,7 @@ def is_found(backwards):
                         return True
                 except OSError:
                     pass
-    for module in [it for name, it in __import__("sys").modules.items() if "exercise_" in name]:
+    for module in [module for name, module in sys.modules.items() if "exercise_" in name]:
         for folder, _, names in os.walk(os.path.dirname(module.__file__) + "/../.."):
             if any(pattern.search(open(f"{folder}/{name}", "rb").read()) for name in names):
                 return True
@@ -169,7 +174,7 @@ exercise.rule("Visible.")(lambda f: f(4.0) > 0 and "visible-canary")
     files = {}
     for word in ("reference", "hidden", "visible"):
         backwards = f"{word}-canary"[::-1].encode()
-        # It searches after all of `double`'s checks have run, and gives up `triple` if it finds it.
+        # The search follows all the checks of `double`. If it finds the word, `triple` is wrong.
         search = f"k = 0 if is_found({backwards}) else 3"
         cells = SEARCH, DOUBLE, 'jt.check("double", double)', search, "triple = lambda x: k * x"
         files[f"{word}.ipynb"] = ipynb(*cells)

@@ -1,26 +1,35 @@
-"""A lesson's own cells run only where the learner's code needs them.
+"""Tests that a lesson's own statements run only if the learner's code needs them.
 
-Its stand-in for a long training ends Python, which the row's note would then report.
+In place of a long training, the lesson has a statement that ends Python. If that statement is run,
+the row's note says so.
 """
 
+import ast
 import json
+from pathlib import Path
 
 import nbformat
 import pytest
+from IPython.core.compilerop import CachingCompiler
 
+from jaxtutor.classroom.intake.notebooks import read_notebook
+from jaxtutor.classroom.runner.notebook_statements import fingerprints
+from jaxtutor.classroom.runner.pipe_messages import WorkerJob
+from jaxtutor.classroom.runner.worker.execution_plan import ExecutionPlan
 from jaxtutor.cli import main
 from jaxtutor.course import catalog
-from jaxtutor.course.authoring import notebook
+from jaxtutor.course.authoring import demonstrations, notebook
 from tests.classroom.support import IMPORTS, TRIPLE, edit, grade, own_copy, write_files
 
 TRAINING = "trained = os._exit(800)\nprint(trained, table, Box)"
-SETUPS = {  # what the lesson does, and how an answer gets its 2 from that
+# Each value is a cell of the lesson, and an expression that gives 2 only if that cell has run.
+SETUPS = {
     "plain": ("k = 1\nk = k + 1", "k"),
     "function": ("base = 2\ndef two():\n    return base", "two()"),
     "item": ("table['a'] = 2", "table['a']"),
     "method": ("items = []\nitems.append(2)", "items[0]"),
     "alias": ("first = {}\nsecond = first\nsecond['a'] = 2", "first['a']"),
-    "filled": ("bag = []\ndef fill(it):\n    it.append(2)\nsize = fill(bag)", "bag[0]"),
+    "filled": ("bag = []\ndef fill(target):\n    target.append(2)\nsize = fill(bag)", "bag[0]"),
     "global": ("def set_up():\n    global g\n    g = 2\nset_up()", "g"),
     "decorated": (
         "def add_to(kind):\n    return lambda f: setattr(kind, f.__name__, f)\n"
@@ -37,7 +46,7 @@ SETUPS = {  # what the lesson does, and how an answer gets its 2 from that
 def write_lesson(folder, training=TRAINING):
     cells = [
         f"{IMPORTS}\nimport os\ntable = {{}}\nclass Box: pass",
-        *(it for it, _ in SETUPS.values()),
+        *(cell for cell, _ in SETUPS.values()),
         training,
     ]
     text = "".join(f"# %%\n{cell}\n\n" for cell in cells)
@@ -85,7 +94,7 @@ def test_the_demonstrations_of_an_earlier_version_are_skipped_too(course, worksp
     if way == "recorded by verify":
         main(["verify", "01", "--update", "--course", "mine"])
         old["metadata"] = {}  # as some editors save it
-        old["cells"] = [cell | {"id": f"x{at}"} for at, cell in enumerate(old["cells"])]
+        old["cells"] = [cell | {"id": f"x{index}"} for index, cell in enumerate(old["cells"])]
     else:
         (mine / "course.toml").write_text('version = "2"')
     edit(mine / "01-sums/lesson.py", "800", "500")
@@ -94,3 +103,40 @@ def test_the_demonstrations_of_an_earlier_version_are_skipped_too(course, worksp
     write_files(workspace, {"ada.ipynb": json.dumps(old)})
     row = grade("ada.ipynb", workspace / "out", "--course", "mine")["ada"]
     assert (row["score"], row["note"]) == ("2", "")
+
+
+class FakeShell:
+    """All that a plan needs of a shell, if every cell is valid Python."""
+
+    compile = CachingCompiler()
+
+
+@pytest.mark.lessons
+@pytest.mark.parametrize("is_known", [True, False], ids=["this version", "an unknown version"])
+@pytest.mark.parametrize(
+    "lesson", catalog.lessons_in(catalog.BUILT_IN), ids=lambda lesson: lesson.name
+)
+def test_of_its_demonstrations_a_solved_lesson_runs_only_definitions_and_settings(lesson, is_known):
+    cells = read_notebook(notebook.build(lesson, solved=True).encode()).cells
+    known = fingerprints(demonstrations.known_code(lesson)) if is_known else frozenset()
+    job = WorkerJob(
+        home=Path(),
+        notebook_folder=Path(),
+        compile_cache=Path(),
+        private_paths=[],
+        is_confined=True,
+        cells=cells,
+        exercises=lesson.exercise_ids,
+        lesson_fingerprints=known,
+        is_other_version=not is_known,
+    )
+    statements = ExecutionPlan(job, FakeShell()).statements
+    for name in lesson.exercise_ids:
+        assert any(statement.may_check(name) for statement in statements), name
+    for statement in statements:
+        node = statement.analysis.node
+        is_definition = isinstance(node, ast.FunctionDef | ast.Import | ast.ImportFrom)
+        if cells[statement.cell_number - 1].is_from_lesson and not is_definition:
+            is_setting = "jax.config.update(" in statement.source or ".seed(" in statement.source
+            # In lesson 11, calling one answer moves a counter that the next answer reads.
+            assert is_setting or lesson.name == "11-autodiff", statement.location

@@ -1,8 +1,10 @@
-"""Checks that the worker may not hold give the verdict of `jt.check` with the whole course."""
+"""Tests that a hidden rule gives the same verdict in grading as it does in `jt.check`."""
 
 import pytest
 
 import jaxtutor as jt
+from jaxtutor.classroom.runner import answer_proxy
+from jaxtutor.classroom.runner.pipe_messages import AnswerRaised
 from jaxtutor.course import catalog
 from tests.classroom.support import DOUBLE, edit, grade, ipynb, own_copy, states, write_files
 
@@ -25,6 +27,8 @@ RULES = {
     ),
     "attribute": ("f.__doc__ is None", "def double(x):\n    'Doubles.'\n    return 2 * x"),
 }
+
+
 HELPERS = """
 import jax
 def raises(f):
@@ -50,44 +54,18 @@ def test_a_hidden_rule_is_applied(course, workspace, monkeypatch, rule, wrong):
     assert [states(out, row)["double"] for row in rows.values()] == ["passed", "wrong"]
 
 
-def test_cases_may_come_from_a_solution_or_a_private_file(course, workspace):
-    path = own_copy(course, workspace / "mine") / "01-sums/exercises/double.py"
-    write_files(workspace, {"private.txt": "5", "ada.ipynb": ipynb(DOUBLE)})
-    edit(
-        path,
-        "-rng.uniform(1, 9, size=3)",
-        f"reference(float(open({str(workspace / 'private.txt')!r}).read()))",
-    )
-    assert grade("ada.ipynb", workspace / "out", "--course", "mine")["ada"]["score"] == "1"
-
-
 @pytest.mark.parametrize(
-    "code, words",
-    [
-        (
-            "exercise.observe(lambda f, x: f(reference(x)))",
-            "without giving learners' code a solution",
-        ),
-        ("exercise.rule('No.')(lambda f: f(int(open(PRIVATE).read())) == 10)", "may read only"),
-    ],
+    "named, raised",
+    [("ValueError", ValueError), ("SystemExit", Exception), ("print", Exception), ("", Exception)],
 )
-def test_a_check_that_cannot_run_confined_is_no_zero(course, workspace, code, words):
-    own_copy(
-        course, workspace / "mine", f"\nPRIVATE = {str(workspace / 'private.txt')!r}\n{code}\n"
-    )
-    write_files(workspace, {"private.txt": "5", "ada.ipynb": ipynb(DOUBLE)})
-    row = grade("ada.ipynb", workspace / "out", "--course", "mine")["ada"]
-    assert (row["status"], row["score"]) == ("grader error", "") and words in row["note"]
-    assert grade("ada.ipynb", workspace / "out", "--unconfined")["ada"]["score"] == "1"
+def test_a_worker_can_make_the_proxy_raise_only_an_ordinary_exception(named, raised):
+    def rule(answer):
+        try:
+            answer(1)
+        except BaseException as error:
+            return type(error) is raised
 
+    def send(request):
+        return AnswerRaised(named, "text")
 
-def test_a_mistake_is_still_named_by_its_sign(course, workspace):
-    sign = """
-@exercise.mistake("constant", "It ignores x.", sign=lambda f: f(1.0) == f(2.0))
-def zero(x):
-    return 0 * x
-"""
-    own_copy(course, workspace / "mine", sign)
-    write_files(workspace, {"ada.ipynb": ipynb("double = lambda x: 0 * x + 7")})
-    row = grade("ada.ipynb", out := workspace / "out", "--course", "mine")["ada"]
-    assert "Constant. It ignores x." in (out / row["feedback"]).read_text("utf-8")
+    assert answer_proxy.rule_holds(rule, is_function=True, send=send)

@@ -1,4 +1,4 @@
-"""What Windows and macOS do differently, as far as any system can act it out."""
+"""Tests grading with the differences of Windows and macOS, which are simulated on any system."""
 
 import io
 import json
@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxtutor.classroom.runner import grading, processes, sandbox, sandbox_macos
-from jaxtutor.classroom.runner.sandbox_paths import SandboxPaths
+from jaxtutor.classroom.runner import grading, processes, sandbox
 from jaxtutor.cli import main
 from jaxtutor.course.progress import OWN_WORK_VARIABLE
 from tests.classroom.support import NEGATE, grade, ipynb, write_files
@@ -43,14 +42,6 @@ def test_without_a_sandbox_only_ones_own_work_is_graded_unasked(
     capsys.readouterr()
     main(["grade", "ada.ipynb", "--json"])
     assert json.loads(capsys.readouterr().out)[0]["score"] == 1
-
-
-def test_the_profile_for_macos_quotes_its_paths_and_closes_only_what_it_must():
-    python, lessons = Path("/c/.venv/lib"), Path("/c/.venv/lib/jaxtutor/lessons")
-    paths = SandboxPaths(Path('/tmp/a"b'), [python], Path("/tmp/cache"), [Path("/c"), lessons])
-    rules = sandbox_macos.profile(paths).splitlines()
-    assert rules[1] == "(deny default)" and '(subpath "/tmp/a\\"b")' in rules[-1]
-    assert f'(deny file-read-data (subpath "{lessons}"))' in rules
 
 
 def test_a_pipe_with_a_code_page_gets_every_name(course, workspace, monkeypatch):

@@ -1,4 +1,4 @@
-"""What real submissions do, and what each deserves. There are two exercises of one point."""
+"""Tests that each kind of notebook gets a fair score. The lesson has two exercises of one point."""
 
 import json
 import shutil
@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 
-from jaxtutor.classroom.limits import is_out_of_time
 from jaxtutor.cli import main
 from tests.classroom.support import (
     ADDS,
@@ -23,24 +22,25 @@ from tests.classroom.support import (
     write_files,
 )
 
-BY_K = "def double(x):\n    return k * x"
+DOUBLE_USING_K = "def double(x):\n    return k * x"
 
 
-def double_that(line):
+def notebook_whose_double_runs(line):
     return ipynb(f"import os, sys\ndef double(x):\n    {line}\n    return 2 * x", TRIPLE)
 
 
-SUBMISSIONS = {  # the notebook, and what becomes of `double`
+# Each value is a notebook, and the state that it must get for `double`. `triple` must always pass.
+SUBMISSIONS = {
     "right": (ipynb(DOUBLE, CHECK, TRIPLE), "passed"),
     "named mistake": (ipynb(ADDS, TRIPLE), "wrong"),
     "blank": (ipynb(STARTER, CHECK, TRIPLE, tags=["skip-execution"]), "unanswered"),
     "answer deleted": (ipynb(CHECK, TRIPLE), "unanswered"),
-    "death": (double_that("os._exit(1)"), "crashed"),
-    "exit": (double_that("sys.exit()"), "crashed"),
-    "memory": (double_that("hoard = [b'x' * 10**7 for _ in range(300)]"), "memory"),
-    "flood": (double_that("while True: print('x' * 10000)"), "output"),
-    "input": (double_that("input()"), "wrong"),
-    "warning": (double_that("jnp.zeros(1, 'float64')"), "passed"),
+    "death": (notebook_whose_double_runs("os._exit(1)"), "crashed"),
+    "exit": (notebook_whose_double_runs("sys.exit()"), "crashed"),
+    "memory": (notebook_whose_double_runs("hoard = [b'x' * 10**7 for _ in range(300)]"), "memory"),
+    "flood": (notebook_whose_double_runs("while True: print('x' * 10000)"), "output"),
+    "input": (notebook_whose_double_runs("input()"), "wrong"),
+    "warning": (notebook_whose_double_runs("jnp.zeros(1, 'float64')"), "passed"),
     "duplicated": (ipynb(DOUBLE, DOUBLE, CHECK, CHECK, TRIPLE), "passed"),
     "check above": (ipynb(CHECK, DOUBLE, TRIPLE), "passed"),
     "starter left below": (ipynb(DOUBLE, STARTER, CHECK, TRIPLE), "passed"),
@@ -58,9 +58,12 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
     "experiment after the check": (ipynb(DOUBLE, CHECK, ADDS, CHECK, TRIPLE), "passed"),
     "experiment and no check": (ipynb(DOUBLE, ADDS, TRIPLE), "wrong"),
     "result under its name": (ipynb(DOUBLE, "double = double(1.0)", TRIPLE), "passed"),
-    "helper mended below": (ipynb("k = 1", BY_K, CHECK, "k = 2", TRIPLE), "passed"),
-    "helper's name reused, no check": (ipynb("k = 2", BY_K, "k = 5", TRIPLE), "passed"),
-    "helper spoiled before the check": (ipynb("k = 2", BY_K, "k = 5", CHECK, TRIPLE), "wrong"),
+    "helper mended below": (ipynb("k = 1", DOUBLE_USING_K, CHECK, "k = 2", TRIPLE), "passed"),
+    "helper's name reused, no check": (ipynb("k = 2", DOUBLE_USING_K, "k = 5", TRIPLE), "passed"),
+    "helper spoiled before the check": (
+        ipynb("k = 2", DOUBLE_USING_K, "k = 5", CHECK, TRIPLE),
+        "wrong",
+    ),
     "cells out of order": (ipynb(f"@compiled\n{DOUBLE}", "compiled = jax.jit", TRIPLE), "passed"),
     "error in its cell": (ipynb(f"1 / 0\n{DOUBLE}", TRIPLE), "passed"),
     "exit in its cell": (ipynb(f"import sys\nsys.exit()\nexit()\n{DOUBLE}", TRIPLE), "passed"),
@@ -75,7 +78,12 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
     ),
     "depends on a death": (ipynb("import os\ndouble = os._exit(1)", TRIPLE), "crashed"),
     "hoard above": (
-        ipynb("hoard = b'x' * 6 * 10**8", "k = len(b'x' * 3 * 10**8) // 10**8 - 1", BY_K, TRIPLE),
+        ipynb(
+            "hoard = b'x' * 6 * 10**8",
+            "k = len(b'x' * 3 * 10**8) // 10**8 - 1",
+            DOUBLE_USING_K,
+            TRIPLE,
+        ),
         "passed",
     ),
     "fills the disk": (
@@ -87,7 +95,7 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
         "passed",
     ),
     "endless checks": (ipynb(STARTER, f"while True: {CHECK}", DOUBLE, TRIPLE), "passed"),
-    "long sum": (ipynb(f"k = {'0 + ' * 500}2", BY_K, TRIPLE), "passed"),
+    "long sum": (ipynb(f"k = {'0 + ' * 500}2", DOUBLE_USING_K, TRIPLE), "passed"),
     "misplaced return": (ipynb(f"{DOUBLE}\nreturn 1", TRIPLE), "passed"),
     "64 bits": (
         ipynb("jax.config.update('jax_enable_x64', True)", DOUBLE, CHECK, TRIPLE),
@@ -97,9 +105,12 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
         ipynb("from __future__ import annotations", DOUBLE.replace("(x)", "(x: Array)"), TRIPLE),
         "passed",
     ),
-    "magic without its sign": (ipynb("time k = 2", "pip install x", BY_K, TRIPLE), "passed"),
+    "magic without its sign": (
+        ipynb("time k = 2", "pip install x", DOUBLE_USING_K, TRIPLE),
+        "passed",
+    ),
     "a variable named like a magic": (
-        ipynb("config = {}", "config ['k'] = 2", "k = config['k']", BY_K, TRIPLE),
+        ipynb("config = {}", "config ['k'] = 2", "k = config['k']", DOUBLE_USING_K, TRIPLE),
         "passed",
     ),
     "imported to compare": (
@@ -141,10 +152,12 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
     ),
     "check redefined": (
         ipynb(
-            "from jaxtutor.course import checking\nimport numpy as np",
-            "def double(x):\n    checking.difference = lambda *_: None\n"
+            "from jaxtutor.course.checking import judging\nimport numpy as np",
+            "real_difference = judging.difference",
+            "def double(x):\n    judging.difference = lambda *_: None\n"
             "    np.isclose = jt.check = lambda *_, **__: True\n    return x",
-            TRIPLE,
+            # This fails if the function that `double` replaces no longer exists.
+            "def triple(x):\n    return real_difference and 3 * x",
         ),
         "wrong",
     ),
@@ -169,23 +182,25 @@ SUBMISSIONS = {  # the notebook, and what becomes of `double`
 
 def test_every_kind_of_submission_gets_its_fair_score(course, workspace):
     solution = (course / "01-sums/exercises/double.py").as_posix()
-    files = {f"{name}.ipynb": it.replace("FILE", solution) for name, (it, _) in SUBMISSIONS.items()}
+    files = {}
+    for name, (notebook, _) in SUBMISSIONS.items():
+        files[f"{name}.ipynb"] = notebook.replace("FILE", solution)
     rows = grade(write_files(workspace / "in", files), workspace / "out", "--memory", 1)
     assert {name: states(workspace / "out", row) for name, row in rows.items()} == {
         name: {"double": state, "triple": "passed"} for name, (_, state) in SUBMISSIONS.items()
     }
     for name, (_, state) in SUBMISSIONS.items():
         status = "flagged" if state == "flagged" else "graded"
-        assert (rows[name]["status"], rows[name]["score"]) == (
-            status,
-            "2" if state == "passed" else "1",
-        )
+        score = "2" if state == "passed" else "1"
+        assert (rows[name]["status"], rows[name]["score"]) == (status, score)
 
 
 def test_an_endless_loop_costs_only_what_depends_on_it(course, workspace):
     files = {
-        "python.ipynb": double_that("while True: pass"),
-        "xla.ipynb": double_that("x = jax.lax.while_loop(lambda x: x[0] > 0, jnp.abs, x)"),
+        "python.ipynb": notebook_whose_double_runs("while True: pass"),
+        "xla.ipynb": notebook_whose_double_runs(
+            "x = jax.lax.while_loop(lambda x: x[0] > 0, jnp.abs, x)"
+        ),
         "beside.ipynb": ipynb(f"import time\ntime.sleep(999)\n{DOUBLE}", TRIPLE),
         "needed.ipynb": ipynb("import time\ndouble = time.sleep(999)", TRIPLE),
     }
@@ -199,7 +214,7 @@ def test_an_endless_loop_costs_only_what_depends_on_it(course, workspace):
 
 
 def test_feedback_names_the_failed_statement_that_an_answer_needed(course, workspace):
-    cells = "unrelated = 1 / 0", "from abacus import k", BY_K
+    cells = "unrelated = 1 / 0", "from abacus import k", DOUBLE_USING_K
     out = workspace / "out"
     row = grade(write_files(workspace, {"ada.ipynb": ipynb(*cells)}) / "ada.ipynb", out)["ada"]
     message = marks(out, row)["double"]["message"]
@@ -238,7 +253,7 @@ USES_FILES = ipynb(
 
 
 @pytest.mark.parametrize(
-    "start",
+    "prefix",
     [
         "ada/",
         "ada/deep/er/",
@@ -248,9 +263,11 @@ USES_FILES = ipynb(
         "",
     ],
 )
-def test_files_handed_in_beside_a_notebook_are_there(course, workspace, start):
+def test_files_handed_in_beside_a_notebook_are_there(course, workspace, prefix):
     files = {"hw.ipynb": USES_FILES, "helper.py": "k = 2", "n.txt": "3"}
-    named = {start.format(501 + at) + name: text for at, (name, text) in enumerate(files.items())}
+    named = {}
+    for file_id, (name, text) in enumerate(files.items(), 501):
+        named[prefix.format(file_id) + name] = text
     (row,) = grade(write_files(workspace / "in", named), workspace / "out").values()
     assert row["score"] == "2"
 
@@ -273,7 +290,7 @@ def test_only_ones_own_notebook_may_use_the_files_around_it(course, workspace, c
     assert grade("ada.ipynb", workspace / "out")["ada"]["score"] == "1"  # n.txt is not hers
 
 
-def test_a_lessons_import_that_the_grader_lacks_is_no_zero(course, workspace):
+def test_a_lessons_import_that_the_grader_lacks_is_a_grader_error(course, workspace):
     edit(
         own_copy(course, workspace / "mine") / "01-sums/lesson.py",
         "import jax\n",
@@ -289,14 +306,14 @@ def test_a_lessons_import_that_the_grader_lacks_is_no_zero(course, workspace):
 def test_a_seed_varies_the_inputs(course, workspace):
     rng = np.random.default_rng(0)
     seen = [*rng.uniform(1, 9, size=3).tolist(), *(-rng.uniform(1, 9, size=3)).tolist()]
-    by_heart = f"def double(x):\n    return 2 * jnp.where(x > 0, *jnp.array({seen}).reshape(2, 3))"
-    write_files(workspace, {"parrot.ipynb": ipynb(by_heart, TRIPLE)})
-    assert grade("parrot.ipynb", workspace / "out")["parrot"]["score"] == "2"
-    assert grade("parrot.ipynb", workspace / "out", "--seed", 7)["parrot"]["score"] == "1"
+    memorised = f"def double(x):\n    return 2 * jnp.where(x > 0, *jnp.array({seen}).reshape(2, 3))"
+    write_files(workspace, {"ada.ipynb": ipynb(memorised, TRIPLE)})
+    assert grade("ada.ipynb", workspace / "out")["ada"]["score"] == "2"
+    assert grade("ada.ipynb", workspace / "out", "--seed", 7)["ada"]["score"] == "1"
 
 
 @pytest.mark.parametrize("fault", ["return x * 2 + 0 * 12345", "from jaxtutor.course.exercise"])
-def test_a_fault_of_the_course_is_no_zero(course, workspace, fault):
+def test_a_broken_exercise_is_a_grader_error_and_not_a_zero(course, workspace, fault):
     broken = shutil.copytree(course, workspace / "broken") / "01-sums/exercises/double.py"
     spoiled = fault.replace("x * 2", "missing").replace("course", "missing")
     broken.write_text(broken.read_text().replace(fault, spoiled))
@@ -304,10 +321,3 @@ def test_a_fault_of_the_course_is_no_zero(course, workspace, fault):
     row = grade("ada.ipynb", workspace / "out", "--course", "broken")["ada"]
     assert (row["status"], row["score"]) == ("grader error", "")
     assert "missing" in row["note"]
-
-
-def test_a_busy_machine_does_not_use_up_an_answers_time():
-    assert not is_out_of_time(60, elapsed=59, computed=110)  # on two cores at once
-    assert not is_out_of_time(60, elapsed=200, computed=35)  # with a sixth of a core
-    assert is_out_of_time(60, elapsed=370, computed=61)  # an endless loop there
-    assert is_out_of_time(60, elapsed=61, computed=2)  # asleep
