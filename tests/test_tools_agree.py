@@ -129,7 +129,7 @@ def test_each_tool_agrees_with_a_plain_loop(seed, library):
         swept = jt.sweep(model, {"blocks.1": lambda x: x}, prompt, metric=lambda it: it[-1, 7])
         close(swept["blocks.1"], logits[-1, 7])
         close(jt.logit_lens(model, prompt)["blocks.1"], logits)
-        [(_, chance), *_] = ask(view, "predictions")["after"]["guesses"][-1]
+        [(_, chance), *_] = ask(view, "predictions")["after"]["topTokens"][-1]
         close(chance, jax.nn.softmax(logits[-1]).max())
 
         value, gradient = jax.jit(jax.value_and_grad(lambda it: plain_loss(it, tokens)))(model)
