@@ -53,7 +53,7 @@ def with_fused_attention(model: Model, kernel: Kernel) -> Model:
     """Returns the model with a `FusedAttention` for each `Attention`. Subclasses are left alone."""
 
     def fuse(layer: Attention) -> FusedAttention:
-        names = [field.name for field in dataclasses.fields(layer)]  # type: ignore[arg-type]
+        names = [field.name for field in dataclasses.fields(layer)]
         fields = {name: getattr(layer, name) for name in names}
         return FusedAttention(**fields, kernel=kernel)
 
