@@ -20,7 +20,7 @@ from tests.browser.lab import Lab, chromium, server
 
 SETUP = """
 import os, time, jax, jaxtutor as jt
-from jaxtutor.training.display import choosing, samples
+from jaxtutor.training.display import open_display, samples
 
 def timed(function):
     def call(*args):
@@ -30,8 +30,9 @@ def timed(function):
         return result
     return call
 
-choosing.Guarded._call = timed(choosing.Guarded._call)
-samples.Writer.write = timed(samples.Writer.write)
+guarded = open_display.GuardedDisplay
+guarded._try_displays = timed(guarded._try_displays)
+samples.SampleWriter.write = timed(samples.SampleWriter.write)
 data, waits = jt.TextData.builtin(), []
 config = jt.TransformerConfig(data.vocab_size, 64, 4, 4, 128, bias=False)
 model = jt.Transformer.init(config, jax.random.key(0))

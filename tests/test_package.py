@@ -28,7 +28,6 @@ MAY_IMPORT = {
     "server": {"course"},
 }
 MAY_IMPORT["cli"] = set(MAY_IMPORT)
-MAY_IMPORT["training"].add("io")  # TEMPORARY: until training/command.py is in cli/train.py
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "jaxtutor").rglob("*.py")

@@ -1,11 +1,34 @@
-"""`jaxtutor train` trains a transformer on a text file."""
+"""`jaxtutor train` trains a transformer on a text file.
+
+JAX reads its settings when it is imported, so this module imports it only after
+`machine.prepare()`. The names of `jt` are imported when they are first used.
+"""
+
+from __future__ import annotations
 
 import argparse
 import sys
 import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import jaxtutor as jt
 from jaxtutor.cli.arguments import Commands, path_argument
+from jaxtutor.data.errors import ArgumentAdvice
 from jaxtutor.system import machine
+
+if TYPE_CHECKING:
+    from jaxtutor.data.tokenizers import Tokenizer
+    from jaxtutor.training.loop import Run
+
+_DEFAULT_SIZES: dict[str, Any] = {"layers": 4, "heads": 4, "width": 128, "dropout": 0.0}
+_DEFAULT_CONTEXT = 64  # of a new model
+_LONGEST_DEFAULT_WINDOW = 128  # a pretrained model's whole context would make each step slow
+_FINE_TUNING_RATE = 5e-5
+_SAMPLE_TOKENS = 200
+_SAMPLE_TEMPERATURE = 0.8
+_MODEL_FILE = "model.safetensors"
+_INTERRUPTED = 130  # the exit code that shells use for Ctrl-C
 
 
 def add_command(commands: Commands) -> argparse.ArgumentParser:
@@ -37,7 +60,7 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
     )
     add("--seed", type=int, metavar="N", default=0, help="default: 0")
     add("--checkpoint-every", type=int, metavar="N", default=250, help="steps (default: 250)")
-    add("--accumulate", type=int, metavar="N", default=1, help="take each batch in N pieces")
+    add("--accumulate", type=int, metavar="N", default=1, help="split each batch in N microbatches")
     add("--precision", choices=["float32", "bfloat16"], help="default: by device")
     add("--remat", action="store_true", help="recompute each block, to save memory")
     add("--layout", choices=["data", "fsdp", "tensor"], help="how devices share the work")
@@ -45,12 +68,145 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Trains, saves the model, and prints a sample of its text."""
+    """Trains a model, saves it, and prints a sample of its text. Returns the exit code."""
     machine.prepare()
     warnings.formatwarning = lambda message, *_: f"jaxtutor: {message}\n"
-    from jaxtutor.training import command
-
     try:
-        return command.main(options)
+        return _train_and_save(options)
+    except ArgumentAdvice as advice:
+        sys.exit(f"jaxtutor: {advice.message(_as_flag)}")
     except ValueError as error:
         sys.exit(f"jaxtutor: {error}")
+
+
+def _as_flag(argument: str, value: str) -> str:
+    return f"{_flag_name(argument)} {value!r}"
+
+
+def _flag_name(argument: str) -> str:
+    return f"--{argument.replace('_', '-')}"
+
+
+def _train_and_save(options: argparse.Namespace) -> int:
+    folder = _output_folder(options)
+    model, data = _new_model(options) if options.start is None else _loaded_model(options)
+    print(data)
+    print(f"{jt.count_params(model):,} parameters, with checkpoints in {folder}", flush=True)
+
+    result = _train(model, data, folder, options)
+    if not result.losses:
+        return _INTERRUPTED
+    jt.save(result.model, folder / _MODEL_FILE, data.tokenizer)
+    print(f"Validation loss {result.validation_loss:.3f}. Saved {folder / _MODEL_FILE}.")
+    if len(result.losses) < options.steps:
+        print("Run the same command again to go on.")
+        return _INTERRUPTED
+    _print_sample(result.model, data)
+    return 0
+
+
+def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namespace) -> Run:
+    """Calls `jt.train`, and explains its errors in terms of the command line."""
+    from jaxtutor.training.checkpoints.resuming import DifferentWeightsError
+    from jaxtutor.transformer.model import require_transformer
+
+    learning_rate = options.learning_rate
+    if learning_rate is None and options.start is not None:
+        learning_rate = _FINE_TUNING_RATE
+    context = options.context
+    if not context:
+        context = min(require_transformer(model).config.context, _LONGEST_DEFAULT_WINDOW)
+    try:
+        return jt.train(
+            model,
+            data,
+            steps=options.steps,
+            batch=options.batch,
+            checkpoint_dir=folder / "checkpoints",
+            checkpoint_every=options.checkpoint_every,
+            seed=options.seed,
+            learning_rate=learning_rate,
+            context=context,
+            accumulate=options.accumulate,
+            precision=options.precision,
+            remat=options.remat,
+            layout=options.layout,
+        )
+    except DifferentWeightsError:
+        model_name = options.start or "this model"
+        raise ValueError(
+            f"{folder} holds a run that began with other weights than {model_name}'s. "
+            "Name another folder with --out."
+        ) from None
+    except FloatingPointError as error:
+        path = folder / "last-good.safetensors"
+        jt.save(vars(error)["run"].model, path, data.tokenizer)
+        sys.exit(f"jaxtutor: {error}\nThe last good model is {path}.")
+
+
+def _output_folder(options: argparse.Namespace) -> Path:
+    text_path = options.file.resolve()
+    folder = options.out or Path(f"{text_path.stem}-run")
+    if folder.resolve().is_relative_to(text_path):
+        raise ValueError(f"{folder} would be read as part of the text. Name another with --out.")
+    has_checkpoints = any(folder.glob("checkpoints/step-*"))
+    if (folder / _MODEL_FILE).exists() and not has_checkpoints:
+        raise ValueError(f"{folder} already holds a model. Name another folder with --out.")
+    return folder
+
+
+def _read_text(options: argparse.Namespace, tokenizer: Tokenizer | str | None) -> jt.TextData:
+    return jt.TextData.from_file(
+        options.file, tokenizer, encoding=options.encoding, vocab_size=options.vocab_size
+    )
+
+
+def _new_model(options: argparse.Namespace) -> tuple[Any, jt.TextData]:
+    """Reads the text, and builds an untrained transformer with that text's vocabulary."""
+    import jax
+
+    data = _read_text(options, options.tokenizer)
+    sizes = dict(_DEFAULT_SIZES)
+    for name in sizes:
+        if getattr(options, name) is not None:
+            sizes[name] = getattr(options, name)
+    context = _DEFAULT_CONTEXT if options.context is None else options.context
+    config = jt.TransformerConfig(data.vocab_size, context, bias=False, **sizes)
+    return jt.Transformer.init(config, jax.random.key(options.seed)), data
+
+
+def _loaded_model(options: argparse.Namespace) -> tuple[Any, jt.TextData]:
+    """Loads the model that --from names, and reads the text with that model's tokenizer."""
+    for name in (*_DEFAULT_SIZES, "tokenizer", "vocab_size"):
+        if getattr(options, name) is not None:
+            flag = _flag_name(name)
+            raise ValueError(f"{flag} is for a new model. The one in --from has its own.")
+
+    path = Path(options.start).expanduser()
+    is_folder_of_a_run = (path / _MODEL_FILE).is_file() and not (path / "config.json").exists()
+    if is_folder_of_a_run:
+        path /= _MODEL_FILE
+    is_saved_model = path.suffix == ".safetensors" or path.is_file()
+    loaded = jt.load(path) if is_saved_model else jt.load_pretrained(options.start)
+    if not isinstance(loaded, tuple) or loaded[1] is None:
+        raise ValueError(f"{options.start} has no tokenizer, so it can't read the text.")
+    model, tokenizer = loaded
+    return model, _read_text(options, tokenizer)
+
+
+def _print_sample(model: Any, data: jt.TextData) -> None:
+    prompt = data.tokenizer.decode(data.prompt)
+    print(f"\n{_printable(prompt)}", end="")
+    sample = jt.stream(
+        model, data.tokenizer, prompt, _SAMPLE_TOKENS, _SAMPLE_TEMPERATURE, slide=True
+    )
+    for text in sample:
+        print(_printable(text), end="", flush=True)
+    print()
+
+
+def _printable(text: str) -> str:
+    """Replaces control codes, and characters that the terminal's encoding lacks, with "?"."""
+    characters = [char if char.isprintable() or char in "\n\t" else "?" for char in text]
+    encoding = sys.stdout.encoding or "utf-8"
+    return "".join(characters).encode(encoding, "replace").decode(encoding)

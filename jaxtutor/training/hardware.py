@@ -1,21 +1,30 @@
-"""What suits each kind of device: the precision, and the way to compute attention."""
+"""Chooses the precision and the attention kernel that suit each kind of device."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxtutor.nn.fused_attention import Kernel
 
-
-def has_fast_bfloat16(device: Any) -> bool:
-    """TPUs do, and NVIDIA's cards from Ampere on."""
-    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    return device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
+_AMPERE = 8  # the major compute capability of NVIDIA's first cards with bfloat16
 
 
-def attention_kernel(device: Any, dtype: Any) -> Kernel | None:
-    """None stands for the einsums of `nn.Attention`, which are the fastest on a CPU."""
+def has_fast_bfloat16(device: jax.Device) -> bool:
+    """Returns whether a device computes quickly in bfloat16, as TPUs and recent NVIDIA cards do."""
+    if device.platform == "tpu":
+        return True
+    capability = str(getattr(device, "compute_capability", ""))  # such as "9.0"
+    major = capability.partition(".")[0]
+    return major.isdigit() and int(major) >= _AMPERE
+
+
+def attention_kernel(device: jax.Device, dtype: DTypeLike | None) -> Kernel | None:
+    """Returns the fastest fused kernel for attention on a device.
+
+    On a CPU it returns None, because the einsums of `nn.Attention` are the fastest there.
+    """
     if device.platform == "cpu":
         return None
-    is_flash = device.platform == "gpu" and has_fast_bfloat16(device) and dtype == jnp.bfloat16
-    return "cudnn" if is_flash else "xla"
+    if device.platform == "gpu" and has_fast_bfloat16(device) and dtype == jnp.bfloat16:
+        return "cudnn"
+    return "xla"

@@ -1,37 +1,45 @@
-"""Runs the compiled steps a second or so at a time, and does everything else in between."""
+"""The training loop, and the `Run` that it returns.
+
+The loop takes compiled steps for about a second at a time. In between, it evaluates the model,
+saves checkpoints and updates the display.
+"""
 
 import contextlib
 import dataclasses
 import math
-import signal
-import threading
 import time
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
-from jaxtutor.data.batches import Feed, Item, Position, rows_of, stacked
-from jaxtutor.training import diagnosis
-from jaxtutor.training.checkpoints.description import Description
-from jaxtutor.training.checkpoints.storage import Checkpoints
-from jaxtutor.training.display.samples import Writer
-from jaxtutor.training.display.status import Display, Norms, Status
-from jaxtutor.training.evaluation import Evaluation
-from jaxtutor.training.sharding import agreed, beside
-from jaxtutor.training.step import Carry, Recipe, Report, Weights, key_for
+from jaxtutor.data.batches import BatchQueue, DataPosition, PositionedBatch, stack_batches
+from jaxtutor.training.checkpoints.saving import RunSaver
+from jaxtutor.training.compiled_steps import StepLog, StepsPerCall, compile_steps
+from jaxtutor.training.display.layer_norms import NormsByLayer
+from jaxtutor.training.display.samples import SampleWriter
+from jaxtutor.training.display.speed import SpeedMeter
+from jaxtutor.training.display.status import Display, Phase, TrainingStatus
+from jaxtutor.training.evaluation import Validator
+from jaxtutor.training.interrupts import delay_interrupts
+from jaxtutor.training.model_arrays import ArraysByPath
+from jaxtutor.training.nan_diagnosis import explain_bad_loss, explain_bad_update
+from jaxtutor.training.sharding import copy_with_sharding_of
+from jaxtutor.training.step import TrainingStep, key_for_step
+from jaxtutor.training.train_state import TrainState
 
-_SECONDS = 1.0  # to read some batches and train on them. An interrupt waits for the call to end.
-_MOST_STEPS = 64
-_MOST_BYTES = 2**24  # of batches in one call
+OnStep = Callable[[int, dict[str, float]], object]
+"""A user's function, which is called with each step's number and its loss and metrics."""
+
+_CALLS_BEFORE_FIRST_SAMPLE = 5  # writing a sample compiles a program, so the curves come first
+_CALLER_OF_TRAIN = 4  # the `stacklevel` at which a warning points to the user's own code
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """What `jt.train` returns: the trained model, and how its losses went.
+    """The result of `jt.train`: the trained model, and the history of its losses.
 
     >>> def height(model, batch):
     ...     return model["x"]
@@ -41,67 +49,87 @@ class Run:
     """
 
     model: Any
-    """A trained copy, with the structure, dtypes and shardings of the original."""
+    """A trained copy of the model, with the structure, dtypes and shardings of the original."""
     losses: list[float]
-    """The loss at each step, including those before a resumption."""
+    """The loss at each step, including the steps before the run was resumed."""
     validation_loss: float | None
     """The loss on the held-out data at the end, or None if there is no such data."""
     validation_losses: dict[int, float] = dataclasses.field(default_factory=dict)
-    """Each evaluation's loss, by step."""
+    """The loss on the held-out data at each evaluation, by step."""
     metrics: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    """Each metric that the loss returned, with a value for each step."""
+    """Each metric that the loss returned, by name, with a value for each step."""
     validation_metrics: dict[str, float] = dataclasses.field(default_factory=dict)
-    """Each metric on the held-out data at the end."""
+    """The value of each metric on the held-out data at the end, by name."""
 
     def __repr__(self) -> str:
         if self.validation_loss is not None:
             return f"Run({len(self.losses)} steps, validation loss {self.validation_loss:.3f})"
-        last = f", last loss {self.losses[-1]:.3g}" if self.losses else ""
-        return f"Run({len(self.losses)} steps{last})"
+        if self.losses:
+            return f"Run({len(self.losses)} steps, last loss {self.losses[-1]:.3g})"
+        return "Run(0 steps)"
 
 
-@dataclasses.dataclass(eq=False)
-class Loop:
-    """One run, from its first step or a checkpoint until it ends, however it does."""
+@dataclasses.dataclass(eq=False, kw_only=True)
+class TrainingLoop:
+    """Repeats a training step until the run finishes, fails or is interrupted.
 
-    recipe: Recipe
-    carry: Carry
-    feed: Feed
-    status: Status
-    seed: np.uint32
-    validate: Callable[[Any, bool], Evaluation] | None  # takes the model, and whether to be quick
+    Attributes:
+        step: The step to repeat.
+        state: The current weights and optimiser state.
+        batches: The batches that are still to come.
+        status: The losses so far, and everything else that the display shows.
+        seed: Decides each step's random key.
+        validator: Evaluates the model on held-out data, if there is any.
+        evaluate_every: The number of steps between evaluations.
+        saver: Writes checkpoints, if they are wanted.
+        checkpoint_every: The number of steps between checkpoints.
+        on_step: The user's function to call for each step, if there is one.
+        display: The progress bar or the live view, if one is wanted.
+        sample_writer: Makes the model write text for the display, if that is possible.
+    """
+
+    step: TrainingStep
+    state: TrainState
+    batches: BatchQueue
+    status: TrainingStatus
+    seed: int
+    validator: Validator | None
     evaluate_every: int
-    checkpoints: Checkpoints | None
+    saver: RunSaver | None
     checkpoint_every: int
-    description: Description
-    on_step: Callable[[int, dict[str, float]], object] | None = None
+    on_step: OnStep | None = None
     display: Display | None = None
-    writer: Writer | None = None
+    sample_writer: SampleWriter | None = None
 
     def __post_init__(self) -> None:
-        self._fixed = self.recipe.placed(self.recipe.parts.fixed)
-        self._layers = self.recipe.parts.layers()
-        self._position: Position = {}
-        self._began_at = self._saved_at = self._told_up_to = self.status.step
-        self._has_diverged = False
-        self._pace, self._capacity = 1, _MOST_STEPS
-        self._marks: list[tuple[float, int, int]] = []  # the time, the step, and the units so far
+        self._compiled_steps = compile_steps(self.step)
+        self._fixed = self.step.state_factory.on_devices(self.step.arrays.fixed)
+        self._seed_bits = np.uint32(self.seed % 2**32)
+        self._steps_per_call = StepsPerCall()
+        self._speed = SpeedMeter(self.status)
+        self._norms = NormsByLayer(self.step.arrays)
+        self._position = DataPosition()
+        self._calls = 0
+        self._last_saved_step = self.status.step
+        self._last_reported_step = self.status.step
+        self._has_diverged = False  # whether a loss or an update was NaN or inf
 
     def run(self) -> Run:
+        """Trains to the end. Any error carries what was trained before it, as `error.run`."""
         try:
-            self._show()
+            self._update_display()
             try:
                 self._train()
                 self._finish(quickly=False)
-                self.status.phase = "finished"
+                self.status.phase = Phase.FINISHED
             except KeyboardInterrupt:
-                if jax.process_count() > 1:  # the others would not join in what follows
-                    raise
-                self._after_interrupt()
+                if jax.process_count() > 1:
+                    raise  # finishing needs every process, and the others were not interrupted
+                self._finish_after_interrupt()
             return self._result()
         except BaseException as error:
-            self.status.phase = "failed"
-            self._rescue(error)
+            self.status.phase = Phase.FAILED
+            self._keep_progress(error)
             raise
         finally:
             if self.display:
@@ -109,207 +137,192 @@ class Loop:
 
     def _train(self) -> None:
         status = self.status
-        periods = [self.evaluate_every] * bool(self.validate)
-        periods += [self.checkpoint_every] * bool(self.checkpoints)
         while status.step < status.steps:
-            pauses = [status.steps - status.step, *(it - status.step % it for it in periods)]
-            start = time.monotonic()
-            if not (items := self.feed.take(min(self._pace, *pauses))):
+            start_time = time.monotonic()
+            batches = self.batches.take(self._steps_in_next_call())
+            if not batches:
                 warnings.warn(
                     f"The data ran out after {status.step} of {status.steps} steps. A list or a "
                     "dataset would have started again.",
-                    stacklevel=4,
+                    stacklevel=_CALLER_OF_TRAIN,
                 )
                 return
-            self._advance(items)
-            fitting = int(_SECONDS * len(items) / max(time.monotonic() - start, 1e-6))
-            self._pace = agreed(min(max(fitting, 1), 4 * self._pace, self._capacity))
+            self._take_steps(batches)
+            self._steps_per_call.adjust(len(batches), time.monotonic() - start_time)
             if status.step < status.steps:
-                if status.step % self.evaluate_every == 0:
-                    self._evaluate(quickly=True)
-                if status.step % self.checkpoint_every == 0:
-                    self._save()
-                if self.writer and self.writer.is_due() and len(self._marks) > 4:
-                    self._write()
-                self._tell()
-            self._show()
+                self._do_what_is_due()
+            self._update_display()
 
-    def _advance(self, items: list[Item]) -> None:
-        status = self.status
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(items[0].batch))
-        if not self._marks:
-            self._capacity = min(max(_MOST_BYTES // max(size, 1), 1), _MOST_STEPS)
-        batches = self.recipe.layout.put_batch(stacked(items, self._capacity), axis=1)
-        with _uninterrupted():  # the old carry is gone once the call begins
-            report = jax.device_get(self._call(batches, len(items)))
-            losses = report.losses[: report.taken].tolist()
-            good = sum(map(math.isfinite, losses))  # only the last can be NaN
-            metrics = zip(self.recipe.metrics, report.metrics[:good].T.tolist(), strict=True)
-            status.add_steps(losses[:good], dict(metrics))
-            self._position, self._has_diverged = items[-1].position, not report.is_finite
-        status.phase = "training"
-        status.norms[status.step] = Norms(
-            self._by_layer(report.gradient_norms), self._by_layer(report.update_norms)
-        )
+    def _steps_in_next_call(self) -> int:
+        """Returns how many steps to take now, without passing an evaluation or a checkpoint."""
+        done = self.status.step
+        limits = [self._steps_per_call.count, self.status.steps - done]
+        if self.validator:
+            limits.append(self.evaluate_every - done % self.evaluate_every)
+        if self.saver:
+            limits.append(self.checkpoint_every - done % self.checkpoint_every)
+        return min(limits)
+
+    def _take_steps(self, batches: list[PositionedBatch]) -> None:
+        """Takes a step on each batch, in one call of the compiled steps."""
+        if self._calls == 0:
+            self._steps_per_call.limit_for(batches[0].batch)
+        stack = stack_batches(batches, self._steps_per_call.limit)
+        stack = self.step.layout.put_batch(stack, axis=1)
+
+        # The call destroys the old state, so an interrupt must wait until the new one is recorded.
+        with delay_interrupts():
+            log = jax.device_get(self._call_compiled_steps(stack, len(batches)))
+            self._record_losses(log)
+            self._position = batches[-1].position
+            self._has_diverged = not log.is_finite
+
+        self.status.phase = Phase.TRAINING
+        self.status.norms[self.status.step] = self._norms.of(log.gradient_norms, log.update_norms)
         if self._has_diverged:
-            self._tell()
-            self._stop_at(items[report.taken - 1].batch, losses[-1], report)
-        self._time(items)
+            self._report_steps()
+            self._raise_diverged(log, batches[log.taken - 1].batch)
+        self._speed.record(batches[0].batch, len(batches))
+        self._calls += 1
 
-    def _call(self, batches: Any, count: int) -> Report:
-        numbers = np.int32(self.status.step), np.int32(count), self.seed
+    def _call_compiled_steps(self, stack: Any, count: int) -> StepLog:
+        counters = (np.int32(self.status.step), np.int32(count), self._seed_bits)
         try:
-            self.carry, report = self.recipe.compiled_steps(
-                self.carry, self._fixed, batches, *numbers
-            )
+            self.state, log = self._compiled_steps(self.state, self._fixed, stack, *counters)
+            return log
         except Exception:
-            if self.recipe.kernel != "cudnn":
+            if self.step.kernel != "cudnn":
                 raise
-            # cuDNN takes only some sizes and versions, and says so before anything has run.
-            self.recipe = dataclasses.replace(self.recipe, kernel="xla")
-            self.status.setup = self.status.setup.replace("cudnn", "xla")
-        else:
-            return report
-        return self._call(batches, count)
+        # cuDNN takes only some sizes and versions, and refuses the others before anything has run.
+        self.step = dataclasses.replace(self.step, kernel="xla")
+        self._compiled_steps = compile_steps(self.step)
+        self.status.setup = self.step.describe()
+        return self._call_compiled_steps(stack, count)
 
-    def _time(self, items: list[Item]) -> None:
-        status, batch = self.status, items[0].batch
-        each = batch["scored"].size if status.unit == "tokens" else rows_of(batch)
-        total = each * len(items) + (self._marks[-1][2] if self._marks else 0)
-        self._marks = [*self._marks[-20:], (time.monotonic(), status.step, total)]
-        seconds, steps, units = np.subtract(self._marks[-1], self._marks[0]).tolist()
-        if seconds:
-            status.rate = units / seconds
-            status.seconds_left = (status.steps - status.step) * seconds / steps
+    def _record_losses(self, log: StepLog) -> None:
+        """Adds a call's losses and metrics to the status, leaving out a last loss that is NaN."""
+        losses = [loss for loss in log.losses[: log.taken].tolist() if math.isfinite(loss)]
+        metrics = {
+            name: log.metrics[: len(losses), column].tolist()
+            for column, name in enumerate(self.step.metric_names)
+        }
+        self.status.add_steps(losses, metrics)
 
-    def _by_layer(self, norms: Any) -> dict[str, float]:
-        layers: dict[str, list[float]] = defaultdict(list)
-        for layer, norm in zip(self._layers, norms.tolist(), strict=True):
-            layers[layer].append(norm)
-        return {layer: math.hypot(*values) for layer, values in layers.items()}
-
-    def _stop_at(self, batch: Any, loss: float, report: Report) -> NoReturn:
-        step = self.status.step
-        if math.isfinite(loss):
-            cause = diagnosis.bad_update(self.recipe, report)
-            raise FloatingPointError(f"The update is not finite at step {step}. {cause}")
-        key = key_for(self.seed, step)
-        try:
-            cause = diagnosis.bad_loss(self.recipe, self._arrays(self.carry.weights), batch, key)
-        except Exception as error:
-            cause = f"The search for the layer at fault failed: {error!r}"
-        raise FloatingPointError(f"The loss is {loss} at step {step + 1}. {cause}")
-
-    def _arrays(self, weights: Weights) -> dict[str, Any]:
-        return weights.params | weights.state | self._fixed
-
-    def _model(self) -> Any:
-        """It shares the carry's memory, so it lasts only until the next step."""
-        return self.recipe.parts.model(self._arrays(self.carry.weights))
+    def _do_what_is_due(self) -> None:
+        """Evaluates, saves and writes a sample if it is time to, and reports the new steps."""
+        if self.status.step % self.evaluate_every == 0:
+            self._evaluate(quickly=True)
+        if self.status.step % self.checkpoint_every == 0:
+            self._save()
+        is_under_way = self._calls >= _CALLS_BEFORE_FIRST_SAMPLE
+        if is_under_way and self.sample_writer and self.sample_writer.is_due():
+            self._write_sample()
+        self._report_steps()
 
     def _evaluate(self, quickly: bool) -> None:
-        if self.validate:
-            self.status.add_evaluation(*self.validate(self._model(), quickly))
-
-    def _tell(self) -> None:
-        """Gives `on_step` each step that it has not had yet."""
-        while self.on_step and self._told_up_to < self.status.step:
-            self._told_up_to += 1
-            self.on_step(self._told_up_to, self.status.numbers_at(self._told_up_to))
-
-    def _write(self) -> None:
-        if self.writer:
-            try:
-                self.status.samples[self.status.step] = self.writer.write(self._model())
-            except Exception as error:  # no sample is worth the run
-                warnings.warn(f"There will be no text samples: {error}", stacklevel=1)
-                self.writer = None
+        if self.validator:
+            evaluation = self.validator.evaluate(self._current_model(), quickly)
+            self.status.add_evaluation(evaluation.loss, evaluation.metrics)
 
     def _save(self) -> None:
-        status = self.status
-        if self.checkpoints is None or self._saved_at == status.step or self._has_diverged:
+        if self.saver is None or self._has_diverged or self._last_saved_step == self.status.step:
             return
-        record = {
-            "description": self.description,
-            "position": self._position,
-            "losses": status.losses,
-            "validation_losses": [*status.validation_losses.items()],
-            "metrics": status.metrics,
-            "validation_metrics": {
-                name: [*values.items()] for name, values in status.validation_metrics.items()
-            },
-        }
-        self._saved_at = status.step  # if this fails, so would a second try
-        with _uninterrupted():
-            self.checkpoints.save(status.step, saved_part(self.carry), record)
+        self._last_saved_step = self.status.step  # if this try fails, so would a second one
+        with delay_interrupts():
+            self.saver.save(self.state, self.status, self._position)
 
-    def _show(self) -> None:
+    def _write_sample(self) -> None:
+        if self.sample_writer is None:
+            return
+        try:
+            self.status.samples[self.status.step] = self.sample_writer.write(self._current_model())
+        except Exception as error:  # a sample is not important enough to end the run
+            warnings.warn(f"There will be no text samples: {error}", stacklevel=1)
+            self.sample_writer = None
+
+    def _report_steps(self) -> None:
+        """Calls `on_step` for each step that it has not been called for yet."""
+        while self.on_step and self._last_reported_step < self.status.step:
+            self._last_reported_step += 1
+            self.on_step(self._last_reported_step, self.status.numbers_at(self._last_reported_step))
+
+    def _update_display(self) -> None:
         if self.display:
             self.display.update(self.status)
 
-    def _finish(self, quickly: bool) -> None:
-        self._save()
-        self.status.phase = "evaluating"
-        self._show()
-        self._evaluate(quickly)
-        self._tell()
-        if not quickly:
-            self._write()
+    def _current_arrays(self) -> ArraysByPath:
+        return self.state.weights.params | self.state.weights.state | self._fixed
 
-    def _after_interrupt(self) -> None:
-        status = self.status
-        with contextlib.suppress(KeyboardInterrupt):  # a second one skips the evaluation
+    def _current_model(self) -> Any:
+        """Returns the model as it is now. The next step overwrites its arrays."""
+        return self.step.arrays.build_model(self._current_arrays())
+
+    # The rest of the class deals with the three ways in which a run ends.
+
+    def _finish(self, quickly: bool) -> None:
+        """Saves and evaluates the final model."""
+        self._save()
+        self.status.phase = Phase.EVALUATING
+        self._update_display()
+        self._evaluate(quickly)
+        self._report_steps()
+        if not quickly:
+            self._write_sample()
+
+    def _finish_after_interrupt(self) -> None:
+        with contextlib.suppress(KeyboardInterrupt):  # a second interrupt skips the evaluation
             if not self._has_diverged:
                 self._finish(quickly=True)
-        status.phase = "interrupted"
-        warnings.warn(f"Interrupted after {status.step} of {status.steps} steps.", stacklevel=4)
+        self.status.phase = Phase.INTERRUPTED
+        message = f"Interrupted after {self.status.step} of {self.status.steps} steps."
+        warnings.warn(message, stacklevel=_CALLER_OF_TRAIN)
 
-    def _result(self) -> Run:
-        parts, status = self.recipe.parts, self.status
-        params, state = self.carry.last_good if self._has_diverged else self.carry.weights
-        arrays = {
-            it: beside(array, parts.places[it].node) for it, array in (params | state).items()
-        }
-        last = status.validation_losses.get(status.step, math.nan) if self.validate else None
-        losses = status.losses, last, status.validation_losses
-        return Run(parts.model(arrays), *losses, status.metrics, status.evaluated_at(status.step))
+    def _raise_diverged(self, log: StepLog, batch: Any) -> NoReturn:
+        """Raises an error that says where the last step's NaN or inf came from."""
+        done = self.status.step
+        loss = log.losses[log.taken - 1].item()
+        if math.isfinite(loss):
+            cause = explain_bad_update(self.step, log)
+            raise FloatingPointError(f"The update is not finite at step {done}. {cause}")
+        key = key_for_step(self._seed_bits, done)
+        cause = explain_bad_loss(self.step, self._current_arrays(), batch, key)
+        raise FloatingPointError(f"The loss is {loss} at step {done + 1}. {cause}")
 
-    def _rescue(self, error: BaseException) -> None:
-        """Whatever stopped the run, what it had learned goes with the error."""
-        is_gone = any(leaf.is_deleted() for leaf in jax.tree.leaves(self.carry))
-        is_alone = jax.process_count() > 1 and not self._has_diverged
-        if is_gone or is_alone or not (self.status.step or self._has_diverged):
+    def _keep_progress(self, error: BaseException) -> None:
+        """Attaches the run so far to an error, as `error.run`, and saves a checkpoint."""
+        if any(array.is_deleted() for array in jax.tree.leaves(self.state)):
+            return  # a call failed after it had destroyed the old state
+        # Gathering the weights needs every process. They all see a NaN, but not any other error.
+        if not self._has_diverged and (jax.process_count() > 1 or self.status.step == 0):
             return
         try:
             vars(error)["run"] = self._result()
             kept = "The last good model"
-            if self._has_diverged and self.status.step == self._began_at:
+            if self._has_diverged and self.status.step == self.status.resumed_at:
                 kept = "No step succeeded. The model that this call began with"
             error.add_note(
                 f"{kept} is kept, as error.run.model. In a notebook, that is "
                 "sys.last_value.run.model."
             )
             self._save()
-        except Exception as second:
-            error.add_note(f"Then, while keeping what was trained: {second}")
+        except Exception as second_error:
+            error.add_note(f"Then, while keeping what was trained: {second_error}")
 
-
-def saved_part(carry: Carry) -> dict[str, Any]:
-    return {**carry.weights._asdict(), "optimizer": carry.optimizer}
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Holds an interrupt back until the block has ended."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not (is_main and callable(usual := signal.getsignal(signal.SIGINT))):
-        yield
-        return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *args: held.append(args))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if held:
-        usual(*held[0])
+    def _result(self) -> Run:
+        status = self.status
+        weights = self.state.last_good if self._has_diverged else self.state.weights
+        trained_arrays = {
+            path: copy_with_sharding_of(array, self.step.arrays.places[path].node)
+            for path, array in (weights.params | weights.state).items()
+        }
+        validation_loss = None
+        if self.validator:
+            validation_loss = status.validation_losses.get(status.step, math.nan)
+        return Run(
+            model=self.step.arrays.build_model(trained_arrays),
+            losses=status.losses,
+            validation_loss=validation_loss,
+            validation_losses=status.validation_losses,
+            metrics=status.metrics,
+            validation_metrics=status.validation_metrics_at(status.step),
+        )

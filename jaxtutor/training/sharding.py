@@ -1,4 +1,8 @@
-"""Where each array lives. The step is written for one device, and the compiler does the rest."""
+"""Decides which devices hold each weight and each row of a batch.
+
+The training step is written as if for one device. The compiler adds the communication that these
+shardings need.
+"""
 
 import dataclasses
 import math
@@ -7,139 +11,201 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import optax
 from jax.experimental import multihost_utils
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, Sharding
+from jax.tree_util import KeyPath
 
 from jaxtutor.nn.stack import stacks_above
+from jaxtutor.system.plurals import plural
 from jaxtutor.tree.shapes import axis_names
 from jaxtutor.tree.sharding import copy_to_host
 from jaxtutor.tree.walk import Place
 from jaxtutor.validation import check_count
 
-_WAYS = {"data": "data-parallel", "fsdp": "fully sharded", "tensor": "tensor-parallel"}
-_BATCH = ("data", "fsdp")
-_TENSOR_AXES = ("head", "hidden", "vocab")
-# Past this many weights, one CPU device keeps every core busy, and copies would only cost memory.
-_SMALL = 2**24
+# Each axis of the mesh, and how the display describes a layout that uses it.
+_MESH_AXES = {"data": "data-parallel", "fsdp": "fully sharded", "tensor": "tensor-parallel"}
+_MESH_AXES_OF_ROWS = ("data", "fsdp")  # the rows of a batch are split along both
+_TENSOR_PARALLEL_AXES = ("head", "hidden", "vocab")  # the axes of a weight that "tensor" splits
+# With more weights than this, one CPU device keeps every core busy. More would only cost memory.
+_MOST_WEIGHTS_FOR_SEVERAL_CPUS = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A mesh with the axes data, fsdp and tensor. Those that are not used have size 1."""
+    """How a run shares its work among devices.
+
+    Attributes:
+        mesh: The devices, in a grid with the axes "data", "fsdp" and "tensor". An axis that the
+            run does not use has size 1.
+    """
 
     mesh: Mesh
 
     @classmethod
-    def choose(cls, wish: str | Mapping[str, int] | None, rows: int, weights: int) -> Self:
-        """`rows` is the size of the batches that the model will be called on."""
-        devices = jax.devices()
-        sizes = _usual(rows, weights) if wish is None else wish
-        sizes = {sizes: len(devices)} if isinstance(sizes, str) else sizes
-        if not (isinstance(sizes, Mapping) and sizes.keys() <= _WAYS.keys()):
-            raise ValueError(
-                "layout is 'data', 'fsdp' or 'tensor', or a number of devices for each, as in "
-                f"{{'data': 2, 'tensor': 4}}. It can't be {wish!r}."
-            )
-        for name, size in sizes.items():
-            check_count(f"layout[{name!r}]", size)
-        count = math.prod(sizes.values())
-        if count > len(devices) or (count < len(devices) and jax.process_count() > 1):
-            raise ValueError(
-                f"The layout {wish} takes {count} devices, but JAX has {len(devices)}."
-            )
-        shape, auto = tuple(sizes.get(name, 1) for name in _WAYS), (AxisType.Auto,) * len(_WAYS)
-        if devices[0].platform == "tpu" and jax.process_count() == 1 and count == len(devices):
-            return cls(jax.make_mesh(shape, tuple(_WAYS), auto))  # follows the chips' wiring
-        return cls(Mesh(np.reshape(devices[:count], shape), tuple(_WAYS), axis_types=auto))
+    def choose(cls, layout: str | Mapping[str, int] | None, rows: int, weight_count: int) -> Self:
+        """Arranges the devices.
+
+        Args:
+            layout: The argument of `jt.train`. With None, the other two arguments decide.
+            rows: The number of rows that the model is called on at once.
+            weight_count: The number of parameters in the model.
+        """
+        if layout is None:
+            layout = {"data": _default_device_count(rows, weight_count)}
+        sizes = _checked_sizes(layout)
+        shape = tuple(sizes.get(name, 1) for name in _MESH_AXES)
+        names = tuple(_MESH_AXES)
+        axis_types = (AxisType.Auto,) * len(names)
+
+        devices = jax.devices()[: math.prod(shape)]
+        uses_all = len(devices) == jax.device_count()
+        if devices[0].platform == "tpu" and uses_all and jax.process_count() == 1:
+            return cls(jax.make_mesh(shape, names, axis_types))  # it follows the chips' wiring
+        return cls(Mesh(np.reshape(devices, shape), names, axis_types=axis_types))
 
     @property
-    def device(self) -> Any:
+    def device(self) -> jax.Device:
+        """One of this process's devices, to tell what kind they are."""
         return self.mesh.local_devices[0]
 
     @property
-    def everywhere(self) -> NamedSharding:
+    def replicated(self) -> NamedSharding:
+        """The sharding that gives every device a whole copy of an array."""
         return NamedSharding(self.mesh, jax.P())
 
-    def of_weight(self, place: Place) -> NamedSharding:
-        """Tensor parallelism splits heads, hidden units or the vocabulary. FSDP splits the width.
+    def weight_sharding(self, place: Place) -> NamedSharding:
+        """Returns how the weight at a place is split among the devices.
 
-        An axis that the devices don't divide stays whole. With no width, FSDP takes the longest.
+        Tensor parallelism splits the heads, the hidden units or the vocabulary. FSDP splits the
+        width, or else the longest axis. An axis stays whole if the devices can't share it evenly.
         """
-        shape, sizes = place.node.shape, self.mesh.shape
-        names = dict(zip(reversed(range(len(shape))), reversed(axis_names(place)), strict=False))
+        shape = place.node.shape
+        # The names belong to the last axes, since each Stack above the weight adds a first axis.
+        name_of = dict(zip(reversed(range(len(shape))), reversed(axis_names(place)), strict=False))
         axes = range(len(stacks_above(place)), len(shape))
-        wanted = {
-            "tensor": [axis for axis in axes if names.get(axis) in _TENSOR_AXES],
-            "fsdp": sorted(axes, key=lambda axis: (names.get(axis) != "width", -shape[axis])),
+        candidates = {
+            "tensor": [axis for axis in axes if name_of.get(axis) in _TENSOR_PARALLEL_AXES],
+            "fsdp": sorted(axes, key=lambda axis: (name_of.get(axis) != "width", -shape[axis])),
         }
         spec: list[str | None] = [None] * len(shape)
-        for way, choices in wanted.items():
-            fitting = [axis for axis in choices if not spec[axis] and shape[axis] % sizes[way] == 0]
-            if fitting and sizes[way] > 1:
-                spec[fitting[0]] = way
+        for mesh_axis, weight_axes in candidates.items():
+            device_count = self.mesh.shape[mesh_axis]
+            for axis in weight_axes:
+                if device_count > 1 and spec[axis] is None and shape[axis] % device_count == 0:
+                    spec[axis] = mesh_axis
+                    break
         return NamedSharding(self.mesh, jax.P(*spec))
 
-    def of_optimizer(self, state: Any, places: Mapping[str, Place]) -> Any:
-        """What an optimiser keeps for a weight, such as Adam's moments, lives with that weight."""
+    def optimizer_shardings(self, state: optax.OptState, places: Mapping[str, Place]) -> Any:
+        """Returns a sharding for each array of an optimiser's state.
 
-        def sharding(keys: Any, leaf: Any) -> NamedSharding:
-            place = places.get(getattr(keys[-1], "key", "")) if keys else None
-            is_alike = place is not None and place.node.shape == leaf.shape
-            return self.of_weight(place) if place and is_alike else self.everywhere
+        What the optimiser keeps for a weight, such as Adam's moments, is split like that weight.
+        Everything else is replicated.
+
+        Args:
+            state: The optimiser's state. It holds what belongs to a weight under the weight's path.
+            places: The place of each weight, by path.
+        """
+
+        def sharding(keys: KeyPath, array: jax.ShapeDtypeStruct) -> NamedSharding:
+            weight = places.get(getattr(keys[-1], "key", "")) if keys else None
+            if weight is not None and weight.node.shape == array.shape:
+                return self.weight_sharding(weight)
+            return self.replicated
 
         return jax.tree.map_with_path(sharding, state)
 
     def put_batch(self, batch: Any, axis: int = 0) -> Any:
-        """Rows that don't divide among the devices go to all of them, until `split_rows`."""
-        ways = math.prod(self.mesh.shape[name] for name in _BATCH)
-        split = NamedSharding(self.mesh, jax.P(*[None] * axis, _BATCH))
+        """Copies a batch to the devices, giving each an equal share of the rows along `axis`.
 
-        def place(array: Any) -> jax.Array:
-            divides = array.ndim > axis and array.shape[axis] % ways == 0
-            return put(array, split if divides else self.everywhere)
+        If the rows can't be shared equally, every device gets them all. `split_rows` then splits
+        them inside the step.
+        """
+        device_count = math.prod(self.mesh.shape[name] for name in _MESH_AXES_OF_ROWS)
+        axes_before_rows = [None] * axis
+        by_rows = NamedSharding(self.mesh, jax.P(*axes_before_rows, _MESH_AXES_OF_ROWS))
 
-        return jax.tree.map(place, batch)
+        def put(array: np.ndarray) -> jax.Array:
+            splits_evenly = array.ndim > axis and array.shape[axis] % device_count == 0
+            return put_on_devices(array, by_rows if splits_evenly else self.replicated)
+
+        return jax.tree.map(put, batch)
 
     def split_rows(self, batch: Any) -> Any:
-        """Inside `jit`, where the compiler pads the devices that get fewer rows."""
-        split = NamedSharding(self.mesh, jax.P(_BATCH))
-        return jax.tree.map(
-            lambda it: jax.lax.with_sharding_constraint(it, split) if it.ndim else it, batch
-        )
+        """Splits a batch's rows among the devices, inside `jit`, where any number can be split.
+
+        The compiler adds padding on the devices that get fewer rows.
+        """
+        by_rows = NamedSharding(self.mesh, jax.P(_MESH_AXES_OF_ROWS))
+
+        def split(array: jax.Array) -> jax.Array:
+            return jax.lax.with_sharding_constraint(array, by_rows) if array.ndim else array
+
+        return jax.tree.map(split, batch)
 
     def __str__(self) -> str:
-        count, hosts = self.mesh.size, jax.process_count()
-        devices = f"{count} {self.device.platform.upper()} device{'s' * (count > 1)}"
-        ways = " and ".join(text for name, text in _WAYS.items() if self.mesh.shape[name] > 1)
-        return devices + f" in {hosts} processes" * (hosts > 1) + f", {ways}" * bool(ways)
+        count = self.mesh.size
+        text = f"{count} {self.device.platform.upper()} {plural('device', count)}"
+        if jax.process_count() > 1:
+            text += f" in {jax.process_count()} processes"
+        methods = [method for name, method in _MESH_AXES.items() if self.mesh.shape[name] > 1]
+        if methods:
+            text += f", {' and '.join(methods)}"
+        return text
 
 
-def _usual(rows: int, weights: int) -> dict[str, int]:
-    devices = jax.devices()
-    if devices[0].platform != "cpu" or jax.process_count() > 1:
-        return {"data": len(devices)}
-    # CPU devices share the same cores, so leaving some out wastes less than padding would.
-    most = len(devices) if weights <= _SMALL else 1
-    return {"data": max(count for count in range(1, most + 1) if rows % count == 0)}
+def _default_device_count(rows: int, weight_count: int) -> int:
+    if jax.devices()[0].platform != "cpu" or jax.process_count() > 1:
+        return jax.device_count()
+    if weight_count > _MOST_WEIGHTS_FOR_SEVERAL_CPUS:
+        return 1
+    # CPU devices share the same cores, so leaving some out wastes less than padding the rows would.
+    return max(count for count in range(1, jax.device_count() + 1) if rows % count == 0)
 
 
-def put(array: Any, sharding: Any) -> jax.Array:
-    """Every process holds the same array, and gives its own devices their parts."""
-    if sharding.is_fully_addressable or not getattr(array, "is_fully_addressable", True):
+def _checked_sizes(layout: str | Mapping[str, int]) -> Mapping[str, int]:
+    """Returns the number of devices along each axis that a `layout` argument names."""
+    available = jax.device_count()
+    sizes = {layout: available} if isinstance(layout, str) else layout
+    if not (isinstance(sizes, Mapping) and sizes.keys() <= _MESH_AXES.keys()):
+        raise ValueError(
+            "layout is 'data', 'fsdp' or 'tensor', or a number of devices for each, as in "
+            f"{{'data': 2, 'tensor': 4}}. It can't be {layout!r}."
+        )
+    for name, size in sizes.items():
+        check_count(f"layout[{name!r}]", size)
+    needed = math.prod(sizes.values())
+    may_leave_some_out = jax.process_count() == 1
+    if needed > available or (needed < available and not may_leave_some_out):
+        raise ValueError(f"The layout {layout} takes {needed} devices, but JAX has {available}.")
+    return sizes
+
+
+def put_on_devices(array: jax.Array | np.ndarray, sharding: Sharding) -> jax.Array:
+    """Does what `jax.device_put` does, also when the devices belong to several processes.
+
+    Every process must hold the same array. Each gives its own devices their parts of it.
+    """
+    is_held_by_this_process = getattr(array, "is_fully_addressable", True)
+    if sharding.is_fully_addressable or not is_held_by_this_process:
         return jax.device_put(array, sharding)
     whole = np.asarray(array)
     return jax.make_array_from_callback(whole.shape, sharding, lambda index: whole[index])
 
 
-def beside(array: jax.Array, other: Any) -> jax.Array:
-    """A copy that lives where the other array does."""
-    if getattr(other, "committed", False):
-        return put(copy_to_host(array), other.sharding)
+def copy_with_sharding_of(array: jax.Array, original: jax.Array | np.ndarray) -> jax.Array:
+    """Returns a copy of an array on the devices of `original`, or else on the default device."""
+    if isinstance(original, jax.Array) and original.committed:
+        return put_on_devices(copy_to_host(array), original.sharding)
     return jax.device_put(copy_to_host(array))
 
 
-def agreed(number: int) -> int:
-    """The first process's number. Processes that took different steps would wait for ever."""
+def broadcast_from_first_process(number: int) -> int:
+    """Returns process 0's number on every process.
+
+    The processes must all take the same steps. Otherwise one waits for ever for the others.
+    """
     if jax.process_count() == 1:
         return number
     return int(multihost_utils.broadcast_one_to_all(np.int32(number)))

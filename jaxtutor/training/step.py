@@ -1,257 +1,184 @@
-"""The compiled part of training: a gradient, an update, and a loop of such steps."""
+"""One training step: compute the loss and its gradient, and then update the weights."""
 
 import dataclasses
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxtutor import nn
+from jaxtutor.data.batch_format import has_scored_mask
 from jaxtutor.nn.fused_attention import Kernel, with_fused_attention
-from jaxtutor.nn.precision import at_least_float32
-from jaxtutor.training.model_arrays import Arrays, Parts
-from jaxtutor.training.objective import LossFunction, score
-from jaxtutor.training.sharding import Layout, put
-from jaxtutor.tree.parameters import parameters
-from jaxtutor.tree.rewrite import edited
-from jaxtutor.tree.select import Where, select
-from jaxtutor.tree.walk import Place
+from jaxtutor.training.accumulation import (
+    LossAndGradient,
+    MicrobatchResult,
+    mean_over_microbatches,
+    split_into_microbatches,
+)
+from jaxtutor.training.model_arrays import ArraysByPath, ModelArrays
+from jaxtutor.training.objective import LossFunction, call_loss
+from jaxtutor.training.optimizer import extra_arguments
+from jaxtutor.training.precision import cast_floats, cast_parameters
+from jaxtutor.training.remat import with_remat
+from jaxtutor.training.sharding import Layout
+from jaxtutor.training.train_state import TrainState, TrainStateFactory, Weights
+from jaxtutor.transformer.model import find_transformer
+from jaxtutor.tree.select import Where
 
 
-class Weights(NamedTuple):
-    params: Arrays  # float32 or wider, since bfloat16 would round small updates away
-    state: Arrays
+class StepMeasurements(NamedTuple):
+    """The numbers that one step reports. The norms are in the order of `ModelArrays.params`."""
 
-
-class Carry(NamedTuple):
-    """All that a step changes."""
-
-    weights: Weights
-    optimizer: Any
-    last_good: Weights  # the latest to have given a finite loss
-
-
-class Gradient(NamedTuple):
-    """What one batch gives."""
-
-    loss: Array
-    of_params: Arrays
+    loss: Float[Array, ""]
     metrics: Float[Array, " metric"]
-    state: Arrays
-
-
-class Report(NamedTuple):
-    """`losses` and `metrics` have a row for each step taken. The norms are the last step's."""
-
-    taken: Array
-    is_finite: Array
-    losses: Float[Array, " step"]
-    metrics: Float[Array, "step metric"]
     gradient_norms: Float[Array, " param"]
     update_norms: Float[Array, " param"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Recipe:
-    """Everything about a step that is settled before it compiles."""
+class TrainingStep:
+    """A function that takes one step. Its fields are all that is decided before it is compiled.
 
-    parts: Parts
+    Attributes:
+        arrays: The model, and which of its arrays are trained.
+        loss: The loss function.
+        optimizer: Turns a gradient into an update.
+        layout: Says which devices hold each weight and each row of a batch.
+        accumulate: How many microbatches a batch is split into.
+        dtype: The dtype in which the model computes, or None to keep the model's own dtypes.
+        remat: The layers whose activations are recomputed for the gradient, if there are any.
+        kernel: The fused kernel that computes attention, if one is used.
+        metric_names: The names of the metrics that the loss returns.
+        weighs_by_scored: Whether the loss is a mean over the tokens that the batch's "scored" mask
+            marks. A microbatch with more such tokens then counts for more.
+    """
+
+    arrays: ModelArrays
     loss: LossFunction
-    optimizer: Any
+    optimizer: optax.GradientTransformationExtraArgs
     layout: Layout
     accumulate: int = 1
-    dtype: Any = None  # None for the model's own
+    dtype: np.dtype | None = None
     remat: Where | None = None
     kernel: Kernel | None = None
-    metrics: tuple[str, ...] = ()  # the names of those that the loss returns
-    weighs_by_scored: bool = True  # whether a piece's loss is the mean over its "scored" mask
+    metric_names: tuple[str, ...] = ()
+    weighs_by_scored: bool = True
 
-    def model(self, arrays: Arrays) -> Any:
-        """The model as the loss sees it."""
-        model = self.parts.model(arrays)
+    def __call__(
+        self, state: TrainState, fixed: ArraysByPath, batch: Any, key: Array
+    ) -> tuple[TrainState, StepMeasurements]:
+        """Takes one step on a batch.
+
+        Args:
+            state: The weights and the optimiser's state before the step.
+            fixed: The model's arrays that training never changes.
+            batch: A pytree of arrays.
+            key: The step's random key, for dropout and for the loss function.
+
+        Returns:
+            The state after the step, and the numbers to report.
+        """
+        old = state.weights
+
+        # The loss, and its gradient with respect to each parameter.
+        (loss, gradient, metrics), model_state = self.loss_and_gradient(old, fixed, batch, key)
+
+        # The update. A few optimisers, such as L-BFGS, also try the loss at other parameters.
+        def loss_at(params: ArraysByPath) -> Array:
+            result, _ = self.loss_and_gradient(Weights(params, old.state), fixed, batch, key)
+            return result.loss
+
+        updates, optimizer_state = self.optimizer.update(
+            gradient, state.optimizer_state, old.params, **extra_arguments(loss, gradient, loss_at)
+        )
+        new = Weights(optax.apply_updates(old.params, updates), model_state)
+
+        # If the loss is NaN, keep the weights that gave it, so that the cause can be looked for.
+        is_finite = jnp.isfinite(loss)
+        weights = optax.tree.where(is_finite, new, old)
+        last_good = optax.tree.where(is_finite, old, state.last_good)
+
+        measurements = StepMeasurements(loss, metrics, self._norms(gradient), self._norms(updates))
+        return TrainState(weights, optimizer_state, last_good), measurements
+
+    def loss_and_gradient(
+        self, weights: Weights, fixed: ArraysByPath, batch: Any, key: Array
+    ) -> tuple[LossAndGradient, ArraysByPath]:
+        """Returns a batch's mean loss with its gradient and metrics, and the model's new state."""
+        microbatches, keys = self.microbatches(batch, key)
+        on_microbatch = functools.partial(self._on_microbatch, fixed)
+        metric_count = len(self.metric_names)
+        return mean_over_microbatches(on_microbatch, weights, microbatches, keys, metric_count)
+
+    def _on_microbatch(
+        self, fixed: ArraysByPath, weights: Weights, microbatch: Any, key: Array
+    ) -> MicrobatchResult:
+        """Runs the model forwards and backwards on one microbatch."""
+
+        def loss_of(params: ArraysByPath) -> tuple[Array, tuple[Array, Array, ArraysByPath]]:
+            model = self.model_for_loss(params | weights.state | fixed)
+            rows = self.layout.split_rows(microbatch)
+            output, model = call_loss(self.loss, model, rows, key, training=True)
+            metrics = [output.metrics.get(name, jnp.nan) for name in self.metric_names]
+            share = self._share(microbatch, output.mean_over)
+            model_state = self.arrays.new_state(model, output.statistics)
+            return output.value, (jnp.array(metrics, float), share, model_state)
+
+        (loss, aux), gradient = jax.value_and_grad(loss_of, has_aux=True)(weights.params)
+        metrics, share, model_state = aux
+        # For a complex weight, the way downhill is the conjugate. A real weight is unaffected.
+        gradient = jax.tree.map(jnp.conj, gradient)
+        return MicrobatchResult(LossAndGradient(loss, gradient, metrics), share, model_state)
+
+    def model_for_loss(self, arrays: ArraysByPath) -> Any:
+        """Builds the model from its arrays, with the options for speed and memory applied."""
+        model = self.arrays.build_model(arrays)
         if self.dtype is not None:
-            state = set(self.parts.state)
-            weights = [place for place in parameters([Place(model)]) if place.path not in state]
-            model = edited(model, weights, lambda _, weight: self.cast(weight))
+            model = cast_parameters(model, self.dtype, except_paths=self.arrays.state)
         if self.kernel is not None:
             model = with_fused_attention(model, self.kernel)
-        return model if self.remat is None else select(model, self.remat).apply(nn.Checkpoint)
+        if self.remat is not None:
+            model = with_remat(model, self.remat)
+        return model
 
-    def cast(self, array: Array) -> Array:
-        is_real = self.dtype is not None and jnp.issubdtype(array.dtype, jnp.floating)
-        return array.astype(self.dtype) if is_real else array
+    def microbatches(self, batch: Any, key: Array) -> tuple[Any, Array]:
+        """Returns a batch as a stack of microbatches in the step's dtype, and a key for each."""
+        return split_into_microbatches(cast_floats(batch, self.dtype), key, self.accumulate)
 
-    def pieces(self, batch: Any, key: Array) -> tuple[Any, Array]:
-        """The batch as a stack of smaller ones, each with its key."""
-        sizes = [len(array) for array in jax.tree.leaves(batch) if array.ndim]
-        count = math.gcd(self.accumulate, *sizes)  # the last batch of an epoch may be short
+    def _share(self, microbatch: Any, mean_over: Array | None) -> Array:
+        """Returns how much a microbatch counts for in the batch's mean."""
+        if mean_over is not None:
+            return mean_over
+        if self.weighs_by_scored and has_scored_mask(microbatch):
+            return microbatch["scored"].sum(dtype=float)
+        return jnp.ones(())
 
-        def deal(array: Array) -> Array:  # in turn, like cards, so that no row changes device
-            if not array.ndim:
-                return jnp.broadcast_to(array, count)
-            return array.reshape(len(array) // count, count, *array.shape[1:]).swapaxes(0, 1)
-
-        return jax.tree.map(lambda it: deal(self.cast(it)), batch), jax.random.split(key, count)
-
-    def gradient(self, weights: Weights, fixed: Arrays, batch: Any, key: Array) -> Gradient:
-        """The batch's mean loss with its gradient and metrics, and the model's new state."""
-        pieces, keys = self.pieces(batch, key)
-
-        def loss(params: Arrays, state: Arrays, piece: Any, key: Array) -> tuple[Array, Any]:
-            model, rows = self.model(params | state | fixed), self.layout.split_rows(piece)
-            result, model = score(self.loss, model, rows, key, training=True)
-            metrics = jnp.array([result.metrics.get(name, jnp.nan) for name in self.metrics], float)
-            new_state = self.parts.new_state(model, result.statistics)
-            return result.value, (metrics, self._weight(piece, result.weight), new_state)
-
-        def of_piece(state: Arrays, piece: Any, key: Array) -> tuple[Any, Array, Arrays]:
-            differentiated = jax.value_and_grad(loss, has_aux=True)
-            (value, (metrics, weight, state)), grads = differentiated(
-                weights.params, state, piece, key
-            )
-            return (value, jax.tree.map(jnp.conj, grads), metrics), weight, state
-
-        def add(total: Any, piece_and_key: Any) -> tuple[Any, None]:
-            sums, total_weight, state = total
-            means, weight, state = of_piece(state, *piece_and_key)
-
-            def added(so_far: Array, mean: Array) -> Array:  # the mean over nothing may be NaN
-                return so_far + jnp.where(weight > 0, weight * mean, 0).astype(so_far.dtype)
-
-            return (jax.tree.map(added, sums, means), total_weight + weight, state), None
-
-        if len(keys) == 1:
-            first = jax.tree.map(lambda it: it[0], (pieces, keys))
-            means, _, state = of_piece(weights.state, *first)
-        else:
-            zeros = (
-                jnp.zeros(()),
-                optax.tree.zeros_like(weights.params),
-                jnp.zeros(len(self.metrics)),
-            )
-            start = zeros, jnp.zeros(()), weights.state
-            (sums, weight, state), _ = jax.lax.scan(add, start, (pieces, keys))
-            weight = jnp.where(weight > 0, weight, 1)
-            means = jax.tree.map(lambda total: (total / weight).astype(total.dtype), sums)
-        value, grads, metrics = means
-        return Gradient(value, grads, metrics, state)
-
-    def _weight(self, piece: Any, count: Array | None) -> Array:
-        """How much a piece counts for among the others."""
-        if count is not None:
-            return count
-        is_masked = self.weighs_by_scored and isinstance(piece, dict) and "scored" in piece
-        return piece["scored"].sum(dtype=float) if is_masked else jnp.ones(())
-
-    def step(self, carry: Carry, fixed: Arrays, batch: Any, key: Array) -> tuple[Carry, Any]:
-        old = carry.weights
-        loss, grads, metrics, state = self.gradient(old, fixed, batch, key)
-
-        def loss_at(params: Arrays) -> Array:
-            return self.gradient(Weights(params, old.state), fixed, batch, key).loss
-
-        updates, optimizer = self.update(grads, carry.optimizer, old.params, loss, loss_at)
-        new = Weights(optax.apply_updates(old.params, updates), state)
-        # Weights that gave NaN stay as they are, to show which layer is at fault.
-        weights, last_good = optax.tree.where(
-            jnp.isfinite(loss), (new, old), (old, carry.last_good)
-        )
-        norms = self._norms(grads), self._norms(updates)
-        return Carry(weights, optimizer, last_good), (loss, metrics, norms)
-
-    def update(self, grads: Arrays, state: Any, params: Arrays, loss: Any, loss_at: Any) -> Any:
-        """Offers the optimiser the extras that line searches and second-order methods need."""
-        extras = {"value": loss, "grad": grads, "obj_fn": loss_at}
-        extras["value_fn"] = lambda params, obj_fn=None: loss_at(params)  # it is passed the rest
-        try:
-            return self.optimizer.update(grads, state, params, **extras)
-        except TypeError as error:
-            if "unexpected keyword" not in str(error):
-                raise
-        return self.optimizer.update(grads, state, params)
-
-    def _norms(self, arrays: Arrays) -> Array:
-        squares = [jnp.square(jnp.abs(arrays[path])).sum() for path in self.parts.params]
+    def _norms(self, arrays: ArraysByPath) -> Float[Array, " param"]:
+        squares = [jnp.square(jnp.abs(arrays[path])).sum() for path in self.arrays.params]
         return jnp.sqrt(jnp.array(squares, jnp.float32))
 
-    def steps(
-        self, carry: Carry, fixed: Arrays, batches: Any, first: Array, count: Array, seed: Array
-    ) -> tuple[Carry, Report]:
-        """A step on each of the first `count` batches, stopping early at NaN.
-
-        On a CPU, each call waits for the system to hand it fresh working memory, which can take
-        longer than a small model's step does. A loop inside the call pays for that once.
-        """
-
-        def goes_on(now: tuple[Carry, Report]) -> Array:
-            return (now[1].taken < count) & now[1].is_finite
-
-        def one_more(now: tuple[Carry, Report]) -> tuple[Carry, Report]:
-            carry, report = now
-            taken = report.taken
-            batch = jax.tree.map(lambda it: it[taken], batches)
-            key = key_for(seed, first + taken)
-            carry, (loss, new_metrics, norms) = self.step(carry, fixed, batch, key)
-            is_finite = jnp.isfinite(loss) & jnp.isfinite(norms[1]).all()
-            losses = report.losses.at[taken].set(loss)
-            metrics = report.metrics.at[taken].set(new_metrics)
-            return carry, Report(taken + 1, is_finite, losses, metrics, *norms)
-
-        losses = jnp.zeros(len(jax.tree.leaves(batches)[0]))
-        norms = jnp.zeros(len(self.parts.params), jnp.float32)
-        metrics = jnp.zeros((len(losses), len(self.metrics)))
-        blank = Report(jnp.int32(0), jnp.bool(True), losses, metrics, norms, norms)
-        return jax.lax.while_loop(goes_on, one_more, (carry, blank))
-
     @functools.cached_property
-    def compiled_steps(self) -> Any:
-        """It reuses the memory of the carry that it is given, which is why `start` copies."""
-        shardings = jax.tree.map(lambda it: it.sharding, self.blank), self.layout.everywhere
-        return jax.jit(self.steps, donate_argnums=0, out_shardings=shardings)
+    def state_factory(self) -> TrainStateFactory:
+        """The object that makes the `TrainState` from which this step starts."""
+        return TrainStateFactory(self.arrays, self.optimizer, self.layout)
 
-    def _carry(self, weights: Weights, optimizer: Any) -> Carry:
-        weights = Weights(jax.tree.map(at_least_float32, weights.params), weights.state)
-        if optimizer is None:
-            optimizer = self.optimizer.init(weights.params)
-        # A weak dtype, as of jnp.array(0.0), would turn firm in the first step and compile again.
-        return jax.tree.map(
-            lambda it: jnp.array(it, jnp.result_type(it)), Carry(weights, optimizer, weights)
-        )
-
-    @functools.cached_property
-    def blank(self) -> Carry:
-        """The shape, dtype and sharding of each array in a carry."""
-        parts, layout = self.parts, self.layout
-        given = Weights(parts.arrays(parts.params), parts.arrays(parts.state))
-        plain = jax.tree.map(lambda it: jax.ShapeDtypeStruct(it.shape, it.dtype), given)
-        try:
-            carry = jax.eval_shape(self._carry, plain, None)
-        except Exception as error:
-            error.add_note("The optimiser sees the trainable parameters as {path: array}.")
-            raise
-        weights = Weights(self._shardings(parts.params), self._shardings(parts.state))
-        shardings = Carry(weights, layout.of_optimizer(carry.optimizer, parts.places), weights)
-        return jax.tree.map(
-            lambda it, at: jax.ShapeDtypeStruct(it.shape, it.dtype, sharding=at), carry, shardings
-        )
-
-    def _shardings(self, paths: list[str]) -> dict[str, Any]:
-        return {path: self.layout.of_weight(self.parts.places[path]) for path in paths}
-
-    def placed(self, paths: list[str]) -> Arrays:
-        return jax.tree.map(put, self.parts.arrays(paths), self._shardings(paths))
-
-    def start(self, weights: Weights | None = None, optimizer: Any = None) -> Carry:
-        """A carry that shares no memory with the model, or with what a checkpoint gave."""
-        weights = weights or Weights(self.placed(self.parts.params), self.placed(self.parts.state))
-        shardings = jax.tree.map(lambda it: it.sharding, self.blank)
-        return jax.jit(self._carry, out_shardings=shardings)(weights, optimizer)
+    def describe(self) -> str:
+        """Returns where and how the step runs, as in "2 CPU devices, data-parallel, float32"."""
+        facts = [str(self.layout)]
+        if self.dtype is not None:
+            facts.append(str(self.dtype))
+        if self.kernel is not None and find_transformer(self.arrays.original) is not None:
+            facts.append(f"{self.kernel} attention")
+        return ", ".join(facts)
 
 
-def key_for(seed: Any, step: Any) -> Array:
-    """It depends on nothing else, so a resumed run draws what an unbroken one would."""
+def key_for_step(seed: int | np.uint32 | Array, step: int | Array) -> Array:
+    """Returns the random key of one step.
+
+    The key depends only on the seed and the step's number. So a resumed run draws the same random
+    numbers as a run that was never stopped.
+    """
     return jax.random.fold_in(jax.random.key(seed), step)

@@ -1,39 +1,43 @@
-"""Trains any pytree. By default it is a language model, which learns to predict the next token."""
+"""`jt.train` and `jt.evaluate`, which work on any pytree.
+
+By default the pytree is taken to be a language model, which learns to predict the next token.
+"""
 
 import contextlib
-import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 import optax
 
-from jaxtutor import nn
-from jaxtutor.data.batches import Feed, Text, rows_of
-from jaxtutor.nn.stack import stacks_above
+from jaxtutor.data.batch_format import has_scored_mask
+from jaxtutor.data.batches import BatchQueue, DataPosition, TextBatches, TrainingBatches
 from jaxtutor.training import hardware
-from jaxtutor.training.checkpoints.resuming import Resumer, Start
-from jaxtutor.training.checkpoints.storage import Checkpoints
-from jaxtutor.training.display.choosing import open_display
-from jaxtutor.training.display.samples import Writer
-from jaxtutor.training.display.status import Status
-from jaxtutor.training.evaluation import Evaluation, Evaluator
-from jaxtutor.training.inspection import fitted_to_its_loss
-from jaxtutor.training.loop import Loop, Run
-from jaxtutor.training.model_arrays import Parts
+from jaxtutor.training.accumulation import rows_per_microbatch
+from jaxtutor.training.batching import BatchMaker, check_same_vocabulary
+from jaxtutor.training.checkpoints.resuming import Resumer
+from jaxtutor.training.checkpoints.run_description import arguments_to_compare
+from jaxtutor.training.checkpoints.saving import RunSaver
+from jaxtutor.training.checkpoints.storage import CheckpointFolder
+from jaxtutor.training.display.open_display import open_display
+from jaxtutor.training.display.samples import SampleWriter
+from jaxtutor.training.display.status import TrainingStatus
+from jaxtutor.training.evaluation import Evaluator, Validator
+from jaxtutor.training.loop import OnStep, Run, TrainingLoop
+from jaxtutor.training.loss_checks.check_loss import check_loss
+from jaxtutor.training.model_arrays import ModelArrays
 from jaxtutor.training.objective import LossFunction
+from jaxtutor.training.optimizer import choose_optimizer, peak_learning_rate
+from jaxtutor.training.precision import choose_dtype
+from jaxtutor.training.remat import layers_to_recompute
 from jaxtutor.training.sharding import Layout
-from jaxtutor.training.sources import HeldOut, Sources, check_same_vocabulary
-from jaxtutor.training.step import Recipe
+from jaxtutor.training.step import TrainingStep
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.counting import count_params
 from jaxtutor.tree.select import Where
 from jaxtutor.tree.sharding import no_mesh
-from jaxtutor.tree.walk import Place, type_name
 from jaxtutor.validation import check_count
 
 
@@ -57,26 +61,48 @@ def train(
     remat: bool | Where = False,
     layout: str | Mapping[str, int] | None = None,
     show: bool = True,
-    on_step: Callable[[int, dict[str, float]], object] | None = None,
+    on_step: OnStep | None = None,
     weights_from_checkpoint: bool = False,
 ) -> Run:
-    """Trains a copy of the model, and returns it with its losses. Interrupting returns it early.
+    """Trains a copy of a model. If you interrupt it, it returns what it has trained so far.
 
-    `data` is a `TextData`, which gives `batch` random windows of `context` tokens at each step, or
-    any iterable of batches. `validation` holds batches to evaluate on, in place of the text's
-    last tenth.
+    Args:
+        model: Any pytree. Its floating-point arrays are trained, unless they are frozen.
+        data: A `TextData`, or any iterable of batches.
+        steps: How many updates the run makes in all, including those before it was resumed.
+        batch: How many random windows of a `TextData` each step trains on.
+        optimizer: Any optimiser from optax. The default is AdamW, with gradient clipping, a
+            warm-up and a cosine decay.
+        checkpoint_dir: A folder for checkpoints. If it holds some already, the same call goes on
+            from the latest one.
+        seed: Decides the windows of a `TextData`, and the random key of each step.
+        learning_rate: The peak rate of the default optimiser. The default is 3e-3, or less for a
+            transformer that is wider than 128.
+        loss: A function `loss(model, batch)` that returns the mean over the batch's rows, or
+            `(mean, aux)`. `aux` is a dict of metrics. It may also hold "count", the number of
+            things that the mean is over, and "state", the model with its new statistics. If the
+            function has parameters named `key` or `training`, they are filled in. The default is
+            the cross-entropy of the next token.
+        context: How many tokens a window of a `TextData` has. The default is the model's context.
+        validation: The data to evaluate on. The default is the last tenth of a `TextData`.
+        evaluate_every: The number of steps between evaluations.
+        checkpoint_every: The number of steps between checkpoints.
+        accumulate: Splits each batch into this many microbatches, and adds up their gradients.
+            This saves memory.
+        precision: "float32" or "bfloat16", the dtype in which the model computes. The default
+            depends on the device.
+        remat: True recomputes each block's activations for the gradient, which saves memory. A
+            pattern, such as "blocks.*.mlp", names the layers to recompute.
+        layout: How the devices share the work: "data", "fsdp", "tensor", or a number of devices
+            for each, such as {"data": 2, "tensor": 4}.
+        show: Whether to show a live view in a notebook, or a progress bar elsewhere.
+        on_step: A function `on_step(step, numbers)`, which is called for every step with a dict of
+            that step's loss and metrics.
+        weights_from_checkpoint: A run is not resumed if the model's weights are neither the run's
+            first nor its latest. True resumes it anyway, and ignores the model's weights.
 
-    `loss(model, batch)` gives the mean over the batch's rows, or `(mean, aux)`. `aux` is a dict of
-    metrics, and may also have the mean's "count" and the model's new "state". Parameters named
-    `key` and `training` are filled in. `on_step(step, numbers)` is told of every step.
-
-    The default optimiser is AdamW with clipping, and with warm-up and cosine decay around
-    `learning_rate`. With a `checkpoint_dir`, the same call goes on from where the last one stopped.
-    Other starting weights are refused, unless `weights_from_checkpoint` says to ignore them.
-
-    To save memory, `accumulate` takes each batch in that many pieces, `precision="bfloat16"`
-    computes in half the bits, and `remat` recomputes each block for its gradient. `layout` shares
-    the work among devices: "data", "fsdp", "tensor", or a mix such as {"data": 2, "tensor": 4}.
+    Returns:
+        A `Run`, which holds the trained model and its losses.
 
     >>> def squared_error(line, batch):
     ...     x, y = batch
@@ -87,77 +113,80 @@ def train(
     >>> round(run.model["slope"].item(), 1)
     3.0
     """
-    counts = {"evaluate_every": evaluate_every, "checkpoint_every": checkpoint_every}
-    for name, count in {"steps": steps, "accumulate": accumulate, **counts}.items():
-        check_count(name, count)
+    check_count("steps", steps)
+    check_count("accumulate", accumulate)
+    check_count("evaluate_every", evaluate_every)
+    check_count("checkpoint_every", checkpoint_every)
     check_count("seed", seed, least=0)
-    if not (on_step is None or callable(on_step)):
+    if on_step is not None and not callable(on_step):
         raise TypeError(f"on_step is a function of (step, numbers), not {on_step!r}.")
-    with no_mesh(), contextlib.ExitStack() as stack:
-        sources, parts = Sources(model, loss, batch, context), Parts(model)
-        source = sources.training(data, seed)
-        rows = _rows_at_once(source.first, accumulate)
-        devices = Layout.choose(layout, rows, count_params(model))
-        dtype = _dtype(precision, model, devices)
-        rate = _learning_rate(learning_rate, optimizer, model)
-        recipe = Recipe(
-            parts,
-            sources.loss,
-            optimizer,
-            devices,
-            accumulate,
-            dtype,
-            _blocks(model) if remat is True else None if remat is False else remat,
-            hardware.attention_kernel(devices.device, dtype),
-        )
-        recipe = fitted_to_its_loss(recipe, source.first)
-        parts.warn_of_untrained()
-        if rate:  # only now is it known which arrays are parameters
-            recipe = dataclasses.replace(recipe, optimizer=_default_optimizer(parts, rate, steps))
-        is_text = isinstance(source.first, dict) and "scored" in source.first
-        status = Status(steps, _setup(recipe), "tokens" if is_text else "examples")
 
-        validation = data if validation is None and isinstance(source, Text) else validation
-        validate = None
+    with no_mesh(), contextlib.ExitStack() as held_until_the_end:
+        # 1. Find the model's arrays, and the batches to train on.
+        batch_maker = BatchMaker(model, loss, batch, context)
+        arrays = ModelArrays(model)
+        batches = batch_maker.for_training(data, seed)
+
+        # 2. Decide how one step is computed.
+        rows = rows_per_microbatch(batches.first, accumulate)
+        devices = Layout.choose(layout, rows, count_params(model))
+        dtype = choose_dtype(precision, model, devices.device)
+        peak_rate = peak_learning_rate(learning_rate, optimizer, model)
+        step = TrainingStep(
+            arrays=arrays,
+            loss=batch_maker.loss,
+            optimizer=choose_optimizer(optimizer, peak_rate, steps, arrays),
+            layout=devices,
+            accumulate=accumulate,
+            dtype=dtype,
+            remat=layers_to_recompute(remat, model),
+            kernel=hardware.attention_kernel(devices.device, dtype),
+        )
+        step = check_loss(step, batches.first)
+        arrays.warn_of_untrained_numbers()
+        unit = "tokens" if has_scored_mask(batches.first) else "examples"
+        status = TrainingStatus(steps, step.describe(), unit)
+
+        # 3. Find the batches to evaluate on.
+        if validation is None and isinstance(batches, TextBatches):
+            validation = data
+        validator = None
         if validation is not None:
             check_same_vocabulary(data, validation)
-            evaluator = Evaluator(sources.loss, parts.original)
-            validate = _validator(evaluator, sources.held_out(validation, "validation"), devices)
-            evaluator.check(parts.original, source.first)
+            evaluator = Evaluator(step.loss, arrays.original)
+            held_out = batch_maker.for_evaluation(validation, "validation")
+            evaluator.check(arrays.original, batches.first)
+            validator = Validator(evaluator, held_out, devices)
 
-        checkpoints, start = None, Start()
-        if checkpoint_dir is not None:
-            checkpoints = Checkpoints(Path(checkpoint_dir).expanduser().resolve())
-            stack.enter_context(checkpoints.claimed())
-            arguments: dict[str, Any] = {"seed": seed, "loss": loss, "the learning rate": rate}
-            arguments |= {"steps, which the default schedule spans,": steps} if rate else {}
-            arguments |= {"precision": str(dtype)} if precision is not None else {}
-            if isinstance(source, Text):
-                arguments |= {"batch": batch, "context": source.context}
-                arguments |= {"the text's fingerprint": data.fingerprint[:12]}
-            resumer = Resumer(recipe, checkpoints, source.first, own_optimizer=not rate)
-            start = resumer.start(arguments, status, any_weights=weights_from_checkpoint)
+        # 4. Start from the latest checkpoint if there is one, and otherwise from the model.
+        if checkpoint_dir is None:
+            saver = None
+            state = step.state_factory.create()
+            position = DataPosition()
+        else:
+            folder = CheckpointFolder(Path(checkpoint_dir).expanduser().resolve())
+            held_until_the_end.enter_context(folder.locked())
+            chosen_dtype = None if precision is None else dtype
+            arguments = arguments_to_compare(seed, loss, peak_rate, steps, chosen_dtype, batches)
+            resumer = Resumer(step, folder, batches.first, has_users_optimizer=peak_rate is None)
+            state, position, description = resumer.start(arguments, status, weights_from_checkpoint)
+            saver = RunSaver(folder, description)
 
-        loop = Loop(
-            recipe,
-            start.carry or recipe.start(),
-            Feed(source.after(status.step, start.position)),
-            status,
-            np.uint32(seed % 2**32),
-            validate,
-            evaluate_every,
-            checkpoints,
-            checkpoint_every,
-            start.description,
-            on_step,
+        # 5. Repeat the step.
+        loop = TrainingLoop(
+            step=step,
+            state=state,
+            batches=BatchQueue(batches.starting_after(status.step, position)),
+            status=status,
+            seed=seed,
+            validator=validator,
+            evaluate_every=evaluate_every,
+            saver=saver,
+            checkpoint_every=checkpoint_every,
+            on_step=on_step,
         )
         if show and jax.process_index() == 0:
-            loop.display = open_display()
-            can_write = isinstance(source, Text) and loss is None and jax.process_count() == 1
-            if can_write and loop.display.shows_samples:
-                window = source.first["scored"].shape[1]
-                loop.writer = Writer(data, window, can_shorten=bool(find_transformer(model)))
-                status.prompt = loop.writer.prompt
+            _add_display(loop, model, batches, has_default_loss=loss is None)
         return loop.run()
 
 
@@ -169,91 +198,36 @@ def evaluate(
     loss: LossFunction | None = None,
     context: int | None = None,
 ) -> float:
-    """The mean loss on all of a text's held-out tenth, or on some batches, under `jt.inference`.
+    """Computes a model's mean loss on held-out data, with dropout off as under `jt.inference`.
+
+    Args:
+        model: Any pytree.
+        data: A `TextData`, of which the whole held-out tenth is scored, or an iterable of batches.
+        batch: How many windows of a `TextData` are scored at once.
+        loss: A loss function, as for `jt.train`. The default is the cross-entropy of the next
+            token.
+        context: How many tokens a window of a `TextData` has. The default is the model's context.
+
+    Returns:
+        The mean loss over all the tokens or examples.
 
     >>> data = jt.TextData.from_text("".join(map(chr, range(65))) * 10)
     >>> round(jt.evaluate(model, data))  # an untrained model guesses among 65 tokens: ln 65 = 4.2
     4
     """
-    sources = Sources(model, loss, batch, context)
-    batches = sources.held_out(data, "data", most=None)(False)
-    return Evaluator(sources.loss, model).mean(model, batches).loss
+    batch_maker = BatchMaker(model, loss, batch, context)
+    held_out = batch_maker.for_evaluation(data, "data", is_read_once=True)
+    return Evaluator(batch_maker.loss, model).evaluate(model, held_out.all_batches()).loss
 
 
-def _validator(
-    evaluator: Evaluator, held_out: HeldOut, layout: Layout
-) -> Callable[[Any, bool], Evaluation]:
-    return lambda model, quickly: evaluator.mean(model, held_out(quickly), layout.put_batch)
-
-
-def _rows_at_once(batch: Any, accumulate: int) -> int:
-    sizes = {len(leaf) for leaf in jax.tree.leaves(batch) if leaf.ndim}
-    if accumulate > 1 and (len(sizes) != 1 or rows_of(batch) % accumulate):
-        raise ValueError(
-            f"accumulate={accumulate} takes each batch in that many equal pieces, but a batch has "
-            f"{' and '.join(map(str, sorted(sizes))) or 'no'} rows."
-        )
-    return rows_of(batch) // accumulate
-
-
-def _dtype(precision: Any, model: Any, layout: Layout) -> Any:
-    if precision is None:  # other models may not be written with 8 bits of precision in mind
-        is_fast = find_transformer(model) and hardware.has_fast_bfloat16(layout.device)
-        return jnp.dtype("bfloat16") if is_fast else None
-    if precision not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
-        raise ValueError(f"precision is 'float32' or 'bfloat16', not {precision!r}.")
-    return jnp.dtype(precision)
-
-
-def _blocks(model: Any) -> Where:
-    """The layers of the outermost Sequential or Stack."""
-    lists = [at for at in Place(model).walk() if isinstance(at.node, nn.Sequential | nn.Stack)]
-    if not lists:
-        raise ValueError(
-            "remat=True looks for an nn.Sequential or nn.Stack of blocks, and the model has none. "
-            "Name the layers to recompute, as in remat='layers.*'."
-        )
-    return f"{min(lists, key=lambda at: len(at.address)).bare_path}.*".removeprefix(".")
-
-
-def _setup(recipe: Recipe) -> str:
-    is_fused = recipe.kernel and find_transformer(recipe.parts.original)
-    kernel = f"{recipe.kernel} attention" if is_fused else None
-    return ", ".join(str(it) for it in (recipe.layout, recipe.dtype, kernel) if it is not None)
-
-
-def _learning_rate(rate: Any, optimizer: Any, model: Any) -> float | None:
-    """The peak rate of the default optimiser, or None if another is given."""
-    if optimizer is not None:
-        if not hasattr(optimizer, "update"):
-            raise TypeError(f"optimizer must be one such as optax.adamw(1e-3), not {optimizer!r}.")
-        if rate is not None:
-            raise ValueError("learning_rate is for the default optimiser. Yours has its own.")
-        return None
-    if rate is None:  # in a wider model, more updates add up in each unit
-        transformer = find_transformer(model)
-        return 3e-3 * min(1, 128 / transformer.config.width) if transformer else 3e-3
-    if callable(rate) or isinstance(rate, str) or not 0 < rate < np.inf:
-        raise ValueError(
-            f"learning_rate must be a number above 0, not {rate!r}. For a schedule of your own, "
-            "pass optimizer=optax.adamw(schedule)."
-        )
-    return float(rate)
-
-
-def _default_optimizer(parts: Parts, peak: float, steps: int) -> optax.GradientTransformation:
-    warmup = min(100, steps // 10)
-    schedule = optax.warmup_cosine_decay_schedule(peak / 10, peak, warmup, steps, peak / 10)
-
-    def is_matrix(place: Place) -> bool:
-        layers = [up.node for up in place.ancestors() if callable(up.node)]
-        is_norm = bool(layers) and type_name(layers[0]).endswith("Norm")
-        is_bias = place.path.removesuffix(".value").endswith(("bias", "scale"))
-        axes = [size for size in place.node.shape[len(stacks_above(place)) :] if size > 1]
-        return len(axes) >= 2 and not (is_norm or is_bias)
-
-    decayed = {path: is_matrix(parts.places[path]) for path in parts.params}
-    return optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.adamw(schedule, b2=0.99, weight_decay=0.1, mask=decayed),
-    )
+def _add_display(
+    loop: TrainingLoop, model: Any, batches: TrainingBatches, has_default_loss: bool
+) -> None:
+    """Gives the loop a display, and a writer of text samples if the model is a language model."""
+    loop.display = open_display()
+    can_show_samples = loop.display.shows_samples and jax.process_count() == 1
+    if can_show_samples and has_default_loss and isinstance(batches, TextBatches):
+        window = batches.first["scored"].shape[1]
+        is_transformer = find_transformer(model) is not None
+        loop.sample_writer = SampleWriter(batches.data, window, can_shorten=is_transformer)
+        loop.status.prompt = loop.sample_writer.prompt

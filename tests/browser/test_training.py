@@ -62,6 +62,17 @@ def test_a_run_is_drawn_as_it_goes_and_leaves_a_picture_when_interrupted(lab):
     assert view.bounding_box()["height"] == size
     expect(picture).to_be_hidden()
 
+    # The sample and the step that the user has picked stay picked when the next drawing arrives.
+    earlier = view.get_by_label("Earlier sample")
+    expect(earlier).to_have_attribute("aria-disabled", "false")
+    earlier.click()
+    view.locator(".jt-norm-table").press("ArrowLeft")
+    sample_step = view.locator(".jt-sample-step").inner_text()
+    expect(curve).not_to_have_attribute("points", curve.get_attribute("points"))
+    expect(view.locator(".jt-sample-step")).to_have_text(sample_step)
+    expect(view.locator(".jt-column-marker").first).to_be_visible()
+    expect(view.locator(".jt-norm-table")).to_be_focused()
+
     lab.command("notebook:interrupt-kernel")
     expect(output).to_contain_text("kept")
     (kept,) = re.findall(r"kept ([\d,]+) steps", output.inner_text())

@@ -34,7 +34,9 @@ def test_a_file_trains_and_the_saved_model_fine_tunes(capsys):
     cats = jt.TextData.from_file("cats.txt", tokenizer)
     assert jt.evaluate(jt.load("cats-run/model.safetensors")[0], cats) < jt.evaluate(model, cats)
 
-    jt.save(jt.select(model, "norm.scale").apply(lambda it: -it), "other.safetensors", tokenizer)
+    jt.save(
+        jt.select(model, "norm.scale").apply(lambda scale: -scale), "other.safetensors", tokenizer
+    )
     with pytest.raises(SystemExit, match="began with other weights"):
         main(["train", "cats.txt", "--steps=9", "--from=other.safetensors"])
 

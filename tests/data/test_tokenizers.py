@@ -128,7 +128,7 @@ def test_a_live_sample_continues_a_prompt_that_has_the_start_token():
         return 100 * jax.nn.one_hot(choice, len(WORDS))
 
     data = jt.TextData.from_text(" ".join(["a sat"] * 50), our_tokenizer("<s> $A </s>"))
-    writer = samples.Writer(data, 16, can_shorten=True)
+    writer = samples.SampleWriter(data, 16, can_shorten=True)
     assert writer.write(jt.nn.Lambda(model)).startswith("cat cat") and "<s>" not in writer.prompt
 
 

@@ -115,7 +115,9 @@ NETWORKS = {
     "equinox ema": lambda: equinox_network("ema"),
     "nnx": nnx_network,
 }
-LIBRARIES = [pytest.param(it, marks=pytest.mark.nnx if it == "nnx" else ()) for it in NETWORKS]
+LIBRARIES = [
+    pytest.param(name, marks=pytest.mark.nnx if name == "nnx" else ()) for name in NETWORKS
+]
 
 
 def loss_of(network):
@@ -128,7 +130,7 @@ def loss_of(network):
 
 
 def in_inference_mode(library, model):
-    """By each library's own switch."""
+    """Returns a model in inference mode, which is set with its library's own switch."""
     if library == "nnx":
         model = import_nnx().clone(model)
         model.eval()

@@ -17,7 +17,7 @@ RNG = np.random.default_rng(0)
 MODEL = {"w": RNG.normal(size=(3, 3)).astype("f4")}
 MASK = np.array([1, 0, 1, 0, 1, 1], bool)
 BATCH = {"x": RNG.normal(size=(6, 3)).astype("f4"), "y": RNG.integers(3, size=6), "mask": MASK}
-BATCH["scored"] = np.array([1, 0, 0, 1, 1, 0], bool)  # which leaves the third piece with none
+BATCH["scored"] = np.array([1, 0, 0, 1, 1, 0], bool)  # which leaves the third microbatch with none
 
 
 def errors(model, batch):
@@ -89,7 +89,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", EXACT)
-def test_pieces_give_the_update_of_the_whole_batch(name):
+def test_microbatches_give_the_update_of_the_whole_batch(name):
     def value(model):
         return jax.tree.leaves(EXACT[name](model, jax.device_put(BATCH)))[0]
 
@@ -99,22 +99,22 @@ def test_pieces_give_the_update_of_the_whole_batch(name):
     close(run.model["w"], MODEL["w"] - gradient["w"], atol=1e-5)
 
 
-@pytest.mark.parametrize("pieces", [2, 6])
+@pytest.mark.parametrize("accumulate", [2, 6])
 @pytest.mark.parametrize("name", REFUSED)
-def test_any_other_loss_is_refused_with_its_reason(name, pieces):
+def test_any_other_loss_is_refused_with_its_reason(name, accumulate):
     loss, reason = REFUSED[name]
-    with pytest.raises(ValueError, match=f"accumulate={pieces} .*{reason}"):
-        jt.train(MODEL, [BATCH], 1, loss=loss, accumulate=pieces)
+    with pytest.raises(ValueError, match=f"accumulate={accumulate} .*{reason}"):
+        jt.train(MODEL, [BATCH], 1, loss=loss, accumulate=accumulate)
 
 
 @pytest.mark.parametrize("library", ["linen", "haiku", "equinox ema"])
-def test_so_is_batch_norm(library):
+def test_a_loss_with_batch_norm_is_refused(library):
     network = NETWORKS[library]()
     with pytest.raises(ValueError, match="as they do in a batch norm"):
         jt.train(network.model, BATCHES, 1, loss=loss_of(network), accumulate=2)
 
 
-def test_a_transformer_with_dropout_and_a_loss_of_ones_own_is_taken_in_pieces():
+def test_a_transformer_with_dropout_and_a_loss_of_ones_own_can_be_accumulated():
     def loss(model, batch):
         logits, _ = fx.Collect(model)(batch["tokens"][:, :-1])
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["tokens"][:, 1:])

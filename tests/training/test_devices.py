@@ -1,3 +1,5 @@
+"""Training on several devices and in several processes, and the choices for each device."""
+
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -15,22 +17,24 @@ from jaxtutor.generation import decoding
 from jaxtutor.generation.sampler import Sampler
 from jaxtutor.nn.fused_attention import with_fused_attention
 from jaxtutor.training import hardware
-from jaxtutor.training.model_arrays import Parts
+from jaxtutor.training.compiled_steps import compile_steps
+from jaxtutor.training.model_arrays import ModelArrays
 from jaxtutor.training.objective import next_token_loss
 from jaxtutor.training.sharding import Layout
-from jaxtutor.training.step import Recipe
+from jaxtutor.training.step import TrainingStep
 from tests.support import close
 from tests.training.tiny import DATA, output, start, transformer
 
 CPU, TPU = SimpleNamespace(platform="cpu"), SimpleNamespace(platform="tpu")
-T4, H100 = (SimpleNamespace(platform="gpu", compute_capability=it) for it in ("7.5", "9.0"))
+T4 = SimpleNamespace(platform="gpu", compute_capability="7.5")
+H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")
 
 RUN = """
 import json, optax, sys
 def run(steps=3, **options):
     model = transformer(heads=8, dropout=0.1)
     run = jt.train(model, DATA, steps, optimizer=optax.sgd(0.3, 0.9), show=False, **options)
-    weights = np.concatenate([np.ravel(it) for it in jax.tree.leaves(run.model)])
+    weights = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(run.model)])
     numbers = [*run.losses, run.validation_loss, *weights.tolist()]
     print("\\nRESULT", json.dumps(numbers), flush=True)
 """
@@ -45,7 +49,7 @@ def results(process):
 def on_one_device():
     model, optimizer = transformer(heads=8, dropout=0.1), optax.sgd(0.3, 0.9)
     run = jt.train(model, DATA, 3, optimizer=optimizer, layout={"data": 1})
-    weights = np.concatenate([np.ravel(it) for it in jax.tree.leaves(run.model)])
+    weights = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(run.model)])
     return [*run.losses, run.validation_loss, *weights]
 
 
@@ -88,14 +92,14 @@ def test_two_processes_train_and_resume_together(on_one_device):
     close(first[1], on_one_device, atol=2e-5)
 
 
-def recipe(model, layout, **options):
+def training_step(model, layout, **options):
     layout = Layout.choose(layout, 4, 0)
-    return Recipe(Parts(model), next_token_loss, optax.adamw(1e-3), layout, **options)
+    return TrainingStep(ModelArrays(model), next_token_loss, optax.adamw(1e-3), layout, **options)
 
 
-def arguments(recipe):
+def arguments_of(step):
     batches = {"tokens": np.zeros((3, 4, 9), np.int32), "scored": np.ones((3, 4, 8), bool)}
-    return recipe.blank, {}, batches, np.int32(0), np.int32(3), np.uint32(0)
+    return step.state_factory.abstract, {}, batches, np.int32(0), np.int32(3), np.uint32(0)
 
 
 @pytest.mark.parametrize(
@@ -107,16 +111,16 @@ def arguments(recipe):
     ],
 )
 def test_weights_and_their_moments_are_split_along_named_axes(layout, qkv, down):
-    carry = recipe(transformer(), layout).blank
-    for arrays in (carry.weights.params, carry.optimizer[0].nu):
-        shards = {path: it.sharding.shard_shape(it.shape) for path, it in arrays.items()}
+    state = training_step(transformer(), layout).state_factory.abstract
+    for arrays in (state.weights.params, state.optimizer_state[0].nu):
+        shards = {path: array.sharding.shard_shape(array.shape) for path, array in arrays.items()}
         assert shards["blocks.0.attention.qkv.weight"] == qkv
         assert shards["blocks.0.mlp.down.weight"] == down
 
 
 def test_a_tensor_parallel_step_gathers_no_weights():
-    split = recipe(transformer(), "tensor")
-    program = split.compiled_steps.lower(*arguments(split)).compile().as_text()
+    step = training_step(transformer(), "tensor")
+    program = compile_steps(step).lower(*arguments_of(step)).compile().as_text()
     assert " all-reduce(" in program and " all-gather(" not in program
 
 
@@ -143,7 +147,10 @@ def test_the_fused_kernel_gives_the_same_logits_and_yields_to_edits():
     tokens, mask = jt.pad([[3, 1, 4, 1, 5], [9, 2]])
     fused = with_fused_attention(model, "xla")
     assert "BTNH" in jax.jit(fused).lower(tokens).as_text(debug_info=True)
-    close(*(np.asarray(jax.jit(it)(tokens, mask))[np.asarray(mask)] for it in (fused, model)))
+    is_real = np.asarray(mask)
+    fused_logits = np.asarray(jax.jit(fused)(tokens, mask))
+    plain_logits = np.asarray(jax.jit(model)(tokens, mask))
+    close(fused_logits[is_real], plain_logits[is_real])
 
 
 def test_a_kernel_that_will_not_compile_gives_way(monkeypatch, on_one_device):
@@ -160,8 +167,10 @@ def test_the_training_and_decoding_steps_lower_for_accelerators(platform):
         return exported
 
     model = transformer(dropout=0.1)
-    step = recipe(model, "fsdp", dtype=jnp.bfloat16, kernel="xla", remat="blocks.*", accumulate=2)
-    exported = lowered(step.compiled_steps, *arguments(step))
+    step = training_step(
+        model, "fsdp", dtype=jnp.bfloat16, kernel="xla", remat="blocks.*", accumulate=2
+    )
+    exported = lowered(compile_steps(step), *arguments_of(step))
     assert exported.nr_devices == 2 and "xbf16>" in exported.mlir_module()
 
     rest = np.ones(8, bool), Sampler.of(0.7, 5, 0.9, [0]), jax.random.key(0)

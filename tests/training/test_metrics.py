@@ -7,9 +7,9 @@ import optax
 import pytest
 
 import jaxtutor as jt
-from jaxtutor.training.display.frame import Framer
-from jaxtutor.training.display.picture import as_html
-from jaxtutor.training.display.status import Status
+from jaxtutor.training.display.charts import ChartMaker
+from jaxtutor.training.display.picture import saved_html
+from jaxtutor.training.display.status import TrainingStatus
 from tests.support import close
 from tests.training.tiny import DATA, LINE, POINTS, squared_error, transformer
 
@@ -62,10 +62,10 @@ def test_anything_else_beside_the_value_is_named(aux, message):
 
 
 def test_each_metric_is_drawn_and_its_name_stays_text():
-    status = Status(3, "1 CPU device", "examples")
+    status = TrainingStatus(3, "1 CPU device", "examples")
     status.add_steps([3.0, 2.0], {"<i>'hits'": [0.25, 0.5]})
     status.add_evaluation(2.5, {"<i>'hits'": 0.75})
-    html = as_html(status, Framer().frame(status))
+    html = saved_html(status, ChartMaker().charts(status))
     assert "<i>" not in html and html.count("by step") == 2
     assert "training 0.500" in html and "validation 0.750" in html
 
@@ -75,7 +75,7 @@ def test_the_default_loss_scores_padded_texts_as_if_each_were_alone():
 
     def plain(model):
         losses = [
-            -jax.nn.log_softmax(model(it[:-1]))[np.arange(len(it) - 1), it[1:]] for it in texts
+            -jax.nn.log_softmax(model(ids[:-1]))[np.arange(len(ids) - 1), ids[1:]] for ids in texts
         ]
         return jnp.concatenate(losses).mean()
 

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import jaxtutor as jt
-from jaxtutor.training.step import key_for
+from jaxtutor.training.step import key_for_step
 from tests.support import close, import_nnx
 from tests.training.libraries import (
     BATCHES,
@@ -32,7 +32,9 @@ def trained_by_hand(network, steps):
     state = OPTIMIZER.init(network.split(model)[0])
     for step in range(steps):
         params, join = network.split(model)
-        key = jax.random.split(jax.random.split(key_for(0, step), 1)[0])[1]  # the trainer's own
+        key = jax.random.split(jax.random.split(key_for_step(0, step), 1)[0])[
+            1
+        ]  # the trainer's own
 
         def of_params(params, join=join, step=step, key=key):
             return loss(join(params), BATCHES[step % 2], key, True)
@@ -80,17 +82,20 @@ def test_a_loss_that_drops_its_statistics_is_refused(library):
         jt.train(network.model, BATCHES, 1, loss=dropping)
 
 
-def test_so_is_one_that_returns_the_old_ones_or_keeps_them_outside_the_model():
+def test_a_loss_that_returns_old_statistics_or_keeps_them_outside_the_model_is_refused():
     network = NETWORKS["linen"]()
     params, join = network.split(network.model)
 
     def stale(model, batch, key):
         return loss_of(network)(model, batch, key, True)[0], {"state": model}
 
+    def of_params_alone(params, batch, key):
+        return stale(join(params), batch, key)[0]
+
     with pytest.raises(ValueError, match="batch_stats.BatchNorm_0.mean, and drops them"):
         jt.train(network.model, BATCHES, 1, loss=stale)
     with pytest.raises(ValueError, match="Flax's BatchNorm in training mode"):
-        jt.train(params, BATCHES, 1, loss=lambda it, batch, key: stale(join(it), batch, key)[0])
+        jt.train(params, BATCHES, 1, loss=of_params_alone)
 
 
 @pytest.mark.parametrize("library", ["linen", "haiku", "equinox"])
@@ -144,16 +149,20 @@ def test_in_a_plain_dict_statistics_are_what_the_loss_makes_from_the_batch():
     run = jt.train(model, [np.full(2, 8.0)], 3, optimizer=optax.sgd(1.0), loss=loss)
     assert jax.tree.map(float, run.model) == {"mean": 7, "calls": 3, "weight": -(0 + 4 + 6)}
     with pytest.raises(ValueError, match=r'At typo, the "state" .* and the model has nothing'):
-        jt.train(model, [0.0], loss=lambda it, _: (it["mean"], {"state": {"typo": it["mean"]}}))
+        jt.train(
+            model, [0.0], loss=lambda tree, _: (tree["mean"], {"state": {"typo": tree["mean"]}})
+        )
 
 
-def test_so_is_a_changed_array_that_has_no_gradient_or_stands_beside_the_params():
+def test_a_changed_array_with_no_gradient_or_beside_the_params_is_a_statistic():
     def taught(model, batch):
         gap = model["student"] - jax.lax.stop_gradient(model["teacher"])
         return gap, {"state": {"teacher": model["student"]}}
 
     def annealed(model, batch):
-        return model["params"] * model["heat"], {"state": jax.tree.map(lambda it: it / 2, model)}
+        return model["params"] * model["heat"], {
+            "state": jax.tree.map(lambda array: array / 2, model)
+        }
 
     one, options = jnp.ones(()), {"steps": 2, "optimizer": optax.sgd(1.0)}
     run = jt.train({"student": 5 * one, "teacher": one}, [0.0], loss=taught, **options)

@@ -1,3 +1,5 @@
+"""Runs that end early, because of an interrupt, an error or a NaN."""
+
 import signal
 from types import SimpleNamespace
 
@@ -23,10 +25,10 @@ def failing(after, error):
 def test_an_interrupt_while_the_old_weights_are_given_up_returns_the_new_ones(monkeypatch):
     fetches = iter([False, True])
 
-    def device_get(report, real=jax.device_get):
+    def device_get(log, real=jax.device_get):
         if next(fetches, False):
             signal.raise_signal(signal.SIGINT)
-        return real(report)
+        return real(log)
 
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match=r"after \d+ of 9000"):
         patch.setattr(jax, "device_get", device_get)
@@ -94,7 +96,7 @@ def test_each_source_of_nan_is_told_apart(options, cause, tmp_path):
     assert not [*tmp_path.glob("saved/step*")]
 
 
-def test_an_optimiser_that_skips_bad_gradients_is_left_to():
+def test_an_optimiser_that_skips_bad_gradients_may_go_on():
     optimizer = optax.apply_if_finite(optax.sgd(0.1), 9)
     run = jt.train(LINE, [POINTS], 3, 1, optimizer, loss=lambda line, _: jnp.sqrt(line["height"]))
     assert run.losses == [0, 0, 0]

@@ -1,3 +1,5 @@
+"""`jt.train` and `jt.evaluate`, compared with loops and numbers that are worked out here."""
+
 import equinox as eqx
 import grain
 import jax
@@ -140,9 +142,9 @@ def test_accumulating_and_recomputing_change_no_result():
     rng = np.random.default_rng(0)
     batch = {"tokens": rng.integers(50, size=(6, 9)), "scored": rng.random((6, 8)) < 0.5}
     whole = jt.train(transformer(), [batch], 3, optimizer=optax.sgd(0.5))
-    pieces = jt.train(transformer(), [batch], 3, optimizer=optax.sgd(0.5), accumulate=3, remat=True)
-    close(pieces.losses, whole.losses)
-    jax.tree.map(close, pieces.model, whole.model)
+    split = jt.train(transformer(), [batch], 3, optimizer=optax.sgd(0.5), accumulate=3, remat=True)
+    close(split.losses, whole.losses)
+    jax.tree.map(close, split.model, whole.model)
 
 
 def test_the_loss_sees_the_memory_options_and_the_result_does_not():
@@ -181,7 +183,9 @@ def test_numbers_that_look_like_weights_but_will_not_train_are_named():
 
 
 def test_batches_count_by_their_rows_whatever_else_they_hold():
-    batches = [{"classes": np.ones(3), "x": np.full(it, it), "y": np.ones(it)} for it in (6, 2)]
+    batches = [
+        {"classes": np.ones(3), "x": np.full(rows, rows), "y": np.ones(rows)} for rows in (6, 2)
+    ]
     assert jt.evaluate(LINE, batches, loss=lambda _, batch: jnp.mean(batch["x"])) == 5
 
 
@@ -192,9 +196,17 @@ def test_batches_count_by_their_rows_whatever_else_they_hold():
         optax.chain(optax.sgd(0.05), optax.contrib.reduce_on_plateau()),
         optax.MultiSteps(optax.inject_hyperparams(optax.sgd)(0.05), 2),
         optax.contrib.sam(optax.sgd(0.05), optax.sgd(0.001)),
+        optax.chain(optax.clip(1e3), optax.contrib.sam(optax.sgd(0.05), optax.sgd(0.001))),
         optax.contrib.sophia(optax.cosine_decay_schedule(0.05, 800), weight_decay=0),
     ],
-    ids=["line search", "needs the loss", "not a named tuple", "takes no extras", "second order"],
+    ids=[
+        "line search",
+        "needs the loss",
+        "not a named tuple",
+        "takes no extras",
+        "wraps one that takes none",
+        "second order",
+    ],
 )
 def test_any_optimiser_finds_the_least_squares_line(optimizer):
     run = jt.train(
@@ -202,6 +214,21 @@ def test_any_optimiser_finds_the_least_squares_line(optimizer):
     )
     close([run.model["slope"], run.model["height"]], np.polyfit(*POINTS, 1), atol=1e-2)
     assert run.validation_loss == pytest.approx(squared_error(run.model, POINTS).item(), rel=1e-4)
+
+
+def broken_update(gradient, state, params):
+    raise TypeError("a slip in the update")
+
+
+def broken_update_with_extras(gradient, state, params, *, value, **extras):
+    raise TypeError("a slip in the update")
+
+
+@pytest.mark.parametrize("update", [broken_update, broken_update_with_extras])
+def test_an_optimisers_own_type_error_is_reported_as_it_is(update):
+    optimizer = optax.GradientTransformation(lambda params: (), update)
+    with pytest.raises(TypeError, match="a slip in the update"):
+        jt.train(LINE, [POINTS], 1, optimizer=optimizer, loss=squared_error)
 
 
 def test_a_short_last_batch_is_used_and_a_generator_may_run_out():

@@ -26,11 +26,15 @@ def squared_error(line, batch):
 
 @functools.cache
 def transformer(**options):
-    """Its weights come from NumPy, which compiles nothing and is the same in every release."""
+    """Returns a tiny model. NumPy draws its weights, the same in every release of JAX."""
     sizes = {"vocab": 50, "context": 8, "layers": 1, "heads": 2, "width": 16}
     config, rng = jt.TransformerConfig(**sizes | options), np.random.RandomState(0)
     shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
-    return jax.tree.map(lambda it: jnp.asarray(rng.normal(0, 0.3, it.shape).astype("f4")), shapes)
+
+    def random_like(weight):
+        return jnp.asarray(rng.normal(0, 0.3, weight.shape).astype("f4"))
+
+    return jax.tree.map(random_like, shapes)
 
 
 def assert_same(tree, other):
@@ -50,6 +54,7 @@ def start(code, *args, devices=1):
 
 
 def output(process):
+    """Waits for a process to succeed, and returns what it printed."""
     try:
         printed, errors = process.communicate(timeout=300)
     finally:

@@ -1,46 +1,50 @@
-/** What the model writes after the prompt: the latest sample, or an earlier one. */
+/** Lets the user page through the samples of text that the model wrote at earlier steps. */
 
-import { button, html, put } from "../dom";
 import { whole } from "../format";
-import type { Samples } from "./types";
+import { find } from "./elements";
+import type { LiveUpdate } from "./protocol";
 
-export class SamplePane {
-  readonly element: HTMLElement;
-  private readonly step = html("span");
-  private readonly text = html("pre", { tabindex: 0, role: "group", "aria-label": "Sample" });
-  private readonly earlier = button("‹", () => this.move(-1), { "aria-label": "Earlier sample" });
-  private readonly later = button("›", () => this.move(1), { "aria-label": "Later sample" });
-  private all: Samples = { prompt: "", samples: [] };
-  /** The step of the sample that was picked. With none, the pane follows the latest. */
-  private picked?: number;
+/** The two buttons above the sample. */
+export class SamplePicker {
+  private samples: LiveUpdate["samples"] = [];
+  /** While no sample is picked, the panel shows the latest one. */
+  private pickedStep?: number;
 
-  constructor() {
-    const parts = [html("h4", {}, "Sample"), this.earlier, this.later, this.step];
-    const heading = html("div", { class: "jt-heading" }, ...parts);
-    this.element = html("section", { class: "jt-samples" }, heading, this.text);
+  constructor(private readonly panel: HTMLElement) {
+    find(panel, ".jt-earlier").addEventListener("click", () => this.moveBy(-1));
+    find(panel, ".jt-later").addEventListener("click", () => this.moveBy(1));
   }
 
-  show(all: Samples): void {
-    this.all = all;
-    const { prompt, samples } = all;
-    const index = this.index();
-    const [step, text] = samples[index] ?? [];
-    this.element.hidden = !prompt && !samples.length;
-    put(this.step, step === undefined ? "none yet" : `step ${whole(step)}`);
-    put(this.text, html("mark", { title: "The prompt" }, prompt), text);
-    // A button that is really disabled would drop the focus.
-    this.earlier.ariaDisabled = String(index <= 0);
-    this.later.ariaDisabled = String(index === samples.length - 1);
+  /** Takes the samples of a new drawing. */
+  update(samples: LiveUpdate["samples"]): void {
+    this.samples = samples;
+    this.show();
   }
 
-  private index(): number {
-    return this.all.samples.findLastIndex(([step]) => step <= (this.picked ?? Infinity));
+  /** The picked sample may have been dropped from a long list. The one before it is shown then. */
+  private shownIndex(): number {
+    return this.samples.findLastIndex(([step]) => step <= (this.pickedStep ?? Infinity));
   }
 
-  private move(by: number): void {
-    const { samples } = this.all;
-    const index = Math.max(this.index() + by, 0);
-    this.picked = index < samples.length - 1 ? samples[index]?.[0] : undefined;
-    this.show(this.all);
+  private moveBy(offset: number): void {
+    const index = Math.max(this.shownIndex() + offset, 0);
+    const isLatest = index >= this.samples.length - 1;
+    this.pickedStep = isLatest ? undefined : this.samples[index]?.[0];
+    this.show();
+  }
+
+  private show(): void {
+    const index = this.shownIndex();
+    // A button that was really disabled would lose the focus.
+    find(this.panel, ".jt-earlier").ariaDisabled = String(index <= 0);
+    find(this.panel, ".jt-later").ariaDisabled = String(index === this.samples.length - 1);
+
+    const sample = this.samples[index];
+    if (!sample) return;
+    const [step, text] = sample;
+    find(this.panel, ".jt-sample-step").textContent = `step ${whole(step)}`;
+    const textElement = find(this.panel, ".jt-sample-text");
+    // Writing the same text again would clear the user's selection.
+    if (textElement.textContent !== text) textElement.textContent = text;
   }
 }

@@ -1,102 +1,77 @@
-/** The live view of a training run. It only listens, since a kernel that is training is busy. */
+/**
+ * The live view of a training run.
+ *
+ * Python draws the picture, in jaxtutor/training/display/picture.py. This script shows that
+ * drawing, and adds the controls for reading it. It asks nothing of the kernel, which is busy.
+ */
 
-import type { AnyModel, RenderProps } from "@anywidget/types";
-import { html, put } from "../dom";
-import { whole } from "../format";
+import type { RenderProps } from "@anywidget/types";
 import { connectionOf, hasGone } from "../connection";
+import { html } from "../dom";
 import { keepKeys } from "../keys";
 import "../styles/theme.css";
 import "../styles/training.css";
-import { CurveChart } from "./curves";
-import { NormMaps } from "./norms";
-import { SamplePane } from "./samples";
-import type { Traits } from "./types";
+import { CurveReadout } from "./curves";
+import { setHtmlInPlace } from "./elements";
+import { NormReadout } from "./norms";
+import type { LiveUpdate, TrainingTraits } from "./protocol";
+import { SamplePicker } from "./samples";
 
-class View {
-  readonly element: HTMLElement;
-  readonly curves: CurveChart[] = [];
-  private readonly charts = html("div", { class: "jt-charts" });
-  private readonly norms: NormMaps;
-  private readonly samples = new SamplePane();
-  private readonly step = html("span", { class: "jt-step" });
-  private readonly rate = html("span", { class: "jt-rate" });
-  private readonly left = html("span", { class: "jt-left" });
-  private readonly setup = html("span", { class: "jt-setup" });
-  private readonly phase = html("span", { class: "jt-phase" });
-  private readonly progress = html("progress", { "aria-label": "Steps done" });
+/** Shows each new drawing, and keeps the controls where the user left them. */
+class LivePicture {
+  readonly element = html("div");
+  private readonly curves: CurveReadout[] = [];
+  private norms?: NormReadout;
+  private samples?: SamplePicker;
 
-  constructor(private readonly model: AnyModel<Traits>) {
-    this.norms = new NormMaps(model.get("_ramp"));
-    this.charts.append(this.norms.element);
-    const facts = [this.step, this.rate, this.left, this.setup, this.phase];
-    this.element = html(
-      "div",
-      {
-        class: "jt-training mathjax_ignore tex2jax_ignore",
-        role: "group",
-        "aria-label": "Training",
-      },
-      html("header", {}, html("strong", {}, "Training"), ...facts),
-      this.progress,
-      this.charts,
-      this.samples.element,
-      html("style", {}, `.${model.get("_picture_class")}{display:none}`),
-    );
-    keepKeys(this.element);
-  }
+  show(update: LiveUpdate): void {
+    setHtmlInPlace(this.element, update.html);
 
-  readonly onProgress = (): void => {
-    const { phase, step, steps, rate, left, setup } = this.model.get("_progress");
-    put(this.step, `step ${whole(step)} of ${whole(steps)}`);
-    this.step.style.minWidth = `${2 * whole(steps).length + 7}ch`;
-    put(this.rate, rate);
-    put(this.left, left);
-    put(this.setup, (this.setup.title = setup));
-    put(this.phase, (this.phase.dataset.phase = phase));
-    [this.progress.max, this.progress.value] = [steps, step];
-  };
-
-  /** The loss stands before the norms, and the metrics after them. */
-  readonly onCharts = (): void => {
-    for (const [index, chart] of this.model.get("_charts").entries()) {
-      let curve = this.curves[index];
-      if (!curve) {
-        curve = this.curves[index] = new CurveChart(chart);
-        if (index === 0) this.charts.prepend(curve.element);
-        else this.charts.append(curve.element);
-      }
-      curve.show(chart);
+    // A panel keeps its elements from one drawing to the next, so each gets its control once.
+    const plots = this.element.querySelectorAll<HTMLElement>(".jt-plot");
+    for (const [index, numbers] of update.curves.entries()) {
+      const plot = plots[index];
+      if (!plot) continue;
+      const readout = (this.curves[index] ??= new CurveReadout(plot));
+      readout.update(numbers);
     }
-  };
 
-  readonly onNorms = (): void => this.norms.show(this.model.get("_norms"));
+    const normPanel = this.element.querySelector<HTMLElement>(".jt-norms");
+    if (normPanel) this.norms ??= new NormReadout(normPanel);
+    this.norms?.update(update.norms);
 
-  readonly onSamples = (): void => this.samples.show(this.model.get("_samples"));
+    const samplePanel = this.element.querySelector<HTMLElement>(".jt-samples");
+    if (samplePanel) this.samples ??= new SamplePicker(samplePanel);
+    this.samples?.update(update.samples);
+  }
 }
 
-function render({ model, el }: RenderProps<Traits>): () => void {
-  const view = new View(model);
-  const listeners = Object.entries({
-    _progress: view.onProgress,
-    _charts: view.onCharts,
-    _norms: view.onNorms,
-    _samples: view.onSamples,
-  });
-  el.append(view.element);
-  for (const [name, listener] of listeners) {
-    model.on(`change:${name}`, listener);
-    listener();
-  }
+function render({ model, el }: RenderProps<TrainingTraits>): () => void {
+  const picture = new LivePicture();
+  const hidesSavedPicture = html("style", {}, `.${model.get("_picture_class")}{display:none}`);
+  const root = html(
+    "div",
+    { class: "jt-training mathjax_ignore tex2jax_ignore", role: "group", "aria-label": "Training" },
+    picture.element,
+    hidesSavedPicture,
+  );
+  keepKeys(root);
+  el.append(root);
 
-  // A run whose kernel has died must not look alive. Without this view, its picture shows.
+  const showUpdate = () => picture.show(model.get("_update"));
+  model.on("change:_update", showUpdate);
+  showUpdate();
+
+  // A run whose kernel has died must not look alive. Removing the view shows the saved picture.
   const connection = connectionOf(model);
-  const onStatus = () => hasGone(connection) && view.element.remove();
-  connection?.statusChanged.connect(onStatus);
+  const removeIfKernelHasGone = () => {
+    if (hasGone(connection)) root.remove();
+  };
+  connection?.statusChanged.connect(removeIfKernelHasGone);
 
   return () => {
-    connection?.statusChanged.disconnect(onStatus);
-    for (const curve of view.curves) curve.dispose();
-    for (const [name, listener] of listeners) model.off(`change:${name}`, listener);
+    connection?.statusChanged.disconnect(removeIfKernelHasGone);
+    model.off("change:_update", showUpdate);
   };
 }
 

@@ -1,210 +1,254 @@
-"""Goes on from a checkpoint, if it belongs to this run."""
+"""Starts a run from its latest checkpoint, after checking that the checkpoint belongs to it."""
 
-import dataclasses
-import math
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.data.batches import Position
+from jaxtutor.data.batches import DataPosition
 from jaxtutor.tracing.compiling import runs_only_our_code
-from jaxtutor.training.checkpoints import computation, format_1
-from jaxtutor.training.checkpoints.description import (
-    FIXED_AT,
-    Description,
+from jaxtutor.training.checkpoints import format_1, starting_values, trace_digests
+from jaxtutor.training.checkpoints.record import CheckpointRecord, array_name
+from jaxtutor.training.checkpoints.run_description import (
+    BatchShapes,
+    ProgramDigests,
+    RunDescription,
+    StartingValues,
     changed_settings,
+    describe_settings,
     refuse_changes,
-    settings_of,
 )
-from jaxtutor.training.checkpoints.storage import Checkpoints
-from jaxtutor.training.display.status import Status
-from jaxtutor.training.loop import saved_part
-from jaxtutor.training.model_arrays import Arrays
+from jaxtutor.training.checkpoints.saving import arrays_to_save
+from jaxtutor.training.checkpoints.storage import CheckpointFolder
+from jaxtutor.training.display.status import TrainingStatus
 from jaxtutor.training.objective import next_token_loss
-from jaxtutor.training.step import Carry, Recipe, Weights
-from jaxtutor.tree.sharding import checksum, copy_to_host
+from jaxtutor.training.step import TrainingStep
+from jaxtutor.training.train_state import TrainState, Weights
+from jaxtutor.tree.partition import partition
+from jaxtutor.tree.sharding import checksum
 
-_SUBJECTS = {
+_Program = Literal["loss", "optimizer"]
+_PROGRAM_NAMES: dict[_Program, str] = {
     "loss": "the loss's program, which includes the model's own code and any constants,",
     "optimizer": "the optimiser's program",
 }
+_NO_LOSS_GIVEN = str(None)  # the stored setting of a run that uses the default loss
+# The relative difference that rounding can make to a starting value.
+_TOLERANCE_OF_FLOAT32_ON_CPU = 1e-4
+_TOLERANCE_ELSEWHERE = 2e-2
 
 
-class OtherWeights(ValueError):
-    """A run was resumed with weights that are neither its first nor its latest."""
+class DifferentWeightsError(ValueError):
+    """A run was resumed with a model whose weights are neither the run's first nor its latest."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Start:
-    """Where a call of `jt.train` begins. A new run has no carry yet."""
+class RunStart(NamedTuple):
+    """Holds the point at which a call of `jt.train` starts, and the description of its run."""
 
-    description: Description = dataclasses.field(default_factory=dict)
-    carry: Carry | None = None
-    position: Position = dataclasses.field(default_factory=dict)
+    state: TrainState
+    position: DataPosition
+    description: RunDescription
 
 
 class Resumer:
-    """Describes a run for its checkpoints, and compares it with the latest of them."""
+    """Compares a call of `jt.train` with the latest checkpoint, and restores that if they match."""
 
     def __init__(
-        self, recipe: Recipe, checkpoints: Checkpoints, batch: Any, own_optimizer: bool
+        self,
+        step: TrainingStep,
+        folder: CheckpointFolder,
+        first_batch: Any,
+        has_users_optimizer: bool,
     ) -> None:
-        self._recipe, self._checkpoints, self._batch = recipe, checkpoints, batch
-        self._own_optimizer = own_optimizer
-        # Our loss of our layers is described in full by the model's settings.
-        is_ours = recipe.loss is next_token_loss and runs_only_our_code(recipe.parts.original)
-        self._has_own_code = not is_ours
+        self._step = step
+        self._arrays = step.arrays
+        self._folder = folder
+        self._first_batch = first_batch
+        self._has_users_optimizer = has_users_optimizer
+        # With the default loss and only our layers, the model's settings say all that is computed.
+        has_default_loss = step.loss is next_token_loss
+        self._has_users_code = not (has_default_loss and runs_only_our_code(step.arrays.original))
 
-    def start(self, arguments: dict[str, Any], status: Status, any_weights: bool) -> Start:
-        """Restores the latest checkpoint, if there is one, and puts its history in `status`."""
-        parts, record = self._recipe.parts, self._checkpoints.latest()
+    def start(
+        self, arguments: dict[str, object], status: TrainingStatus, accepts_any_weights: bool
+    ) -> RunStart:
+        """Restores the latest checkpoint, or starts a new run if there is none.
+
+        Args:
+            arguments: The result of `arguments_to_compare`.
+            status: The new run's status. The checkpoint's losses and metrics are put into it.
+            accepts_any_weights: Whether to resume even if the model's weights are not the run's.
+        """
+        record = self._folder.latest_record()
         if record is None:
-            shapes = _shapes_of(self._batch)
-            described = {"programs": self._programs(shapes), "start": self._beginning()}
-            return Start(settings_of(parts, arguments) | described)
+            return self._start_new_run(arguments)
 
-        trained_statistics = format_1.migrate(record, self._recipe)
-        parts.treat_as_state([path for path in parts.fixed if _has_state(record, path)])
-        saved, now = record["description"], settings_of(parts, arguments)
-        if self._own_optimizer:
-            now["optional"] |= format_1.optimizer_setting(saved, self._recipe, trained_statistics)
-        is_first = self._is_first(saved["start"], trained_statistics)
-        programs = self._check(saved, now, is_first)
+        arrays = self._arrays
+        trained_statistics = format_1.upgrade_record(record, arrays)
+        arrays.treat_as_state([path for path in arrays.fixed if _has_saved_state(record, path)])
 
-        carry = self._restored(record, status)
-        latest = parts.arrays(parts.params, parts.model(carry.weights.params))
-        if not (is_first or any_weights or checksum(latest) == checksum(self._params())):
-            raise OtherWeights(
-                f"The checkpoints in {self._checkpoints.folder} belong to a run that began with "
+        saved = RunDescription.from_json(record["description"])
+        saved.forget_checksums_of(arrays.state)  # an earlier loss may have left some of it fixed
+        current = describe_settings(arrays, arguments)
+        if self._has_users_optimizer:
+            current.optional |= format_1.optimizer_setting(saved, self._step, trained_statistics)
+        weights = arrays.get(arrays.params + trained_statistics.paths)
+        has_first_weights = starting_values.are_first_weights(weights, saved.start)
+
+        loss_renaming = self._check_settings(saved, current)
+        current.programs = self._program_digests(saved.programs.get("batch", []))
+        self._check_programs(saved, current, has_first_weights, loss_renaming)
+
+        self._restore_history(record, status)
+        state = self._restore_state(record, trained_statistics.optimizer_arrays)
+        if not (has_first_weights or accepts_any_weights):
+            self._check_has_latest_weights(state)
+
+        current.start = saved.start
+        if has_first_weights and "sketch" not in saved.start:  # format 1 had only the checksum
+            current.start = self._starting_values()
+        return RunStart(state, record["position"], current)
+
+    def _start_new_run(self, arguments: dict[str, object]) -> RunStart:
+        programs = self._program_digests(_shapes_of(self._first_batch))
+        start = self._starting_values()
+        description = describe_settings(self._arrays, arguments)
+        description.programs = programs
+        description.start = start
+        return RunStart(self._step.state_factory.create(), DataPosition(), description)
+
+    # Describing this run.
+
+    def _program_digests(self, shapes: BatchShapes) -> ProgramDigests:
+        """Returns the digests of the optimiser, and of the loss on a batch of these shapes."""
+        batch_arrays, batch_skeleton = partition(self._first_batch)
+        if len(shapes) != len(batch_arrays):
+            shapes = _shapes_of(self._first_batch)
+        digests = ProgramDigests(libraries=trace_digests.library_versions(), batch=shapes)
+        if self._has_users_code:
+            abstract_arrays = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in shapes]
+            batch = batch_skeleton.combine(abstract_arrays)
+            digests["loss"] = trace_digests.loss_digest(self._step, batch)
+        if self._has_users_optimizer:
+            digests["optimizer"] = trace_digests.optimizer_digest(self._step)
+        return digests
+
+    def _starting_values(self) -> StartingValues:
+        of_weights = starting_values.describe_weights(self._arrays.get(self._arrays.params))
+        return of_weights | self._values_of_programs(with_loss=True)
+
+    def _values_of_programs(self, with_loss: bool) -> StartingValues:
+        """Runs the loss and the optimiser once, if they hold any code of the user's."""
+        step = self._step
+        conditions = (checksum(self._first_batch), step.accumulate, step.dtype, step.kernel)
+        values = StartingValues(conditions=", ".join(map(str, conditions)))
+        if self._has_users_code and with_loss:
+            values["loss"] = [starting_values.first_loss(step, self._first_batch)]
+        if self._has_users_optimizer:
+            values["optimizer"] = starting_values.first_update_norms(step)
+        return values
+
+    # Comparing it with the saved run.
+
+    def _check_settings(self, saved: RunDescription, current: RunDescription) -> str | None:
+        """Refuses a changed setting, except that a user's loss function may have a new name.
+
+        Returns:
+            The sentence about that new name, if there is one.
+        """
+        changes = changed_settings(saved, current)
+        loss_renaming = None
+        if _NO_LOSS_GIVEN not in (saved.required["loss"], current.required["loss"]):
+            loss_renaming = changes.pop("loss", None)
+        refuse_changes(list(changes.values()), self._folder.path)
+        return loss_renaming
+
+    def _check_programs(
+        self,
+        saved: RunDescription,
+        current: RunDescription,
+        has_first_weights: bool,
+        loss_renaming: str | None,
+    ) -> None:
+        """Refuses a loss or an optimiser that computes something else than the saved run's did."""
+        old, new = saved.programs, current.programs
+        if old.get("libraries") == new["libraries"]:
+            is_same = {program: old.get(program) == new.get(program) for program in _PROGRAM_NAMES}
+        else:
+            is_same = self._compare_starting_values(saved.start, has_first_weights)
+            for program in _PROGRAM_NAMES:
+                # Equal digests prove that nothing has changed, whatever was upgraded.
+                if program in old and old[program] == new.get(program):
+                    is_same[program] = True
+
+        if loss_renaming and "loss" not in is_same:  # its name is all that is known of the old loss
+            refuse_changes([loss_renaming], self._folder.path)
+        changed = [program for program in is_same if not is_same[program]]
+        changes = [f"{_PROGRAM_NAMES[program]} has changed" for program in changed]
+        refuse_changes(changes, self._folder.path)
+
+    def _compare_starting_values(
+        self, saved: StartingValues, has_first_weights: bool
+    ) -> dict[_Program, bool]:
+        """Returns whether each program gives the saved numbers, for those that can be compared."""
+        if "conditions" not in saved:
+            return {}
+        current = self._values_of_programs(with_loss=has_first_weights)
+        if current["conditions"] != saved["conditions"]:
+            current.pop("loss", None)
+
+        is_precise = self._step.layout.device.platform == "cpu" and self._step.dtype != jnp.bfloat16
+        tolerance = _TOLERANCE_OF_FLOAT32_ON_CPU if is_precise else _TOLERANCE_ELSEWHERE
+        is_same = {}
+        for program in _PROGRAM_NAMES:
+            old, new = saved.get(program), current.get(program)
+            if old and new:
+                is_same[program] = np.allclose(old, new, rtol=tolerance, atol=0, equal_nan=True)
+        return is_same
+
+    def _check_has_latest_weights(self, restored: TrainState) -> None:
+        arrays = self._arrays
+        # Building the model puts each restored array back in the dtype that the user's model has.
+        latest = arrays.get(arrays.params, arrays.build_model(restored.weights.params))
+        if checksum(latest) != checksum(arrays.get(arrays.params)):
+            raise DifferentWeightsError(
+                f"The checkpoints in {self._folder.path} belong to a run that began with "
                 "other weights: the model's are neither its first nor its latest. To start from "
                 "these, name another folder. To ignore them and go on, pass "
                 "weights_from_checkpoint=True."
             )
-        start = self._beginning() if is_first and "sketch" not in saved["start"] else saved["start"]
-        return Start(now | {"programs": programs, "start": start}, carry, record["position"])
 
-    def _params(self) -> Arrays:
-        return self._recipe.parts.arrays(self._recipe.parts.params)
+    # Restoring the saved run.
 
-    def _programs(self, shapes: list[Any]) -> dict[str, Any]:
-        """The digests of the loss, on a batch of these shapes, and of the optimiser."""
-        structure: Any = jax.tree.structure(self._batch)
-        if len(shapes) != structure.num_leaves:
-            shapes = _shapes_of(self._batch)
-        programs: dict[str, Any] = {"libraries": computation.library_versions(), "batch": shapes}
-        if self._has_own_code:
-            batch = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-            programs["loss"] = computation.loss_digest(self._recipe, batch)
-        if self._own_optimizer:
-            programs["optimizer"] = computation.optimizer_digest(self._recipe)
-        return programs
-
-    def _beginning(self) -> dict[str, Any]:
-        """The first weights, and what the loss and the optimiser give at first."""
-        params = self._params()
-        beginning = {"checksum": f"{checksum(params):08x}", "sketch": _sketch(params)}
-        return beginning | self._first_numbers(with_loss=True)
-
-    def _first_numbers(self, with_loss: bool) -> dict[str, Any]:
-        recipe = self._recipe
-        conditions = checksum(self._batch), recipe.accumulate, recipe.dtype, recipe.kernel
-        numbers: dict[str, Any] = {"conditions": ", ".join(map(str, conditions))}
-        if self._has_own_code and with_loss:
-            numbers["loss"] = computation.first_loss(recipe, self._batch)
-        if self._own_optimizer:
-            numbers["optimizer"] = computation.first_updates(recipe)
-        return numbers
-
-    def _is_first(self, start: dict[str, Any], trained_statistics: list[str]) -> bool:
-        """Another device, or another JAX, draws the same weights with other rounding."""
-        parts = self._recipe.parts
-        weights = parts.arrays(parts.params + trained_statistics)
-        if start["checksum"] == f"{checksum(weights):08x}":
-            return True
-        saved, now = np.array(start.get("sketch", [])), np.array(_sketch(weights))
-        return saved.shape == now.shape and bool((abs(saved - now) <= 2e-6 * now[:, :1]).all())
-
-    def _check(self, saved: Description, now: Description, is_first: bool) -> dict[str, Any]:
-        """Refuses a changed setting or computation. Returns this run's programs."""
-        parts, folder = self._recipe.parts, self._checkpoints.folder
-        for name in (f"model.{path}" for path in parts.state):  # an earlier loss kept it fixed
-            if name in saved["required"]:
-                saved["required"][name] = saved["required"][name].partition(FIXED_AT)[0]
-        changes = changed_settings(saved, now)
-        are_own_losses = "None" not in (saved["required"]["loss"], now["required"]["loss"])
-        renamed = changes.pop("loss", None) if are_own_losses else None
-        refuse_changes(list(changes.values()), folder)
-
-        before = saved.get("programs", {})
-        programs = self._programs(before.get("batch", []))
-        if before.get("libraries") == programs["libraries"]:
-            is_same = {name: before.get(name) == programs.get(name) for name in _SUBJECTS}
-        else:
-            is_same = self._same_numbers(saved["start"], is_first)
-            # The same digest settles it, whatever else was upgraded.
-            is_same |= {
-                name: True for name in _SUBJECTS if before.get(name, 0) == programs.get(name)
-            }
-        if renamed and "loss" not in is_same:  # nothing else is known of the old one
-            refuse_changes([renamed], folder)
-        changed = [f"{_SUBJECTS[name]} has changed" for name, same in is_same.items() if not same]
-        refuse_changes(changed, folder)
-        return programs
-
-    def _same_numbers(self, saved: dict[str, Any], is_first: bool) -> dict[str, bool]:
-        """Whether the loss and the optimiser give the same, for each that can be compared."""
-        if "conditions" not in saved:
-            return {}
-        now = self._first_numbers(with_loss=is_first)
-        if now["conditions"] != saved["conditions"]:
-            now.pop("loss", None)
-        tolerance = 1e-4 if self._recipe.layout.device.platform == "cpu" else 2e-2
-        tolerance = 2e-2 if self._recipe.dtype == jax.numpy.bfloat16 else tolerance
-        return {
-            name: np.allclose(saved[name], now[name], rtol=tolerance, atol=0, equal_nan=True)
-            for name in _SUBJECTS
-            if saved.get(name) and now.get(name)
-        }
-
-    def _restored(self, record: dict[str, Any], status: Status) -> Carry:
-        recipe, step = self._recipe, record["step"]
-        if step > status.steps:
+    def _restore_history(self, record: CheckpointRecord, status: TrainingStatus) -> None:
+        if record["step"] > status.steps:
             raise ValueError(
-                f"{self._checkpoints.folder} is already at step {step}, past steps={status.steps}. "
-                "steps counts from the start of the first run."
+                f"{self._folder.path} is already at step {record['step']}, past "
+                f"steps={status.steps}. steps counts from the start of the first run."
             )
-        blank = saved_part(recipe.blank)
-        blank["state"] = {
-            path: it for path, it in blank["state"].items() if _has_state(record, path)
-        }
-        saved = self._checkpoints.restore(record, blank, record.get("unused", ()))
-        state = recipe.placed(recipe.parts.state) | saved["state"]
-        status.losses, status.metrics = record["losses"], record["metrics"]
+        status.resumed_at = record["step"]
+        status.losses = record["losses"]
+        status.metrics = record["metrics"]
         status.validation_losses = dict(record["validation_losses"])
         for name, pairs in record["validation_metrics"].items():
             status.validation_metrics[name] = dict(pairs)
-        status.setup += f", resumed at step {step:,}"
-        return recipe.start(Weights(saved["params"], state), saved["optimizer"])
+
+    def _restore_state(self, record: CheckpointRecord, unused: list[str]) -> TrainState:
+        factory = self._step.state_factory
+        wanted = arrays_to_save(factory.abstract)
+        # State that the saved run's loss left fixed is not in the checkpoint, but in the model.
+        wanted["state"] = {
+            path: array for path, array in wanted["state"].items() if _has_saved_state(record, path)
+        }
+        restored = self._folder.restore(record, wanted, unused)
+        model_state = factory.on_devices(self._arrays.state) | restored["state"]
+        return factory.create(Weights(restored["params"], model_state), restored["optimizer"])
 
 
-def _has_state(record: dict[str, Any], path: str) -> bool:
-    return f"['state'][{path!r}]" in record["arrays"]
+def _has_saved_state(record: CheckpointRecord, path: str) -> bool:
+    return array_name("state", path) in record["arrays"]
 
 
-def _shapes_of(batch: Any) -> list[Any]:
-    return [[list(array.shape), array.dtype.name] for array in jax.tree.leaves(batch)]
-
-
-def _sketch(weights: Arrays) -> list[list[float]]:
-    """Each array's norm, and its product with a fixed vector. Any edit moves one of them."""
-    sketch, wave = [], np.cos(np.arange(2**20))
-    for array in jax.tree.leaves(weights):
-        values = copy_to_host(array).ravel()
-        norm_squared = product = 0.0
-        for start in range(0, len(values), len(wave)):  # in pieces, since float64 takes memory
-            piece = values[start : start + len(wave)].real.astype(np.float64)
-            norm_squared += piece @ piece
-            product += piece @ wave[: len(piece)]
-        sketch.append([math.sqrt(norm_squared), float(product)])
-    return sketch
+def _shapes_of(batch: Any) -> BatchShapes:
+    return [(list(array.shape), array.dtype.name) for array in jax.tree.leaves(batch)]

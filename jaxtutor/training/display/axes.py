@@ -1,61 +1,89 @@
-"""Chooses a chart's ranges and round numbers to mark on them."""
+"""Chooses the range of each axis of a chart, and the round numbers to mark on it."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxtutor.training.display.formatting import count, short
+from jaxtutor.training.display.formatting import count_text, short_number
 
-LOG_RATIO = 30  # losses that span more than this are drawn on a log scale
+_RATIO_FOR_LOG_SCALE = 30  # of the highest value to the lowest
+_MOST_GAPS = 6  # between the ticks of a step axis or of a log axis
+_MOST_GAPS_OF_VALUES = 7
+_MARGIN = 0.04  # above and below the values, as a share of their range
+_LEAST_MARGIN = 1e-3  # as a share of the highest value, for a curve that is flat
+_LEAST_GAP_FOR_SUFFIXES = 10_000  # from here on, steps are written as in 20k
 
 
-class Axis(NamedTuple):
+class Tick(NamedTuple):
+    """A value that is marked on an axis, and the text beside the mark."""
+
+    value: float
+    label: str
+
+
+class ChartAxis(NamedTuple):
+    """The range of values that an axis or a colour scale covers."""
+
     low: float
     high: float
     is_log: bool
-    ticks: list[tuple[float, str]]
+    ticks: list[Tick]
 
-    def place(self, values: np.ndarray | float) -> np.ndarray:
-        """0 at the low end, and 1 at the high end."""
-        warp = np.log10 if self.is_log else np.asarray
-        low, high = warp(self.low), warp(self.high)
-        return np.asarray((warp(values) - low) / (high - low))
+    def fraction_at(self, values: np.ndarray | float) -> np.ndarray:
+        """Returns how far along the axis each value lies, from 0 at `low` to 1 at `high`."""
+        scale = np.log10 if self.is_log else np.asarray
+        return np.asarray((scale(values) - scale(self.low)) / (scale(self.high) - scale(self.low)))
 
 
 def round_up(value: float) -> float:
-    """The next of 1, 2, 5, 10, 20 and so on."""
-    power = 10.0 ** math.floor(math.log10(value))
-    return next((digit * power for digit in (1, 2, 5) if digit * power >= value), 10 * power)
+    """Returns the first number in the series 1, 2, 5, 10, 20, … that is at least `value`."""
+    power_of_ten = 10.0 ** math.floor(math.log10(value))
+    for digit in (1, 2, 5):
+        if digit * power_of_ten >= value:
+            return digit * power_of_ten
+    return 10 * power_of_ten
 
 
-def step_axis(end: int) -> Axis:
-    gap = int(round_up(max(end / 6, 1)))
-    label = count if gap >= 10_000 else "{:,}".format
-    return Axis(0, end, False, [(step, label(step)) for step in range(0, end + 1, gap)])
+def step_axis(last_step: int) -> ChartAxis:
+    """Returns an axis from step 0 to `last_step`."""
+    gap = int(round_up(max(last_step / _MOST_GAPS, 1)))
+    ticks = []
+    for step in range(0, last_step + 1, gap):
+        label = count_text(step) if gap >= _LEAST_GAP_FOR_SUFFIXES else f"{step:,}"
+        ticks.append(Tick(step, label))
+    return ChartAxis(0, last_step, is_log=False, ticks=ticks)
 
 
-def loss_axis(losses: np.ndarray) -> Axis:
-    finite = losses[np.isfinite(losses)]
-    if not finite.size:
-        return Axis(0, 1, False, [])
-    low, high = float(finite.min()), float(finite.max())
-    if low > 0 and high > LOG_RATIO * low:
+def value_axis(values: np.ndarray) -> ChartAxis:
+    """Returns an axis that covers some losses or metrics. It is a log axis if they vary widely."""
+    finite = values[np.isfinite(values)]
+    if finite.size == 0:
+        return ChartAxis(0, 1, is_log=False, ticks=[])
+    lowest = float(finite.min())
+    highest = float(finite.max())
+    if lowest > 0 and highest > _RATIO_FOR_LOG_SCALE * lowest:
         return log_axis(finite)
-    margin = max(0.04 * (high - low), 1e-3 * abs(high)) or 1
-    low, high = low - margin, high + margin
-    gap = round_up((high - low) / 7)
-    return _marked(low, high, False, gap * np.arange(math.ceil(low / gap), high // gap + 1))
+
+    margin = max(_MARGIN * (highest - lowest), _LEAST_MARGIN * abs(highest))
+    if margin == 0:  # every value is 0
+        margin = 1
+    low = lowest - margin
+    high = highest + margin
+    gap = round_up((high - low) / _MOST_GAPS_OF_VALUES)
+    tick_values = gap * np.arange(math.ceil(low / gap), high // gap + 1)
+    return ChartAxis(low, high, is_log=False, ticks=_ticks_at(tick_values))
 
 
-def log_axis(values: np.ndarray) -> Axis:
-    """From one power of ten to another."""
-    powers = np.log10(values[np.isfinite(values) & (values > 0)])
-    low = math.floor(powers.min()) if powers.size else 0
-    high = max(math.ceil(powers.max(initial=low)), low + 1)
-    ticks = 10.0 ** np.arange(low, high + 1, math.ceil((high - low) / 6))
-    return _marked(10.0**low, 10.0**high, True, ticks)
+def log_axis(values: np.ndarray) -> ChartAxis:
+    """Returns a log axis that covers the positive values, and ends at powers of ten."""
+    exponents = np.log10(values[np.isfinite(values) & (values > 0)])
+    low = math.floor(exponents.min()) if exponents.size else 0
+    high = max(math.ceil(exponents.max(initial=low)), low + 1)
+    gap = math.ceil((high - low) / _MOST_GAPS)
+    tick_values = 10.0 ** np.arange(low, high + 1, gap)
+    return ChartAxis(10.0**low, 10.0**high, is_log=True, ticks=_ticks_at(tick_values))
 
 
-def _marked(low: float, high: float, is_log: bool, ticks: np.ndarray) -> Axis:
-    return Axis(low, high, is_log, [(tick, short(tick, digits=6)) for tick in ticks.tolist()])
+def _ticks_at(values: np.ndarray) -> list[Tick]:
+    return [Tick(value, short_number(value, digits=6)) for value in values.tolist()]

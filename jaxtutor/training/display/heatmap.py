@@ -1,45 +1,59 @@
-"""Paints norms as a PNG. Importing a plotting library would cost more than the whole display."""
+"""Paints the norms of each layer over time as a PNG image."""
 
-import base64
-import struct
-import zlib
+import functools
+import io
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from PIL import Image, ImageColor
 
-from jaxtutor.training.display.axes import Axis
+from jaxtutor.rendering.palette import colour
+from jaxtutor.training.display.axes import ChartAxis
 
-# Stops along viridis, whose order is plain on light and on dark, and without colour vision.
-_STOPS = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
-_SHADES = 64
-_RAMP = [np.interp(np.linspace(0, 4, _SHADES), range(5), channel) for channel in _STOPS.T]
-_ZERO, _NOT_FINITE = (136, 136, 136), (255, 64, 56)
-_PALETTE = np.vstack([np.transpose(_RAMP), _ZERO, _NOT_FINITE]).astype(np.uint8).tobytes()
-
-
-def heatmap(values: Float[np.ndarray, "row column"], axis: Axis, zoom: int = 1) -> str:
-    """A data URI, with a square of `zoom` pixels a side for each value."""
-    shades = np.clip(np.nan_to_num(axis.place(values)), 0, 1) * (_SHADES - 1)
-    shades = np.select([values == 0, ~np.isfinite(values)], [_SHADES, _SHADES + 1], shades.round())
-    return _png(shades.repeat(zoom, axis=0).repeat(zoom, axis=1))
+# Five points along the colour map viridis, from low to high. Its order is clear on a light page,
+# on a dark one, and without colour vision. Importing matplotlib for it would take too long.
+_VIRIDIS = np.array([(68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37)])
+_SHADE_COUNT = 64
+# Two more colours follow the shades in the image's palette.
+_INDEX_OF_ZERO = _SHADE_COUNT
+_INDEX_OF_NOT_FINITE = _SHADE_COUNT + 1
 
 
-def ramp() -> str:
-    return _png(np.arange(_SHADES)[None])
+def heatmap_png(values: Float[np.ndarray, "row column"], axis: ChartAxis, zoom: int) -> bytes:
+    """Returns an image with a square for each value. A zero is grey, and NaN or inf is red.
+
+    Args:
+        values: The numbers to paint.
+        axis: The range of values that the colours span.
+        zoom: The side of each square, in pixels.
+    """
+    fractions = np.clip(np.nan_to_num(axis.fraction_at(values)), 0, 1)
+    indices = np.round(fractions * (_SHADE_COUNT - 1))
+    indices[values == 0] = _INDEX_OF_ZERO
+    indices[~np.isfinite(values)] = _INDEX_OF_NOT_FINITE
+    return _png(indices.repeat(zoom, axis=0).repeat(zoom, axis=1))
 
 
-def _png(shades: np.ndarray) -> str:
-    height, width = shades.shape
-    rows = np.zeros((height, 1 + width), np.uint8)  # each starts with 0, for "not filtered"
-    rows[:, 1:] = shades
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0),  # 8 bits, with a palette
-        b"PLTE" + _PALETTE,
-        b"IDAT" + zlib.compress(rows.tobytes(), 3),
-        b"IEND",
-    ]
-    file = b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )
-    return f"data:image/png;base64,{base64.b64encode(file).decode()}"
+@functools.cache
+def colour_scale_png() -> bytes:
+    """Returns an image of one row, which has the heatmap's colours from low to high."""
+    return _png(np.arange(_SHADE_COUNT)[None, :])
+
+
+def _png(indices: Int[np.ndarray, "row column"]) -> bytes:
+    image = Image.fromarray(np.ascontiguousarray(indices, np.uint8))
+    image.putpalette(_palette())
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=3)  # training waits for this, so speed matters most
+    return file.getvalue()
+
+
+@functools.cache
+def _palette() -> bytes:
+    """Returns the red, green and blue of each colour index."""
+    positions = np.linspace(0, len(_VIRIDIS) - 1, _SHADE_COUNT)
+    channels = [np.interp(positions, range(len(_VIRIDIS)), channel) for channel in _VIRIDIS.T]
+    shades = np.column_stack(channels)  # [shade, 3]
+    grey = ImageColor.getrgb(colour("grey"))
+    red = ImageColor.getrgb(colour("red"))
+    return np.vstack([shades, grey, red]).astype(np.uint8).tobytes()

@@ -1,7 +1,8 @@
-"""A run in a notebook: a widget while it lasts, and a picture afterwards.
+"""Shows a run in a notebook: as a widget while it lasts, and as a saved picture afterwards.
 
-These are two outputs, since a saved widget's own HTML is ignored once its kernel has gone. The
-widget hides the picture, which is kept recent in case the kernel dies.
+These are two outputs of the cell, since JupyterLab ignores a saved widget's own HTML once its
+kernel has gone. The widget hides the picture. The picture is redrawn now and then, so that a recent
+one is left if the kernel dies.
 """
 
 import time
@@ -15,106 +16,117 @@ import traitlets
 from IPython import get_ipython
 from IPython.display import display
 
-from jaxtutor.training.display.formatting import figures
-from jaxtutor.training.display.frame import Chart, Frame, Framer, NormGrid
-from jaxtutor.training.display.heatmap import heatmap, ramp
-from jaxtutor.training.display.picture import as_html, as_text
-from jaxtutor.training.display.status import Status
+from jaxtutor.training.display import picture
+from jaxtutor.training.display.charts import ChartMaker, LineChart, RunCharts
+from jaxtutor.training.display.protocol import (
+    CurveNumbers,
+    LiveUpdate,
+    NormNumbers,
+    TrainingTraits,
+)
+from jaxtutor.training.display.status import TrainingStatus
 
-PICTURE_SECONDS = 20
+PICTURE_SECONDS = 20  # between two drawings of the saved picture
 
 _STATIC = Path(__file__).parents[1] / "static"
 
 
 class TrainingWidget(anywidget.AnyWidget):
-    """It only listens, since a kernel that is training can't answer."""
+    """The widget of the live view. It asks the kernel for nothing, since that is busy training."""
 
     _esm = (_STATIC / "training.js").read_text("utf-8")
     _css = (_STATIC / "training.css").read_text("utf-8")
 
+    # See TrainingTraits.
     _picture_class = traitlets.Unicode().tag(sync=True)
-    _ramp = traitlets.Unicode(ramp()).tag(sync=True)
-    # Apart, since a trait is only sent when it changes.
-    _progress = traitlets.Dict().tag(sync=True)
-    _charts = traitlets.List(traitlets.Dict()).tag(sync=True)
-    _norms = traitlets.Dict().tag(sync=True)
-    _samples = traitlets.Dict().tag(sync=True)
+    _update = traitlets.Any().tag(sync=True)
 
 
 class LiveView:
+    """The display of a run in a notebook."""
+
     shows_samples = True
 
     def __init__(self) -> None:
-        self._name = f"jt-{uuid.uuid4().hex}"
-        self._framer = Framer()
+        self._id = f"jt-{uuid.uuid4().hex}"
+        self._chart_maker = ChartMaker()
         self._widget: TrainingWidget | None = None
-        self._drawn_at: float | None = None
+        self._picture_time: float | None = None  # when the saved picture was last drawn
 
     @np.errstate(all="ignore")  # a run that fails has NaN to show
-    def update(self, status: Status) -> None:
-        frame, is_first = self._framer.frame(status), self._drawn_at is None
-        if self._drawn_at is None or time.monotonic() - self._drawn_at >= PICTURE_SECONDS:
-            self._draw(status, frame)
-        if is_first and _is_watched():
-            self._widget = TrainingWidget(_picture_class=self._name, **_traits(status, frame))
-            bundle, metadata = self._widget._repr_mimebundle_() or ({}, {})
-            self._show("live", {**bundle, "text/plain": ""}, metadata=metadata)
-        elif self._widget:
-            with self._widget.hold_sync():
-                for name, value in _traits(status, frame).items():
-                    setattr(self._widget, name, value)
+    def update(self, status: TrainingStatus) -> None:
+        """Updates the widget, and redraws the saved picture if that is due."""
+        charts = self._chart_maker.charts(status)
+        if self._picture_time is None:
+            self._draw_saved_picture(status, charts)
+            if _has_a_viewer():
+                self._open_widget(_live_update(status, charts))
+            return
+        if time.monotonic() - self._picture_time >= PICTURE_SECONDS:
+            self._draw_saved_picture(status, charts)
+        if self._widget is not None:
+            self._widget._update = _live_update(status, charts)
 
     @np.errstate(all="ignore")
-    def close(self, status: Status) -> None:
+    def close(self, status: TrainingStatus) -> None:
+        """Draws the final picture, and removes the widget."""
         try:
-            self._draw(status, self._framer.frame(status))
+            self._draw_saved_picture(status, self._chart_maker.charts(status))
         finally:
-            if widget := self._widget:
-                self._widget = None
-                self._show("live", {"text/plain": ""}, update=True)
-                widget.close()
-                widget.layout.close()
+            self._close_widget()
 
-    def _draw(self, status: Status, frame: Frame) -> None:
-        html, text = as_html(status, frame, self._name), as_text(status, frame)
-        picture = {"text/html": html, "text/plain": text}
-        self._show("picture", picture, update=self._drawn_at is not None)
-        self._drawn_at = time.monotonic()
+    def _draw_saved_picture(self, status: TrainingStatus, charts: RunCharts) -> None:
+        bundle = {
+            "text/html": picture.saved_html(status, charts, css_class=self._id),
+            "text/plain": picture.plain_text(status, charts),
+        }
+        self._set_output("picture", bundle, update=self._picture_time is not None)
+        self._picture_time = time.monotonic()
 
-    def _show(self, output: str, bundle: dict[str, Any], **options: Any) -> None:
-        display(bundle, raw=True, display_id=f"{self._name}-{output}", **options)
+    def _open_widget(self, update: LiveUpdate) -> None:
+        self._widget = TrainingWidget(**TrainingTraits(_picture_class=self._id, _update=update))
+        bundle, metadata = self._widget._repr_mimebundle_() or ({}, {})
+        self._set_output("live", {**bundle, "text/plain": ""}, metadata=metadata)
+
+    def _close_widget(self) -> None:
+        widget = self._widget
+        if widget is None:
+            return
+        self._widget = None
+        self._set_output("live", {"text/plain": ""}, update=True)
+        widget.close()
+        widget.layout.close()
+
+    def _set_output(self, name: str, bundle: dict[str, Any], **options: Any) -> None:
+        display(bundle, raw=True, display_id=f"{self._id}-{name}", **options)
 
 
-def _is_watched() -> bool:
-    """nbclient and nbval take no input. A widget would only leave its state in their notebook."""
+def _has_a_viewer() -> bool:
+    """Returns whether a person may be watching the cell run.
+
+    Tools such as nbclient and nbval say that they take no input. Under them, a widget would only
+    leave its state behind in the notebook.
+    """
     request = getattr(get_ipython(), "parent_header", None) or {}
     return request.get("content", {}).get("allow_stdin", True)
 
 
-def _traits(status: Status, frame: Frame) -> dict[str, Any]:
-    """See extension/src/training/types.ts."""
-    progress = {name: getattr(status, name) for name in ("phase", "step", "steps", "setup")}
-    grids = {kind: _grid(grid) for kind, grid in frame.norms.items()}
-    return {
-        "_progress": progress | figures(status),
-        "_charts": [_chart(chart) for chart in (frame.loss, *frame.metrics)],
-        "_norms": {"layers": frame.layers, "steps": frame.norm_steps, "grids": grids},
-        "_samples": {"prompt": frame.prompt, "samples": frame.samples},
-    }
+def _live_update(status: TrainingStatus, charts: RunCharts) -> LiveUpdate:
+    heatmaps = [heatmap.values.astype("<f4").tobytes() for heatmap in charts.heatmaps]
+    return LiveUpdate(
+        html=picture.live_html(status, charts),
+        curves=[_curve_numbers(chart) for chart in charts.lines],
+        norms=NormNumbers(steps=charts.norm_steps, heatmaps=heatmaps),
+        samples=charts.samples,
+    )
 
 
-def _chart(chart: Chart) -> dict[str, Any]:
-    axes = {"x": chart.x._asdict(), "y": chart.y._asdict()}
-    curves = {"training": _packed(chart.training), "validation": _packed(chart.validation)}
-    return chart._asdict() | axes | curves
-
-
-def _grid(grid: NormGrid) -> dict[str, Any]:
-    values, axis = grid
-    ends = {"low": axis.low, "high": axis.high}
-    return {"values": _packed(values), "image": heatmap(values, axis), **ends}
-
-
-def _packed(values: np.ndarray) -> bytes:
-    """Quicker than JSON, which also has no NaN."""
-    return values.astype("<f8").tobytes()
+def _curve_numbers(chart: LineChart) -> CurveNumbers:
+    curve = chart.training
+    training = np.column_stack([curve.steps, curve.lows, curve.highs, curve.smoothed])
+    validation = np.column_stack([chart.validation_steps, chart.validation_values])
+    return CurveNumbers(
+        last_step=chart.step_axis.high,
+        training=training.astype("<f8").tobytes(),
+        validation=validation.astype("<f8").tobytes(),
+    )

@@ -1,4 +1,4 @@
-"""Lets a model write a little while it trains."""
+"""Makes a language model write short samples of text while it trains, for the live view."""
 
 import time
 from typing import Any
@@ -11,55 +11,91 @@ from jaxtyping import Array, Int
 from jaxtutor.data.text import TaskData, TextData
 from jaxtutor.data.tokenizers import special_tokens
 from jaxtutor.effects.standalone import with_effects_handled
+from jaxtutor.generation.sampler import Sampler
 from jaxtutor.nn.inference import inference
 from jaxtutor.tracing.compiling import Retraced
+from jaxtutor.tree.node import with_fields
 
-_LENGTH = 64
-_SHARE = 0.005  # of the run's time
+_SAMPLE_TOKENS = 64
+_TEMPERATURE = 0.7
+_SHARE_OF_RUN_TIME = 0.005  # the most that writing samples may take
+_LEAST_SECONDS_BETWEEN_SAMPLES = 3
 
 
-class Writer:
-    """Reruns one short window for each token. That compiles quickly, and suits any causal model."""
+class SampleWriter:
+    """Has a model continue the same prompt again and again, as it learns.
+
+    It runs the model on a whole window for each token, and uses no KV cache. That compiles quickly,
+    and it works for any causal model.
+
+    Attributes:
+        prompt: The text that every sample continues.
+    """
 
     def __init__(self, data: TextData, window: int, can_shorten: bool) -> None:
-        self._data, self._ready_at = data, 0.0
-        if isinstance(data, TaskData):
-            self._count, self._temperature = data.width - data.question_width - 1, 0.0
+        """Prepares the prompt and the sampler.
+
+        Args:
+            data: The training text, which supplies the prompt and the tokenizer.
+            window: How many tokens the model reads at once in training.
+            can_shorten: Whether the model can also read fewer tokens, which is quicker.
+        """
+        if isinstance(data, TaskData):  # the model gives its likeliest answer to a question
+            self._token_count = data.width - data.question_width - 1
+            temperature = 0.0
         else:
-            self._count, self._temperature = _LENGTH, 0.7
-            window = min(window, _LENGTH) if can_shorten else window
-        prompt = data.prompt[-window:]
-        self.prompt = data.tokenizer.decode(prompt)
-        # The model goes on with this text, so it gets the tokens that start one, but no end.
-        start = special_tokens(data.tokenizer, self.prompt).missing_from(prompt).before
-        self._prompt, self._window = (start + prompt)[-window:], window
-        self._filled = Retraced(_filled)
+            self._token_count = _SAMPLE_TOKENS
+            temperature = _TEMPERATURE
+            if can_shorten:
+                window = min(window, _SAMPLE_TOKENS)
+        sampler = Sampler.of(temperature, top_k=None, top_p=None, stop=None)
+        self._sampler = with_fields(sampler, vocab=data.vocab_size)
+
+        prompt_ids = data.prompt[-window:]
+        self.prompt = data.tokenizer.decode(prompt_ids)
+        # The model will go on with this text, so it gets the tokens that start a text, but no end.
+        start_ids = special_tokens(data.tokenizer, self.prompt).missing_from(prompt_ids).before
+        self._prompt_ids = (start_ids + prompt_ids)[-window:]
+
+        self._window = window
+        self._tokenizer = data.tokenizer
+        self._fill_in = Retraced(_fill_in)
+        self._next_sample_time: float | None = None
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._ready_at
+        """Returns whether enough time has passed since the last sample."""
+        return self._next_sample_time is None or time.monotonic() >= self._next_sample_time
 
     def write(self, model: Any) -> str:
-        start = time.monotonic()
-        text = np.zeros(max(len(self._prompt) + self._count, self._window), np.int32)
-        text[: len(self._prompt)] = self._prompt
-        span = np.array([len(self._prompt), len(self._prompt) + self._count])
-        sizes = self._window, self._data.vocab_size
-        text = np.asarray(self._filled(model, text, span, self._temperature, *sizes))
-        took = time.monotonic() - start if self._ready_at else 0  # the first is mostly compiling
-        self._ready_at = time.monotonic() + max(took / _SHARE, 3)
-        return self._data.tokenizer.decode(text[slice(*span)])
+        """Returns the text that a model writes after the prompt."""
+        start_time = time.monotonic()
+        first = len(self._prompt_ids)
+        end = first + self._token_count
+        ids = np.zeros(max(end, self._window), np.int32)
+        ids[:first] = self._prompt_ids
+        span = np.array([first, end])
+        ids = np.asarray(self._fill_in(model, ids, span, self._sampler, self._window))
+
+        wait: float = _LEAST_SECONDS_BETWEEN_SAMPLES
+        if self._next_sample_time is not None:  # the first sample's time was mostly compiling
+            wait = max(wait, (time.monotonic() - start_time) / _SHARE_OF_RUN_TIME)
+        self._next_sample_time = time.monotonic() + wait
+        return self._tokenizer.decode(ids[first:end])
 
 
-def _filled(
-    model: Any, text: Int[Array, " seq"], span: Any, temperature: float, window: int, vocab: int
+def _fill_in(
+    model: Any, ids: Int[Array, " seq"], span: Int[Array, " 2"], sampler: Sampler, window: int
 ) -> Int[Array, " seq"]:
-    def add_token(index: Array, text: Array) -> Array:
-        start = jnp.maximum(index - window, 0)
-        model_key, key = jax.random.split(jax.random.key(index))
-        writer = with_effects_handled(inference(model), model_key)
-        logits = writer(jax.lax.dynamic_slice_in_dim(text, start, window)[None])
-        noise = temperature * jax.random.gumbel(key, (vocab,))
-        token = (logits[0, index - start - 1, :vocab] + noise).argmax()
-        return text.at[index].set(token.astype(text.dtype))
+    """Writes the tokens from position `span[0]` up to `span[1]`, one after another."""
 
-    return jax.lax.fori_loop(span[0], span[1], add_token, text)
+    def write_token(position: Array, ids: Array) -> Array:
+        model_key, sampler_key = jax.random.split(jax.random.key(position))
+        runnable = with_effects_handled(inference(model), model_key)
+        start = jnp.maximum(position - window, 0)
+        inputs = jax.lax.dynamic_slice_in_dim(ids, start, window)  # [window]
+        logits = runnable(inputs[None])  # [1, window, vocab]
+        token = sampler.pick(logits[0, position - start - 1], sampler_key)
+        token = jnp.maximum(token, 0)  # the sampler marks NaN logits with a negative id
+        return ids.at[position].set(token.astype(ids.dtype))
+
+    return jax.lax.fori_loop(span[0], span[1], write_token, ids)

@@ -1,74 +1,122 @@
-"""How a run is going, in the form that a progress bar or the live view shows."""
+"""The history and the current progress of a run, and the interface of a display that shows it."""
 
 import dataclasses
+import enum
 import math
-from typing import Literal, NamedTuple, Protocol
-
-Phase = Literal["compiling", "training", "evaluating", "finished", "interrupted", "failed"]
+from typing import NamedTuple, Protocol
 
 
-class Norms(NamedTuple):
-    """The size of one step's gradient and update, by layer, in the model's order."""
+class Phase(enum.StrEnum):
+    """What a run is doing now, or how it ended."""
+
+    COMPILING = "compiling"
+    TRAINING = "training"
+    EVALUATING = "evaluating"
+    FINISHED = "finished"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+class LayerNorms(NamedTuple):
+    """The norms of one step's gradient and of its update, by layer, in the model's order."""
 
     gradient: dict[str, float]
     update: dict[str, float]
 
 
 @dataclasses.dataclass
-class Status:
-    """Steps count from 1, and each dict goes by step. The trainer only ever adds to them."""
+class TrainingStatus:
+    """Everything that is known about a run so far. Steps count from 1.
+
+    The trainer only ever adds to the lists and dicts, so a display need only read their new ends.
+
+    Attributes:
+        steps: How many steps the run is meant to take in all.
+        setup: Where and how the steps run, as in "2 CPU devices, data-parallel, float32".
+        unit: What `rate` counts, which is "tokens" or "examples".
+        phase: What the run is doing now.
+        losses: The loss of each step.
+        validation_losses: The loss of each evaluation, by step.
+        metrics: For each metric, a list as long as `losses`.
+        validation_metrics: For each metric, its value in each evaluation, by step.
+        norms: The gradient and update norms of some steps, by step.
+        prompt: The text that every sample starts from.
+        samples: The text that the model wrote after the prompt, by step.
+        rate: How many tokens or examples are trained on in a second, once that is known.
+        seconds_left: How long the remaining steps will take, once that is known.
+        resumed_at: The step of the checkpoint that this run was resumed from, or 0.
+    """
 
     steps: int
-    setup: str  # as in "2 CPU devices, data-parallel, float32"
-    unit: str  # what `rate` counts: "tokens" or "examples"
-    phase: Phase = "compiling"
+    setup: str
+    unit: str
+    phase: Phase = Phase.COMPILING
     losses: list[float] = dataclasses.field(default_factory=list)
     validation_losses: dict[int, float] = dataclasses.field(default_factory=dict)
-    metrics: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # as long as losses
+    metrics: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     validation_metrics: dict[str, dict[int, float]] = dataclasses.field(default_factory=dict)
-    norms: dict[int, Norms] = dataclasses.field(default_factory=dict)
+    norms: dict[int, LayerNorms] = dataclasses.field(default_factory=dict)
     prompt: str = ""
-    samples: dict[int, str] = dataclasses.field(default_factory=dict)  # what follows the prompt
-    rate: float | None = None  # a second
+    samples: dict[int, str] = dataclasses.field(default_factory=dict)
+    rate: float | None = None
     seconds_left: float | None = None
+    resumed_at: int = 0
 
     @property
     def step(self) -> int:
+        """The number of steps that have been taken."""
         return len(self.losses)
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether the run has finished, failed or been interrupted."""
+        return self.phase in (Phase.FINISHED, Phase.INTERRUPTED, Phase.FAILED)
+
     def add_steps(self, losses: list[float], metrics: dict[str, list[float]]) -> None:
-        """A metric is NaN at the steps that did not report it, as before a resumption."""
-        for name in [*self.metrics, *(name for name in metrics if name not in self.metrics)]:
+        """Records the losses and metrics of some new steps.
+
+        A metric is NaN at the steps that did not report it. That happens if a run is resumed with a
+        loss that returns other metrics.
+        """
+        for name in metrics:
             if name not in self.metrics:
                 self.metrics[name] = [math.nan] * self.step
-            self.metrics[name] += metrics.get(name, [math.nan] * len(losses))
-        self.losses += losses
+        for name, history in self.metrics.items():
+            history.extend(metrics.get(name, [math.nan] * len(losses)))
+        self.losses.extend(losses)
 
     def add_evaluation(self, loss: float, metrics: dict[str, float]) -> None:
+        """Records the result of an evaluation at the current step."""
         self.validation_losses[self.step] = loss
         for name, value in metrics.items():
             self.validation_metrics.setdefault(name, {})[self.step] = value
 
-    def evaluated_at(self, step: int) -> dict[str, float]:
-        """The validation metrics of one step. Most steps have none."""
-        by_name = self.validation_metrics.items()
-        return {name: values[step] for name, values in by_name if step in values}
+    def validation_metrics_at(self, step: int) -> dict[str, float]:
+        """Returns the metrics of the evaluation at a step, or an empty dict if there was none."""
+        return {
+            name: by_step[step]
+            for name, by_step in self.validation_metrics.items()
+            if step in by_step
+        }
 
     def numbers_at(self, step: int) -> dict[str, float]:
-        """All that is known of one step, by name, as `on_step` is given it."""
-        numbers = {name: values[step - 1] for name, values in self.metrics.items()}
+        """Returns the dict that `on_step` is given: a step's loss, metrics and any evaluation."""
+        numbers = {name: history[step - 1] for name, history in self.metrics.items()}
         numbers["loss"] = self.losses[step - 1]
         if step in self.validation_losses:
-            validation = self.evaluated_at(step) | {"loss": self.validation_losses[step]}
-            numbers |= {f"validation_{name}": value for name, value in validation.items()}
+            for name, value in self.validation_metrics_at(step).items():
+                numbers[f"validation_{name}"] = value
+            numbers["validation_loss"] = self.validation_losses[step]
         return numbers
 
 
 class Display(Protocol):
+    """Something that shows a run to the user, such as a progress bar."""
+
     shows_samples: bool
 
-    def update(self, status: Status) -> None:
-        """Called at the start, and then after each call of the compiled steps."""
+    def update(self, status: TrainingStatus) -> None:
+        """Shows the status. The loop calls this at the start, and then about once a second."""
 
-    def close(self, status: Status) -> None:
-        """Called once, however the run ends."""
+    def close(self, status: TrainingStatus) -> None:
+        """Shows the final status. The loop calls this once, however the run ends."""

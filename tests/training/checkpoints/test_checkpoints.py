@@ -1,3 +1,5 @@
+"""Writing checkpoints, and resuming from them after all kinds of faults."""
+
 import json
 import random
 import shutil
@@ -5,7 +7,6 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import filelock
 import grain
@@ -45,8 +46,8 @@ KILLED_IN_MID_WRITE = """
 import signal, sys
 def kill(event, args):  # as Orbax is about to rename the second checkpoint
     if event in ("open", "os.rename") and "step-00000004.orbax" in str(args[0]):
-        if any(os.path.isdir(f"saved/{it}/arrays/ocdbt.process_0") for it in os.listdir("saved")
-               if it.startswith("step-00000004")):
+        if any(os.path.isdir(f"saved/{name}/arrays/ocdbt.process_0")
+               for name in os.listdir("saved") if name.startswith("step-00000004")):
             os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(kill)
 jt.train(transformer(dropout=0.2), DATA, 6, checkpoint_dir="saved", checkpoint_every=2)
@@ -117,7 +118,7 @@ def loader():
 
 @pytest.mark.parametrize(
     "batches",
-    [shuffled, loader, lambda: list(shuffled()), lambda: (it for it in [*shuffled()] * 3)],
+    [shuffled, loader, lambda: list(shuffled()), lambda: (batch for batch in [*shuffled()] * 3)],
     ids=["grain dataset", "grain loader", "list", "generator"],
 )
 def test_the_order_of_the_data_is_resumed(batches):
@@ -157,7 +158,7 @@ class Drawn:
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_any_iterator_and_any_folder_name_resume():
-    folder = "run [64, 64]" + "/*?" * (sys.platform != "win32")
+    folder = "run [64, 64]" if sys.platform == "win32" else "run [64, 64]/*?"
     for steps in (3, 5):
         resumed = jt.train(LINE, Drawn(), steps, checkpoint_dir=folder, **ADAM)
     assert resumed.losses == jt.train(LINE, Drawn(), 5, **ADAM).losses
@@ -218,7 +219,7 @@ def test_another_optimiser_or_fewer_steps_is_refused():
 def test_odd_keys_and_arrays_and_other_files_survive(tmp_path):
     (tmp_path / "saved" / "step-1").mkdir(parents=True)
     model = {"../a.b": jnp.ones(2, jnp.bfloat16), "empty": jnp.ones(0), "key": jax.random.key(1)}
-    options = {"loss": lambda it, _: it["../a.b"].sum(), "optimizer": optax.sgd(0.125, 0.0)}
+    options = {"loss": lambda model, _: model["../a.b"].sum(), "optimizer": optax.sgd(0.125, 0.0)}
     for steps in (3, 4):
         run = jt.train(
             model, [POINTS], steps, checkpoint_dir="saved", checkpoint_every=1, **options
@@ -227,7 +228,7 @@ def test_odd_keys_and_arrays_and_other_files_survive(tmp_path):
     assert names() == ["step-00000003", "step-00000004", "step-1"]
 
 
-def test_a_damaged_newer_or_busy_folder_is_named(tmp_path, monkeypatch):
+def test_a_damaged_newer_or_busy_folder_is_named(tmp_path):
     def resume():
         return jt.train(LINE, [POINTS], 2, checkpoint_dir="saved", checkpoint_every=1, **ADAM)
 
@@ -236,18 +237,35 @@ def test_a_damaged_newer_or_busy_folder_is_named(tmp_path, monkeypatch):
         resume()
     shutil.rmtree(newest / "arrays" / "ocdbt.process_0")
     (newest / "arrays" / "manifest.ocdbt").write_bytes(b"")
-    printed = []
-    monkeypatch.setattr(sys, "unraisablehook", lambda report: printed.append(str(report.exc_value)))
+    usual_hook = sys.unraisablehook
     with pytest.raises(ValueError, match="step-00000002 is damaged.* the one before"):
         resume()
-    for text in ("Event loop is closed", "Another"):  # the first as from a read that ends too late
-        sys.unraisablehook(SimpleNamespace(exc_value=RuntimeError(text), exc_traceback=None))
-    assert "Another" in printed and "Event loop is closed" not in printed
+    assert sys.unraisablehook is usual_hook
     (newest / "record" / "metadata").write_text(json.dumps({"version": 3, "step": 2}))
     with pytest.raises(ValueError, match="format version 3"):
         resume()
     shutil.rmtree(newest)
     assert resume().losses == expected.losses
+
+
+DAMAGED_ARRAYS = """
+import gc, pathlib, time
+jt.train(transformer(), DATA, 1, checkpoint_dir="saved", show=False)
+for path in pathlib.Path("saved").glob("step-*/arrays/ocdbt.process_0/d/*"):
+    path.unlink()
+try:
+    jt.train(transformer(), DATA, 1, checkpoint_dir="saved", show=False)
+except ValueError as error:
+    print(error)
+gc.collect()
+time.sleep(0.5)  # a read that was abandoned would fail in another thread by now
+"""
+
+
+def test_many_damaged_arrays_give_one_error_and_no_stray_tracebacks():
+    printed, errors = start(DAMAGED_ARRAYS).communicate(timeout=300)
+    assert "step-00000001 is damaged" in printed
+    assert "Traceback" not in errors and "Exception ignored" not in errors
 
 
 def test_a_checkpoint_of_format_1_still_resumes():

@@ -11,7 +11,7 @@ import optax
 import pytest
 
 import jaxtutor as jt
-from jaxtutor.training.checkpoints import computation
+from jaxtutor.training.checkpoints import trace_digests
 from tests.support import PROMISES, close
 from tests.training.libraries import BATCHES, KEY, NETWORKS, in_inference_mode, loss_of
 from tests.training.tiny import DATA, LINE, POINTS, assert_same, squared_error, transformer
@@ -65,8 +65,8 @@ def test_a_changed_hook_is_noticed_under_the_default_loss():
 
 def test_after_an_upgrade_the_first_numbers_are_compared(monkeypatch):
     train(2)
-    monkeypatch.setattr(computation, "library_versions", lambda: "later ones")
-    monkeypatch.setattr(computation, "_digest", lambda flow: "traced in another way")
+    monkeypatch.setattr(trace_digests, "library_versions", lambda: "later ones")
+    monkeypatch.setattr(trace_digests, "_digest", lambda flow: "traced in another way")
     for change in ({"loss": penalised(strength=0.2)}, {"optimizer": optax.adam(0.1, b1=0.8)}):
         with pytest.raises(ValueError, match="has changed"):
             train(3, **change)
@@ -75,7 +75,7 @@ def test_after_an_upgrade_the_first_numbers_are_compared(monkeypatch):
 
 def test_a_flipped_bit_in_an_array_or_in_the_record_is_found():
     model = {"weight": np.random.default_rng(0).normal(size=9999).astype("f4")}
-    options = {"loss": lambda it, _: it["weight"].sum(), "optimizer": optax.sgd(0.1)}
+    options = {"loss": lambda model, _: model["weight"].sum(), "optimizer": optax.sgd(0.1)}
     jt.train(model, [0.0], 1, checkpoint_dir="saved", **options)
     shutil.copytree("saved", "other")
 
@@ -111,12 +111,12 @@ def test_a_checkpoint_of_format_2_still_resumes():
 
 
 def frozen_equinox_run(steps):
-    """The call that wrote the sample. Format 1 trained the running statistics as weights."""
+    """Repeats the call that wrote the sample, in which format 1 trained the statistics."""
     network = NETWORKS["equinox"]()
     _, model = network.apply(network.model, BATCHES[0][0], KEY, True)
     rng = np.random.RandomState(0)
     model = jt.select(in_inference_mode("equinox", model), jax.Array).apply(
-        lambda it: jnp.asarray(rng.uniform(1, 2, it.shape).astype(it.dtype))
+        lambda array: jnp.asarray(rng.uniform(1, 2, array.shape).astype(array.dtype))
     )
 
     def loss(model, batch):

@@ -17,9 +17,10 @@ from ipywidgets.widgets.widget import _instances, _remove_buffers
 from nbclient import NotebookClient
 from PIL import Image
 
-from jaxtutor.training.display import choosing, live
-from jaxtutor.training.display.frame import Framer
-from jaxtutor.training.display.status import Norms, Status
+from jaxtutor.training.display import live, open_display, progress_bar
+from jaxtutor.training.display.charts import ChartMaker
+from jaxtutor.training.display.picture import PLOT_SIZE
+from jaxtutor.training.display.status import LayerNorms, Phase, TrainingStatus
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 NAN, INF = math.nan, math.inf
@@ -27,7 +28,7 @@ NAN, INF = math.nan, math.inf
 
 @pytest.fixture(autouse=True)
 def every_update(monkeypatch):
-    monkeypatch.setattr(choosing, "UPDATE_SECONDS", 0)
+    monkeypatch.setattr(open_display, "UPDATE_SECONDS", 0)
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def outputs(monkeypatch):
         assert update == (display_id in shown)
         shown[display_id] = bundle
 
-    monkeypatch.setattr(choosing, "_kernel_shell", object)
+    monkeypatch.setattr(open_display, "_is_in_notebook", lambda: True)
     monkeypatch.setattr(live, "display", show)
     return shown.values()
 
@@ -61,11 +62,13 @@ class Page(HTMLParser):
 
 
 def status_of(losses, steps=None, **fields):
-    return Status(steps or len(losses), "1 CPU device", "tokens", "training", losses, **fields)
+    return TrainingStatus(
+        steps or len(losses), "1 CPU device", "tokens", Phase.TRAINING, losses, **fields
+    )
 
 
 def sent(outputs):
-    """The widget's state as JSON and buffers, which is how a kernel sends it."""
+    """Returns the widget's state as a kernel sends it: as JSON, followed by binary buffers."""
     widget = _instances[[*outputs][1][WIDGET]["model_id"]]
     state, _, buffers = _remove_buffers(widget.get_state())
     return json.dumps(state, allow_nan=False, ensure_ascii=False).encode() + b"".join(buffers)
@@ -74,7 +77,7 @@ def sent(outputs):
 def test_the_bar_starts_where_a_resumed_run_left_off(capsys):
     status, bar = (
         status_of([2.5] * 40, 100, validation_losses={20: 3.0, 40: 2.75}),
-        choosing.open_display(),
+        open_display.open_display(),
     )
     bar.update(status)
     assert "40/100, loss 2.500, val 2.750" in capsys.readouterr().err
@@ -84,7 +87,7 @@ def test_the_bar_starts_where_a_resumed_run_left_off(capsys):
     assert (
         "70/100, loss 2.000, val 2.750, 31.2k tokens/s, 1 min 15 s left" in capsys.readouterr().err
     )
-    status.phase = "interrupted"
+    status.phase = Phase.INTERRUPTED
     bar.close(status)
     out, err = capsys.readouterr()
     assert re.search(r"interrupted .* 70/100, .*tokens/s *\n$", err)
@@ -92,10 +95,10 @@ def test_the_bar_starts_where_a_resumed_run_left_off(capsys):
 
 
 def test_quick_updates_are_dropped_unless_the_phase_changes(monkeypatch, capsys):
-    monkeypatch.setattr(choosing, "UPDATE_SECONDS", INF)
-    status, bar = status_of([], 9), choosing.open_display()
+    monkeypatch.setattr(open_display, "UPDATE_SECONDS", INF)
+    status, bar = status_of([], 9), open_display.open_display()
     for phase in ("compiling", "training", "training", "training", "evaluating"):
-        status.phase = phase
+        status.phase = Phase(phase)
         bar.update(status)
         status.losses.append(1.0)
     bar.close(status)
@@ -104,7 +107,7 @@ def test_quick_updates_are_dropped_unless_the_phase_changes(monkeypatch, capsys)
 
 def test_a_kernel_without_widgets_gets_a_bar_on_stdout(outputs, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "jaxtutor.training.display.live", None)
-    choosing.open_display().close(status_of([1.0]))
+    open_display.open_display().close(status_of([1.0]))
     out, err = capsys.readouterr()
     assert "1/1" in out and not err and not outputs
 
@@ -112,7 +115,7 @@ def test_a_kernel_without_widgets_gets_a_bar_on_stdout(outputs, monkeypatch, cap
 def test_a_bar_loads_no_jupyter():
     code = """
 import sys
-from jaxtutor.training.display.choosing import open_display
+from jaxtutor.training.display.open_display import open_display
 open_display()
 assert not {"IPython", "ipywidgets", "anywidget"} & set(sys.modules)
 """
@@ -120,18 +123,18 @@ assert not {"IPython", "ipywidgets", "anywidget"} & set(sys.modules)
 
 
 def test_the_widget_gives_way_to_a_picture_that_was_kept_recent(outputs, monkeypatch):
-    before, status, view = set(_instances), status_of([], 10), choosing.open_display()
+    before, status, view = set(_instances), status_of([], 10), open_display.open_display()
     view.update(status)
     assert view.shows_samples and WIDGET in [*outputs][1]
     status.losses += [3.0, 2.0]
     view.update(status)
-    assert b'"step": 2' in sent(outputs) and "step 0 of 10" in Page(outputs).text
+    assert b"step 2 of 10" in sent(outputs) and "step 0 of 10" in Page(outputs).text
     monkeypatch.setattr(live, "PICTURE_SECONDS", 0)
     view.update(status)
     assert "step 2 of 10" in Page(outputs).text
-    status.phase = "interrupted"
+    status.phase = Phase.INTERRUPTED
     view.close(status)
-    assert [it["text/plain"] for it in outputs] == [
+    assert [output["text/plain"] for output in outputs] == [
         "Interrupted at step 2 of 10, loss 2.000 (1 CPU device)",
         "",
     ]
@@ -145,23 +148,23 @@ def test_the_widget_gives_way_to_a_picture_that_was_kept_recent(outputs, monkeyp
     ids=str,
 )
 def test_any_losses_and_norms_can_be_drawn(losses, outputs, caplog):
-    norms = {step: Norms({"a": abs(it)}, {"a": 0.0}) for step, it in enumerate(losses, 1)}
+    norms = {step: LayerNorms({"a": abs(loss)}, {"a": 0.0}) for step, loss in enumerate(losses, 1)}
     status = status_of(losses, 20, norms=norms, validation_losses=dict(enumerate(losses, 1)))
-    view = choosing.open_display()
+    view = open_display.open_display()
     view.update(status)
     sent(outputs)
-    status.phase = "failed"
+    status.phase = Phase.FAILED
     view.close(status)
     chart = ElementTree.fromstring(next(iter(Page(outputs).images.values())))
-    points = [it.split(",") for line in chart for it in line.get("points", "").split()]
-    assert all(0 <= float(x) <= 540 and 0 <= float(y) <= 250 for x, y in points)
+    points = [point.split(",") for line in chart.iter() for point in line.get("points", "").split()]
+    assert all(0 <= float(x) <= PLOT_SIZE and 0 <= float(y) <= PLOT_SIZE for x, y in points)
     assert bool(points) == any(map(math.isfinite, losses)) and not caplog.records
 
 
 def test_a_heatmap_is_brighter_for_each_power_of_ten_and_red_for_nan(outputs):
     sizes = [{"a": 1e-3, "b": 1.0}, {"a": 1e-2, "b": 1.0}, {"a": 1e-1, "b": NAN}]
-    norms = {step: Norms(it, it) for step, it in enumerate(sizes, 1)}
-    choosing.open_display().close(status_of([1.0] * 3, norms=norms))
+    norms = {step: LayerNorms(size, size) for step, size in enumerate(sizes, 1)}
+    open_display.open_display().close(status_of([1.0] * 3, norms=norms))
     image = Image.open(io.BytesIO(Page(outputs).images["Each layer's update norm over time"]))
     a, b = np.array(image.convert("RGB").resize((3, 2), Image.NEAREST), int)
     green = [*a[:, 1], b[0, 1]]
@@ -171,8 +174,8 @@ def test_a_heatmap_is_brighter_for_each_power_of_ten_and_red_for_nan(outputs):
 def test_samples_and_layer_names_stay_text(outputs):
     markup = "</div><script>'\"&amp;\x1b[31m"
     status = status_of([1.0], prompt=markup, samples={1: markup + "\ud800"})
-    status.setup, status.norms = markup, {1: Norms({markup: 1.0}, {markup: 1.0})}
-    view = choosing.open_display()
+    status.setup, status.norms = markup, {1: LayerNorms({markup: 1.0}, {markup: 1.0})}
+    view = open_display.open_display()
     view.update(status)
     sent(outputs)
     view.close(status)
@@ -186,40 +189,41 @@ def test_a_long_run_sends_and_saves_little(outputs):
     layers = [f"blocks.{index}.attention" for index in range(100)]
     sizes = {step: dict(zip(layers, rng.lognormal(size=100), strict=True)) for step in steps}
     status = status_of(rng.random(1_000_000).tolist(), samples=dict.fromkeys(steps, "x" * 5000))
-    status.norms = {step: Norms(it, it) for step, it in sizes.items()}
+    status.norms = {step: LayerNorms(size, size) for step, size in sizes.items()}
     status.validation_losses = dict.fromkeys(steps, 0.5)
-    view = choosing.open_display()
+    view = open_display.open_display()
     view.update(status)
     assert len(sent(outputs)) < 130_000
     view.close(status)
     assert len(next(iter(outputs))["text/html"]) < 100_000
 
 
-def test_thinning_keeps_spikes_and_the_latest_however_the_steps_arrive():
+def test_downsampling_keeps_spikes_and_the_latest_however_the_steps_arrive():
     losses = np.linspace(5, 1, 10_001)
     losses[7777] = 9
-    status, framer = status_of([], 10_001), Framer()
+    status, chart_maker = status_of([], 10_001), ChartMaker()
     for part in np.split(losses, [1, 399, 402, 403, 5000, 9999]):
         status.losses += part.tolist()
         status.samples[status.step] = "text"
-        frame = framer.frame(status)
-    np.testing.assert_allclose(frame.loss.training, Framer().frame(status).loss.training)
-    steps, low, high, smoothed = frame.loss.training.T
+        charts = chart_maker.charts(status)
+    curve = charts.lines[0].training
+    np.testing.assert_allclose(curve, ChartMaker().charts(status).lines[0].training)
+    steps, low, high, smoothed = curve
     assert (steps[-1], low.min(), high.max()) == (10_001, 1, 9)
     assert 0 <= steps[high.argmax()] - 7778 < 50
     np.testing.assert_allclose(smoothed, np.interp(steps, [1, 10_001], [5, 1]), atol=0.1)
-    assert [step for step, _ in frame.samples] == [1, 399, 402, 403, 5000, 9999, 10_001]
+    assert [step for step, _ in charts.samples] == [1, 399, 402, 403, 5000, 9999, 10_001]
 
 
 def test_a_broken_view_gives_way_to_the_bar_and_a_broken_bar_to_nothing(
     outputs, monkeypatch, capsys, caplog
 ):
-    before, status, view = set(_instances), status_of([1.0], 3), choosing.open_display()
+    before, status, view = set(_instances), status_of([1.0], 3), open_display.open_display()
     view.update(status)
-    monkeypatch.setattr(Framer, "frame", None)
+    monkeypatch.setattr(ChartMaker, "charts", None)
     view.update(status)
     assert "1/3" in capsys.readouterr().out and set(_instances) <= before and not view.shows_samples
-    monkeypatch.setattr(choosing, "summary", None)
+    monkeypatch.setattr(progress_bar, "one_line_summary", None)
     view.update(status)
     view.close(status)
     assert len(caplog.records) == 2
@@ -227,10 +231,11 @@ def test_a_broken_view_gives_way_to_the_bar_and_a_broken_bar_to_nothing(
 
 def test_a_notebook_run_with_no_browser_keeps_the_picture_and_no_widget():
     source = """
-from jaxtutor.training.display.choosing import Status, open_display
-status, view = Status(2, "1 CPU device", "examples"), open_display()
+from jaxtutor.training.display.open_display import open_display
+from jaxtutor.training.display.status import Phase, TrainingStatus
+status, view = TrainingStatus(2, "1 CPU device", "examples"), open_display()
 view.update(status)
-status.losses, status.phase = [2.0, 1.0], "finished"
+status.losses, status.phase = [2.0, 1.0], Phase.FINISHED
 view.close(status)
 """
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
