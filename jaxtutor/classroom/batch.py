@@ -18,7 +18,7 @@ from jaxtutor.classroom.limits import Limits
 from jaxtutor.classroom.marks import Mark, Marking, MarkState
 from jaxtutor.classroom.runner import checks, grading, processes
 from jaxtutor.classroom.runner.checks import LessonChecks
-from jaxtutor.classroom.runner.grading import Conditions, Work
+from jaxtutor.classroom.runner.grading import RunConditions, SubmittedNotebook
 from jaxtutor.course.settings import CourseError
 from jaxtutor.system import machine
 
@@ -40,7 +40,7 @@ def default_jobs(limits: Limits) -> int:
 @contextlib.contextmanager
 def conditions(
     allowed: Limits, is_confined: bool, private: list[Path], deadline: float = math.inf
-) -> Iterator[Conditions]:
+) -> Iterator[RunConditions]:
     """Makes a scratch folder for a batch, and yields the conditions that its notebooks run under.
 
     The scratch folder holds a cache of compiled code, which this process fills as it computes the
@@ -59,7 +59,7 @@ def conditions(
         compiled.mkdir()
         with _caching_compiled_code_in(compiled):
             cancel = threading.Event()
-            yield Conditions(allowed, is_confined, scratch, compiled, private, cancel, deadline)
+            yield RunConditions(allowed, is_confined, scratch, compiled, private, cancel, deadline)
 
 
 @contextlib.contextmanager
@@ -92,7 +92,7 @@ class Batch:
         waiting: The submissions that have a notebook to grade.
     """
 
-    def __init__(self, submissions: Submissions, conditions: Conditions) -> None:
+    def __init__(self, submissions: Submissions, conditions: RunConditions) -> None:
         self._submissions = submissions
         self._conditions = conditions
         handed_in = {submission.lesson for submission in submissions.all}
@@ -107,7 +107,7 @@ class Batch:
 
         Closing the generator stops the grading.
         """
-        processes.get_ready(min(jobs, len(self.waiting)))
+        processes.start_fork_servers(min(jobs, len(self.waiting)))
         self._warm_caches()
         pool = ThreadPoolExecutor(jobs)
         try:
@@ -177,8 +177,8 @@ class Batch:
                 marking = Marking(tuple(errors))
             else:
                 notebook = submissions.read_notebook(file)
-                work = Work(notebook, file.name, submissions.files_beside(file))
-                marking = grading.grade(work, prepared, self._conditions)
+                submitted = SubmittedNotebook(notebook, file.name, submissions.files_beside(file))
+                marking = grading.grade(submitted, prepared, self._conditions)
             digest = submissions.digest(file) or ""
             submissions.ledger.add_grading(file, Grading(lesson, digest, weights, marking))
         return submission

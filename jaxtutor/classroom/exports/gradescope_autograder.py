@@ -75,17 +75,17 @@ def _grade(
     """Grades one student's files as `jaxtutor grade` would, in a temporary grading folder."""
     with (
         tempfile.TemporaryDirectory() as out,
-        batch.conditions(_NOTEBOOK_LIMITS, True, [course.folder], deadline) as settings,
+        batch.conditions(_NOTEBOOK_LIMITS, True, [course.folder], deadline) as conditions,
     ):
         try:
-            grading.prove_sandbox(settings)
+            grading.prove_sandbox(conditions)
         except sandbox.Unavailable:  # Gradescope gives each submission a container of its own
-            settings = dataclasses.replace(settings, is_confined=False)
+            conditions = dataclasses.replace(conditions, is_confined=False)
         ledger = Ledger(Path(out))
         ledger.index.options = Options(seed=seed, limits=_NOTEBOOK_LIMITS, lessons=None)
         ledger.add_upload(read_one_student(submission_folder, Student("you")))
         submissions = Submissions(ledger, course)
-        for _ in batch.Batch(submissions, settings).run(jobs=1):
+        for _ in batch.Batch(submissions, conditions).run(jobs=1):
             pass  # the marks go into the ledger
         return table.build_rows(submissions)
 

@@ -37,15 +37,15 @@ _TIME_LIMITS_PER_EXERCISE = 2  # each exercise adds this many statements' time t
 
 
 @dataclasses.dataclass(frozen=True)
-class Conditions:
-    """The settings under which all the notebooks of one batch are run.
+class RunConditions:
+    """The conditions under which all the notebooks of one batch are run.
 
     Attributes:
         allowed: The time and the memory that a notebook may use.
         is_confined: Whether notebooks run in the sandbox.
         scratch: A temporary folder, in which each run of a notebook gets a folder of its own.
-        compiled: JAX's cache of compiled programs. The grader fills it, and workers only read it.
-        private: Folders that a notebook may not read, even inside Python's installation.
+        compile_cache: JAX's cache of compiled programs. The grader fills it, and workers read it.
+        private_paths: Folders that a notebook may not read, even inside Python's installation.
         cancel: An event that stops all the notebooks when it is set.
         deadline: The value of `time.monotonic()` by which the whole batch must end.
     """
@@ -53,14 +53,14 @@ class Conditions:
     allowed: Limits
     is_confined: bool
     scratch: Path
-    compiled: Path
-    private: list[Path]
+    compile_cache: Path
+    private_paths: list[Path]
     cancel: threading.Event
     deadline: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
-class Work:
+class SubmittedNotebook:
     """A student's notebook, together with the files that were handed in beside it.
 
     Attributes:
@@ -74,36 +74,47 @@ class Work:
     files: dict[str, Path]
 
 
-def grade(submitted: Work, checks: LessonChecks, settings: Conditions) -> Marking:
+def grade(submitted: SubmittedNotebook, checks: LessonChecks, conditions: RunConditions) -> Marking:
     """Runs a notebook, and returns a mark for each exercise of the lesson.
 
-    If the grader itself fails, every mark has the state ERROR. That is not a score of zero.
+    Args:
+        submitted: The notebook and its files.
+        checks: The lesson's checks, from `checks.prepare`.
+        conditions: The limits and the folders of this batch.
+
+    Returns:
+        The marks. If the grader itself fails, every mark has the state ERROR, which is not a score
+        of zero.
     """
     try:
-        return _NotebookGrader(submitted, checks, settings).grade()
+        return _NotebookGrader(submitted, checks, conditions).grade()
     except Exception as error:
         message = f"{type(error).__name__}: {error}"
         return Marking(tuple(Mark(name, MarkState.ERROR, message) for name in checks.exercises))
 
 
-def prove_sandbox(settings: Conditions) -> None:
+def prove_sandbox(conditions: RunConditions) -> None:
     """Raises `sandbox.Unavailable` unless a confined worker can be started on this system."""
-    with _temporary_home(settings.scratch) as home:
-        job = WorkerJob(home, home, settings.compiled, settings.private, is_confined=True)
-        with WorkerMonitor(job, settings.allowed, settings.cancel):
+    with _temporary_home(conditions.scratch) as home:
+        job = WorkerJob(
+            home, home, conditions.compile_cache, conditions.private_paths, is_confined=True
+        )
+        with WorkerMonitor(job, conditions.allowed, conditions.cancel):
             pass
 
 
 class _NotebookGrader:
     """The grading of one notebook. It remembers what each run found, for use in the next run."""
 
-    def __init__(self, submitted: Work, checks: LessonChecks, settings: Conditions) -> None:
+    def __init__(
+        self, submitted: SubmittedNotebook, checks: LessonChecks, conditions: RunConditions
+    ) -> None:
         self._submitted = submitted
         self._checks = checks
-        self._settings = settings
+        self._conditions = conditions
         self._exercises = list(checks.exercises)
-        seconds = _seconds_for_notebook(settings.allowed, len(self._exercises))
-        self._deadline = min(settings.deadline, time.monotonic() + seconds)
+        seconds = _seconds_for_notebook(conditions.allowed, len(self._exercises))
+        self._deadline = min(conditions.deadline, time.monotonic() + seconds)
 
         self._marks: dict[str, Mark] = {}  # by the exercise's id
         self._failure_contexts: dict[str, FailureContext] = {}  # by the exercise's id
@@ -245,11 +256,11 @@ class _NotebookGrader:
     @contextlib.contextmanager
     def _start_run(self, is_unsealed: bool = False) -> Iterator[RunTracker]:
         """Starts a worker on the notebook, in a new folder. Both are gone when the block ends."""
-        settings = self._settings
-        with _temporary_home(settings.scratch) as home:
+        conditions = self._conditions
+        with _temporary_home(conditions.scratch) as home:
             notebook_folder = self._copy_files_into(home)
             job = self._make_job(home, notebook_folder, is_unsealed)
-            with WorkerMonitor(job, settings.allowed, settings.cancel) as worker:
+            with WorkerMonitor(job, conditions.allowed, conditions.cancel) as worker:
                 yield RunTracker(worker, self._exercises, self._new_stopwatch)
 
     def _copy_files_into(self, home: Path) -> Path:
@@ -279,9 +290,9 @@ class _NotebookGrader:
         return WorkerJob(
             home=home,
             notebook_folder=notebook_folder,
-            compile_cache=self._settings.compiled,
-            private_paths=self._settings.private,
-            is_confined=self._settings.is_confined,
+            compile_cache=self._conditions.compile_cache,
+            private_paths=self._conditions.private_paths,
+            is_confined=self._conditions.is_confined,
             cells=notebook.cells,
             exercises=self._exercises,
             function_exercises=function_exercises,

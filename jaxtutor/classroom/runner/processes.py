@@ -1,7 +1,7 @@
 """Starts and kills worker processes. A worker gets none of the secrets in the grader's environment.
 
-`jaxtutor grade` imports this module before JAX, so that a worker can start while JAX is loading.
-So this module must not import JAX.
+This module must not import JAX. `jaxtutor grade` imports it first, so that a fork server can start
+while the grader is still loading JAX.
 """
 
 import atexit
@@ -78,7 +78,7 @@ def start_worker() -> WorkerProcess:
     return _ForkedWorker() if CAN_FORK else _SpawnedWorker()
 
 
-def get_ready(count: int) -> None:
+def start_fork_servers(count: int) -> None:
     """Starts fork servers until `count` of them are idle. It does nothing where there is no fork.
 
     The servers then import JAX while the grader prepares the checks.

@@ -32,7 +32,8 @@ def run(options: argparse.Namespace) -> int:
     # Treat a request to terminate as Ctrl+C, so that the grades so far are still written.
     old_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        processes.get_ready(1)  # so the first worker imports JAX at the same time as this process
+        # The fork server then imports JAX at the same time as this process does.
+        processes.start_fork_servers(1)
         # These are the workers' settings. With them, this process computes the same numbers as a
         # worker does, and the workers can reuse the code that it compiles.
         with _with_variable("JAX_PLATFORMS", "cpu"), _with_variable("JAX_NUM_CPU_DEVICES", "1"):

@@ -20,7 +20,7 @@ from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.intake.download import HandedInFile, read_download
 from jaxtutor.classroom.intake.naming import NamingScheme, Student
 from jaxtutor.classroom.runner import grading, sandbox
-from jaxtutor.classroom.runner.grading import Conditions
+from jaxtutor.classroom.runner.grading import RunConditions
 from jaxtutor.cli.grade import printing, remembered
 from jaxtutor.cli.grade.flags import GradeFlags
 from jaxtutor.course.progress import OWN_WORK_VARIABLE
@@ -96,7 +96,7 @@ def _read_download(flags: GradeFlags, ledger: Ledger) -> dict[Student, list[Hand
 
 
 @contextlib.contextmanager
-def _conditions(ledger: Ledger, course_folder: Path, flags: GradeFlags) -> Iterator[Conditions]:
+def _conditions(ledger: Ledger, course_folder: Path, flags: GradeFlags) -> Iterator[RunConditions]:
     """Yields the conditions that the notebooks run under, once the sandbox is known to work."""
     limits = ledger.index.options.limits
     private_folders = [course_folder, ledger.grading_folder, flags.path]
@@ -104,7 +104,7 @@ def _conditions(ledger: Ledger, course_folder: Path, flags: GradeFlags) -> Itera
         yield _require_sandbox(conditions)
 
 
-def _require_sandbox(conditions: Conditions) -> Conditions:
+def _require_sandbox(conditions: RunConditions) -> RunConditions:
     """Raises an error if the sandbox is wanted and does not work on this machine.
 
     A learner who grades their own work needs no sandbox, and gets conditions without it.
@@ -152,7 +152,10 @@ def _warn_of_another_course(submissions: Submissions, file_ids: set[str]) -> Non
 
 
 def _grade_and_write(
-    submissions: Submissions, conditions: Conditions, writer: OutputWriter | None, flags: GradeFlags
+    submissions: Submissions,
+    conditions: RunConditions,
+    writer: OutputWriter | None,
+    flags: GradeFlags,
 ) -> list[GradebookRow]:
     """Grades the notebooks, and returns the gradebook's rows.
 
