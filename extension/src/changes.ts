@@ -1,76 +1,71 @@
-/** The Changes tab: how the tree differs from the one that was shown, or the two sides of a diff. */
+/** The Changes tab. It lists what the edits have changed, or how the two sides of a diff differ. */
 
-import { type Child, Slot, code, html, note, prose } from "./dom";
-import { plural } from "./format";
-import type { Host } from "./host";
-import { link } from "./structure/inspector";
-import { share } from "./tree/cells";
+import type { ExplorerContext } from "./context";
+import { type Child, code, html, note, noteWithCode } from "./dom";
+import { countedWithShown } from "./format";
+import { linkToRow } from "./links";
+import type { ChangeData, ChangeList } from "./protocol";
+import { Slot } from "./slot";
+import { shareCells } from "./tree/cells";
 import { Outline } from "./tree/outline";
-import { Tree } from "./tree/tree";
-import type { ChangeData } from "./protocol";
-import { choiceOfValues } from "./values/values";
+import { TreeView } from "./tree/tree";
+import { arrayChooser } from "./values/values";
 
-export function changes(host: Host, found: ChangeData[], total: number): Child[] {
-  if (!total) {
-    const text = host.structure().isDiff
+/** Returns the tab's content: the list of changes, beside the details of the picked one. */
+export function drawChanges(explorer: ExplorerContext, { changes, total }: ChangeList): Child[] {
+  if (total === 0) {
+    const text = explorer.structure().isDiff
       ? "The two trees are the same."
       : "Nothing has changed yet. Edits show here, and `jt.show(jt.diff(a, b))` compares any two trees.";
-    return [html("div", { class: "jt-page" }, prose(text))];
+    return [html("div", { class: "jt-page" }, noteWithCode(text))];
   }
-  const side = new Slot();
-  const largest = found.reduce((most, { size }) => Math.max(most, size), 0);
-  const rows = found.map(({ path, kind, text, size }, index) => ({
+
+  const details = new Slot();
+  let pickedIndex = 0;
+  function pick(index: number): void {
+    pickedIndex = index;
+    const change = changes[index];
+    if (change) details.show(...changeDetails(explorer, change, index));
+  }
+
+  const largestSize = changes.reduce((largest, { size }) => Math.max(largest, size), 0);
+  const rows = changes.map(({ path, kind, text, size }, index) => ({
     id: String(index),
     label: path || "the root",
     type: kind,
     text,
     params: size,
   }));
-  let picked = 0;
-
-  function pick(change: number): void {
-    const { path, kind, text, sides } = found[(picked = change)] ?? { path: "", sides: [] };
-    side.show(
-      html(
-        "div",
-        { class: "jt-path" },
-        code(path || "the root"),
-        kind !== "removed" && link(host, path, "Show in the tree"),
-      ),
-      note(text),
-      ...(sides.length
-        ? choiceOfValues(host, sides, (index) => ({
-            kind: "change",
-            change,
-            side: sides[index] ?? "",
-          }))
-        : []),
-    );
-  }
-
-  const tree = new Tree(Outline.flat(rows), {
+  const list = new TreeView(Outline.flat(rows), {
     label: "Changes",
     cells: ({ row }) => [
       html("span", { "data-flag": row.type }, row.type),
       html("span", { class: "jt-label", title: row.label }, row.label),
       html("span", { class: "jt-text", title: row.text }, row.text),
-      ...share(row.params, largest, "value"),
+      ...shareCells(row.params, largestSize, "value"),
     ],
-    picked: () => [String(picked)],
-    pick: (ids) => pick(Number(ids.at(-1) ?? picked)),
+    picked: () => [String(pickedIndex)],
+    pick: (ids) => pick(Number(ids.at(-1) ?? pickedIndex)),
   });
   pick(0);
-  tree.render();
-  const count =
-    plural(total, "change") +
-    (total > found.length ? `, of which the first ${found.length.toLocaleString("en")}` : "");
+  list.render();
+
+  const side = html("section", { class: "jt-side", "aria-label": "Change" }, details.element);
   return [
-    html(
-      "div",
-      { class: "jt-split" },
-      tree.element,
-      html("section", { class: "jt-side", "aria-label": "Change" }, side.element),
-    ),
-    html("div", { class: "jt-legend" }, count),
+    html("div", { class: "jt-split" }, list.element, side),
+    html("div", { class: "jt-legend" }, countedWithShown(total, changes.length, "change")),
   ];
+}
+
+function changeDetails(explorer: ExplorerContext, change: ChangeData, index: number): Child[] {
+  const { path, kind, text, sides } = change;
+  const link = kind !== "removed" && linkToRow(explorer, path, "Show in the tree");
+  const heading = [html("div", { class: "jt-path" }, code(path || "the root"), link), note(text)];
+  if (sides.length === 0) return heading;
+  const arrays = arrayChooser(explorer, sides, (sideIndex) => ({
+    kind: "change",
+    change: index,
+    side: sides[sideIndex] ?? "",
+  }));
+  return [...heading, ...arrays];
 }

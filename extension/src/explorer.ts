@@ -1,14 +1,15 @@
-/** The explorer widget: a header, four tabs, and the edits' code. */
+/** The explorer widget. It has a header, four tabs, and a footer with the code of the edits. */
 
 import type { AnyModel, RenderProps } from "@anywidget/types";
-import { changes } from "./changes";
+import { drawChanges } from "./changes";
 import { CompiledPage } from "./compiled";
-import { bar, button, html, put } from "./dom";
+import type { ExplorerContext } from "./context";
+import { button, html, setChildren, toolbar } from "./dom";
 import { Footer } from "./footer";
-import { bytes, count, plural } from "./format";
-import type { Host } from "./host";
-import { Kernel, type Status } from "./kernel";
+import { counted, formatBytes, formatCount } from "./format";
+import { KERNEL_GONE, Kernel, type KernelStatus } from "./kernel";
 import { keepKeys } from "./keys";
+import type { ExplorerTraits, PredictionComparison, StructureData } from "./protocol";
 import { RunPage } from "./run/page";
 import { StructurePage } from "./structure/page";
 import "./styles/theme.css";
@@ -16,80 +17,71 @@ import "./styles/base.css";
 import "./styles/tree.css";
 import "./styles/inspector.css";
 import "./styles/pages.css";
-import { Tabs, answering } from "./tabs";
-import type { ExplorerTraits, PredictionComparison, StructureData } from "./protocol";
+import { Tabs, replyPage } from "./tabs";
+import { watchTheme } from "./theme";
 
-const STATUSES: Record<Status, [label: string, meaning: string]> = {
+type TabName = "Structure" | "Run" | "Changes" | "Compiled";
+
+const STATUS_TEXTS: Record<KernelStatus, [label: string, meaning: string]> = {
   connecting: ["connecting", "Waiting for the kernel's first answer."],
   live: ["live", "The kernel is answering."],
   working: ["working", "The kernel is working on what you asked for."],
   busy: ["kernel busy", "The kernel answers between cells. Folding still works."],
   disconnected: ["disconnected", "The connection is lost. The view goes on when it is back."],
-  gone: ["no kernel", "The kernel has gone. Run the cell again to bring this view back."],
+  gone: ["no kernel", KERNEL_GONE],
 };
 
-class Explorer implements Host {
+/** Returns the tab that has the most to show for this tree. */
+function firstTab({ isDiff, run, root }: StructureData): TabName {
+  if (isDiff) return "Changes";
+  const isPlainFunction = run && !run.error && !root.childCount;
+  return isPlainFunction ? "Compiled" : "Structure";
+}
+
+class Explorer implements ExplorerContext {
   readonly element: HTMLElement;
   readonly kernel: Kernel;
   readonly viewports = new Map();
   private readonly title = html("div", { class: "jt-title" });
   private readonly status = html("span", { class: "jt-status", role: "status" }, "connecting");
-  private readonly undo = button("↶", () => this.travel("undo"), {
-    "aria-label": "Undo",
-    title: "Undo",
-  });
-  private readonly redo = button("↷", () => this.travel("redo"), {
-    "aria-label": "Redo",
-    title: "Redo",
-  });
+  private readonly undoButton = this.historyButton("undo", "↶", "Undo");
+  private readonly redoButton = this.historyButton("redo", "↷", "Redo");
   private readonly drawer = html("section", { class: "jt-drawer", hidden: true });
   private readonly footer = new Footer(this);
-  private readonly compiled: CompiledPage;
-  private readonly tree: StructurePage;
-  private readonly tabs: Tabs<"Structure" | "Run" | "Changes" | "Compiled">;
-  private version = -1;
-  private comparison?: Promise<PredictionComparison>;
-  private isChecking = false;
+  private readonly compiledPage: CompiledPage;
+  private readonly structurePage: StructurePage;
+  private readonly tabs: Tabs<TabName>;
+  private shownVersion = -1;
+  private pendingPredictions?: Promise<PredictionComparison>;
+  private isCheckingForNaN = false;
 
   constructor(private readonly model: AnyModel<ExplorerTraits>) {
-    this.kernel = new Kernel(model, (status) => {
-      [this.status.textContent, this.status.title] = STATUSES[status];
-      this.status.dataset.state = status;
-    });
-    this.tree = new StructurePage(this, () => this.tabs.show("Structure"));
-    this.compiled = new CompiledPage(this);
+    this.kernel = new Kernel(model, (status) => this.showStatus(status));
+    this.structurePage = new StructurePage(this, () => this.tabs.show("Structure"));
+    this.compiledPage = new CompiledPage(this);
     const pages = {
-      Structure: this.tree,
+      Structure: this.structurePage,
       Run: new RunPage(this),
-      Changes: answering(
+      Changes: replyPage(
         () => this.kernel.ask("changes", {}),
-        (found) => changes(this, found.changes, found.total),
+        (changes) => drawChanges(this, changes),
       ),
-      Compiled: this.compiled,
+      Compiled: this.compiledPage,
     };
-    const { isDiff, run, root } = this.structure();
-    this.tabs = new Tabs(
-      "Explorer",
-      pages,
-      isDiff ? "Changes" : run && !run.error && !root.childCount ? "Compiled" : "Structure",
+    this.tabs = new Tabs("Explorer", pages, firstTab(this.structure()));
+
+    const tools = [this.tabs.list, this.undoButton, this.redoButton, this.status];
+    const header = html(
+      "header",
+      {},
+      this.title,
+      this.structurePage.search.box,
+      html("div", { class: "jt-tools" }, ...tools),
     );
-    const tools = html(
-      "div",
-      { class: "jt-tools" },
-      this.tabs.list,
-      this.undo,
-      this.redo,
-      this.status,
-    );
-    this.element = html(
-      "div",
-      { class: "jt-explorer" },
-      html("header", {}, this.title, this.tree.search.box, tools),
-      this.tabs.body,
-      this.drawer,
-      this.footer.element,
-      html("style", {}, `.${model.get("_snapshot_class")}{display:none}`),
-    );
+    // The output also holds a snapshot, for readers who have no kernel. A live view hides it.
+    const hideSnapshot = html("style", {}, `.${model.get("_snapshot_class")}{display:none}`);
+    const parts = [header, this.tabs.body, this.drawer, this.footer.element, hideSnapshot];
+    this.element = html("div", { class: "jt-explorer" }, ...parts);
     keepKeys(this.element);
     this.element.addEventListener("keydown", (event) => this.onKey(event));
   }
@@ -108,107 +100,127 @@ class Explorer implements Host {
   }
 
   goTo(id: string): void {
-    const isPicked = String(this.picked()) === id && this.picked().length === 1;
-    this.tree.search.clear();
+    const picked = this.picked();
+    this.structurePage.search.clear();
     this.tabs.show("Structure");
-    if (isPicked) void this.tree.onPick();
+    // Picking the same row again would raise no change event.
+    if (picked.length === 1 && picked[0] === id) this.onPick();
     else this.pick([id]);
   }
 
   goToJaxpr(id: string): void {
-    this.compiled.aimAt(id);
+    this.compiledPage.openJaxprAt(id);
     this.tabs.show("Compiled", true);
   }
 
   openDrawer(title: string, content: HTMLElement): void {
     const close = button("Close", () => (this.drawer.hidden = true));
-    put(this.drawer, bar(html("h4", {}, title), close), content);
+    setChildren(this.drawer, toolbar(html("h4", {}, title), close), content);
     this.drawer.hidden = false;
     this.drawer.scrollIntoView({ block: "nearest" });
   }
 
   predictions(): Promise<PredictionComparison> {
-    return (this.comparison ??= this.kernel.ask("predictions", {}));
+    this.pendingPredictions ??= this.kernel.ask("predictions", {});
+    return this.pendingPredictions;
   }
 
-  readonly onPick = (): void => void this.tree.onPick();
+  readonly onPick = (): void => void this.structurePage.onPick();
 
   readonly onCode = (): void => this.footer.setCode(this.model.get("code"));
 
   readonly onStructure = (): void => {
-    const structure = this.structure();
-    if (structure.version === this.version) return this.tree.reflag();
-    this.version = structure.version;
-    this.comparison = undefined;
+    const { version, canUndo, canRedo } = this.structure();
+    // The same version comes again, with new flags, while the kernel checks for NaN.
+    if (version === this.shownVersion) return this.structurePage.reloadRows();
+    this.shownVersion = version;
+    this.pendingPredictions = undefined;
     this.drawer.hidden = true;
-    const { root, name, devices, canUndo, canRedo } = structure;
-    const where = devices.length > 1 ? plural(devices.length, "device") : devices[0];
+    this.showTitle();
+    // These use `aria-disabled`, because a button that is really disabled loses the focus.
+    this.undoButton.ariaDisabled = String(!canUndo);
+    this.redoButton.ariaDisabled = String(!canRedo);
+    // A hidden tree needs the new rows too, since Python can pick one at any time.
+    if (this.tabs.current !== "Structure") this.structurePage.reloadRows();
+    this.tabs.refresh();
+    this.footer.refresh();
+    requestAnimationFrame(() => setTimeout(() => this.checkForNaN())); // after the next painting
+  };
+
+  private showTitle(): void {
+    const { root, name, devices, bytes } = this.structure();
     const facts = [
-      root.params && `${count(root.params)} parameters`,
-      structure.bytes && bytes(structure.bytes),
-      where,
+      root.params && `${formatCount(root.params)} parameters`,
+      bytes && formatBytes(bytes),
+      devices.length > 1 ? counted(devices.length, "device") : devices[0],
     ];
-    put(
+    setChildren(
       this.title,
       html("strong", {}, name ?? root.type ?? "Array"),
       html("span", {}, facts.filter(Boolean).join(" · ")),
     );
-    // A button that is really disabled would drop the focus.
-    [this.undo.ariaDisabled, this.redo.ariaDisabled] = [String(!canUndo), String(!canRedo)];
-    if (this.tabs.current !== "Structure") this.tree.reflag(); // a pick may come while it is hidden
-    this.tabs.refresh();
-    this.footer.refresh();
-    requestAnimationFrame(() => setTimeout(() => this.check())); // after the first painting
-  };
-
-  /** Has the kernel look for NaN, in slices short enough for a cell to run between them. */
-  private async check(): Promise<void> {
-    if (this.isChecking) return;
-    this.isChecking = true;
-    let isDone = this.structure().isChecked;
-    for (let version = this.version; !isDone || version !== this.version;) {
-      version = this.version;
-      isDone = await this.kernel.ask("check", {}).catch(() => true);
-    }
-    this.isChecking = false;
   }
 
-  private travel(way: "undo" | "redo"): void {
-    if (this[way].ariaDisabled === "true") return;
-    this.kernel.ask(way, {}).catch((error: Error) => (this.status.title = error.message));
+  private showStatus(status: KernelStatus): void {
+    const [label, meaning] = STATUS_TEXTS[status];
+    this.status.textContent = label;
+    this.status.title = meaning;
+    this.status.dataset.state = status;
+  }
+
+  /** Asks the kernel to check the arrays for NaN. Cells can run between the short requests. */
+  private async checkForNaN(): Promise<void> {
+    if (this.isCheckingForNaN) return;
+    this.isCheckingForNaN = true;
+    let isDone = this.structure().isChecked;
+    let checkedVersion = this.shownVersion;
+    while (!isDone || checkedVersion !== this.shownVersion) {
+      checkedVersion = this.shownVersion;
+      isDone = await this.kernel.ask("check", {}).catch(() => true);
+    }
+    this.isCheckingForNaN = false;
+  }
+
+  private historyButton(operation: "undo" | "redo", symbol: string, name: string): HTMLElement {
+    const onClick = () => {
+      if (element.ariaDisabled === "true") return;
+      this.kernel.ask(operation, {}).catch((error: Error) => (this.status.title = error.message));
+    };
+    const element = button(symbol, onClick, { "aria-label": name, title: name });
+    return element;
   }
 
   private onKey(event: KeyboardEvent): void {
-    if ((event.target as Element).matches("input, textarea, select")) return;
-    if (event.key === "/") this.tree.search.box.focus();
-    else if ((event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z")
-      (event.shiftKey ? this.redo : this.undo).click();
-    else return;
-    event.preventDefault();
+    const isTyping = (event.target as Element).matches("input, textarea, select");
+    if (isTyping) return;
+    if (event.key === "/") {
+      this.structurePage.search.box.focus();
+      event.preventDefault();
+    } else if ((event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z") {
+      (event.shiftKey ? this.redoButton : this.undoButton).click();
+      event.preventDefault();
+    }
   }
 }
 
-function render({ model, el }: RenderProps<ExplorerTraits>): () => void {
+/** Puts an explorer on the page. anywidget calls the returned function when the view is closed. */
+function render({ model, el: container }: RenderProps<ExplorerTraits>): () => void {
   const explorer = new Explorer(model);
-  const listeners = {
-    code: explorer.onCode,
-    _structure: explorer.onStructure,
-    _picked: explorer.onPick,
-  };
-  el.append(explorer.element);
-  for (const [name, listener] of Object.entries(listeners)) model.on(`change:${name}`, listener);
+  const listeners = Object.entries({
+    "change:code": explorer.onCode,
+    "change:_structure": explorer.onStructure,
+    "change:_picked": explorer.onPick,
+  });
+  container.append(explorer.element);
+  for (const [event, listener] of listeners) model.on(event, listener);
   explorer.onCode();
   explorer.onStructure();
-
-  const theme = new MutationObserver(() => {
-    for (const it of el.querySelectorAll("[data-themed]")) it.dispatchEvent(new Event("jt-theme"));
-  });
-  theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+  const stopWatchingTheme = watchTheme(container);
 
   return () => {
-    theme.disconnect();
+    stopWatchingTheme();
     explorer.kernel.dispose();
-    for (const [name, listener] of Object.entries(listeners)) model.off(`change:${name}`, listener);
+    for (const [event, listener] of listeners) model.off(event, listener);
   };
 }
 

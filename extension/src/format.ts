@@ -1,44 +1,73 @@
-/** Numbers, short enough for a column. */
+/** Turns numbers and tokens into text that is short enough for a column. */
 
-function scaled(value: number, units: string[]): string {
-  let index = 0;
-  for (; value >= 999.95 && index < units.length - 1; index++) value /= 1000;
-  return `${index ? value.toFixed(1) : value}${units[index]}`;
+/** Writes a number in the largest unit that fits. Each unit is 1,000 times the one before. */
+function withUnit(value: number, units: string[]): string {
+  let unit = 0;
+  // From 999.95 up, one decimal place would round to "1000.0".
+  while (value >= 999.95 && unit < units.length - 1) {
+    value /= 1000;
+    unit++;
+  }
+  const digits = unit === 0 ? String(value) : value.toFixed(1);
+  return `${digits}${units[unit]}`;
 }
 
-export const count = (value: number) => scaled(value, ["", "k", "M", "B", "T"]);
+/** Writes a count, as in "124.4M". */
+export const formatCount = (value: number) => withUnit(value, ["", "k", "M", "B", "T"]);
 
-export const flops = (value: number) => scaled(Math.round(value), ["", "k", "M", "G", "T", "P"]);
+/** Writes a number of floating-point operations, as in "2.1G". */
+export const formatFlops = (value: number) =>
+  withUnit(Math.round(value), ["", "k", "M", "G", "T", "P"]);
 
-export const bytes = (value: number) => scaled(value, [" B", " kB", " MB", " GB", " TB"]);
+/** Writes a size, as in "3.1 MB". */
+export const formatBytes = (value: number) => withUnit(value, [" B", " kB", " MB", " GB", " TB"]);
 
-export function decimal(value: number | null): string {
+/** Writes a number with about three digits. */
+export function formatRounded(value: number | null): string {
   if (value === null) return "none";
-  if (!Number.isFinite(value)) return Number.isNaN(value) ? "nan" : value > 0 ? "inf" : "−inf";
+  if (Number.isNaN(value)) return "nan";
+  if (!Number.isFinite(value)) return value > 0 ? "inf" : "−inf";
   const size = Math.abs(value);
-  const isExtreme = size >= 1e6 || (size > 0 && size < 1e-3);
-  const digits = size >= 1000 ? Math.round(value) : Number(value.toPrecision(3));
-  return (isExtreme ? value.toExponential(2) : String(digits)).replace("-", "−");
+  let text: string;
+  if (size >= 1e6 || (size > 0 && size < 1e-3)) text = value.toExponential(2);
+  else if (size >= 1000) text = String(Math.round(value));
+  else text = String(Number(value.toPrecision(3)));
+  return text.replace("-", "−");
 }
 
-/** An integer in full, or seven digits of another number. */
-export function exact(value: number): string {
-  if (!Number.isFinite(value)) return decimal(value);
+/** Writes an integer in full, and any other number with seven digits. */
+export function formatExact(value: number): string {
+  if (!Number.isFinite(value)) return formatRounded(value);
   if (Number.isSafeInteger(value)) return String(value);
-  return Math.abs(value) >= 1e7 ? value.toExponential(6) : String(Number(value.toPrecision(7)));
+  if (Math.abs(value) >= 1e7) return value.toExponential(6);
+  return String(Number(value.toPrecision(7)));
 }
 
-export const whole = (n: number) => n.toLocaleString("en");
-
-export const plural = (n: number, noun: string) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
-
-export function percent(chance: number | null): string {
-  if (chance === null) return "nan";
-  return chance > 0 && chance < 0.001 ? "<0.1%" : `${(100 * chance).toFixed(1)}%`;
+/** Writes a probability as a percentage. The kernel sends null in place of NaN. */
+export function formatPercent(probability: number | null): string {
+  if (probability === null) return "nan";
+  if (probability > 0 && probability < 0.001) return "<0.1%";
+  return `${(100 * probability).toFixed(1)}%`;
 }
 
-/** A token with its white space made visible. */
-export const visible = (token: string) =>
-  token.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥") || "∅";
+/** Writes a token with its white space made visible. */
+export function formatToken(token: string): string {
+  if (token === "") return "∅";
+  return token.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥");
+}
 
-export const decoded = (base64: string) => Uint8Array.from(atob(base64), (it) => it.charCodeAt(0));
+/** Writes a count with its noun, as in "1 device" or "2,048 values". */
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** Writes the length of a list, and how much of it is shown if that is not all. */
+export function countedWithShown(total: number, shown: number, noun: string): string {
+  if (shown >= total) return counted(total, noun);
+  return `${counted(total, noun)}, of which the first ${shown.toLocaleString("en")}`;
+}
+
+/** Returns the bytes that a base64 text stands for. */
+export function decodeBase64(text: string): Uint8Array {
+  return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}

@@ -1,4 +1,8 @@
-/** Requests to the kernel, which answers only between cells, and not at all once it has gone. */
+/**
+ * Sends requests to the kernel, and works out the status that the header shows.
+ *
+ * The kernel replies only between cells. After a restart it never replies.
+ */
 
 import type { AnyModel } from "@anywidget/types";
 import { type Connection, connectionOf, hasGone } from "./connection";
@@ -9,54 +13,62 @@ import type {
   OperationRequest,
 } from "./protocol";
 
-export type Status = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
+export type KernelStatus = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
 
-const PATIENCE_MS = 700;
-const GONE = "The kernel has gone. Run the cell again to bring this view back.";
+export const KERNEL_GONE = "The kernel has gone. Run the cell again to bring this view back.";
 
-interface Pending {
+/** A wait that is shorter than this does not change the status. */
+const NOTICEABLE_WAIT_MS = 700;
+const STATUS_INTERVAL_MS = 250;
+
+/** A request that has no result yet. */
+interface PendingRequest {
   message: OperationRequest;
-  since: number;
-  started: boolean;
+  sentAt: number;
+  hasStarted: boolean;
   settle(reply: OperationReply): void;
 }
 
 export class Kernel {
-  private readonly pending = new Map<string, Pending>();
+  private readonly pending = new Map<string, PendingRequest>();
   private readonly connection: Connection | undefined;
-  private readonly timer = setInterval(() => this.update(), 250);
-  private status: Status = "connecting";
-  private hasAnswered = false;
+  private readonly timer = setInterval(() => this.updateStatus(), STATUS_INTERVAL_MS);
+  private status: KernelStatus = "connecting";
+  private hasReplied = false;
   private busySince = Infinity;
 
   constructor(
     private readonly model: AnyModel<ExplorerTraits>,
-    private readonly onStatus: (status: Status) => void,
+    private readonly onStatus: (status: KernelStatus) => void,
   ) {
     this.connection = connectionOf(model);
-    this.connection?.statusChanged.connect(this.onKernelStatus);
+    this.connection?.statusChanged.connect(this.onConnectionStatus);
     model.on("msg:custom", this.receive);
-    this.ask("ping", {}).catch(() => this.update());
+    this.ask("ping", {}).catch(() => this.updateStatus());
   }
 
+  /** Stops listening. It is called when the view leaves the page. */
   dispose(): void {
     clearInterval(this.timer);
-    this.connection?.statusChanged.disconnect(this.onKernelStatus);
+    this.connection?.statusChanged.disconnect(this.onConnectionStatus);
     this.model.off("msg:custom", this.receive);
   }
 
-  /** A slow answer changes the status, and is still used when it comes. */
+  /** Asks the kernel to do one operation, and returns its result. There is no time limit. */
   ask<Name extends keyof ExplorerOperations>(
     operation: Name,
     args: ExplorerOperations[Name][0],
   ): Promise<ExplorerOperations[Name][1]> {
-    const ticket = Math.random().toString(36).slice(2); // several views can share one widget
+    // The ticket is random, because several views can share one widget and get the same replies.
+    const ticket = Math.random().toString(36).slice(2);
     const message = { ticket, operation, arguments: args };
     return new Promise((resolve, reject) => {
-      if (this.status === "gone") return reject(new Error(GONE));
-      const settle = ({ result, error }: OperationReply) =>
-        error ? reject(new Error(error)) : resolve(result as ExplorerOperations[Name][1]);
-      this.pending.set(ticket, { message, since: Date.now(), started: false, settle });
+      if (this.status === "gone") return reject(new Error(KERNEL_GONE));
+      const settle = ({ result, error }: OperationReply) => {
+        if (error) reject(new Error(error));
+        else resolve(result as ExplorerOperations[Name][1]);
+      };
+      this.pending.set(ticket, { message, sentAt: Date.now(), hasStarted: false, settle });
       this.send(message);
     });
   }
@@ -65,48 +77,53 @@ export class Kernel {
     try {
       this.model.send(message);
     } catch {
-      // It stays pending, and the status says why.
+      // The request stays pending, and the status tells the user why.
     }
   }
 
   private readonly receive = (reply: OperationReply): void => {
     const request = this.pending.get(reply.ticket);
     if (!request) return;
-    this.hasAnswered = request.started = true;
+    request.hasStarted = true;
+    this.hasReplied = true;
     this.busySince = Infinity;
     if (!reply.started) {
       this.pending.delete(reply.ticket);
       request.settle(reply);
     }
-    this.update();
+    this.updateStatus();
   };
 
-  private readonly onKernelStatus = (): void => {
-    const status = this.connection?.status ?? "";
-    this.busySince = status === "busy" ? Math.min(this.busySince, Date.now()) : Infinity;
-    if (hasGone(this.connection)) this.set("gone");
+  private readonly onConnectionStatus = (): void => {
+    const isBusy = this.connection?.status === "busy";
+    this.busySince = isBusy ? Math.min(this.busySince, Date.now()) : Infinity;
+    if (hasGone(this.connection)) this.setStatus("gone");
   };
 
-  private update(): void {
-    const late = Date.now() - PATIENCE_MS;
-    const requests = [...this.pending.values()];
-    const running = requests.find((request) => request.started);
-    const isKeptWaiting = this.busySince < late || requests.some(({ since }) => since < late);
-    if (this.connection?.isDisposed) this.set("gone");
-    else if ((this.connection?.connectionStatus ?? "connected") !== "connected")
-      this.set("disconnected");
-    else if (running) this.set(running.since < late ? "working" : "live");
-    else if (isKeptWaiting) this.set("busy");
-    else this.set(this.hasAnswered ? "live" : "connecting");
+  private updateStatus(): void {
+    this.setStatus(this.findStatus());
   }
 
-  private set(status: Status): void {
-    const old = this.status;
-    if (old === "gone" || old === status) return;
+  private findStatus(): KernelStatus {
+    if (this.connection?.isDisposed) return "gone";
+    if ((this.connection?.connectionStatus ?? "connected") !== "connected") return "disconnected";
+
+    const isLongAgo = (time: number) => time < Date.now() - NOTICEABLE_WAIT_MS;
+    const requests = [...this.pending.values()];
+    const running = requests.find((request) => request.hasStarted);
+    if (running) return isLongAgo(running.sentAt) ? "working" : "live";
+    if (isLongAgo(this.busySince) || requests.some(({ sentAt }) => isLongAgo(sentAt)))
+      return "busy";
+    return this.hasReplied ? "live" : "connecting";
+  }
+
+  private setStatus(status: KernelStatus): void {
+    const oldStatus = this.status;
+    if (oldStatus === "gone" || oldStatus === status) return;
     this.status = status;
     for (const [ticket, request] of this.pending) {
-      if (status === "gone") request.settle({ ticket, error: GONE });
-      else if (old === "disconnected") this.send(request.message); // its answer may have been lost
+      if (status === "gone") request.settle({ ticket, error: KERNEL_GONE });
+      else if (oldStatus === "disconnected") this.send(request.message); // its reply may be lost
     }
     this.onStatus(status);
   }

@@ -1,20 +1,25 @@
-/** Keeps keys and focus working inside a notebook, which wants them for itself. */
+/** Stops the notebook from taking the keys and the focus that are meant for a widget. */
 
+/** Makes the keyboard work inside `root` as it would on a plain page. */
 export function keepKeys(root: HTMLElement): void {
   root.tabIndex = -1;
   root.addEventListener("keydown", (event) => {
     const { key, target, ctrlKey, metaKey } = event;
     // Otherwise `x` would cut the cell, and the arrows would move between cells.
-    if (!((ctrlKey || metaKey) && key === "s")) event.stopPropagation();
+    const isSaving = (ctrlKey || metaKey) && key === "s";
+    if (!isSaving) event.stopPropagation();
+
+    // JupyterLab cancels the browser's own submission of a form.
     if (key === "Enter" && target instanceof HTMLInputElement && target.form) {
-      event.preventDefault(); // JupyterLab cancels the form's own submission
+      event.preventDefault();
       target.form.requestSubmit();
     }
   });
-  // A button that takes itself away would leave the focus with the page.
+
+  // When a clicked button is removed, the focus falls back to the page. This takes it back.
   root.addEventListener("click", () => {
-    setTimeout(
-      () => document.activeElement === document.body && root.focus({ preventScroll: true }),
-    );
+    setTimeout(() => {
+      if (document.activeElement === document.body) root.focus({ preventScroll: true });
+    });
   });
 }

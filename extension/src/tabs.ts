@@ -1,22 +1,26 @@
-/** Tabs whose pages are brought up to date only when they are on show. */
+/** A row of tabs. A page is brought up to date only when it is shown. */
 
-import { type Child, Slot, button, html } from "./dom";
+import { type Child, button, html } from "./dom";
+import { Slot } from "./slot";
 
 export interface Page {
   element: HTMLElement;
+  /** Draws the page again, for the tree as it is now. */
   refresh(): void;
 }
 
-/** A page that is one answer from the kernel. */
-export function answering<T>(ask: () => Promise<T>, draw: (answer: T) => Child[]): Page {
+/** Returns a page that asks the kernel one thing, and draws the reply. */
+export function replyPage<T>(ask: () => Promise<T>, draw: (reply: T) => Child[]): Page {
   const slot = new Slot();
   return { element: slot.element, refresh: () => void slot.fill(ask(), draw) };
 }
 
 export class Tabs<Name extends string> {
+  /** The row of buttons. */
   readonly list: HTMLElement;
+  /** Holds all the pages, of which one is visible. */
   readonly body = html("div", { role: "tabpanel" });
-  private readonly fresh = new Set<Name>();
+  private readonly upToDate = new Set<Name>();
   private readonly names: Name[];
 
   constructor(
@@ -37,18 +41,20 @@ export class Tabs<Name extends string> {
     });
   }
 
-  show(current: Name, isStale = false): void {
-    this.current = current;
+  /** Shows a page. It is refreshed if it is out of date, or if `mustRefresh` is true. */
+  show(shown: Name, mustRefresh = false): void {
+    this.current = shown;
     this.names.forEach((name, index) => {
-      this.pages[name].element.hidden = name !== current;
-      this.list.children[index]?.setAttribute("aria-selected", String(name === current));
+      this.pages[name].element.hidden = name !== shown;
+      this.list.children[index]?.setAttribute("aria-selected", String(name === shown));
     });
-    if (isStale || !this.fresh.has(current)) this.pages[current].refresh();
-    this.fresh.add(current);
+    if (mustRefresh || !this.upToDate.has(shown)) this.pages[shown].refresh();
+    this.upToDate.add(shown);
   }
 
+  /** Marks every page as out of date, and refreshes the one that is shown. */
   refresh(): void {
-    this.fresh.clear();
+    this.upToDate.clear();
     this.show(this.current);
   }
 }

@@ -1,46 +1,52 @@
-/** The Run tab: a prompt and what a language model makes of it, or any other model's output. */
+/** The Run tab. It shows what a language model makes of a prompt, or any other model's output. */
 
-import { type Child, awaited, bar, html, note, problem, prose, put } from "../dom";
-import type { Host } from "../host";
-import { link } from "../structure/inspector";
-import { Tabs, answering } from "../tabs";
-import type { LanguageModelData } from "../protocol";
-import { choiceOfValues } from "../values/values";
-import { attention } from "./attention";
-import { lens } from "./lens";
-import { predictions } from "./predictions";
+import type { ExplorerContext } from "../context";
+import { type Child, errorNote, html, note, noteWithCode, setChildren, toolbar } from "../dom";
+import { linkToRow } from "../links";
+import type { LanguageModelData, PromptData } from "../protocol";
+import { drawWhenReady } from "../slot";
+import { Tabs, replyPage } from "../tabs";
+import { arrayChooser } from "../values/values";
+import { drawAttention } from "./attention";
+import { drawLens } from "./lens";
+import { drawPredictions } from "./predictions";
 
 export class RunPage {
-  private readonly box = html("textarea", { rows: 2, "aria-label": "Prompt", spellcheck: false });
+  private readonly promptBox = html("textarea", {
+    rows: 2,
+    "aria-label": "Prompt",
+    spellcheck: false,
+  });
   private readonly form = html(
     "form",
     { class: "jt-prompt" },
-    this.box,
+    this.promptBox,
     html("button", { type: "submit", class: "jt-primary" }, "Run"),
   );
   private readonly messages = html("div");
   private readonly results = html("div");
   readonly element = html("div", { class: "jt-page" }, this.form, this.messages, this.results);
   private readonly tabs: Tabs<"Predictions" | "Attention" | "Logit lens">;
-  private text?: string;
+  /** The prompt that the kernel last sent. */
+  private lastPrompt?: string;
 
-  constructor(private readonly host: Host) {
-    const { kernel } = host;
-    const opened = { layer: 0, head: 0 };
+  constructor(private readonly explorer: ExplorerContext) {
+    const { kernel } = explorer;
+    const chosenHead = { layer: 0, head: 0 };
     const pages = {
-      Predictions: answering(() => host.predictions(), predictions),
-      Attention: answering(
+      Predictions: replyPage(() => explorer.predictions(), drawPredictions),
+      Attention: replyPage(
         () => kernel.ask("attention", {}),
-        (layers) => attention(host, layers, opened),
+        (layers) => drawAttention(explorer, layers, chosenHead),
       ),
-      "Logit lens": answering(() => kernel.ask("lens", {}), lens),
+      "Logit lens": replyPage(() => kernel.ask("lens", {}), drawLens),
     };
     this.tabs = new Tabs("Views of the run", pages, "Predictions");
     this.form.addEventListener("submit", (event) => {
       event.preventDefault();
-      this.report(kernel.ask("prompt", { text: this.box.value }));
+      this.showErrorOf(kernel.ask("prompt", { text: this.promptBox.value }));
     });
-    this.box.addEventListener("keydown", (event) => {
+    this.promptBox.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
       this.form.requestSubmit();
@@ -48,78 +54,76 @@ export class RunPage {
   }
 
   refresh(): void {
-    const { language, run, isRunnable } = this.host.structure();
+    const { language, run } = this.explorer.structure();
     this.form.hidden = !language;
-    put(this.messages, language && this.prompt(language));
+    if (language) this.updatePromptBox(language);
+    setChildren(this.messages, language?.prompt && this.sequenceChooser(language.prompt));
+
     if (run?.error) {
-      put(
-        this.results,
-        problem(run.error),
-        bar(link(this.host, run.failedRow ?? "", "Show the layer that fails")),
-      );
+      const link = linkToRow(this.explorer, run.failedRow ?? "", "Show the layer that fails");
+      setChildren(this.results, errorNote(run.error), toolbar(link));
     } else if (language?.prompt) {
-      put(this.results, this.tabs.list, this.tabs.body);
-      this.tabs.list.lastElementChild?.toggleAttribute("hidden", !language.hasLens);
+      setChildren(this.results, this.tabs.list, this.tabs.body);
+      const lensTab = this.tabs.list.lastElementChild;
+      lensTab?.toggleAttribute("hidden", !language.hasLens);
       this.tabs.refresh();
-    } else if (run) put(this.results, this.outputs());
-    else if (language)
-      put(
-        this.results,
-        note("Run a prompt to see predictions, attention, and every layer's shape."),
-      );
-    else
-      put(
-        this.results,
-        prose(
-          isRunnable
-            ? "To run this, give it an input: `jt.show(model, x)`."
-            : "This is not a model or a function, so there is nothing to run.",
-        ),
-      );
+    } else if (run) {
+      setChildren(this.results, this.drawOutputs());
+    } else {
+      setChildren(this.results, noteWithCode(this.whyNothingIsShown()));
+    }
   }
 
-  private report(asking: Promise<null>): void {
+  private whyNothingIsShown(): string {
+    const { language, isRunnable } = this.explorer.structure();
+    if (language) return "Run a prompt to see predictions, attention, and every layer's shape.";
+    if (isRunnable) return "To run this, give it an input: `jt.show(model, x)`.";
+    return "This is not a model or a function, so there is nothing to run.";
+  }
+
+  /** Shows a request's error under the prompt. If there is none, the kernel sends new rows. */
+  private showErrorOf(pendingReply: Promise<null>): void {
     this.messages.querySelector(".jt-problem")?.remove();
-    asking.catch((error: Error) => this.messages.append(problem(error.message)));
+    pendingReply.catch((error: Error) => this.messages.append(errorNote(error.message)));
   }
 
-  private prompt({ prompt, hasTokenizer }: LanguageModelData): Child {
-    this.box.placeholder = hasTokenizer
+  private updatePromptBox({ prompt, hasTokenizer }: LanguageModelData): void {
+    this.promptBox.placeholder = hasTokenizer
       ? "A prompt. Enter runs it, and Shift+Enter starts a line."
       : "Token ids, such as 3 1 4";
-    // An edit must not wipe a prompt that is still being typed.
-    if (prompt && prompt.text !== this.text) this.box.value = this.text = prompt.text;
-    if (!prompt || prompt.exampleCount < 2) return null;
-    const input = html("input", {
-      type: "number",
-      min: 0,
-      max: prompt.exampleCount - 1,
-      value: prompt.example,
-    });
-    input.addEventListener("change", () => {
-      if (input.reportValidity())
-        this.report(this.host.kernel.ask("example", { index: input.valueAsNumber }));
-    });
-    return bar(
-      html("label", {}, "Sequence", input),
-      note(`of the ${prompt.exampleCount} in the batch, from 0`),
-    );
+    // An edit sends the same prompt again, which must not replace what the user is typing.
+    if (!prompt || prompt.text === this.lastPrompt) return;
+    this.lastPrompt = prompt.text;
+    this.promptBox.value = prompt.text;
   }
 
-  private outputs(): HTMLElement {
-    const { host } = this;
-    const { editCount, isDiff } = host.structure();
-    const column = (title: string, content: HTMLElement) =>
-      html("div", { role: "group", "aria-label": title }, html("h4", {}, title), content);
+  /** Returns a field that chooses one sequence, if the input is a batch of several. */
+  private sequenceChooser({ example, exampleCount }: PromptData): Child {
+    if (exampleCount < 2) return null;
+    const input = html("input", { type: "number", min: 0, max: exampleCount - 1, value: example });
+    input.addEventListener("change", () => {
+      if (!input.reportValidity()) return;
+      this.showErrorOf(this.explorer.kernel.ask("example", { index: input.valueAsNumber }));
+    });
+    const label = html("label", {}, "Sequence", input);
+    return toolbar(label, note(`of the ${exampleCount} in the batch, from 0`));
+  }
+
+  /** Returns the model's output, beside its output before the edits if there are any. */
+  private drawOutputs(): HTMLElement {
+    const { explorer } = this;
+    const { editCount, isDiff } = explorer.structure();
     const isChanged = editCount > 0 || isDiff;
     const before =
       isChanged &&
-      awaited(host.kernel.ask("original", {}), (labels) =>
-        choiceOfValues(host, labels, (index) => ({ kind: "original", index })),
+      drawWhenReady(explorer.kernel.ask("original", {}), (labels) =>
+        arrayChooser(explorer, labels, (index) => ({ kind: "original", index })),
       );
-    const after = awaited(host.kernel.ask("activation", { row: "" }), (labels) =>
-      choiceOfValues(host, labels, (index) => ({ kind: "output", row: "", index })),
+    const after = drawWhenReady(explorer.kernel.ask("activation", { row: "" }), (labels) =>
+      arrayChooser(explorer, labels, (index) => ({ kind: "output", row: "", index })),
     );
+    const column = (title: string, content: HTMLElement) =>
+      html("div", { role: "group", "aria-label": title }, html("h4", {}, title), content);
     return html(
       "div",
       { class: "jt-columns" },

@@ -1,7 +1,7 @@
-/** Next-token probabilities and per-token loss, before and after the edits. */
+/** Shows each token's loss and the likeliest next tokens, before and after the edits. */
 
-import { type Child, button, html, note, put } from "../dom";
-import { decimal, percent, visible } from "../format";
+import { type Child, button, code, html, note, setChildren } from "../dom";
+import { formatPercent, formatRounded, formatToken } from "../format";
 import type {
   FailedPredictions,
   PredictionComparison,
@@ -9,91 +9,102 @@ import type {
   TokenProbability,
 } from "../protocol";
 
-/** A token with this loss, in nats, has the strongest tint. */
-const SURPRISING = 12;
+/** A token with this loss, in nats, gets the strongest colour. */
+const HIGH_LOSS = 12;
 
-function sides({
-  before,
-  after,
-}: PredictionComparison): [string, TokenPredictions | FailedPredictions][] {
-  return before
-    ? [
-        ["Before the edits", before],
-        ["After", after],
-      ]
-    : [["", after]];
+interface Column {
+  title: string;
+  predictions: TokenPredictions | FailedPredictions;
 }
 
-function chances(topTokens: TokenProbability[]): HTMLElement {
-  const rows = topTokens.map(([token, chance]) =>
-    html(
+/** Returns two columns if the model has been edited, and otherwise one with no title. */
+function columnsOf({ before, after }: PredictionComparison): Column[] {
+  if (!before) return [{ title: "", predictions: after }];
+  return [
+    { title: "Before the edits", predictions: before },
+    { title: "After", predictions: after },
+  ];
+}
+
+function probabilityList(topTokens: TokenProbability[]): HTMLElement {
+  const items = topTokens.map(([token, probability]) => {
+    const filledPart = html("span", { style: `width:${100 * (probability ?? 0)}%` });
+    return html(
       "li",
       {},
-      html("code", { title: token }, visible(token)),
-      html("span", { class: "jt-share" }, html("span", { style: `width:${100 * (chance ?? 0)}%` })),
-      html("span", { class: "jt-count" }, percent(chance)),
-    ),
-  );
-  return html("ol", { class: "jt-chances" }, ...rows);
+      html("code", { title: token }, formatToken(token)),
+      html("span", { class: "jt-share" }, filledPart),
+      html("span", { class: "jt-count" }, formatPercent(probability)),
+    );
+  });
+  return html("ol", { class: "jt-chances" }, ...items);
 }
 
-/** The likeliest tokens to follow one position, with a column for each side. */
+/** Returns the likeliest tokens to follow one position. The footer gives a `limit` on how many. */
 export function nextTokens(
   comparison: PredictionComparison,
   position: number,
-  count = Infinity,
+  limit?: number,
 ): HTMLElement {
-  const columns = sides(comparison).map(([title, side]) =>
-    html(
-      "div",
-      { role: "group", "aria-label": title || "Next token" },
-      title && html("h4", {}, count < Infinity ? `Next token, ${title.toLowerCase()}` : title),
-      "error" in side
-        ? html("p", { class: "jt-note", title: side.error }, "That model does not run.")
-        : chances((side.topTokens.at(position) ?? []).slice(0, count)),
-    ),
-  );
+  const columns = columnsOf(comparison).map(({ title, predictions }) => {
+    const heading = limit === undefined ? title : `Next token, ${title.toLowerCase()}`;
+    const content =
+      "error" in predictions
+        ? html("p", { class: "jt-note", title: predictions.error }, "That model does not run.")
+        : probabilityList((predictions.topTokens.at(position) ?? []).slice(0, limit));
+    const attributes = { role: "group", "aria-label": title || "Next token" };
+    return html("div", attributes, title && html("h4", {}, heading), content);
+  });
   return html("div", { class: "jt-columns" }, ...columns);
 }
 
-export function predictions(comparison: PredictionComparison): Child[] {
+/** Returns the attributes that colour a token by its loss. The kernel sends null for NaN. */
+function lossAttributes(loss: number | null | undefined): Record<string, string> {
+  return {
+    title: `loss ${formatRounded(loss ?? NaN)}`,
+    style: `--strength:${Math.min((loss ?? HIGH_LOSS) / HIGH_LOSS, 1)}`,
+    "data-loss": loss?.toFixed(1) ?? "nan",
+  };
+}
+
+const FIRST_TOKEN_ATTRIBUTES = {
+  title: "Nothing predicts the first token",
+  style: "--strength:0",
+  "data-loss": "–",
+};
+
+function meanLoss(losses: TokenPredictions["losses"]): number {
+  const total = losses.reduce<number>((sum, loss) => sum + (loss ?? NaN), 0);
+  return total / losses.length;
+}
+
+/** Returns the prompt's tokens as buttons, above the predictions that follow the chosen one. */
+export function drawPredictions(comparison: PredictionComparison): Child[] {
   const { tokens } = comparison;
-  const [strips, next] = [html("div", { class: "jt-columns" }), html("div")];
+  const prompts = html("div", { class: "jt-columns" });
+  const following = html("div");
 
   function choose(position: number): void {
-    for (const it of strips.querySelectorAll<HTMLElement>("button"))
-      it.ariaPressed = String(it.dataset.position === String(position));
-    const title = html(
-      "h4",
-      {},
-      "What follows ",
-      html("code", {}, visible(tokens[position] ?? "")),
-    );
-    put(next, title, nextTokens(comparison, position));
+    for (const tokenButton of prompts.querySelectorAll<HTMLElement>("button")) {
+      tokenButton.ariaPressed = String(tokenButton.dataset.position === String(position));
+    }
+    const title = html("h4", {}, "What follows ", code(formatToken(tokens[position] ?? "")));
+    setChildren(following, title, nextTokens(comparison, position));
   }
 
-  for (const [title, side] of sides(comparison)) {
-    if ("error" in side) continue;
-    const chips = tokens.map((token, position) => {
-      const loss = position ? side.losses[position - 1] : 0;
-      return button(visible(token), () => choose(position), {
-        title: position ? `loss ${decimal(loss ?? NaN)}` : "Nothing predicts the first token",
-        style: `--strength:${Math.min((loss ?? SURPRISING) / SURPRISING, 1)}`,
-        "data-position": position,
-        "data-loss": position ? (loss?.toFixed(1) ?? "nan") : "–",
-      });
+  for (const { title, predictions } of columnsOf(comparison)) {
+    if ("error" in predictions) continue;
+    const { losses } = predictions;
+    const buttons = tokens.map((token, position) => {
+      const loss = position === 0 ? FIRST_TOKEN_ATTRIBUTES : lossAttributes(losses[position - 1]);
+      const attributes = { ...loss, "data-position": position };
+      return button(formatToken(token), () => choose(position), attributes);
     });
-    const mean =
-      side.losses.reduce<number>((sum, loss) => sum + (loss ?? NaN), 0) / side.losses.length;
-    const caption = [title, side.losses.length > 0 && `mean loss ${decimal(mean)}`]
-      .filter(Boolean)
-      .join(": ");
-    strips.append(html("div", {}, note(caption), html("div", { class: "jt-tokens" }, ...chips)));
+    const mean = losses.length > 0 && `mean loss ${formatRounded(meanLoss(losses))}`;
+    const caption = note([title, mean].filter(Boolean).join(": "));
+    prompts.append(html("div", {}, caption, html("div", { class: "jt-tokens" }, ...buttons)));
   }
   choose(tokens.length - 1);
-  return [
-    html("h4", {}, "Each token's loss. Pick one to see what the model expects after it."),
-    strips,
-    next,
-  ];
+  const heading = "Each token's loss. Pick one to see what the model expects after it.";
+  return [html("h4", {}, heading), prompts, following];
 }

@@ -1,12 +1,11 @@
-/** The buttons and forms that edit the picked rows. Each sends the name of an edit, never code. */
+/** The buttons that edit the picked rows. Each sends the kernel an edit's name, and never code. */
 
-import { type Child, bar, button, html, note, problem, put, select } from "../dom";
-import type { Host } from "../host";
+import type { ExplorerContext } from "../context";
+import { type Child, button, dropDown, errorNote, html, note, toolbar, waitingNote } from "../dom";
 import type { EditAction, EditOptions, HeadsData, RowDetails, SettingData } from "../protocol";
+import { type Fields, showForm } from "./forms";
 
-/** Each field's first value, which also gives its type. A list is a choice. */
-type Fields = Record<string, number | string | string[]>;
-
+/** The edits that have a plain button. One that has fields opens a form first. */
 const EDITS: [action: EditAction, label: string, fields?: Fields][] = [
   ["zero", "Zero"],
   ["scale", "Scale…", { factor: 0.5 }],
@@ -19,6 +18,7 @@ const EDITS: [action: EditAction, label: string, fields?: Fields][] = [
   ["remove", "Remove"],
 ];
 
+/** The handlers that a row can be wrapped in, with the fields of each one's form. */
 const HANDLERS: Record<string, Fields> = {
   Seed: { seed: 0 },
   Collect: {},
@@ -27,144 +27,111 @@ const HANDLERS: Record<string, Fields> = {
 };
 
 export class Editor {
-  private readonly form = html("div");
-  private readonly outcome = html("div");
-  private readonly sent = new Set<string>();
+  private readonly formPlace = html("div");
+  private readonly messagePlace = html("div");
+  private readonly sentEdits = new Set<string>();
 
   constructor(
-    private readonly host: Host,
+    private readonly explorer: ExplorerContext,
     private readonly rows: string[],
     private readonly details: RowDetails,
   ) {}
 
-  /** What is wrong with a request below, and the edits that mend it. */
-  fixes(): Child[] {
+  /** Returns advice and buttons for a request, in this row or below it, that has no handler. */
+  handlerFixes(): Child[] {
     const { unhandled } = this.details;
     if (!unhandled) return [];
     const place = html("div");
     const buttons = unhandled.fixes.map(({ handler, label }) => {
       const send = (options: EditOptions) =>
         this.send("fix", { handler, ...options }, place, [unhandled.row]);
-      const onClick = () =>
-        handler === "Provide" ? this.ask(place, { value: "1.0" }, send) : send({});
-      return button(label + (handler === "Provide" ? "…" : ""), onClick, { class: "jt-primary" });
+      const attributes = { class: "jt-primary" };
+      if (handler !== "Provide") return button(label, () => send({}), attributes);
+      return button(`${label}…`, () => showForm(place, { value: "1.0" }, send), attributes);
     });
-    return [problem(`To fix it, ${unhandled.remedy}.`), bar(...buttons), place];
+    return [errorNote(`To fix it, ${unhandled.remedy}.`), toolbar(...buttons), place];
   }
 
-  parts(): Child[] {
-    const { edits, wrappers, counterparts, heads, settings, isReadOnly } = this.details;
+  /** Returns the controls of all the edits that apply to the picked rows. */
+  controls(): Child[] {
+    const { edits, wrappers, heads, settings, isReadOnly } = this.details;
     if (isReadOnly) return [note("This can be looked at, but not edited.")];
-    const buttons = EDITS.map(([action, label, fields]) => {
-      const send = (options: EditOptions) => this.send(action, options, fields && this.form);
-      return (
-        edits.includes(action) &&
-        button(label, () => (fields ? this.ask(this.form, fields, send) : send({})))
-      );
-    });
-    const row = this.rows.at(-1) ?? "";
-    const pickCounterparts = async () => {
-      const others = (await this.host.kernel.ask("counterparts", { row })).filter(
-        (id) => id !== row,
-      );
-      this.host.pick([...others, row]);
-    };
-    return [
-      heads && this.heads(heads),
-      bar(
-        ...buttons,
-        edits.includes("wrap") && button("Wrap in a handler…", () => this.wrap(0)),
-        ...wrappers.map((wrapper) =>
-          button(`Take off ${wrapper}`, () => this.send("unwrap", { wrapper })),
-        ),
-        counterparts &&
-          this.rows.length === 1 &&
-          button(`Select in all ${counterparts.count} ${counterparts.noun}`, pickCounterparts),
+    const offered = EDITS.filter(([action]) => edits.includes(action));
+    const buttons = toolbar(
+      ...offered.map(([action, label, fields]) => this.editButton(action, label, fields)),
+      edits.includes("wrap") && button("Wrap in a handler…", () => this.showWrapForm(0)),
+      ...wrappers.map((wrapper) =>
+        button(`Take off ${wrapper}`, () => this.send("unwrap", { wrapper })),
       ),
-      this.form,
-      settings.length > 0 &&
-        html("div", { class: "jt-settings" }, ...settings.map((it) => this.setting(it))),
-      this.outcome,
+      this.counterpartsButton(),
+    );
+    const settingRows = settings.map((setting) => this.settingRow(setting));
+    return [
+      heads && this.headToggles(heads),
+      buttons,
+      this.formPlace,
+      settings.length > 0 && html("div", { class: "jt-settings" }, ...settingRows),
+      this.messagePlace,
     ];
   }
 
+  /** Sends an edit to the kernel. A message in `place` says that it waits, or has failed. */
   private async send(
     action: EditAction,
     options: EditOptions,
-    place = this.outcome,
+    place = this.messagePlace,
     rows = this.rows,
   ): Promise<void> {
     // A double click must not scale twice, or remove the next item too.
-    const request = JSON.stringify([action, options]);
-    if (this.sent.has(request) && action !== "ablate") return;
-    this.sent.add(request);
+    const edit = JSON.stringify([action, options]);
+    if (this.sentEdits.has(edit) && action !== "ablate") return;
+    this.sentEdits.add(edit);
+
     place.querySelector(".jt-problem")?.remove();
-    const waiting = html("p", { class: "jt-note jt-late" }, `Waiting for the kernel: ${action}`);
+    const waiting = waitingNote(`Waiting for the kernel: ${action}`);
     place.append(waiting);
     try {
-      await this.host.kernel.ask("edit", { action, rows, options });
-      if (action === "remove") this.host.pick([]); // the next item may have taken its path
+      await this.explorer.kernel.ask("edit", { action, rows, options });
+      if (action === "remove") this.explorer.pick([]); // the next item may have taken its path
     } catch (error) {
-      place.append(problem((error as Error).message));
-      this.sent.delete(request);
+      place.append(errorNote((error as Error).message));
+      this.sentEdits.delete(edit);
     }
     waiting.remove();
   }
 
-  private ask(
-    place: HTMLElement,
-    fields: Fields,
-    send: (options: EditOptions) => void,
-    first?: Child,
-  ): void {
-    const options: EditOptions = {};
-    const inputs = Object.entries(fields).map(([name, value]) => {
-      options[name] = Array.isArray(value) ? (value[0] ?? "") : value;
-      if (Array.isArray(value))
-        return select(name, value, 0, (index) => (options[name] = value[index] ?? ""));
-      const isNumber = typeof value === "number";
-      const input = html("input", {
-        type: isNumber ? "number" : "text",
-        step: "any",
-        value,
-        required: true,
-      });
-      input.addEventListener(
-        "input",
-        () => (options[name] = isNumber ? input.valueAsNumber : input.value),
-      );
-      return html("label", {}, name, input);
-    });
-    const apply = html("button", { type: "submit", class: "jt-primary" }, "Apply");
-    const cancel = button("Cancel", () => put(place));
-    const form = html("form", { class: "jt-bar jt-form" }, first, ...inputs, apply, cancel);
-    form.addEventListener("submit", (event) => {
-      event.preventDefault();
-      send(options);
-    });
-    form.addEventListener("keydown", ({ key }) => key === "Escape" && cancel.click());
-    put(place, form);
-    form.querySelector<HTMLElement>("input, select")?.focus();
+  private editButton(action: EditAction, label: string, fields?: Fields): HTMLElement {
+    if (!fields) return button(label, () => this.send(action, {}));
+    const send = (options: EditOptions) => this.send(action, options, this.formPlace);
+    return button(label, () => showForm(this.formPlace, fields, send));
   }
 
-  private wrap(chosen: number): void {
+  /** Returns a button that also picks the same row in the other blocks, if there are any. */
+  private counterpartsButton(): Child {
+    const { counterparts } = this.details;
+    if (!counterparts || this.rows.length !== 1) return null;
+    const row = this.rows[0] ?? "";
+    return button(`Select in all ${counterparts.count} ${counterparts.noun}`, async () => {
+      const ids = await this.explorer.kernel.ask("counterparts", { row });
+      this.explorer.pick([...ids.filter((id) => id !== row), row]);
+    });
+  }
+
+  private showWrapForm(handlerIndex: number): void {
     const names = Object.keys(HANDLERS);
-    const handler = names[chosen] ?? "";
-    const choice = select("Handler", names, chosen, (index) => this.wrap(index));
-    this.ask(
-      this.form,
-      HANDLERS[handler] ?? {},
-      (options) => this.send("wrap", { handler, ...options }, this.form),
-      choice,
-    );
+    const handler = names[handlerIndex] ?? "";
+    const choice = dropDown("Handler", names, handlerIndex, (index) => this.showWrapForm(index));
+    const send = (options: EditOptions) =>
+      this.send("wrap", { handler, ...options }, this.formPlace);
+    showForm(this.formPlace, HANDLERS[handler] ?? {}, send, choice);
   }
 
-  private setting({ name, value, isEditable }: SettingData): HTMLElement {
-    if (!isEditable)
-      return html("div", {}, html("span", {}, name), html("span", { title: value }, value));
+  private settingRow({ name, value, isEditable }: SettingData): HTMLElement {
+    const label = html("span", {}, name);
+    if (!isEditable) return html("div", {}, label, html("span", { title: value }, value));
     const input = html("input", { value, "aria-label": `Setting ${name}`, spellcheck: false });
     const apply = html("button", { type: "submit", hidden: true }, "Set");
-    const form = html("form", {}, html("span", {}, name), input, apply);
+    const form = html("form", {}, label, input, apply);
     input.addEventListener("input", () => (apply.hidden = input.value === value));
     form.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -173,28 +140,27 @@ export class Editor {
     return form;
   }
 
-  private heads({ layer, count, zeroed, alreadyZeroed }: HeadsData): HTMLElement {
-    const label = `Ablate a head of ${this.rows.length > 1 ? "each picked block" : `block ${layer}`}`;
+  /** Returns a button for each attention head, which ablates the head or brings it back. */
+  private headToggles({ layer, count, zeroed, alreadyZeroed }: HeadsData): HTMLElement {
+    const blocks = this.rows.length > 1 ? "each picked block" : `block ${layer}`;
+    const label = `Ablate a head of ${blocks}`;
     const toggles = Array.from({ length: count }, (_, head) => {
-      const flip = () => {
-        const isOff = toggle.ariaPressed !== "true";
-        toggle.ariaPressed = String(isOff); // at once, since a second press may beat the kernel
-        void this.send("ablate", { head, zeroed: isOff });
+      const onClick = () => {
+        // The button changes at once, because a second click may come before the kernel's reply.
+        const isAblated = toggle.ariaPressed !== "true";
+        toggle.ariaPressed = String(isAblated);
+        void this.send("ablate", { head, zeroed: isAblated });
       };
       const attributes = {
         "aria-label": `Ablate head ${head}`,
         "aria-pressed": zeroed.includes(head),
       };
-      const toggle = button(String(head), flip, attributes);
+      const toggle = button(String(head), onClick, attributes);
       toggle.disabled = alreadyZeroed.includes(head);
       if (toggle.disabled) toggle.title = "Already ablated in the model that was shown";
       return toggle;
     });
-    return html(
-      "div",
-      { class: "jt-heads", role: "group", "aria-label": label },
-      note(label),
-      ...toggles,
-    );
+    const attributes = { class: "jt-heads", role: "group", "aria-label": label };
+    return html("div", attributes, note(label), ...toggles);
   }
 }

@@ -1,195 +1,192 @@
-/** The panel that describes the picked node, and offers the edits that apply to it. */
+/** The side panel that describes the picked node, and offers the edits that apply to it. */
 
+import type { ExplorerContext } from "../context";
 import {
   type Child,
-  Slot,
-  bar,
   button,
   code,
   copyButton,
+  errorNote,
   html,
   note,
-  problem,
-  prose,
-  put,
+  noteWithCode,
+  setChildren,
+  toolbar,
 } from "../dom";
-import { bytes, plural } from "../format";
-import type { Host } from "../host";
-import { badge, summary } from "../tree/cells";
-import type { Outline } from "../tree/outline";
+import { counted, formatBytes } from "../format";
+import { linkToRow } from "../links";
 import type { RowData, RowDetails } from "../protocol";
-import { choiceOfValues, treescope, values } from "../values/values";
+import { Slot } from "../slot";
+import { rowSummary, typeBadge } from "../tree/cells";
+import type { Outline } from "../tree/outline";
+import { arrayChooser, arrayView, treescopeButton } from "../values/values";
 import { Editor } from "./editor";
 
-export const link = (host: Host, id: string, label = id || "the whole tree", effect?: string) =>
-  button(label, () => host.goTo(id), { class: "jt-link", "data-effect": effect });
+/** Returns the name by which a control is found again after the panel is redrawn. */
+const nameOf = (element: Element | null) => element?.ariaLabel ?? element?.textContent ?? null;
 
 export class Inspector {
   readonly element = html("div");
   private readonly heading = html("div");
   private readonly facts = new Slot();
-  private readonly numbers = new Slot();
-  private readonly actions = new Slot();
-  private shown?: string;
-  /** Once asked for, activations follow the pick. */
+  private readonly values = new Slot();
+  private readonly edits = new Slot();
+  /** The ids of the rows that the panel describes, joined into one string. */
+  private shownIds?: string;
+  /** Once the user has asked for one layer's output, each picked layer shows its own. */
   private showsOutput = false;
 
   constructor(
-    private readonly host: Host,
+    private readonly explorer: ExplorerContext,
     private readonly outline: Outline,
   ) {
-    this.actions.element.classList.add("jt-actions");
-    this.element.append(
-      this.heading,
-      this.facts.element,
-      this.numbers.element,
-      this.actions.element,
-    );
+    this.edits.element.classList.add("jt-actions");
+    this.element.append(this.heading, this.facts.element, this.values.element, this.edits.element);
   }
 
+  /** Describes a row. With no row, it says how to use the explorer. */
   async show(row: RowData | undefined): Promise<void> {
-    const rows = this.host.picked();
-    if (String(rows) !== this.shown || !row)
-      for (const slot of [this.facts, this.numbers, this.actions]) slot.show();
-    this.shown = String(rows);
-    if (!row) return put(this.heading, ...this.welcome());
+    const rows = this.explorer.picked();
+    // After an edit the same rows stay picked, and their old facts stay until the new ones come.
+    if (!row || rows.join() !== this.shownIds) {
+      for (const slot of [this.facts, this.values, this.edits]) slot.show();
+    }
+    this.shownIds = rows.join();
+    if (!row) return setChildren(this.heading, ...this.welcome());
 
-    const asking = this.host.kernel.ask("inspect", { rows });
-    const focused = this.element.contains(document.activeElement)
-      ? nameOf(document.activeElement)
-      : null;
-    const editing = asking.then(
-      (details) => [details, new Editor(this.host, rows, details)] as const,
-    );
-    put(this.heading, ...this.title(row, asking), ...this.wires(row));
-    void this.facts.fill(editing, ([details, editor]) => [
-      ...editor.fixes(),
-      ...this.describe(details),
+    const focusedName = this.hasFocus() ? nameOf(document.activeElement) : null;
+    const pendingDetails = this.explorer.kernel.ask("inspect", { rows });
+    const pendingEditor = pendingDetails.then((details) => ({
+      details,
+      editor: new Editor(this.explorer, rows, details),
+    }));
+
+    setChildren(this.heading, ...this.drawTitle(row, pendingDetails), ...this.drawWires(row));
+    void this.facts.fill(pendingEditor, ({ details, editor }) => [
+      ...editor.handlerFixes(),
+      ...this.drawFacts(details),
     ]);
-    const source = { kind: "node", row: row.id } as const;
-    const numbers = row.role === "array" ? [values(this.host, source)] : this.output(row);
-    this.numbers.show(...numbers);
-    const parts = editing.then(
-      ([, editor]) => editor.parts(),
+    if (row.role === "array") {
+      this.values.show(arrayView(this.explorer, { kind: "node", row: row.id }));
+    } else {
+      this.values.show(...this.drawOutput(row));
+    }
+    // An error is already shown among the facts, so here it gives no controls.
+    const pendingControls = pendingEditor.then(
+      ({ editor }) => editor.controls(),
       () => [],
     );
-    await this.actions.fill(parts, (found) => found);
-    // An edit redraws the panel, which must not throw a keyboard user out of it.
+    await this.edits.fill(pendingControls, (controls) => controls);
+    if (focusedName) this.restoreFocus(focusedName);
+  }
+
+  private hasFocus(): boolean {
+    return this.element.contains(document.activeElement);
+  }
+
+  /** Focuses the control with this name, unless the user has moved the focus somewhere else. */
+  private restoreFocus(name: string): void {
+    if (this.hasFocus() || !document.activeElement?.matches("body, .jt-explorer")) return;
     const controls = [...this.element.querySelectorAll<HTMLElement>("button, input")];
-    if (
-      focused &&
-      !this.element.contains(document.activeElement) &&
-      document.activeElement?.matches("body, .jt-explorer")
-    ) {
-      (controls.find((it) => nameOf(it) === focused) ?? controls[0])?.focus({
-        preventScroll: true,
-      });
-    }
+    const target = controls.find((control) => nameOf(control) === name) ?? controls[0];
+    target?.focus({ preventScroll: true });
   }
 
   private welcome(): Child[] {
-    const { isRunnable, run, requestCounts } = this.host.structure();
+    const { isRunnable, run, requestCounts } = this.explorer.structure();
+    const hasRequests = Object.keys(requestCounts).length > 0;
+    const needsInput = isRunnable && !run;
     return [
       html("h4", {}, "Pick a row to look inside it"),
       note(
         "An array shows its values. A layer shows its settings, and the edits that you can make.",
       ),
-      Object.keys(requestCounts).length > 0 &&
-        note("A request lights the handler that answers it."),
-      isRunnable &&
-        !run &&
-        prose("`jt.show(model, input)` adds every layer's shape and activations."),
+      hasRequests && note("A request lights the handler that answers it."),
+      needsInput &&
+        noteWithCode("`jt.show(model, input)` adds every layer's shape and activations."),
     ];
   }
 
-  /** The part that needs no kernel. */
-  private title(row: RowData, asking: Promise<RowDetails>): Child[] {
-    const count = this.host.picked().length;
-    const scope = treescope(this.host, { kind: "node", row: row.id });
-    const copies = bar(row.id && copyButton("Copy path", () => row.id), scope);
-    asking.then(
-      ({ python }) => {
-        const copy = copyButton("Copy Python", () => python);
-        copy.title = python;
-        scope.before(copy);
-      },
-      () => undefined,
-    );
-    return [
-      html("div", { class: "jt-path" }, code(row.id || "the whole tree"), copies),
-      count > 1 &&
-        html(
-          "p",
-          { class: "jt-many" },
-          `Edits apply to all ${count} picked rows. `,
-          button("Only this", () => this.host.pick([row.id])),
-        ),
-      (row.type || row.role !== "array") &&
-        html("p", {}, badge(row), row.type && " ", summary(row)),
-      row.childCount && row.params && note(plural(row.params, "parameter")),
-    ];
-  }
-
-  private wires(row: RowData): Child[] {
-    const to = (id: string, effect?: string) => {
-      const where = id.replace(/@[\w:]+$/, "");
-      const twin = /:(\d+)$/.exec(id)?.[1];
-      const name = [this.outline.get(id)?.type, twin && `no. ${twin}`, `at ${where || "the root"}`];
-      return link(this.host, id, name.filter(Boolean).join(" "), effect);
+  /** Returns the row's path, type and size. These are shown before the kernel has replied. */
+  private drawTitle(row: RowData, pendingDetails: Promise<RowDetails>): Child[] {
+    const treescope = treescopeButton(this.explorer, { kind: "node", row: row.id });
+    const buttons = toolbar(row.id && copyButton("Copy path", () => row.id), treescope);
+    const addCopyPython = ({ python }: RowDetails) => {
+      const copyPython = copyButton("Copy Python", () => python);
+      copyPython.title = python;
+      treescope.before(copyPython);
     };
-    const lines = (row.wires ?? []).map(({ handler: id, effect, count }) => {
-      const requests = row.role === "request" ? "This request" : plural(count, `${effect} request`);
-      if (id === null) return html("p", { class: "jt-problem" }, `${requests}: no handler.`);
-      return id === row.id
-        ? note(`Answers ${requests}.`)
-        : html("p", {}, `${requests}: answered by `, to(id, effect));
-    });
-    const shadows = (row.shadowedHandlers ?? []).flatMap((id) => [" ", to(id, row.effect)]);
-    return [...lines, shadows.length > 0 && html("p", {}, "That shadows", ...shadows)];
-  }
+    pendingDetails.then(addCopyPython, () => undefined);
 
-  private describe({
-    error,
-    facts,
-    bytes: size,
-    description,
-    inputShapes,
-    sharedWith,
-    unhandled,
-  }: RowDetails): Child[] {
+    const pickedCount = this.explorer.picked().length;
+    const pickOnlyThis = button("Only this", () => this.explorer.pick([row.id]));
+    const manyPicked = `Edits apply to all ${pickedCount} picked rows. `;
+    const hasSummary = row.type || row.role !== "array";
     return [
-      error && !unhandled && problem(error),
-      facts.length > 0 && note([facts[0], bytes(size), ...facts.slice(1)].join(" · ")),
-      description && prose(description),
-      inputShapes && note(`Its input is ${inputShapes}.`),
-      sharedWith.length > 0 &&
-        note("The same object is at", ...sharedWith.flatMap((id) => [" ", link(this.host, id)])),
+      html("div", { class: "jt-path" }, code(row.id || "the whole tree"), buttons),
+      pickedCount > 1 && html("p", { class: "jt-many" }, manyPicked, pickOnlyThis),
+      hasSummary && html("p", {}, typeBadge(row), row.type && " ", rowSummary(row)),
+      row.childCount && row.params && note(counted(row.params, "parameter")),
     ];
   }
 
-  private output(row: RowData): Child[] {
+  /** Returns a sentence for each of the row's wires, which says what handler it goes to. */
+  private drawWires(row: RowData): Child[] {
+    const sentences = (row.wires ?? []).map(({ handler, effect, count }) => {
+      const requests =
+        row.role === "request" ? "This request" : counted(count, `${effect} request`);
+      if (handler === null) return html("p", { class: "jt-problem" }, `${requests}: no handler.`);
+      if (handler === row.id) return note(`Answers ${requests}.`);
+      return html("p", {}, `${requests}: answered by `, this.linkToHandler(handler, effect));
+    });
+    const shadowed = row.shadowedHandlers ?? [];
+    const links = shadowed.flatMap((id) => [" ", this.linkToHandler(id, row.effect)]);
+    return [...sentences, shadowed.length > 0 && html("p", {}, "That shadows", ...links)];
+  }
+
+  private linkToHandler(id: string, effect?: string): HTMLElement {
+    // A handler's id is a path and its type, as in "blocks.0@Seed". A second one adds ":2".
+    const path = id.replace(/@[\w:]+$/, "");
+    const number = /:(\d+)$/.exec(id)?.[1];
+    const words = [
+      this.outline.get(id)?.type,
+      number && `no. ${number}`,
+      `at ${path || "the root"}`,
+    ];
+    return linkToRow(this.explorer, id, words.filter(Boolean).join(" "), effect);
+  }
+
+  private drawFacts(details: RowDetails): Child[] {
+    const { error, facts, bytes, description, inputShapes, sharedWith, unhandled } = details;
+    const [firstFact, ...otherFacts] = facts;
+    const sharedLinks = sharedWith.flatMap((id) => [" ", linkToRow(this.explorer, id)]);
+    return [
+      error && !unhandled && errorNote(error),
+      facts.length > 0 && note([firstFact, formatBytes(bytes), ...otherFacts].join(" · ")),
+      description && noteWithCode(description),
+      inputShapes && note(`Its input is ${inputShapes}.`),
+      sharedWith.length > 0 && note("The same object is at", ...sharedLinks),
+    ];
+  }
+
+  /** Returns the buttons that show a layer's output and its jaxpr, and the output if it is on. */
+  private drawOutput(row: RowData): Child[] {
     if (!row.outputShape) return [];
-    const slot = new Slot();
+    const { explorer } = this;
+    const output = new Slot();
     const update = () => {
-      toggle.ariaPressed = String(this.showsOutput);
-      if (!this.showsOutput) return slot.show();
-      void slot.fill(this.host.kernel.ask("activation", { row: row.id }), (labels) =>
-        choiceOfValues(this.host, labels, (index) => ({ kind: "output", row: row.id, index })),
+      outputButton.ariaPressed = String(this.showsOutput);
+      if (!this.showsOutput) return output.show();
+      void output.fill(explorer.kernel.ask("activation", { row: row.id }), (labels) =>
+        arrayChooser(explorer, labels, (index) => ({ kind: "output", row: row.id, index })),
       );
     };
-    const toggle = button("Show its output", () => {
+    const outputButton = button("Show its output", () => {
       this.showsOutput = !this.showsOutput;
       update();
     });
+    const jaxprButton = button("Show its jaxpr", () => explorer.goToJaxpr(row.id));
     update();
-    return [
-      bar(
-        toggle,
-        button("Show its jaxpr", () => this.host.goToJaxpr(row.id)),
-      ),
-      slot.element,
-    ];
+    return [toolbar(outputButton, jaxprButton), output.element];
   }
 }
-
-const nameOf = (element: Element | null) => element?.ariaLabel ?? element?.textContent ?? null;

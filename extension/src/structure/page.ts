@@ -1,181 +1,224 @@
-/** The Structure tab: the tree or a search's results, a side panel, and the legend. */
+/** The Structure tab. It holds the tree or a search's results, a side panel, and the legend. */
 
-import { bar, button, html, note, problem, put } from "../dom";
-import type { Host } from "../host";
-import { share, words } from "../tree/cells";
-import { sample } from "../tree/glyphs";
+import type { ExplorerContext } from "../context";
+import { button, errorNote, html, note, setChildren, toolbar } from "../dom";
+import { linkToRow } from "../links";
+import type { RowData } from "../protocol";
+import { shareCells, textCells } from "../tree/cells";
+import { legendGlyph } from "../tree/glyphs";
 import { Outline } from "../tree/outline";
-import { Tree } from "../tree/tree";
-import type { BranchData, RowData } from "../protocol";
-import { Inspector, link } from "./inspector";
+import { TreeView } from "../tree/tree";
+import { Inspector } from "./inspector";
 import { Search } from "./search";
 import { Stepper } from "./stepper";
+
+/** How many more rows come into view when the tree scrolls to a row. */
+const ROWS_OF_CONTEXT = 4;
+
+/** What the page remembers while the user steps through a run. */
+interface Stepping {
+  /** The row of the request that is shown. */
+  requestRow?: string;
+  /** Which rows were open before. Each step opens more, and they are folded again after it. */
+  openBefore: Map<string, boolean>;
+}
 
 export class StructurePage {
   readonly element = html("div");
   readonly search: Search;
   private readonly outline: Outline;
-  private readonly tree: Tree;
+  private readonly tree: TreeView;
   private readonly inspector: Inspector;
   private readonly stepper: Stepper;
   private readonly banner = html("div", { class: "jt-banner" });
   private readonly legend = html("div", { class: "jt-legend" });
+  /** The ids of the rows whose children have been asked for. */
   private readonly loading = new Set<string>();
-  /** While stepping: the request on show, and what was open before. */
-  private stepping?: { row?: string; open: Map<string, boolean> };
+  private stepping?: Stepping;
 
   constructor(
-    private readonly host: Host,
+    private readonly explorer: ExplorerContext,
     onSearch: () => void,
   ) {
-    this.outline = new Outline(host.structure());
-    this.tree = new Tree(this.outline, {
+    this.outline = new Outline(explorer.structure());
+    this.tree = new TreeView(this.outline, {
       label: "Structure",
       hasWires: true,
-      cells: (line) => [...words(line), ...share(line.row.params, this.outline.root.params)],
-      picked: () => (this.stepping?.row === undefined ? host.picked() : [this.stepping.row]),
+      cells: (visibleRow) => [
+        ...textCells(visibleRow),
+        ...shareCells(visibleRow.row.params, this.outline.root.params),
+      ],
+      picked: () => {
+        const requestRow = this.stepping?.requestRow;
+        return requestRow === undefined ? explorer.picked() : [requestRow];
+      },
       pick: (ids) => {
-        if (this.stepping) this.stepping.open = this.outline.open; // the clicked row must stay on show
-        if (this.stepping) this.step(false);
-        host.pick(ids);
+        // The rows that a step has opened stay open, or the clicked row could vanish.
+        if (this.stepping) this.stepping.openBefore = this.outline.isOpenById;
+        this.stopStepping();
+        explorer.pick(ids);
       },
-      load: (row) => void this.load(row),
+      loadChildren: (row) => void this.loadChildren(row),
     });
-    this.inspector = new Inspector(host, this.outline);
-    this.stepper = new Stepper(host, (row) => this.showStep(row));
-    this.search = new Search(
-      host,
-      (isSearching) => {
-        onSearch();
-        this.tree.element.hidden = isSearching;
-        if (!isSearching) void this.reveal(host.picked().at(-1));
-      },
-      () => this.tree.focus(),
-    );
+    this.inspector = new Inspector(explorer, this.outline);
+    this.stepper = new Stepper(explorer, (row) => this.showStep(row));
+    const onToggle = (isSearching: boolean) => {
+      onSearch();
+      this.tree.element.hidden = isSearching;
+      if (!isSearching) void this.reveal(this.lastPicked());
+    };
+    this.search = new Search(explorer, onToggle, () => this.tree.focus());
+
+    const main = html("div", {}, this.tree.element, this.search.element);
     const side = html(
       "section",
       { class: "jt-side", "aria-label": "Inspector" },
       this.inspector.element,
       this.stepper.element,
     );
-    const main = html("div", {}, this.tree.element, this.search.element);
     this.element.append(this.banner, html("div", { class: "jt-split" }, main, side), this.legend);
   }
 
-  /** Takes in a new tree, or a new input. */
+  /** Draws the whole page again, after an edit or for a new input. */
   refresh(): void {
-    const { run } = this.host.structure();
-    const failed = run?.failedRow ?? undefined;
-    put(
+    const { run } = this.explorer.structure();
+    const failedRow = run?.failedRow ?? undefined;
+    const link =
+      failedRow !== undefined && linkToRow(this.explorer, failedRow, "Show the layer that fails");
+    setChildren(
       this.banner,
-      run?.error && problem(run.error),
-      failed !== undefined && bar(link(this.host, failed, "Show the layer that fails")),
+      run?.error && errorNote(run.error),
+      link && toolbar(link),
       run?.note && note(run.note),
     );
-    if (this.stepping) this.step(false);
-    this.reflag();
-    if (failed !== undefined) void this.reveal(failed);
+    this.stopStepping();
+    this.reloadRows();
+    void this.reveal(failedRow);
     void this.onPick();
   }
 
-  /** Takes in the same rows with new flags. */
-  reflag(): void {
-    this.outline.reset(this.host.structure());
+  /** Draws the newest rows from the kernel, and leaves the side panel as it is. */
+  reloadRows(): void {
+    this.outline.reset(this.explorer.structure());
     this.loading.clear();
     this.tree.render();
     this.search.refresh();
     this.showLegend();
   }
 
+  /** Brings the last picked row into view, and describes it in the side panel. */
   async onPick(): Promise<void> {
-    const id = this.host.picked().at(-1);
-    if (this.stepping) this.step(false);
+    const id = this.lastPicked();
+    this.stopStepping();
     this.search.render();
     this.tree.render();
     await this.reveal(id);
-    if (id === this.host.picked().at(-1))
-      await this.inspector.show(id === undefined ? undefined : this.outline.get(id));
+    if (id !== this.lastPicked()) return; // the user has picked another row meanwhile
+    await this.inspector.show(id === undefined ? undefined : this.outline.get(id));
   }
 
-  private async fetch(operation: "children" | "unfold" | "reveal", row: string): Promise<void> {
-    const { version } = this.host.structure();
-    const branches: BranchData[] = await this.host.kernel.ask(operation, { row });
-    if (version === this.host.structure().version) this.outline.add(branches);
+  private lastPicked(): string | undefined {
+    return this.explorer.picked().at(-1);
   }
 
+  /** Asks the kernel for more rows. They are dropped if the tree has changed meanwhile. */
+  private async fetchRows(operation: "children" | "unfold" | "reveal", row: string): Promise<void> {
+    const { version } = this.explorer.structure();
+    const branches = await this.explorer.kernel.ask(operation, { row });
+    if (version === this.explorer.structure().version) this.outline.add(branches);
+  }
+
+  /** Opens the rows above a row, and scrolls to it. A row that has been removed is ignored. */
   private async reveal(id: string | undefined): Promise<void> {
     if (id === undefined) return;
-    // If the row has gone, as after its removal, there is nothing to bring into view.
-    if (!this.outline.get(id)) await this.fetch("reveal", id).catch(() => undefined);
+    if (!this.outline.get(id)) await this.fetchRows("reveal", id).catch(() => undefined);
     if (!this.outline.get(id)) return;
-    this.outline.reveal(id);
-    this.tree.moveTo(id, 4);
+    this.outline.openAncestors(id);
+    this.tree.moveTo(id, ROWS_OF_CONTEXT);
   }
 
-  private async load(row: RowData): Promise<void> {
+  private async loadChildren(row: RowData): Promise<void> {
     if (this.loading.has(row.id)) return;
     this.loading.add(row.id);
-    await this.fetch("children", row.id).catch((error: Error) => {
-      this.outline.open.set(row.id, false);
-      put(this.banner, problem(error.message));
+    await this.fetchRows("children", row.id).catch((error: Error) => {
+      this.outline.isOpenById.set(row.id, false);
+      this.showError(error);
     });
     this.loading.delete(row.id);
     this.tree.render();
   }
 
-  private async setAll(isOpen: boolean): Promise<void> {
-    const top = this.outline.root;
-    if (!this.outline.setAll(top, isOpen) && isOpen) {
-      this.tree.render();
-      await this.fetch("unfold", top.id).catch((error: Error) =>
-        put(this.banner, problem(error.message)),
-      );
-      this.outline.setAll(top, true);
-    }
-    this.outline.open.set(top.id, true);
-    this.tree.moveTo((isOpen && this.host.picked().at(-1)) || top.id, 4);
+  private showError(error: Error): void {
+    setChildren(this.banner, errorNote(error.message));
   }
 
-  private step(isOn: boolean): void {
-    if (this.stepping) this.outline.open = this.stepping.open;
-    this.stepping = isOn ? { open: new Map(this.outline.open) } : undefined;
-    [this.stepper.element.hidden, this.inspector.element.hidden] = [!isOn, isOn];
-    if (isOn) this.search.clear();
-    if (isOn) this.stepper.start();
-    this.legend.querySelector("[aria-pressed]")?.setAttribute("aria-pressed", String(isOn));
+  private async openAll(): Promise<void> {
+    const rootId = this.outline.root.id;
+    const hasAllRows = this.outline.setAllOpen(true);
+    if (!hasAllRows) {
+      this.tree.render();
+      await this.fetchRows("unfold", rootId).catch((error: Error) => this.showError(error));
+      this.outline.setAllOpen(true);
+    }
+    this.outline.isOpenById.set(rootId, true);
+    this.tree.moveTo(this.lastPicked() || rootId, ROWS_OF_CONTEXT);
+  }
+
+  private foldAll(): void {
+    const rootId = this.outline.root.id;
+    this.outline.setAllOpen(false);
+    this.outline.isOpenById.set(rootId, true);
+    this.tree.moveTo(rootId, ROWS_OF_CONTEXT);
+  }
+
+  private startStepping(): void {
+    this.stepping = { openBefore: new Map(this.outline.isOpenById) };
+    this.showSidePanel();
+    this.search.clear();
+    this.stepper.start();
     this.tree.render();
   }
 
-  private showStep(row: string): void {
+  private stopStepping(): void {
     if (!this.stepping) return;
-    this.stepping.row = row;
-    this.outline.open = new Map(this.stepping.open);
-    void this.reveal(row);
+    this.outline.isOpenById = this.stepping.openBefore;
+    this.stepping = undefined;
+    this.showSidePanel();
+    this.tree.render();
+  }
+
+  /** Shows the stepper while the user steps through a run, and the inspector otherwise. */
+  private showSidePanel(): void {
+    const isStepping = this.stepping !== undefined;
+    this.stepper.element.hidden = !isStepping;
+    this.inspector.element.hidden = isStepping;
+    this.legend.querySelector("[aria-pressed]")?.setAttribute("aria-pressed", String(isStepping));
+  }
+
+  private showStep(requestRow: string): void {
+    if (!this.stepping) return;
+    this.stepping.requestRow = requestRow;
+    this.outline.isOpenById = new Map(this.stepping.openBefore);
+    void this.reveal(requestRow);
   }
 
   private showLegend(): void {
-    const { requestCounts, run } = this.host.structure();
-    const keys = Object.entries(requestCounts).map(([effect, count]) =>
-      html(
-        "span",
-        { "data-effect": effect },
-        sample(effect),
-        effect === "unhandled" ? `${count} unhandled` : `${effect} ${count}`,
-      ),
+    const { requestCounts, run } = this.explorer.structure();
+    const entries = Object.entries(requestCounts).map(([effect, count]) => {
+      const text = effect === "unhandled" ? `${count} unhandled` : `${effect} ${count}`;
+      return html("span", { "data-effect": effect }, legendGlyph(effect), text);
+    });
+    const hasRequests = entries.length > 0;
+    const stepButton = button(
+      "Step through a run",
+      () => (this.stepping ? this.stopStepping() : this.startStepping()),
+      { "aria-pressed": this.stepping !== undefined },
     );
-    put(
-      this.legend,
-      keys.length > 0 && html("span", {}, "■ handler"),
-      ...keys,
-      bar(
-        keys.length > 0 &&
-          run &&
-          button("Step through a run", () => this.step(!this.stepping), {
-            "aria-pressed": Boolean(this.stepping),
-          }),
-        button("Open all", () => this.setAll(true)),
-        button("Fold all", () => this.setAll(false)),
-      ),
+    const buttons = toolbar(
+      hasRequests && run && stepButton,
+      button("Open all", () => this.openAll()),
+      button("Fold all", () => this.foldAll()),
     );
+    setChildren(this.legend, hasRequests && html("span", {}, "■ handler"), ...entries, buttons);
   }
 }

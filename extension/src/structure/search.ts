@@ -1,14 +1,18 @@
-/** The search box, and the list of what it finds anywhere in the tree. */
+/** The search box, and the list of the rows that it finds anywhere in the tree. */
 
-import { Slot, bar, button, html, note } from "../dom";
-import { plural } from "../format";
-import type { Host } from "../host";
-import { share, words } from "../tree/cells";
+import type { ExplorerContext } from "../context";
+import { button, html, note, toolbar } from "../dom";
+import { countedWithShown } from "../format";
+import type { SearchResults } from "../protocol";
+import { Slot } from "../slot";
+import { shareCells, textCells } from "../tree/cells";
 import { Outline } from "../tree/outline";
-import { Tree } from "../tree/tree";
-import type { RowData } from "../protocol";
+import { TreeView } from "../tree/tree";
 
+/** A search starts when the user has stopped typing for this long. */
 const PAUSE_MS = 200;
+const ADVICE =
+  "Try a path such as blocks.*.mlp, a type, a shape such as 768x768, a dtype, or nan, inf, frozen, shared or unhandled.";
 
 export class Search {
   readonly box = html("input", {
@@ -17,79 +21,78 @@ export class Search {
     "aria-label": "Search",
     spellcheck: false,
   });
-  private readonly slot = new Slot();
-  readonly element = html("div", { class: "jt-found", hidden: true }, this.slot.element);
-  private tree?: Tree;
+  private readonly results = new Slot();
+  readonly element = html("div", { class: "jt-found", hidden: true }, this.results.element);
+  private list?: TreeView;
   private timer?: number;
 
+  /** `onToggle` is called at each new query, and `onClear` when the user leaves the results. */
   constructor(
-    private readonly host: Host,
+    private readonly explorer: ExplorerContext,
     private readonly onToggle: (isSearching: boolean) => void,
-    private readonly onDone: () => void,
+    private readonly onClear: () => void,
   ) {
     this.box.addEventListener("input", () => {
       clearTimeout(this.timer);
-      this.timer = setTimeout(() => this.run(), PAUSE_MS);
+      this.timer = setTimeout(() => this.onQuery(), PAUSE_MS);
     });
-    this.element.addEventListener("keydown", ({ key }) => key === "Escape" && this.clear());
     this.box.addEventListener("keydown", ({ key }) => {
       if (key === "Escape") this.clear();
       if (key === "ArrowDown") this.element.querySelector<HTMLElement>("[role=tree]")?.focus();
     });
+    this.element.addEventListener("keydown", ({ key }) => {
+      if (key === "Escape") this.clear();
+    });
   }
 
+  /** Empties the box, and goes back to the tree. */
   clear(): void {
     this.box.value = "";
     if (this.element.hidden) return;
-    this.run();
-    this.onDone();
+    this.onQuery();
+    this.onClear();
   }
 
-  /** Runs the query again, on a tree that has changed. */
+  /** Asks the kernel for the results of the query, if there is one. */
   refresh(): void {
     if (this.element.hidden) return;
-    const asking = this.host.kernel.ask("find", { text: this.box.value });
-    void this.slot.fill(asking, ({ rows, total }) => this.draw(rows, total));
+    const pendingResults = this.explorer.kernel.ask("find", { text: this.box.value });
+    void this.results.fill(pendingResults, (results) => this.drawResults(results));
   }
 
+  /** Draws the same results again, after other rows have been picked. */
   render(): void {
-    this.tree?.render();
+    this.list?.render();
   }
 
-  private run(): void {
-    this.element.hidden = !this.box.value.trim();
-    if (this.element.hidden) this.slot.show();
-    this.onToggle(!this.element.hidden);
+  private onQuery(): void {
+    const isSearching = this.box.value.trim() !== "";
+    this.element.hidden = !isSearching;
+    if (!isSearching) this.results.show();
+    this.onToggle(isSearching);
     this.refresh();
   }
 
-  private draw(rows: RowData[], total: number): HTMLElement[] {
-    const { host } = this;
-    const listed = rows.map((row) => ({ ...row, label: row.id || row.label, childCount: 0 }));
-    this.tree = new Tree(Outline.flat(listed), {
+  private drawResults({ rows, total }: SearchResults): HTMLElement[] {
+    const { explorer } = this;
+    const flatRows = rows.map((row) => ({ ...row, label: row.id || row.label, childCount: 0 }));
+    this.list = new TreeView(Outline.flat(flatRows), {
       label: "Search results",
-      cells: (line) => [...words(line), ...share(line.row.params, host.structure().root.params)],
-      picked: () => host.picked(),
-      pick: (ids) => host.pick(ids),
+      cells: (visibleRow) => [
+        ...textCells(visibleRow),
+        ...shareCells(visibleRow.row.params, explorer.structure().root.params),
+      ],
+      picked: () => explorer.picked(),
+      pick: (ids) => explorer.pick(ids),
     });
-    this.tree.render();
-    const count =
-      plural(total, "result") +
-      (total > rows.length ? `, of which the first ${rows.length.toLocaleString("en")}` : "");
-    const pickAll =
-      total > 1 &&
-      total === rows.length &&
-      button("Select all", () => host.pick(rows.map(({ id }) => id)));
-    const hint = note(
-      "Try a path such as blocks.*.mlp, a type, a shape such as 768x768, a dtype, or nan, inf, frozen, shared or unhandled.",
+    this.list.render();
+
+    const canPickAll = total > 1 && total === rows.length;
+    const header = toolbar(
+      note(countedWithShown(total, rows.length, "result")),
+      canPickAll && button("Select all", () => explorer.pick(rows.map(({ id }) => id))),
+      button("Back to the tree", () => this.clear()),
     );
-    return [
-      bar(
-        note(count),
-        pickAll,
-        button("Back to the tree", () => this.clear()),
-      ),
-      total ? this.tree.element : hint,
-    ];
+    return [header, total > 0 ? this.list.element : note(ADVICE)];
   }
 }

@@ -1,91 +1,109 @@
-/** Steps through a run: each request in order, who answered, and what went each way. */
+/** The side panel that steps through a run's requests. It shows what each one sent and got. */
 
-import { type Child, Slot, bar, button, code, html, note, problem } from "../dom";
-import type { Host } from "../host";
-import type { StepData, StepList } from "../protocol";
-import { choiceOfValues } from "../values/values";
-import { link } from "./inspector";
+import type { ExplorerContext } from "../context";
+import { type Child, button, code, errorNote, html, note, toolbar } from "../dom";
+import { linkToRow } from "../links";
+import type { StepData, StepList, StepValueData } from "../protocol";
+import { Slot } from "../slot";
+import { arrayChooser } from "../values/values";
 
 export class Stepper {
-  private readonly slot = new Slot();
+  private readonly content = new Slot();
   readonly element = html(
     "div",
     { hidden: true },
     html("h4", {}, "Requests, in the order of a run"),
-    this.slot.element,
+    this.content.element,
   );
 
+  /** `onStep` gets the id of the request's row at each step. */
   constructor(
-    private readonly host: Host,
-    private readonly onStep: (row: string) => void,
+    private readonly explorer: ExplorerContext,
+    private readonly onStep: (requestRow: string) => void,
   ) {}
 
+  /** Asks the kernel to record a run, and shows its first request. */
   start(): void {
-    this.slot.show();
-    void this.slot.fill(this.host.kernel.ask("steps", {}), (found) => this.draw(found));
+    this.content.show();
+    void this.content.fill(this.explorer.kernel.ask("steps", {}), (steps) => this.draw(steps));
   }
 
   private draw({ steps, error, isTruncated }: StepList): Child[] {
-    const failure =
-      error && problem(`${steps.length ? "After the last step, the" : "The"} run fails.\n${error}`);
-    if (!steps.length) return [failure || note("This run makes no requests.")];
+    if (steps.length === 0) {
+      return [error ? errorNote(`The run fails.\n${error}`) : note("This run makes no requests.")];
+    }
     const slider = html("input", {
       type: "range",
       max: steps.length - 1,
       value: 0,
       "aria-label": "Step",
     });
-    const [position, current] = [
-      html("output", { "aria-label": "Position in the run" }),
-      new Slot(),
-    ];
-    const go = (to: number) => {
-      slider.valueAsNumber = to;
-      const index = slider.valueAsNumber;
+    const position = html("output", { "aria-label": "Position in the run" });
+    const details = new Slot();
+    const goTo = (wantedIndex: number) => {
+      slider.valueAsNumber = wantedIndex;
+      const index = slider.valueAsNumber; // the slider keeps it within range
       const step = steps[index];
       position.textContent = `${index + 1} of ${steps.length}${isTruncated ? ", and more" : ""}`;
       if (!step || this.element.hidden) return;
-      current.show(...this.describe(step, index));
+      details.show(...this.drawStep(step, index));
       this.onStep(step.row);
     };
-    slider.addEventListener("input", () => go(slider.valueAsNumber));
-    const move = (label: string, by: number) => button(label, () => go(slider.valueAsNumber + by));
-    go(0);
-    return [bar(move("Back", -1), move("Next", 1), slider, position), current.element, failure];
-  }
-
-  private describe(
-    { row, effect, summary, handlerRow, handlerPath, useNumber, useCount, values }: StepData,
-    step: number,
-  ): Child[] {
-    const way = (name: string, label: string) => {
-      const lines = values
-        .filter((value) => value.direction === name)
-        .map(({ type, preview }) => html("div", {}, code(type), preview && note(preview)));
-      return [html("dt", {}, label), html("dd", {}, ...(lines.length ? lines : ["nothing"]))];
-    };
-    const whole = values.flatMap((value, index) => (value.hasArray ? [{ ...value, index }] : []));
-    const labels = whole.map(({ direction, type }) => `${direction} ${type}`);
-    const source = (index: number) =>
-      ({ kind: "step", step, index: whole[index]?.index ?? 0 }) as const;
+    slider.addEventListener("input", () => goTo(slider.valueAsNumber));
+    const back = button("Back", () => goTo(slider.valueAsNumber - 1));
+    const next = button("Next", () => goTo(slider.valueAsNumber + 1));
+    goTo(0);
     return [
-      html("p", {}, code(row)),
-      html(
-        "p",
-        {},
-        html("span", { class: "jt-type", "data-effect": effect }, effect),
-        ` ${summary}`,
-        useCount > 1 && ` · use ${useNumber} of ${useCount}`,
-      ),
-      html(
-        "dl",
-        {},
-        html("dt", {}, "answered by"),
-        html("dd", {}, link(this.host, handlerRow, handlerPath, effect)),
-        ...way("sent", "it sent"),
-        ...way("got", "it got"),
-      ),
-      ...(whole.length ? choiceOfValues(this.host, labels, source) : []),
+      toolbar(back, next, slider, position),
+      details.element,
+      error && errorNote(`After the last step, the run fails.\n${error}`),
     ];
   }
+
+  private drawStep(step: StepData, stepIndex: number): Child[] {
+    const { effect, values, useNumber, useCount } = step;
+    const summary = html(
+      "p",
+      {},
+      html("span", { class: "jt-type", "data-effect": effect }, effect),
+      ` ${step.summary}`,
+      useCount > 1 && ` · use ${useNumber} of ${useCount}`,
+    );
+    const exchange = html(
+      "dl",
+      {},
+      html("dt", {}, "answered by"),
+      html("dd", {}, linkToRow(this.explorer, step.handlerRow, step.handlerPath, effect)),
+      ...listValues(values, "sent"),
+      ...listValues(values, "got"),
+    );
+    return [
+      html("p", {}, code(step.row)),
+      summary,
+      exchange,
+      ...this.drawArrays(values, stepIndex),
+    ];
+  }
+
+  /** Returns a view of those values that the kernel has kept whole. */
+  private drawArrays(values: StepValueData[], stepIndex: number): Child[] {
+    const arrays = [...values.entries()].filter(([, value]) => value.hasArray);
+    if (arrays.length === 0) return [];
+    const indices = arrays.map(([index]) => index);
+    const labels = arrays.map(([, { direction, type }]) => `${direction} ${type}`);
+    return arrayChooser(this.explorer, labels, (choice) => ({
+      kind: "step",
+      step: stepIndex,
+      index: indices[choice] ?? 0,
+    }));
+  }
+}
+
+/** Returns a term and its description, which lists the values that went in one direction. */
+function listValues(values: StepValueData[], direction: StepValueData["direction"]): Child[] {
+  const items = values
+    .filter((value) => value.direction === direction)
+    .map(({ type, preview }) => html("div", {}, code(type), preview && note(preview)));
+  const description = items.length > 0 ? items : ["nothing"];
+  return [html("dt", {}, `it ${direction}`), html("dd", {}, ...description)];
 }

@@ -1,11 +1,11 @@
-/** What a row says. */
+/** Builds the cells of a row: its label, type, flags, summary and share of the total. */
 
 import { type Child, html } from "../dom";
-import { count, plural } from "../format";
+import { counted, formatCount } from "../format";
 import type { RowData, RowFlag } from "../protocol";
-import { type Line, unhandledCount } from "./outline";
+import { type VisibleRow, unhandledCount } from "./outline";
 
-const EXPLAINED: Record<string, string> = {
+const FLAG_TOOLTIPS: Partial<Record<RowFlag, string>> = {
   nan: "NaN is here, or below",
   inf: "inf is here, or below",
   failed: "The run fails here, or below",
@@ -14,45 +14,54 @@ const EXPLAINED: Record<string, string> = {
   shared: "The same object is used in several places",
 };
 
-export function badge(row: RowData): Child {
+/** An open row does not repeat these flags of its children, since the children are in view. */
+const FLAGS_LEFT_TO_CHILDREN: RowFlag[] = ["edited", "partly frozen"];
+
+/** Returns the name of a row's type, in its effect's colour if it is a request or a handler. */
+export function typeBadge(row: RowData): Child {
   const isUnhandled = row.role === "request" && unhandledCount(row) > 0;
   const effect = isUnhandled ? "unhandled" : row.effect;
   return row.type && html("span", { class: "jt-type", "data-effect": effect }, row.type);
 }
 
-export const summary = (row: RowData) =>
-  [row.outputShape && `→ ${row.outputShape}`, row.text].filter(Boolean).join(" · ");
+/** Returns the shape of a row's output, followed by the row's own text. */
+export function rowSummary(row: RowData): string {
+  const output = row.outputShape && `→ ${row.outputShape}`;
+  return [output, row.text].filter(Boolean).join(" · ");
+}
 
-export function words({ row, isOpen }: Line): Child[] {
+/** Returns the cells on the left of a row, which are all text. */
+export function textCells({ row, isOpen }: VisibleRow): Child[] {
+  const isLeftToChildren = (flag: RowFlag) =>
+    isOpen && FLAGS_LEFT_TO_CHILDREN.includes(flag) && !row.ownFlags?.includes(flag);
+  const flags = (row.flags ?? []).filter((flag) => !isLeftToChildren(flag));
+
   const unhandled = unhandledCount(row);
-  const fault = row.role === "request" ? "no handler" : `${plural(unhandled, "request")} unhandled`;
-  // An open row leaves it to its children to say where an edit or a freeze is.
-  const isPlain = (flag: RowFlag) =>
-    isOpen && ["edited", "partly frozen"].includes(flag) && !row.ownFlags?.includes(flag);
-  const flags = (row.flags ?? []).filter((flag) => !isPlain(flag));
+  const warning =
+    row.role === "request" ? "no handler" : `${counted(unhandled, "request")} unhandled`;
+  const summary = rowSummary(row);
   return [
     row.label && html("span", { class: "jt-label", title: row.label }, row.label),
-    badge(row),
-    ...flags.map((it) => html("span", { "data-flag": it, title: EXPLAINED[it] }, it)),
-    unhandled > 0 && !isOpen && html("span", { class: "jt-problem" }, fault),
-    html("span", { class: "jt-text", title: summary(row) }, summary(row)),
+    typeBadge(row),
+    ...flags.map((flag) => html("span", { "data-flag": flag, title: FLAG_TOOLTIPS[flag] }, flag)),
+    unhandled > 0 && !isOpen && html("span", { class: "jt-problem" }, warning),
+    html("span", { class: "jt-text", title: summary }, summary),
   ];
 }
 
-/** A bar for a part of a whole, and the part as a number. */
-export function share(
-  part: number | undefined,
-  whole: number | undefined,
+/** Returns two cells: a bar that shows an amount's share of the total, and the amount itself. */
+export function shareCells(
+  amount: number | undefined,
+  total: number | undefined,
   noun = "parameter",
-  text = count,
+  format = formatCount,
 ): Child[] {
-  const fraction = (part ?? 0) / (whole || 1);
-  const title = `${plural(part ?? 0, noun)}, ${(100 * fraction).toFixed(1)}% of all`;
-  const filled = html("span", { style: `width:${100 * fraction}%` });
-  return part
-    ? [
-        html("span", { class: "jt-share", title }, filled),
-        html("span", { class: "jt-count", title }, text(part)),
-      ]
-    : [];
+  if (!amount) return [];
+  const percent = 100 * (amount / (total || 1));
+  const title = `${counted(amount, noun)}, ${percent.toFixed(1)}% of all`;
+  const filledPart = html("span", { style: `width:${percent}%` });
+  return [
+    html("span", { class: "jt-share", title }, filledPart),
+    html("span", { class: "jt-count", title }, format(amount)),
+  ];
 }

@@ -1,28 +1,31 @@
-/** Each kind of effect has a shape of its own, so that colour is never the only difference. */
+/** Draws the symbols at the ends of a wire. Each effect has its own shape as well as its colour. */
 
 import { svg } from "../dom";
 
-const SHAPES: Record<string, string> = {
+const OUTLINES: Record<string, string> = {
   Emit: "M-8-8H3L10 0L3 8H-8Z",
   Random: "M0-10L10 0L0 10L-10 0Z",
   State: "M-4.5-8H4.5L9 0L4.5 8H-4.5L-9 0Z",
-  other: "M0-9L9-2.5L5.5 8H-5.5L-9-2.5Z",
 };
+const OUTLINE_OF_OTHER_EFFECTS = "M0-9L9-2.5L5.5 8H-5.5L-9-2.5Z";
 
+/** Returns the symbol of a request, with a short text inside it. */
 export function requestGlyph(effect: string, text = ""): SVGElement[] {
   const isRound = effect === "Ask" || effect === "unhandled";
   const shape = isRound
     ? svg("circle", { r: 8 })
-    : svg("path", { d: SHAPES[effect] ?? SHAPES.other });
+    : svg("path", { d: OUTLINES[effect] ?? OUTLINE_OF_OTHER_EFFECTS });
   return [shape, svg("text", {}, text)];
 }
 
+/** Returns the symbol of a handler, which is a square with its effect's first letter. */
 export function handlerGlyph(effect: string): SVGElement[] {
-  return [svg("rect", { x: -7, y: -7, width: 14, height: 14, rx: 3 }), svg("text", {}, effect[0])];
+  const square = svg("rect", { x: -7, y: -7, width: 14, height: 14, rx: 3 });
+  return [square, svg("text", {}, effect[0])];
 }
 
-/** A piece of wire and a request, for the legend. */
-export function sample(effect: string): SVGElement {
+/** Returns an effect's picture for the legend: a short wire that ends in a request's symbol. */
+export function legendGlyph(effect: string): SVGElement {
   const glyph = requestGlyph(effect, effect === "unhandled" ? "!" : "");
   return svg(
     "svg",

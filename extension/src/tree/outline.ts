@@ -1,130 +1,162 @@
-/** The rows that the browser knows, and which of them are unfolded. */
+/** Holds the rows that the kernel has sent, and remembers which of them are open. */
 
 import type { BranchData, RowData, RowTree } from "../protocol";
 
-/** A row that is on show. */
-export interface Line {
+/** A row whose ancestors are all open, with its place among the other such rows. */
+export interface VisibleRow {
   row: RowData;
-  parent: Line | null;
+  parent: VisibleRow | null;
   depth: number;
   isOpen: boolean;
+  /** Its number among its siblings, counting from 1. */
   position: number;
-  siblings: number;
+  siblingCount: number;
 }
 
-export const unhandledCount = (row: RowData) =>
-  (row.wires ?? []).reduce((sum, { handler, count }) => sum + (handler === null ? count : 0), 0);
+/** A new tree opens level by level, for as long as it fits in this many rows. */
+const ROWS_AT_FIRST = 22;
 
-/** A model opens breadth first, for as long as it fits in this many lines. */
-const FIRST_LINES = 22;
+/** The id of a flat list's root, which is never shown. No path is a single space. */
+const HIDDEN_ROOT = " ";
+
+/** Returns how many requests in a row, or below it, have no handler. */
+export function unhandledCount(row: RowData): number {
+  const unhandled = (row.wires ?? []).filter((wire) => wire.handler === null);
+  return unhandled.reduce((sum, wire) => sum + wire.count, 0);
+}
 
 export class Outline {
   root: RowData;
-  /** What was opened or folded on purpose. */
-  open = new Map<string, boolean>();
-  private rows = new Map<string, RowData>();
-  private kids = new Map<string, RowData[]>();
-  private parents = new Map<string, string>();
+  /** The rows that have been opened (true) or folded (false). The others keep their default. */
+  isOpenById = new Map<string, boolean>();
+  private rowsById = new Map<string, RowData>();
+  private childrenById = new Map<string, RowData[]>();
+  private parentIds = new Map<string, string>();
 
-  constructor(sheet: RowTree) {
-    this.root = sheet.root;
-    this.reset(sheet);
-    const queue = [this.root];
-    for (const row of queue) {
-      const children = this.children(row);
-      if (row !== this.root && queue.length + children.length > FIRST_LINES) continue;
-      // Opening only the first of many twins would make it look special.
-      const isListed = /^\d+$/.test(row.label ?? "") || row.role === "group";
-      const isDull = children.every((child) => !child.childCount);
-      const isOnly = queue.length <= 2 && row.role !== "group";
-      if (row.label && row !== this.root && (isListed || isDull) && !isOnly) continue;
-      this.open.set(row.id, true);
-      queue.push(...children);
-    }
+  constructor(tree: RowTree) {
+    this.root = tree.root;
+    this.reset(tree);
+    this.openFirstRows();
   }
 
-  /** Rows with no tree around them. */
+  /** Returns an outline that shows these rows as a plain list. */
   static flat(rows: RowData[]): Outline {
-    return new Outline({ root: { id: " ", childCount: rows.length }, branches: [[" ", rows]] });
+    const root = { id: HIDDEN_ROOT, childCount: rows.length };
+    return new Outline({ root, branches: [[HIDDEN_ROOT, rows]] });
   }
 
-  /** Takes the rows of an edited tree. Paths survive edits, so the same rows stay open. */
+  /** Replaces all the rows. An edit does not change paths, so the same rows stay open. */
   reset({ root, branches }: RowTree): void {
     this.root = root;
-    this.rows = new Map([[root.id, root]]);
-    this.kids = new Map();
-    this.parents = new Map();
+    this.rowsById = new Map([[root.id, root]]);
+    this.childrenById = new Map();
+    this.parentIds = new Map();
     this.add(branches);
   }
 
+  /** Adds rows that the kernel has sent later. */
   add(branches: BranchData[]): void {
-    for (const [parent, rows] of branches) {
-      this.kids.set(parent, rows);
+    for (const [parentId, rows] of branches) {
+      this.childrenById.set(parentId, rows);
       for (const row of rows) {
-        this.rows.set(row.id, row);
-        this.parents.set(row.id, parent);
+        this.rowsById.set(row.id, row);
+        this.parentIds.set(row.id, parentId);
       }
     }
   }
 
   get(id: string): RowData | undefined {
-    return this.rows.get(id);
+    return this.rowsById.get(id);
   }
 
   find(test: (row: RowData) => boolean): RowData | undefined {
-    return [...this.rows.values()].find(test);
+    return [...this.rowsById.values()].find(test);
   }
 
-  /** The ids above a row, nearest first. */
-  above(id: string): string[] {
+  /** Returns the ids of a row's ancestors, nearest first. */
+  ancestorIds(id: string): string[] {
     const ids = [];
-    for (let up = this.parents.get(id); up !== undefined; up = this.parents.get(up)) ids.push(up);
+    let parentId = this.parentIds.get(id);
+    while (parentId !== undefined) {
+      ids.push(parentId);
+      parentId = this.parentIds.get(parentId);
+    }
     return ids;
   }
 
-  reveal(id: string): void {
-    for (const up of this.above(id)) this.open.set(up, true);
+  /** Opens a row's ancestors, which makes the row visible. */
+  openAncestors(id: string): void {
+    for (const ancestorId of this.ancestorIds(id)) this.isOpenById.set(ancestorId, true);
   }
 
-  /** Opens or folds a row and all that is known below it. Says whether that was everything. */
-  setAll(top: RowData, isOpen: boolean): boolean {
-    const queue = [top];
-    let isWhole = true;
+  /** Opens or folds every row that has arrived. Returns whether all the tree's rows have. */
+  setAllOpen(isOpen: boolean): boolean {
+    const queue = [this.root];
+    let isComplete = true;
     for (const row of queue) {
-      const isLoaded = this.kids.has(row.id);
-      if (row.childCount) this.open.set(row.id, isOpen && isLoaded);
-      isWhole &&= isLoaded || !row.childCount;
+      const isLoaded = this.childrenById.has(row.id);
+      if (row.childCount) {
+        this.isOpenById.set(row.id, isOpen && isLoaded);
+        isComplete &&= isLoaded;
+      }
       for (const child of this.children(row)) queue.push(child);
     }
-    return isWhole;
+    return isComplete;
   }
 
-  isPending(row: RowData): boolean {
-    return this.wantsOpen(row) && !this.kids.has(row.id);
+  /** Says whether a row should be open, but its children have not arrived yet. */
+  isWaitingForChildren(row: RowData): boolean {
+    return this.shouldBeOpen(row) && !this.childrenById.has(row.id);
   }
 
-  lines(): Line[] {
-    const lines: Line[] = [];
-    const line = (row: RowData, parent: Line | null, position: number, siblings: number): Line => {
-      const isOpen = this.wantsOpen(row) && this.kids.has(row.id);
-      return { row, parent, depth: parent ? parent.depth + 1 : 0, isOpen, position, siblings };
+  /** Returns the visible rows, from top to bottom. */
+  visibleRows(): VisibleRow[] {
+    // This keeps its own stack, because a very deep tree would overflow the call stack.
+    const stack: VisibleRow[] = [];
+    const pushRows = (rows: RowData[], parent: VisibleRow | null) => {
+      const depth = parent ? parent.depth + 1 : 0;
+      for (const [index, row] of [...rows.entries()].reverse()) {
+        const isOpen = this.shouldBeOpen(row) && this.childrenById.has(row.id);
+        stack.push({ row, parent, depth, isOpen, position: index + 1, siblingCount: rows.length });
+      }
     };
-    const below = (parent: Line | null, rows: RowData[]) =>
-      rows.map((row, index) => line(row, parent, index + 1, rows.length)).reverse();
-    const stack = below(null, this.root.id === " " ? this.children(this.root) : [this.root]);
+    pushRows(this.root.id === HIDDEN_ROOT ? this.children(this.root) : [this.root], null);
+
+    const visibleRows: VisibleRow[] = [];
     for (let next = stack.pop(); next; next = stack.pop()) {
-      lines.push(next);
-      if (next.isOpen) for (const it of below(next, this.children(next.row))) stack.push(it);
+      visibleRows.push(next);
+      if (next.isOpen) pushRows(this.children(next.row), next);
     }
-    return lines;
+    return visibleRows;
   }
 
-  /** A handler's body has no label, and is open unless it was folded. */
-  private wantsOpen(row: RowData): boolean {
-    return Boolean(row.childCount) && (this.open.get(row.id) ?? !row.label);
+  private openFirstRows(): void {
+    const shown = [this.root];
+    for (const row of shown) {
+      if (row !== this.root && !this.isWorthOpening(row, shown.length)) continue;
+      this.isOpenById.set(row.id, true);
+      shown.push(...this.children(row));
+    }
+  }
+
+  /** Says whether a row starts open, when this many rows are shown already. */
+  private isWorthOpening(row: RowData, shownCount: number): boolean {
+    const children = this.children(row);
+    if (shownCount + children.length > ROWS_AT_FIRST) return false;
+    const isOnlyChild = shownCount <= 2 && row.role !== "group";
+    if (!row.label || isOnlyChild) return true;
+    // Opening only the first of many numbered rows would make that one look special.
+    const isNumbered = /^\d+$/.test(row.label) || row.role === "group";
+    const hasOnlyLeaves = children.every((child) => !child.childCount);
+    return !isNumbered && !hasOnlyLeaves;
+  }
+
+  private shouldBeOpen(row: RowData): boolean {
+    const isOpenByDefault = !row.label; // a handler's body has no label
+    return Boolean(row.childCount) && (this.isOpenById.get(row.id) ?? isOpenByDefault);
   }
 
   private children(row: RowData): RowData[] {
-    return this.kids.get(row.id) ?? [];
+    return this.childrenById.get(row.id) ?? [];
   }
 }

@@ -1,215 +1,256 @@
-/** A foldable tree, following the ARIA tree pattern. Only the rows near the eye are in the page. */
+/**
+ * Draws a tree of rows that fold, following the ARIA tree pattern.
+ *
+ * Only the rows in and near the scrolled window have elements, so a large tree stays fast.
+ */
 
-import { type Child, html, put } from "../dom";
+import { type Child, html, setChildren } from "../dom";
 import type { RowData } from "../protocol";
-import type { Line, Outline } from "./outline";
-import { INDENT, ROW_HEIGHT, Wiring } from "./wires";
+import type { Outline, VisibleRow } from "./outline";
+import { INDENT, ROW_HEIGHT, WireDrawing } from "./wires";
 
-const TALLEST = 24 * ROW_HEIGHT;
+const ROWS_IN_WINDOW = 24;
+const WINDOW_HEIGHT = ROWS_IN_WINDOW * ROW_HEIGHT;
+/** How many rows are drawn above the window, and how many below it. */
 const SPARE_ROWS = 12;
+const NARROWEST_ROW = 300;
+const LONGEST_BREADCRUMB = 60;
 
-export interface TreeHost {
+export interface TreeOptions {
+  /** The tree's name for screen readers. */
   label: string;
-  cells(line: Line): Child[];
+  cells(visibleRow: VisibleRow): Child[];
   picked(): string[];
   pick(ids: string[]): void;
-  load?(row: RowData): void;
+  /** Called for a row that should be open, but whose children have not arrived. */
+  loadChildren?(row: RowData): void;
   hasWires?: boolean;
 }
 
-export class Tree {
+export class TreeView {
   private readonly list: HTMLElement;
+  /** It is as tall as all the visible rows together, which gives the scroll bar its size. */
   private readonly canvas = html("div", { class: "jt-canvas" });
-  /** Says what the top rows are inside, once that has scrolled away. */
-  private readonly where = html("div", { class: "jt-where", "aria-hidden": true });
+  /** Shows the path of the top row's parent, once that parent has scrolled out of view. */
+  private readonly breadcrumb = html("div", { class: "jt-where", "aria-hidden": true });
   readonly element = html(
     "div",
-    { class: "jt-tree", style: `max-height:${TALLEST}px` },
-    this.where,
+    { class: "jt-tree", style: `max-height:${WINDOW_HEIGHT}px` },
+    this.breadcrumb,
     this.canvas,
   );
-  private readonly prefix = `jt-${Math.random().toString(36).slice(2)}`;
-  private readonly items = new Map<number, HTMLElement>();
-  private lines: Line[] = [];
+  private readonly idPrefix = `jt-${Math.random().toString(36).slice(2)}`;
+  /** The element of each drawn row, by the row's index in `visibleRows`. */
+  private readonly rowElements = new Map<number, HTMLElement>();
+  private visibleRows: VisibleRow[] = [];
   private picked = new Set<string>();
-  private holdingPicks = new Set<string>();
-  private wiring?: Wiring;
+  private ancestorsOfPicked = new Set<string>();
+  private wires?: WireDrawing;
+  /** The id of the row that the arrow keys move from. */
   private cursor = "";
-  private first = -1;
+  private firstDrawn = -1;
 
   constructor(
-    public outline: Outline,
-    private readonly host: TreeHost,
+    private readonly outline: Outline,
+    private readonly options: TreeOptions,
   ) {
     const attributes = { role: "tree", tabindex: 0, "aria-multiselectable": true };
-    this.list = html("div", { ...attributes, "aria-label": host.label });
+    this.list = html("div", { ...attributes, "aria-label": options.label });
     this.canvas.append(this.list);
     this.list.addEventListener("keydown", (event) => this.onKey(event));
     this.element.addEventListener("scroll", () => {
-      this.sayWhere();
-      if (Math.abs(this.firstWanted() - this.first) > SPARE_ROWS / 2) this.draw();
+      this.showBreadcrumb();
+      const rowsScrolled = Math.abs(this.firstToDraw() - this.firstDrawn);
+      if (rowsScrolled > SPARE_ROWS / 2) this.drawWindow();
     });
-    // A page that is hidden and shown again loses its scrolling without a scroll event.
-    new ResizeObserver(() => this.firstWanted() !== this.first && this.draw()).observe(
-      this.element,
-    );
+    // A page that is hidden and shown again loses its scroll position, with no scroll event.
+    const observer = new ResizeObserver(() => {
+      if (this.firstToDraw() !== this.firstDrawn) this.drawWindow();
+    });
+    observer.observe(this.element);
   }
 
+  /** Draws the tree again, after its rows or the picked ones have changed. */
   render(): void {
-    this.lines = this.outline.lines();
-    this.items.clear();
+    const { outline, options } = this;
+    this.visibleRows = outline.visibleRows();
+    this.rowElements.clear();
     this.list.replaceChildren();
-    this.picked = new Set(this.host.picked());
-    this.holdingPicks = new Set([...this.picked].flatMap((id) => this.outline.above(id)));
-    if (this.host.hasWires) this.wiring = new Wiring(this.lines, this.outline, this.picked);
-    this.canvas.style.height = `${this.lines.length * ROW_HEIGHT}px`;
-    this.draw();
+    this.picked = new Set(options.picked());
+    this.ancestorsOfPicked = new Set([...this.picked].flatMap((id) => outline.ancestorIds(id)));
+    if (options.hasWires) this.wires = new WireDrawing(this.visibleRows, outline, this.picked);
+    this.canvas.style.height = `${this.visibleRows.length * ROW_HEIGHT}px`;
+    this.drawWindow();
   }
 
-  /** Moves the cursor to a row that is on show, and scrolls to it if it is out of sight. */
-  moveTo(id: string, margin = 0): void {
+  /** Moves the cursor to a visible row. If that scrolls, `marginRows` more come into view. */
+  moveTo(id: string, marginRows = 0): void {
     this.cursor = id;
     this.render();
-    const height = this.element.clientHeight || TALLEST;
-    const top = this.cursorIndex() * ROW_HEIGHT;
+    const windowHeight = this.element.clientHeight || WINDOW_HEIGHT;
+    const rowTop = this.cursorIndex() * ROW_HEIGHT;
+    const rowBottom = rowTop + ROW_HEIGHT;
+    const margin = marginRows * ROW_HEIGHT;
     const { scrollTop } = this.element;
-    if (top < scrollTop) this.element.scrollTop = top - margin * ROW_HEIGHT;
-    else if (top + ROW_HEIGHT > scrollTop + height)
-      this.element.scrollTop = top + (1 + margin) * ROW_HEIGHT - height;
-    this.draw();
-  }
-
-  private sayWhere(): void {
-    let above = this.lines[Math.ceil(this.element.scrollTop / ROW_HEIGHT)]?.parent;
-    while (above?.row.role === "group") above = above.parent;
-    const path = above?.parent && (above.row.layerPath ?? above.row.id);
-    put(this.where, path && html("code", {}, path.length > 60 ? `…${path.slice(-60)}` : path));
-  }
-
-  private firstWanted(): number {
-    return Math.max(0, Math.floor(this.element.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-  }
-
-  private draw(): void {
-    const first = (this.first = this.firstWanted());
-    const shown = this.lines.slice(first, first + TALLEST / ROW_HEIGHT + 2 * SPARE_ROWS);
-    const deepest = Math.max(0, ...shown.map((line) => line.depth));
-    this.canvas.style.minWidth = `${this.indent(deepest) + 300}px`;
-    this.list.style.paddingTop = `${first * ROW_HEIGHT}px`;
-    // Scrolling keeps the rows that are already there.
-    for (const [index, item] of this.items) {
-      if (index >= first && index < first + shown.length) continue;
-      item.remove();
-      this.items.delete(index);
+    if (rowTop < scrollTop) {
+      this.element.scrollTop = rowTop - margin;
+    } else if (rowBottom > scrollTop + windowHeight) {
+      this.element.scrollTop = rowBottom + margin - windowHeight;
     }
-    let next: HTMLElement | null = null;
-    for (const [offset, line] of [...shown.entries()].reverse()) {
-      const item: HTMLElement =
-        this.items.get(first + offset) ??
-        this.list.insertBefore(this.item(line, first + offset), next);
-      this.items.set(first + offset, (next = item));
-    }
-    this.canvas.querySelector(".jt-wires")?.remove();
-    if (this.wiring) this.canvas.append(this.wiring.draw(first, first + shown.length));
-    this.sayWhere();
-    const cursor = this.list.querySelector("[data-cursor]");
-    this.list.setAttribute("aria-activedescendant", cursor?.id ?? "");
-    for (const { row } of shown) if (this.outline.isPending(row)) this.host.load?.(row);
-  }
-
-  private indent(depth: number): number {
-    return (this.wiring?.gutter ?? 6) + depth * INDENT;
-  }
-
-  private cursorIndex(): number {
-    return Math.max(
-      0,
-      this.lines.findIndex(({ row }) => row.id === this.cursor),
-    );
-  }
-
-  private item(line: Line, index: number): HTMLElement {
-    const { row, depth, isOpen } = line;
-    const twisty = html("span", { class: "jt-twisty", "aria-hidden": true });
-    const item = html(
-      "div",
-      {
-        id: `${this.prefix}-${index}`,
-        role: "treeitem",
-        "aria-level": depth + 1,
-        "aria-setsize": line.siblings,
-        "aria-posinset": line.position,
-        "aria-expanded": row.childCount ? isOpen : undefined,
-        "aria-selected": this.picked.has(row.id),
-        "aria-busy": this.outline.isPending(row) || undefined,
-        "data-path": row.id,
-        "data-cursor": row.id === this.cursor || undefined,
-        "data-holds-pick": (!isOpen && this.holdingPicks.has(row.id)) || undefined,
-        "data-own": row.ownFlags?.join(" "),
-        "data-lit": this.wiring?.lightOn(line),
-        style: `height:${ROW_HEIGHT}px;padding-left:${this.indent(depth)}px`,
-      },
-      twisty,
-      ...this.host.cells(line),
-    );
-    item.addEventListener("click", (event) => {
-      const folds = row.childCount && (event.target === twisty || row.role === "group");
-      if (folds) this.fold(row, !isOpen);
-      else if (event.shiftKey) this.chooseDownTo(index);
-      else this.choose(row, event.ctrlKey || event.metaKey);
-    });
-    return item;
-  }
-
-  private fold(row: RowData, isOpen: boolean): void {
-    this.outline.open.set(row.id, isOpen);
-    this.moveTo(row.id);
-  }
-
-  private choose(row: RowData, keepOthers: boolean): void {
-    const others = [...this.picked].filter((id) => id !== row.id);
-    if (!keepOthers) this.outline.open.set(row.id, true);
-    this.cursor = row.id;
-    if (row.role !== "group") {
-      const wasPicked = this.picked.has(row.id);
-      this.host.pick(!keepOthers ? [row.id] : wasPicked ? others : [...others, row.id]);
-    }
-    this.moveTo(row.id);
-  }
-
-  /** Picks the rows from the cursor to this one that are at its depth. */
-  private chooseDownTo(index: number): void {
-    const [from, depth] = [this.cursorIndex(), this.lines[index]?.depth];
-    const between = this.lines.slice(Math.min(from, index), Math.max(from, index) + 1);
-    const ids = between
-      .filter((it) => it.depth === depth && it.row.role !== "group")
-      .map(({ row }) => row.id);
-    this.host.pick(from < index ? ids : ids.reverse());
-    this.render();
+    this.drawWindow();
   }
 
   focus(): void {
     this.list.focus({ preventScroll: true });
   }
 
+  private showBreadcrumb(): void {
+    const topRow = this.visibleRows[Math.ceil(this.element.scrollTop / ROW_HEIGHT)];
+    let parent = topRow?.parent;
+    while (parent?.row.role === "group") parent = parent.parent;
+    if (!parent?.parent) return setChildren(this.breadcrumb); // the root needs no breadcrumb
+    const path = parent.row.layerPath ?? parent.row.id;
+    const text = path.length > LONGEST_BREADCRUMB ? `…${path.slice(-LONGEST_BREADCRUMB)}` : path;
+    setChildren(this.breadcrumb, text && html("code", {}, text));
+  }
+
+  private firstToDraw(): number {
+    return Math.max(0, Math.floor(this.element.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+  }
+
+  /** Draws the rows in and near the window, with their wires. */
+  private drawWindow(): void {
+    const first = this.firstToDraw();
+    const drawn = this.visibleRows.slice(first, first + ROWS_IN_WINDOW + 2 * SPARE_ROWS);
+    this.firstDrawn = first;
+    const deepest = Math.max(0, ...drawn.map(({ depth }) => depth));
+    this.canvas.style.minWidth = `${this.indent(deepest) + NARROWEST_ROW}px`;
+    this.list.style.paddingTop = `${first * ROW_HEIGHT}px`;
+    this.updateRowElements(first, drawn);
+
+    this.canvas.querySelector(".jt-wires")?.remove();
+    if (this.wires) this.canvas.append(this.wires.draw(first, first + drawn.length));
+    this.showBreadcrumb();
+    const cursorElement = this.list.querySelector("[data-cursor]");
+    this.list.setAttribute("aria-activedescendant", cursorElement?.id ?? "");
+    for (const { row } of drawn) {
+      if (this.outline.isWaitingForChildren(row)) this.options.loadChildren?.(row);
+    }
+  }
+
+  /** Removes the elements of rows that have scrolled away, and adds those that are missing. */
+  private updateRowElements(first: number, drawn: VisibleRow[]): void {
+    for (const [index, element] of this.rowElements) {
+      if (index >= first && index < first + drawn.length) continue;
+      element.remove();
+      this.rowElements.delete(index);
+    }
+    // This goes from the bottom up, so each new element can be put before the one below it.
+    let elementBelow: HTMLElement | null = null;
+    for (const [offset, visibleRow] of [...drawn.entries()].reverse()) {
+      const index = first + offset;
+      let element = this.rowElements.get(index);
+      if (!element) {
+        element = this.drawRow(visibleRow, index);
+        this.list.insertBefore(element, elementBelow);
+        this.rowElements.set(index, element);
+      }
+      elementBelow = element;
+    }
+  }
+
+  private indent(depth: number): number {
+    return (this.wires?.gutterWidth ?? 6) + depth * INDENT;
+  }
+
+  private cursorIndex(): number {
+    const index = this.visibleRows.findIndex(({ row }) => row.id === this.cursor);
+    return Math.max(0, index);
+  }
+
+  private drawRow(visibleRow: VisibleRow, index: number): HTMLElement {
+    const { row, depth, isOpen } = visibleRow;
+    const foldArrow = html("span", { class: "jt-twisty", "aria-hidden": true });
+    const attributes = {
+      id: `${this.idPrefix}-${index}`,
+      role: "treeitem",
+      "aria-level": depth + 1,
+      "aria-setsize": visibleRow.siblingCount,
+      "aria-posinset": visibleRow.position,
+      "aria-expanded": row.childCount ? isOpen : undefined,
+      "aria-selected": this.picked.has(row.id),
+      "aria-busy": this.outline.isWaitingForChildren(row) || undefined,
+      "data-path": row.id,
+      "data-cursor": row.id === this.cursor || undefined,
+      "data-holds-pick": (!isOpen && this.ancestorsOfPicked.has(row.id)) || undefined,
+      "data-own": row.ownFlags?.join(" "),
+      "data-lit": this.wires?.highlightOf(visibleRow),
+      style: `height:${ROW_HEIGHT}px;padding-left:${this.indent(depth)}px`,
+    };
+    const element = html("div", attributes, foldArrow, ...this.options.cells(visibleRow));
+    element.addEventListener("click", (event) => {
+      const isFolding = row.childCount && (event.target === foldArrow || row.role === "group");
+      if (isFolding) this.setOpen(row, !isOpen);
+      else if (event.shiftKey) this.pickRangeTo(index);
+      else if (event.ctrlKey || event.metaKey) this.togglePicked(row);
+      else this.pickOnly(row);
+    });
+    return element;
+  }
+
+  private setOpen(row: RowData, isOpen: boolean): void {
+    this.outline.isOpenById.set(row.id, isOpen);
+    this.moveTo(row.id);
+  }
+
+  private pickOnly(row: RowData): void {
+    this.outline.isOpenById.set(row.id, true);
+    this.pickAndMoveTo(row, [row.id]);
+  }
+
+  private togglePicked(row: RowData): void {
+    const others = [...this.picked].filter((id) => id !== row.id);
+    this.pickAndMoveTo(row, this.picked.has(row.id) ? others : [...others, row.id]);
+  }
+
+  private pickAndMoveTo(row: RowData, ids: string[]): void {
+    this.cursor = row.id;
+    if (row.role !== "group") this.options.pick(ids); // a group is not a node of the tree
+    this.moveTo(row.id);
+  }
+
+  /** Picks the rows from the cursor to this one that are as deep as this one. */
+  private pickRangeTo(end: number): void {
+    const start = this.cursorIndex();
+    const wantedDepth = this.visibleRows[end]?.depth;
+    const range = this.visibleRows.slice(Math.min(start, end), Math.max(start, end) + 1);
+    const ids = range
+      .filter(({ depth, row }) => depth === wantedDepth && row.role !== "group")
+      .map(({ row }) => row.id);
+    // The clicked row goes last, because the inspector shows the last one.
+    this.options.pick(start < end ? ids : ids.reverse());
+    this.render();
+  }
+
   private onKey(event: KeyboardEvent): void {
+    const rows = this.visibleRows;
     const index = this.cursorIndex();
-    const line = this.lines[index];
-    if (!line || event.altKey || event.shiftKey) return;
-    const { row, parent, isOpen } = line;
-    const go = (to: Line | null | undefined) => to && this.moveTo(to.row.id);
-    const page = TALLEST / ROW_HEIGHT - 1;
+    const current = rows[index];
+    if (!current || event.altKey || event.shiftKey) return;
+    const { row, parent, isOpen } = current;
+    const goTo = (target: VisibleRow | null | undefined) => target && this.moveTo(target.row.id);
+    const rowsInPage = ROWS_IN_WINDOW - 1;
     const actions: Record<string, () => void> = {
-      ArrowDown: () => go(this.lines[index + 1]),
-      ArrowUp: () => go(this.lines[index - 1]),
-      ArrowRight: () => (isOpen ? go(this.lines[index + 1]) : this.fold(row, true)),
-      ArrowLeft: () => (isOpen ? this.fold(row, false) : go(parent)),
-      PageDown: () => go(this.lines[index + page] ?? this.lines.at(-1)),
-      PageUp: () => go(this.lines[Math.max(0, index - page)]),
-      Home: () => go(this.lines[0]),
-      End: () => go(this.lines.at(-1)),
-      Enter: () => this.choose(row, false),
-      " ": () => this.choose(row, true),
+      ArrowDown: () => goTo(rows[index + 1]),
+      ArrowUp: () => goTo(rows[index - 1]),
+      ArrowRight: () => (isOpen ? goTo(rows[index + 1]) : this.setOpen(row, true)),
+      ArrowLeft: () => (isOpen ? this.setOpen(row, false) : goTo(parent)),
+      PageDown: () => goTo(rows[index + rowsInPage] ?? rows.at(-1)),
+      PageUp: () => goTo(rows[Math.max(0, index - rowsInPage)]),
+      Home: () => goTo(rows[0]),
+      End: () => goTo(rows.at(-1)),
+      Enter: () => this.pickOnly(row),
+      " ": () => this.togglePicked(row),
     };
     const action = actions[event.key];
     if (!action) return;

@@ -1,74 +1,131 @@
-/** Puts tiles on a canvas, with token labels beside them, and numbers where cells are large. */
+/** Draws a heatmap on a canvas: the labels of its axes, its tiles, and numbers in large cells. */
 
-import { decimal, visible } from "../format";
+import { formatRounded, formatToken } from "../format";
 import type { AxisData } from "../protocol";
-import { type Scale, colourOf, isDark } from "./colours";
+import { isDark } from "../theme";
+import { type ColourScale, colourFunction } from "./colours";
 import { type Tile, valueAt } from "./tiles";
-import { type Pair, type Viewport, pair } from "./viewport";
+import {
+  ACROSS,
+  DOWN,
+  type Direction,
+  type Pair,
+  type Viewport,
+  WIDTH_OF_A_NUMBER,
+} from "./viewport";
 
-const LABEL_ROOM: Pair = [58, 72];
+const FONT_SIZE = 11;
+const HEIGHT_OF_A_NUMBER = 14;
+const LONGEST_LABEL = 12;
+const LABEL_GAP = 5;
+const TOP_MARGIN = 58;
+const LEFT_MARGIN = 72;
 
-/** The room for labels, above and to the left. */
-export const marginOf = (view: Viewport, axes: AxisData[]): Pair =>
-  pair((side) => (axes[view.axes[1 - side] ?? -1]?.labels ? LABEL_ROOM[side] : 0));
+/** Turns a position in cells, in one direction, into a position in pixels. */
+type ToPixel = (direction: Direction, position: number) => number;
 
-export function drawTiles(
+/** Returns the pixels that the labels take above the cells and to their left. */
+export function labelMargins(view: Viewport, axes: AxisData[]): Pair {
+  const hasLabels = (direction: Direction) => axes[view.axes[direction]]?.labels;
+  return [hasLabels(ACROSS) ? TOP_MARGIN : 0, hasLabels(DOWN) ? LEFT_MARGIN : 0];
+}
+
+/** Resizes the canvas, and draws the part of the heatmap that is in view. */
+export function drawHeatmap(
   canvas: HTMLCanvasElement,
   view: Viewport,
   axes: AxisData[],
   tiles: Tile[],
-  scale: Scale,
+  scale: ColourScale,
 ): void {
-  const { cell, origin, sizes, room } = view;
-  const [margin, pen] = [marginOf(view, axes), canvas.getContext("2d")];
+  const pen = canvas.getContext("2d");
   if (!pen) return;
-  const [height, width] = [
-    margin[0] + Math.ceil(Math.min(room[0], sizes[0] * cell[0])),
-    margin[1] + room[1],
-  ];
-  const pixel = (side: 0 | 1, at: number) =>
-    Math.round(margin[side] + (Math.min(at, sizes[side]) - origin[side]) * cell[side]);
+  const { cellSize, origin, cellCounts, area } = view;
+  const margins = labelMargins(view, axes);
+  const planeHeight = cellCounts[DOWN] * cellSize[DOWN];
+  const height = margins[DOWN] + Math.ceil(Math.min(area[DOWN], planeHeight));
+  const width = margins[ACROSS] + area[ACROSS];
+  const toPixel: ToPixel = (direction, position) => {
+    const cells = Math.min(position, cellCounts[direction]) - origin[direction];
+    return Math.round(margins[direction] + cells * cellSize[direction]);
+  };
+
   canvas.style.height = `${height}px`;
-  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
   pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.font = `11px ${getComputedStyle(canvas).fontFamily}`;
+  pen.font = `${FONT_SIZE}px ${getComputedStyle(canvas).fontFamily}`;
   pen.textBaseline = "middle";
+  drawLabels(pen, view, DOWN, axes[view.axes[DOWN]]?.labels ?? [], toPixel);
+  drawLabels(pen, view, ACROSS, axes[view.axes[ACROSS]]?.labels ?? [], toPixel);
 
-  pen.fillStyle = isDark() ? "#ddd" : "#222";
-  for (const side of [0, 1] as const) {
-    const labels = axes[view.axes[side]]?.labels ?? [];
-    const [[first, stop], every] = [view.span(side), Math.ceil(11 / cell[side])];
-    const length = (side ? LABEL_ROOM[0] : LABEL_ROOM[1]) - 5;
-    for (let at = first; at < Math.min(stop, labels.length); at += every) {
-      const along = pixel(side, at + 0.5);
-      pen.save();
-      pen.translate(side ? along : length, side ? length : along);
-      pen.rotate(side ? -Math.PI / 2 : 0);
-      pen.textAlign = side ? "left" : "right";
-      pen.fillText(visible(labels[at] ?? "").slice(0, 12), 0, 0, length);
-      pen.restore();
-    }
-  }
-
-  pen.rect(margin[1], margin[0], width, height);
+  // A tile that is partly out of view must not cover the labels.
+  pen.rect(margins[ACROSS], margins[DOWN], width, height);
   pen.clip();
   pen.imageSmoothingEnabled = false;
   for (const { picture, start, stride } of tiles) {
-    const size: Pair = [picture.height, picture.width];
-    const [y, x] = pair((side) => pixel(side, start[side]));
-    const [bottom, right] = pair((side) => pixel(side, start[side] + stride[side] * size[side]));
-    pen.drawImage(picture, x, y, right - x, bottom - y);
+    const top = toPixel(DOWN, start[DOWN]);
+    const left = toPixel(ACROSS, start[ACROSS]);
+    const bottom = toPixel(DOWN, start[DOWN] + stride[DOWN] * picture.height);
+    const right = toPixel(ACROSS, start[ACROSS] + stride[ACROSS] * picture.width);
+    pen.drawImage(picture, left, top, right - left, bottom - top);
   }
 
-  if (cell[1] < 44 || cell[0] < 14) return;
-  const [down, across, colour] = [view.span(0), view.span(1), colourOf(scale)];
+  if (cellSize[ACROSS] >= WIDTH_OF_A_NUMBER && cellSize[DOWN] >= HEIGHT_OF_A_NUMBER) {
+    drawNumbers(pen, view, tiles, scale, toPixel);
+  }
+}
+
+/** Writes one axis's labels. Where cells are smaller than the font, some labels are skipped. */
+function drawLabels(
+  pen: CanvasRenderingContext2D,
+  view: Viewport,
+  direction: Direction,
+  labels: string[],
+  toPixel: ToPixel,
+): void {
+  const [first, stop] = view.visibleRange(direction);
+  const step = Math.ceil(FONT_SIZE / view.cellSize[direction]);
+  const length = (direction === ACROSS ? TOP_MARGIN : LEFT_MARGIN) - LABEL_GAP;
+  pen.fillStyle = isDark() ? "#ddd" : "#222";
+  for (let position = first; position < Math.min(stop, labels.length); position += step) {
+    const middle = toPixel(direction, position + 0.5);
+    pen.save();
+    if (direction === ACROSS) {
+      pen.translate(middle, length);
+      pen.rotate(-Math.PI / 2);
+      pen.textAlign = "left";
+    } else {
+      pen.translate(length, middle);
+      pen.textAlign = "right";
+    }
+    pen.fillText(formatToken(labels[position] ?? "").slice(0, LONGEST_LABEL), 0, 0, length);
+    pen.restore();
+  }
+}
+
+/** Writes each cell's value in it, dark on a light cell and white on a dark one. */
+function drawNumbers(
+  pen: CanvasRenderingContext2D,
+  view: Viewport,
+  tiles: Tile[],
+  scale: ColourScale,
+  toPixel: ToPixel,
+): void {
+  const [firstRow, stopRow] = view.visibleRange(DOWN);
+  const [firstColumn, stopColumn] = view.visibleRange(ACROSS);
+  const colourOf = colourFunction(scale);
+  const widest = view.cellSize[ACROSS] - 4;
   pen.textAlign = "center";
-  for (let row = down[0]; row < down[1]; row++) {
-    for (let column = across[0]; column < across[1]; column++) {
+  for (let row = firstRow; row < stopRow; row++) {
+    for (let column = firstColumn; column < stopColumn; column++) {
       const value = valueAt(tiles, [row, column])?.value;
       if (value === undefined) continue;
-      pen.fillStyle = colour(value)[1] > 125 ? "#111" : "#fff";
-      pen.fillText(decimal(value), pixel(1, column + 0.5), pixel(0, row + 0.5), cell[1] - 4);
+      const [, green] = colourOf(value); // green is most of a colour's brightness
+      pen.fillStyle = green > 125 ? "#111" : "#fff";
+      const x = toPixel(ACROSS, column + 0.5);
+      const y = toPixel(DOWN, row + 0.5);
+      pen.fillText(formatRounded(value), x, y, widest);
     }
   }
 }

@@ -1,13 +1,28 @@
-/** Two axes of an array as a picture to pan and zoom, with a slider for each other axis. */
+/** Shows two axes of an array as a picture to pan and zoom, with a slider for each other axis. */
 
-import { bar, button, html, note, problem, put, select, themed } from "../dom";
-import { exact, visible } from "../format";
-import type { Host } from "../host";
+import type { ExplorerContext } from "../context";
+import { button, dropDown, errorNote, html, note, setChildren, toolbar } from "../dom";
+import { formatExact, formatToken } from "../format";
 import type { ArraySource, ArrayStatistics, AxisData } from "../protocol";
-import { type Scale, key, scaleOf, upTo } from "./colours";
-import { drawTiles, marginOf } from "./drawing";
-import { type Tile, Tiles, valueAt } from "./tiles";
-import { type Pair, Viewport, pair } from "./viewport";
+import { paintWithTheme } from "../theme";
+import { type ColourScale, colourLegend, scaleFor, scaleFromZero } from "./colours";
+import { drawHeatmap, labelMargins } from "./drawing";
+import { type Tile, TileCache, valueAt } from "./tiles";
+import { ACROSS, DOWN, type Direction, type Pair, Viewport, pair } from "./viewport";
+
+const PAN_KEYS: Record<string, Pair> = {
+  ArrowUp: [-40, 0],
+  ArrowDown: [40, 0],
+  ArrowLeft: [0, -40],
+  ArrowRight: [0, 40],
+};
+const ZOOM_KEYS: Record<string, number> = { "+": 2, "=": 2, "-": 0.5 };
+
+/** Writes a position along an axis, with its label if it has one, as in "position 3 cat". */
+function describePosition({ name, labels }: AxisData, position: number): string {
+  if (!labels) return `${name} ${position}`;
+  return `${name} ${position} ${formatToken(labels[position] ?? "")}`;
+}
 
 export class Heatmap {
   readonly element = html("div", { class: "jt-heatmap" });
@@ -17,172 +32,196 @@ export class Heatmap {
     "aria-label": "Heatmap",
     height: 1,
   });
-  private readonly controls = html("div");
+  private readonly axisControls = html("div");
   private readonly caption = note();
   private readonly readout = html("output", { "aria-label": "Value under the pointer" });
   private readonly view: Viewport;
-  private readonly tiles: Tiles;
-  private drawn: Tile[] = [];
-  private readonly scale: Scale;
+  private readonly tileCache: TileCache;
+  private readonly scale: ColourScale;
+  private drawnTiles: Tile[] = [];
+  /** Where the pointer is, in pixels from the first cell's corner. */
   private pointer?: Pair;
   private width = 0;
 
   constructor(
-    host: Host,
+    explorer: ExplorerContext,
     source: ArraySource,
     private readonly axes: AxisData[],
     statistics: ArrayStatistics,
-    private readonly tallest: number,
+    private readonly maxHeight: number,
   ) {
+    const isAttention = source.kind === "attention";
     const shape = axes.map(({ size }) => size);
-    const name = JSON.stringify([source.kind === "attention" || source, shape]);
-    this.view = host.viewports.get(name) ?? new Viewport(shape, source.kind !== "node");
-    host.viewports.set(name, this.view);
-    this.scale = source.kind === "attention" ? upTo(1) : scaleOf(statistics);
-    this.tiles = new Tiles(host.kernel, source, this.scale, (error) =>
-      error ? this.element.append(problem(error.message)) : this.draw(),
-    );
-    const zoom = (label: string, name: string, factor: number) =>
+    // All attention heads share one viewport, so the view stays put from one head to the next.
+    const viewName = JSON.stringify([isAttention ? "attention" : source, shape]);
+    this.view = explorer.viewports.get(viewName) ?? new Viewport(shape, source.kind !== "node");
+    explorer.viewports.set(viewName, this.view);
+    this.scale = isAttention ? scaleFromZero(1) : scaleFor(statistics);
+    this.tileCache = new TileCache(explorer.kernel, source, this.scale, (error) => {
+      if (error) this.element.append(errorNote(error.message));
+      else this.draw();
+    });
+
+    const zoomButton = (label: string, name: string, factor: number) =>
       button(label, () => this.zoom(factor), { "aria-label": name, title: name });
-    const zooms = [
-      zoom("−", "Zoom out", 0.5),
-      zoom("+", "Zoom in", 2),
-      zoom("Fit", "Show it all", 0),
-    ];
-    this.element.append(
-      this.controls,
-      this.canvas,
-      bar(key(this.scale, statistics), ...zooms),
-      html("div", { class: "jt-reading" }, this.readout, this.caption),
+    const tools = toolbar(
+      colourLegend(this.scale, statistics),
+      zoomButton("−", "Zoom out", 0.5),
+      zoomButton("+", "Zoom in", 2),
+      zoomButton("Fit", "Show it all", 0),
     );
-    this.listen();
-    this.showControls();
-    themed(this.canvas, () => {
-      this.tiles.repaint();
+    const textBelow = html("div", { class: "jt-reading" }, this.readout, this.caption);
+    this.element.append(this.axisControls, this.canvas, tools, textBelow);
+    this.listenToPointer();
+    this.canvas.addEventListener("keydown", (event) => this.onKey(event));
+    this.showAxisControls();
+    paintWithTheme(this.canvas, () => {
+      this.tileCache.repaint();
       this.draw();
     });
-    new ResizeObserver(() => requestAnimationFrame(() => this.draw())).observe(this.controls);
+    new ResizeObserver(() => requestAnimationFrame(() => this.draw())).observe(this.axisControls);
   }
 
-  private get margin(): Pair {
-    return marginOf(this.view, this.axes);
+  private get margins(): Pair {
+    return labelMargins(this.view, this.axes);
   }
 
-  private showControls(): void {
+  /** Shows a slider for each hidden axis, and lists that choose the two axes that are drawn. */
+  private showAxisControls(): void {
     const { view, axes } = this;
     const names = axes.map(({ name }) => name);
-    const chooser = (side: 0 | 1) =>
-      select(side ? "Axis across" : "Axis down", names, view.axes[side], (axis) => {
-        view.choose(side, axis);
-        this.showControls();
+    const axisChooser = (direction: Direction, label: string) =>
+      dropDown(label, names, view.axes[direction], (axis) => {
+        view.chooseAxis(direction, axis);
+        this.showAxisControls();
         this.draw();
       });
-    const sliders = axes.map(({ name, size, labels }, axis) => {
-      const says = (at = 0) => `${name} ${at}${labels ? ` ${visible(labels[at] ?? "")}` : ""}`;
-      const label = html("span", {}, says(view.index[axis]));
-      const input = html("input", {
-        type: "range",
-        max: size - 1,
-        value: view.index[axis],
-        "aria-label": name,
-      });
-      input.addEventListener("input", () => {
-        label.textContent = says((view.index[axis] = input.valueAsNumber));
-        this.draw();
-      });
-      return !view.axes.includes(axis) && html("label", { class: "jt-slider" }, label, input);
-    });
-    put(this.controls, ...sliders, axes.length > 2 && bar("↓", chooser(0), "→", chooser(1)));
+    const choosers =
+      axes.length > 2 &&
+      toolbar("↓", axisChooser(DOWN, "Axis down"), "→", axisChooser(ACROSS, "Axis across"));
+    const sliders = axes.map(
+      (axis, axisIndex) => !view.axes.includes(axisIndex) && this.slider(axis, axisIndex),
+    );
+    setChildren(this.axisControls, ...sliders, choosers);
   }
 
-  private listen(): void {
+  private slider(axis: AxisData, axisIndex: number): HTMLElement {
+    const value = this.view.index[axisIndex] ?? 0;
+    const label = html("span", {}, describePosition(axis, value));
+    const input = html("input", {
+      type: "range",
+      max: axis.size - 1,
+      value,
+      "aria-label": axis.name,
+    });
+    input.addEventListener("input", () => {
+      this.view.index[axisIndex] = input.valueAsNumber;
+      label.textContent = describePosition(axis, input.valueAsNumber);
+      this.draw();
+    });
+    return html("label", { class: "jt-slider" }, label, input);
+  }
+
+  private listenToPointer(): void {
     const { canvas, view } = this;
-    const position = (event: MouseEvent): Pair => [
-      event.offsetY - this.margin[0],
-      event.offsetX - this.margin[1],
+    const positionOf = (event: MouseEvent): Pair => [
+      event.offsetY - this.margins[DOWN],
+      event.offsetX - this.margins[ACROSS],
     ];
     canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
     canvas.addEventListener("pointermove", (event) => {
-      const [last, now] = [this.pointer, (this.pointer = position(event))];
-      if (!last || !canvas.hasPointerCapture(event.pointerId)) return this.read();
-      view.pan(pair((side) => last[side] - now[side]));
+      const before = this.pointer;
+      const now = positionOf(event);
+      this.pointer = now;
+      const isDragging = canvas.hasPointerCapture(event.pointerId);
+      if (!before || !isDragging) return this.showValueUnderPointer();
+      view.pan(pair((direction) => before[direction] - now[direction]));
       this.draw();
     });
     canvas.addEventListener("pointerleave", () => {
       this.pointer = undefined;
-      this.read();
+      this.showValueUnderPointer();
     });
-    canvas.addEventListener("dblclick", (event) => this.zoom(2, position(event)));
+    canvas.addEventListener("dblclick", (event) => this.zoom(2, positionOf(event)));
     canvas.addEventListener("wheel", (event) => {
       if (!event.ctrlKey && !event.metaKey) return; // the wheel alone scrolls the notebook
       event.preventDefault();
-      this.zoom(Math.exp(-Math.sign(event.deltaY) * 0.25), position(event));
-    });
-    canvas.addEventListener("keydown", (event) => {
-      const arrows: Record<string, Pair> = {
-        ArrowUp: [-40, 0],
-        ArrowDown: [40, 0],
-        ArrowLeft: [0, -40],
-        ArrowRight: [0, 40],
-      };
-      const [step, factor] = [arrows[event.key], { "+": 2, "=": 2, "-": 0.5 }[event.key]];
-      if (!step && !factor) return;
-      event.preventDefault();
-      if (step) view.pan(step);
-      this.zoom(factor ?? 1);
+      this.zoom(Math.exp(-Math.sign(event.deltaY) * 0.25), positionOf(event));
     });
   }
 
-  private zoom(factor: number, at?: Pair): void {
-    this.view.scale(factor, at);
+  private onKey(event: KeyboardEvent): void {
+    const pixels = PAN_KEYS[event.key];
+    const factor = ZOOM_KEYS[event.key];
+    if (!pixels && !factor) return;
+    event.preventDefault();
+    if (pixels) this.view.pan(pixels);
+    this.zoom(factor ?? 1);
+  }
+
+  private zoom(factor: number, fixedPixel?: Pair): void {
+    this.view.zoom(factor, fixedPixel);
     this.draw();
   }
 
   private draw(): void {
     const { canvas, view } = this;
-    // While the theme flips, JupyterLab hides the page, and the width reads as zero.
+    // While the theme changes, JupyterLab hides the page, and the width reads as zero.
     this.width = this.element.clientWidth || this.width;
     if (!this.width) return;
-    view.room = [this.tallest, this.width - this.margin[1]];
-    view.pan([0, 0]);
-    const tiles = this.tiles.inView(view);
-    canvas.ariaBusy = String(!tiles.length);
-    if (!tiles.length && this.drawn.length) return; // better the last picture than a blank flash
-    drawTiles(canvas, view, this.axes, (this.drawn = tiles), this.scale);
-    this.caption.textContent = this.describe();
-    this.read();
+    view.area = [this.maxHeight, this.width - this.margins[ACROSS]];
+    view.pan([0, 0]); // a larger area may have moved the view past the plane's edge
+    const tiles = this.tileCache.tilesInView(view);
+    canvas.ariaBusy = String(tiles.length === 0);
+    // Until the first new tile arrives, the old picture stays. A blank one would flash.
+    if (tiles.length === 0 && this.drawnTiles.length > 0) return;
+    this.drawnTiles = tiles;
+    drawHeatmap(canvas, view, this.axes, tiles, this.scale);
+    this.caption.textContent = this.describeView();
+    this.showValueUnderPointer();
   }
 
-  private describe(): string {
+  /** Writes which cells are in view, as in "position ↓ 0–63 of 512 · drag to pan". */
+  private describeView(): string {
     const { view } = this;
-    const sides = ([0, 1] as const).flatMap((side) => {
-      const [axis, [first, stop], stride] = [
-        this.axes[view.axes[side]],
-        view.span(side),
-        view.plane.stride[side],
-      ];
-      if (!axis) return [];
-      const of = stop - first < axis.size ? ` of ${axis.size}` : "";
-      return `${axis.name} ${"↓→"[side]} ${first}–${stop - 1}${of}${stride > 1 ? `, 1 in ${stride}` : ""}`;
-    });
-    return [...sides, ...(sides.some((it) => it.includes(" of ")) ? ["drag to pan"] : [])].join(
-      " · ",
+    const phrases = [];
+    let canPan = false;
+    for (const direction of [DOWN, ACROSS] as const) {
+      const axis = this.axes[view.axes[direction]];
+      if (!axis) continue;
+      const [first, stop] = view.visibleRange(direction);
+      const stride = view.plane.stride[direction];
+      let phrase = `${axis.name} ${direction === DOWN ? "↓" : "→"} ${first}–${stop - 1}`;
+      if (stop - first < axis.size) {
+        phrase += ` of ${axis.size}`;
+        canPan = true;
+      }
+      if (stride > 1) phrase += `, 1 in ${stride}`;
+      phrases.push(phrase);
+    }
+    if (canPan) phrases.push("drag to pan");
+    return phrases.join(" · ");
+  }
+
+  private cellUnderPointer(): Pair | undefined {
+    const { view, pointer } = this;
+    if (!pointer || Math.min(...pointer) < 0) return undefined;
+    return pair(
+      (direction) => view.origin[direction] + pointer[direction] / view.cellSize[direction],
     );
   }
 
-  private read(): void {
-    const { view, pointer } = this;
-    const cell =
-      pointer &&
-      Math.min(...pointer) >= 0 &&
-      pair((side) => view.origin[side] + pointer[side] / view.cell[side]);
-    const found = cell && valueAt(this.drawn, cell);
+  /** Shows the value under the pointer in place of the caption, if there is one. */
+  private showValueUnderPointer(): void {
+    const { view } = this;
+    const cell = this.cellUnderPointer();
+    const found = cell && valueAt(this.drawnTiles, cell);
     this.caption.hidden = Boolean(found);
-    if (!found) return put(this.readout);
-    const where = this.axes.map(({ name, labels }, axis) => {
-      const at = found.at[view.axes.indexOf(axis)] ?? view.index[axis] ?? 0;
-      return `${name} ${at}${labels ? ` ${visible(labels[at] ?? "")}` : ""}`;
+    if (!found) return setChildren(this.readout);
+    const positions = this.axes.map((axis, axisIndex) => {
+      const positionInPlane = found.cell[view.axes.indexOf(axisIndex)];
+      return describePosition(axis, positionInPlane ?? view.index[axisIndex] ?? 0);
     });
-    put(this.readout, `${where.join(", ")}: `, html("b", {}, exact(found.value)));
+    setChildren(this.readout, `${positions.join(", ")}: `, html("b", {}, formatExact(found.value)));
   }
 }

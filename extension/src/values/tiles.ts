@@ -1,89 +1,119 @@
-/** Fetches the tiles that a heatmap needs, one request at a time, and keeps the latest. */
+/** Fetches a heatmap's values from the kernel in square tiles, and keeps the latest ones. */
 
 import { html } from "../dom";
-import { decoded } from "../format";
+import { decodeBase64 } from "../format";
 import type { Kernel } from "../kernel";
-import type { ArraySource } from "../protocol";
-import { type Scale, paint } from "./colours";
-import { type Pair, type Viewport, pair } from "./viewport";
+import type { ArraySource, HeatmapPlane } from "../protocol";
+import { type ColourScale, paintValues } from "./colours";
+import { ACROSS, DOWN, type Direction, type Pair, type Viewport, pair } from "./viewport";
 
-const TILE = 128;
-const KEPT = 200;
+const TILE_SIDE = 128;
+const MOST_TILES_KEPT = 200;
+const MOST_TILES_PER_REQUEST = 32;
 
+/** A rectangle of the plane. With a stride above 1, it has only some of the rectangle's cells. */
 export interface Tile {
   start: Pair;
   stride: Pair;
   values: Float32Array | Float64Array;
+  /** The values as colours, one pixel each. */
   picture: HTMLCanvasElement;
 }
 
-export class Tiles {
-  private readonly kept = new Map<string, Tile>();
+/** Says where a tile is, both in the plane (`start`) and in the whole array (`index`). */
+interface TileLocation {
+  cacheKey: string;
+  start: Pair;
+  index: number[];
+}
+
+export class TileCache {
+  private readonly tiles = new Map<string, Tile>();
+  /** Only one request is sent at a time. */
   private isFetching = false;
 
   constructor(
     private readonly kernel: Kernel,
     private readonly source: ArraySource,
-    private readonly scale: Scale,
-    private readonly onArrival: (error?: Error) => void,
+    private readonly scale: ColourScale,
+    private readonly onReply: (error?: Error) => void,
   ) {}
 
-  /** The tiles on show that are here. The others are asked for. */
-  inView(view: Viewport): Tile[] {
-    const { plane } = view;
-    const starts = (side: 0 | 1) => {
-      const [[first, stop], step] = [view.span(side), TILE * plane.stride[side]];
-      const low = Math.floor(first / step);
-      return Array.from({ length: Math.ceil(stop / step) - low }, (_, i) => (low + i) * step);
-    };
-    const wanted = starts(0).flatMap((down) =>
-      starts(1).map((across) => {
-        const index = view.index.map((it, axis) =>
-          axis === plane.down ? down : axis === plane.across ? across : it,
-        );
-        return { key: JSON.stringify([index, plane]), index, start: [down, across] as Pair };
-      }),
-    );
-    const missing = wanted.filter(({ key }) => !this.kept.has(key)).slice(0, 32);
-    if (missing.length && !this.isFetching) void this.fetch(missing, view);
-    return wanted.flatMap(({ key }) => this.kept.get(key) ?? []);
+  /** Returns the tiles in view that have arrived, and asks the kernel for the others. */
+  tilesInView(view: Viewport): Tile[] {
+    const wanted = locationsInView(view);
+    const missing = wanted.filter(({ cacheKey }) => !this.tiles.has(cacheKey));
+    if (missing.length > 0 && !this.isFetching) {
+      void this.fetch(missing.slice(0, MOST_TILES_PER_REQUEST), view.plane);
+    }
+    return wanted.flatMap(({ cacheKey }) => this.tiles.get(cacheKey) ?? []);
   }
 
+  /** Paints every tile again, for a new theme. */
   repaint(): void {
-    for (const { picture, values } of this.kept.values()) paint(picture, values, this.scale);
+    for (const { picture, values } of this.tiles.values()) paintValues(picture, values, this.scale);
   }
 
-  private async fetch(
-    missing: { key: string; index: number[]; start: Pair }[],
-    { plane }: Viewport,
-  ): Promise<void> {
+  private async fetch(locations: TileLocation[], plane: HeatmapPlane): Promise<void> {
     this.isFetching = true;
     try {
-      const starts = missing.map(({ index }) => index);
-      const found = await this.kernel.ask("tiles", { source: this.source, starts, ...plane });
-      missing.forEach(({ key, start }, i) => {
-        const { width, height, isFloat64, data } = found[i] ?? { width: 1, height: 1, data: "" };
-        const values = new (isFloat64 ? Float64Array : Float32Array)(decoded(data).buffer);
+      const starts = locations.map(({ index }) => index);
+      const replies = await this.kernel.ask("tiles", { source: this.source, starts, ...plane });
+      locations.forEach(({ cacheKey, start }, number) => {
+        const { width, height, isFloat64, data } = replies[number] ?? EMPTY_TILE;
+        const { buffer } = decodeBase64(data);
+        const values = isFloat64 ? new Float64Array(buffer) : new Float32Array(buffer);
         const picture = html("canvas", { width, height });
-        paint(picture, values, this.scale);
-        this.kept.set(key, { start, stride: plane.stride, values, picture });
+        paintValues(picture, values, this.scale);
+        this.tiles.set(cacheKey, { start, stride: plane.stride, values, picture });
       });
-      for (const key of [...this.kept.keys()].slice(0, -KEPT)) this.kept.delete(key);
+      const oldestKeys = [...this.tiles.keys()].slice(0, -MOST_TILES_KEPT);
+      for (const cacheKey of oldestKeys) this.tiles.delete(cacheKey);
       this.isFetching = false;
-      this.onArrival();
+      this.onReply();
     } catch (error) {
-      this.onArrival(error as Error); // and no more are asked for, since they would fail alike
+      // `isFetching` stays true, because any further request would fail in the same way.
+      this.onReply(error as Error);
     }
   }
 }
 
-/** The value that a tile shows at a cell, and the cell that it is really from. */
-export function valueAt(tiles: Tile[], cell: Pair): { at: Pair; value: number } | undefined {
+const EMPTY_TILE = { width: 1, height: 1, isFloat64: false, data: "" };
+
+function locationsInView(view: Viewport): TileLocation[] {
+  const { plane } = view;
+  const tileStarts = (direction: Direction) => {
+    const [firstCell, stopCell] = view.visibleRange(direction);
+    const cellsPerTile = TILE_SIDE * plane.stride[direction];
+    const firstTile = Math.floor(firstCell / cellsPerTile);
+    const tileCount = Math.ceil(stopCell / cellsPerTile) - firstTile;
+    return Array.from({ length: tileCount }, (_, offset) => (firstTile + offset) * cellsPerTile);
+  };
+  const locations: TileLocation[] = [];
+  for (const down of tileStarts(DOWN)) {
+    for (const across of tileStarts(ACROSS)) {
+      const index = view.index.map((position, axis) => {
+        if (axis === plane.down) return down;
+        return axis === plane.across ? across : position;
+      });
+      locations.push({ cacheKey: JSON.stringify([index, plane]), start: [down, across], index });
+    }
+  }
+  return locations;
+}
+
+/** Returns the value that is drawn at a cell, and its own cell, which a stride can make another. */
+export function valueAt(tiles: Tile[], cell: Pair): { cell: Pair; value: number } | undefined {
   for (const { start, stride, values, picture } of tiles) {
-    const local = pair((side) => Math.floor((cell[side] - start[side]) / stride[side]));
-    if (Math.min(...local) < 0 || local[0] >= picture.height || local[1] >= picture.width) continue;
-    const at = pair((side) => start[side] + local[side] * stride[side]);
-    return { at, value: values[local[0] * picture.width + local[1]] ?? NaN };
+    const inTile = pair((direction) =>
+      Math.floor((cell[direction] - start[direction]) / stride[direction]),
+    );
+    const [row, column] = inTile;
+    if (row < 0 || column < 0 || row >= picture.height || column >= picture.width) continue;
+    return {
+      cell: pair((direction) => start[direction] + inTile[direction] * stride[direction]),
+      value: values[row * picture.width + column] ?? NaN,
+    };
   }
   return undefined;
 }

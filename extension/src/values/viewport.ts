@@ -1,80 +1,122 @@
-/** Which part of an array a heatmap shows, and how large. Pairs are [down, across]. */
+/** Holds which part of an array a heatmap shows, and how large its cells are. */
 
 import type { HeatmapPlane } from "../protocol";
 
-export type Pair = [number, number];
+export const DOWN = 0;
+export const ACROSS = 1;
+export type Direction = typeof DOWN | typeof ACROSS;
 
-export const pair = (make: (side: 0 | 1) => number): Pair => [make(0), make(1)];
+/** One number for each direction. */
+export type Pair = [down: number, across: number];
 
-const LARGEST_CELL = 64;
-const FIRST_CELL = 2.5;
+/** Returns a pair, by calling `compute` for each direction. */
+export function pair(compute: (direction: Direction) => number): Pair {
+  return [compute(DOWN), compute(ACROSS)];
+}
+
+/** A cell needs this width, in pixels, before its number is written in it. */
+export const WIDTH_OF_A_NUMBER = 44;
+const STARTING_CELL_SIZE = 2.5;
+const LARGEST_ZOOMED_CELL = 64;
+const LARGEST_FITTED_CELL: Pair = [32, 52];
 
 export class Viewport {
-  /** The array's axes that run down and across, or -1. */
+  /** The array's axes that run down and across. A vector has -1 for the first. */
   axes: Pair;
-  /** The position along every axis. Only those of the hidden axes matter. */
+  /** The position along every axis of the array. Only those of the hidden axes matter. */
   readonly index: number[];
-  /** The first cell on show, which need not be whole. */
+  /** The cell at the top left corner. It has a fraction when that cell is partly out of view. */
   origin: Pair = [0, 0];
-  /** The pixels that there are to draw on. */
-  room: Pair = [1, 1];
-  private zoom = FIRST_CELL;
+  /** The size of the area that can be drawn on, in pixels. */
+  area: Pair = [1, 1];
+  /** The size of a cell that the user has zoomed to. At 0, the whole plane is in view. */
+  private zoomedCellSize: number;
 
   constructor(
     private readonly shape: number[],
-    startsWhole: boolean,
+    startsFitted: boolean,
   ) {
-    this.axes = pair((side) => Math.max(-1, shape.length - 2 + side));
+    this.axes = pair((direction) => Math.max(-1, shape.length - 2 + direction));
     this.index = shape.map(() => 0);
-    if (startsWhole) this.zoom = 0;
+    this.zoomedCellSize = startsFitted ? 0 : STARTING_CELL_SIZE;
   }
 
-  get sizes(): Pair {
-    return pair((side) => this.shape[this.axes[side]] ?? 1);
+  /** How many cells the plane has in each direction. */
+  get cellCounts(): Pair {
+    return pair((direction) => this.shape[this.axes[direction]] ?? 1);
   }
 
-  /** The pixels of a cell when the whole plane is on show. It is square, unless that wastes room. */
-  get whole(): Pair {
-    const fit = pair((side) => Math.min(this.room[side] / this.sizes[side], side ? 52 : 32));
-    const isSquare = fit[1] < 44 && Math.max(...fit) < 2.1 * Math.min(...fit); // 44 holds a number
-    return isSquare ? pair(() => Math.min(...fit)) : fit;
+  /** The size of a cell, in pixels. It is never smaller than is needed to show the whole plane. */
+  get cellSize(): Pair {
+    const fitted = this.fittedCellSize;
+    return pair((direction) => Math.max(this.zoomedCellSize, fitted[direction]));
   }
 
-  get cell(): Pair {
-    return pair((side) => Math.max(this.zoom, this.whole[side]));
-  }
-
+  /** The plane to ask the kernel for. Where cells are under a pixel, it skips some of them. */
   get plane(): HeatmapPlane {
-    const stride = pair((side) => 2 ** Math.max(0, Math.ceil(-Math.log2(this.cell[side]))));
-    return { down: this.axes[0], across: this.axes[1], stride };
+    const { cellSize } = this;
+    const stride = pair((direction) => {
+      const exponent = Math.ceil(-Math.log2(cellSize[direction]));
+      return 2 ** Math.max(0, exponent);
+    });
+    return { down: this.axes[DOWN], across: this.axes[ACROSS], stride };
   }
 
-  /** The first cell on show and the one after the last, along one side. */
-  span(side: 0 | 1): Pair {
-    const end = this.origin[side] + this.room[side] / this.cell[side];
-    return [Math.floor(this.origin[side]), Math.min(Math.ceil(end - 1e-6), this.sizes[side])];
+  /** Returns the first cell in view and the one after the last, in one direction. */
+  visibleRange(direction: Direction): [first: number, stop: number] {
+    const end = this.origin[direction] + this.cellsInView(direction);
+    const stop = Math.ceil(end - 1e-6); // a rounding error must not add a cell
+    return [Math.floor(this.origin[direction]), Math.min(stop, this.cellCounts[direction])];
   }
 
-  choose(side: 0 | 1, axis: number): void {
-    if (this.axes[1 - side] === axis) this.axes[1 - side] = this.axes[side];
-    this.axes[side] = axis;
+  /** Shows an axis in one direction. If the other direction had that axis, the two are swapped. */
+  chooseAxis(direction: Direction, axis: number): void {
+    const other = direction === DOWN ? ACROSS : DOWN;
+    if (this.axes[other] === axis) this.axes[other] = this.axes[direction];
+    this.axes[direction] = axis;
     this.origin = [0, 0];
   }
 
+  /** Moves the view by some pixels, but not past the edge of the plane. */
   pan(pixels: Pair): void {
-    this.origin = pair((side) => {
-      const last = this.sizes[side] - this.room[side] / this.cell[side];
-      return Math.max(0, Math.min(this.origin[side] + pixels[side] / this.cell[side], last));
+    this.origin = pair((direction) => {
+      const wanted = this.origin[direction] + pixels[direction] / this.cellSize[direction];
+      const furthest = this.cellCounts[direction] - this.cellsInView(direction);
+      return Math.max(0, Math.min(wanted, furthest));
     });
   }
 
-  /** Zooms, keeping still what is under a pixel. */
-  scale(
-    factor: number,
-    at = pair((side) => Math.min(this.room[side], this.sizes[side] * this.cell[side]) / 2),
-  ): void {
-    const before = this.cell;
-    this.zoom = Math.min(Math.min(...before) * factor, LARGEST_CELL);
-    this.pan(pair((side) => at[side] * (this.cell[side] / before[side] - 1)));
+  /** Zooms by a factor. What is under `fixedPixel` stays there. A factor of 0 shows it all. */
+  zoom(factor: number, fixedPixel = this.centre): void {
+    const before = this.cellSize;
+    this.zoomedCellSize = Math.min(Math.min(...before) * factor, LARGEST_ZOOMED_CELL);
+    const after = this.cellSize;
+    this.pan(
+      pair((direction) => fixedPixel[direction] * (after[direction] / before[direction] - 1)),
+    );
+  }
+
+  /** The pixel in the middle of the drawn part of the area. */
+  private get centre(): Pair {
+    return pair((direction) => {
+      const planeSize = this.cellCounts[direction] * this.cellSize[direction];
+      return Math.min(this.area[direction], planeSize) / 2;
+    });
+  }
+
+  /** The size of a cell when the whole plane is in view. It is square, unless that wastes room. */
+  private get fittedCellSize(): Pair {
+    const { area, cellCounts } = this;
+    const size = pair((direction) =>
+      Math.min(area[direction] / cellCounts[direction], LARGEST_FITTED_CELL[direction]),
+    );
+    const shorterSide = Math.min(...size);
+    const isNearlySquare = Math.max(...size) < 2.1 * shorterSide;
+    const holdsNumber = size[ACROSS] >= WIDTH_OF_A_NUMBER;
+    return isNearlySquare && !holdsNumber ? [shorterSide, shorterSide] : size;
+  }
+
+  private cellsInView(direction: Direction): number {
+    return this.area[direction] / this.cellSize[direction];
   }
 }

@@ -1,0 +1,25 @@
+/** The interface through which each part of the explorer reaches the others. */
+
+import type { Kernel } from "./kernel";
+import type { PredictionComparison, StructureData } from "./protocol";
+import type { Viewport } from "./values/viewport";
+
+export interface ExplorerContext {
+  kernel: Kernel;
+  /** The position and zoom of each heatmap, kept here so that an edit does not reset them. */
+  viewports: Map<string, Viewport>;
+  /** Returns the newest description of the tree that the kernel has sent. */
+  structure(): StructureData;
+  /** Returns the ids of the picked rows. The inspector shows the last one. */
+  picked(): string[];
+  /** Picks these rows in place of the others, and tells the kernel. */
+  pick(ids: string[]): void;
+  /** Picks a row, and brings it into view in the Structure tab. */
+  goTo(id: string): void;
+  /** Brings a layer's equations into view in the Compiled tab. */
+  goToJaxpr(id: string): void;
+  /** Shows something across the whole width, under the tabs. */
+  openDrawer(title: string, content: HTMLElement): void;
+  /** Returns the model's predictions. The Run tab and the footer share one request for them. */
+  predictions(): Promise<PredictionComparison>;
+}
