@@ -56,15 +56,18 @@ export function formatToken(token: string): string {
   return token.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥");
 }
 
+/** Writes an integer with commas, as in "2,048". */
+export const formatInteger = (value: number) => value.toLocaleString("en");
+
 /** Writes a count with its noun, as in "1 device" or "2,048 values". */
 export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  return `${formatInteger(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /** Writes the length of a list, and how much of it is shown if that is not all. */
 export function countedWithShown(total: number, shown: number, noun: string): string {
   if (shown >= total) return counted(total, noun);
-  return `${counted(total, noun)}, of which the first ${shown.toLocaleString("en")}`;
+  return `${counted(total, noun)}, of which the first ${formatInteger(shown)}`;
 }
 
 /** Returns the bytes that a base64 text stands for. */

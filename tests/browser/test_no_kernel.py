@@ -31,6 +31,9 @@ def test_each_state_of_the_kernel_is_shown_and_folding_never_waits(lab):
     row(view, "embedding").click()
     expect(view.locator(".jt-statistics")).to_be_visible()
     settled(view)
+    # If JupyterLab happens to poll its server while offline, it covers the page with a dialog.
+    dialog = lab.page.get_by_role("dialog", name="Server Connection Error")
+    lab.page.add_locator_handler(dialog, lambda: press(dialog, "Close"))
     lab.page.context.set_offline(True)
     lab.page.wait_for_function("!navigator.onLine")
     lab.page.evaluate(f"void {KERNEL}.reconnect().catch(() => {{}})")

@@ -1,7 +1,7 @@
 /** Shows the numbers of a line chart at the step that the user points to. */
 
-import { html, put } from "../dom";
-import { decimal, whole } from "../format";
+import { html, setChildren } from "../dom";
+import { formatRounded, formatInteger } from "../format";
 import { find } from "./elements";
 import type { CurveNumbers } from "./protocol";
 import {
@@ -64,15 +64,15 @@ export class CurveReadout implements StepCursor {
 
     const range = low < high ? `${lossText(low)} to ${lossText(high)}` : lossText(low);
     const trainingText = `training ${range}, smoothed ${lossText(smoothed)}`;
-    put(
+    setChildren(
       box,
-      html("b", {}, `step ${whole(step)}`),
+      html("b", {}, `step ${formatInteger(step)}`),
       html("span", { class: "jt-training-value" }, trainingText),
     );
     const evaluation = nearestRow(this.validation, step);
     if (evaluation) {
       const [evaluatedAt, value] = evaluation;
-      const validationText = `validation ${lossText(value)} at step ${whole(evaluatedAt)}`;
+      const validationText = `validation ${lossText(value)} at step ${formatInteger(evaluatedAt)}`;
       box.append(html("span", { class: "jt-validation-value" }, validationText));
     }
   }
@@ -89,7 +89,7 @@ function nearestRow<Row extends TrainingRow | ValidationRow>(rows: Row[], step: 
 /** Writes a loss with three decimals, unless it is very small or very large. */
 function lossText(value: number): string {
   const size = Math.abs(value);
-  return size >= 0.1 && size < 100 ? value.toFixed(3) : decimal(value);
+  return size >= 0.1 && size < 100 ? value.toFixed(3) : formatRounded(value);
 }
 
 /** Reads a table of little-endian float64 numbers, with `width` of them in each row. */

@@ -1,6 +1,6 @@
 /** Shows each layer's norms at the step that the user points to in a heatmap. */
 
-import { decimal, whole } from "../format";
+import { formatRounded, formatInteger } from "../format";
 import { find } from "./elements";
 import type { NormNumbers } from "./protocol";
 import {
@@ -53,7 +53,8 @@ export class NormReadout implements StepCursor {
     const column = this.shownColumn();
     const shownStep = this.numbers.steps[column];
     if (shownStep === undefined) return; // the run has taken no step yet
-    find(this.panel, ".jt-step-of-values").textContent = `values at step ${whole(shownStep)}`;
+    find(this.panel, ".jt-step-of-values").textContent =
+      `values at step ${formatInteger(shownStep)}`;
 
     const elements = this.panel.querySelectorAll(".jt-norm-column");
     for (const [index, values] of this.numbers.heatmaps.entries()) {
@@ -75,7 +76,7 @@ export class NormReadout implements StepCursor {
     for (const [layer, cell] of list.querySelectorAll("span").entries()) {
       const index = layer * this.numbers.steps.length + column;
       const value = values.getFloat32(index * Float32Array.BYTES_PER_ELEMENT, true);
-      cell.textContent = decimal(value);
+      cell.textContent = formatRounded(value);
       cell.style.color = Number.isFinite(value) ? "" : "var(--red)";
     }
   }

@@ -1,6 +1,6 @@
 /** Lets the user page through the samples of text that the model wrote at earlier steps. */
 
-import { whole } from "../format";
+import { formatInteger } from "../format";
 import { find } from "./elements";
 import type { LiveUpdate } from "./protocol";
 
@@ -42,7 +42,7 @@ export class SamplePicker {
     const sample = this.samples[index];
     if (!sample) return;
     const [step, text] = sample;
-    find(this.panel, ".jt-sample-step").textContent = `step ${whole(step)}`;
+    find(this.panel, ".jt-sample-step").textContent = `step ${formatInteger(step)}`;
     const textElement = find(this.panel, ".jt-sample-text");
     // Writing the same text again would clear the user's selection.
     if (textElement.textContent !== text) textElement.textContent = text;
