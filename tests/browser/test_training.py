@@ -86,7 +86,7 @@ def test_a_run_is_drawn_as_it_goes_and_leaves_a_picture_when_interrupted(lab):
     notebook["metadata"]["from"] = "elsewhere"  # which makes it untrusted
     path.write_text(json.dumps(notebook))
     lab.page.reload()
-    expect(picture).to_contain_text(re.compile(f"step {kept} of 1,000,000.*interrupted"))
+    expect(picture).to_contain_text(re.compile(f"step {kept} of 1,000,000.*interrupted", re.S))
     shows_markup_as_text(picture)
     for label in ("Loss by step", "gradient norm", "update norm"):
         expect(picture.get_by_alt_text(label)).not_to_have_js_property("naturalWidth", 0)
