@@ -17,7 +17,7 @@ _HOMES = {
     "TransformerConfig": "transformer.config",
     "ablate": "surgery.ablation",
     "ablate_heads": "surgery.ablation",
-    "activation_grads": "surgery.derivatives",
+    "activation_grads": "surgery.activation_grads",
     "capture": "surgery.capture",
     "check": "course.learner",
     "combine": "tree.partition",
@@ -31,15 +31,15 @@ _HOMES = {
     "hint": "course.learner",
     "inference": "nn.inference",
     "installed": "course.libraries",
-    "isolate": "surgery.capture",
-    "linearize": "surgery.derivatives",
+    "isolate": "surgery.isolate",
+    "linearize": "surgery.linearize",
     "load": "io.saving",
     "load_pretrained": "io.pretrained",
-    "logit_attribution": "surgery.lens",
+    "logit_attribution": "surgery.attribution",
     "logit_lens": "surgery.lens",
     "lora": "surgery.lora",
     "merge_lora": "surgery.lora",
-    "pad": "transformer.model",
+    "pad": "transformer.padding",
     "passed": "course.learner",
     "patch": "surgery.patching",
     "progress": "course.learner",
@@ -78,9 +78,12 @@ if TYPE_CHECKING:
     from jaxtutor.io.saving import load, save
     from jaxtutor.nn.inference import inference
     from jaxtutor.surgery.ablation import ablate, ablate_heads
-    from jaxtutor.surgery.capture import Tap, capture, isolate
-    from jaxtutor.surgery.derivatives import activation_grads, linearize
-    from jaxtutor.surgery.lens import logit_attribution, logit_lens
+    from jaxtutor.surgery.activation_grads import activation_grads
+    from jaxtutor.surgery.attribution import logit_attribution
+    from jaxtutor.surgery.capture import Tap, capture
+    from jaxtutor.surgery.isolate import isolate
+    from jaxtutor.surgery.lens import logit_lens
+    from jaxtutor.surgery.linearize import linearize
     from jaxtutor.surgery.lora import lora, merge_lora
     from jaxtutor.surgery.nans import find_nan
     from jaxtutor.surgery.patching import patch
@@ -88,7 +91,8 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.sweep import sweep
     from jaxtutor.training.train import evaluate, train
     from jaxtutor.transformer.config import TransformerConfig
-    from jaxtutor.transformer.model import Transformer, pad
+    from jaxtutor.transformer.model import Transformer
+    from jaxtutor.transformer.padding import pad
     from jaxtutor.tree.counting import count_params
     from jaxtutor.tree.diff import diff
     from jaxtutor.tree.freezing import freeze, trainable, unfreeze

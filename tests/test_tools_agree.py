@@ -20,7 +20,8 @@ from tests.explorer.asking import ask
 from tests.support import close, import_nnx
 from tests.training.tiny import FIFTY, transformer
 
-KEY, WIDTH = jax.random.key(0), 16
+KEY = jax.random.key(0)
+WIDTH = 16
 VECTOR = np.random.default_rng(0).normal(size=WIDTH).astype("f4")
 SITES = ["embed", "blocks.0", "blocks.0.attention", "blocks.1.mlp", "norm"]
 
@@ -48,7 +49,7 @@ class EachRow(nn.Wrapper):
 
 
 def inserted(library, notebook):
-    """A layer or a function that reads the notebook, or comes from another library."""
+    """Returns a layer or a function that reads the notebook, or comes from another library."""
 
     class Scale(nn.Layer):
         def __call__(self, x):
@@ -60,7 +61,8 @@ def inserted(library, notebook):
         def __call__(self, x):
             return x + notebook.strength * VECTOR
 
-    dense, blank = linen.Dense(WIDTH), jnp.zeros(WIDTH)
+    dense = linen.Dense(WIDTH)
+    blank = jnp.zeros(WIDTH)
     linear = hk.without_apply_rng(hk.transform(lambda x: hk.Linear(WIDTH)(x)))
     return {
         "layer": Scale,
@@ -76,21 +78,28 @@ def inserted(library, notebook):
 
 
 def our_edit(model, rng):
+    """Returns the model after one of jaxtutor's own edits, which is chosen at random."""
     site = rng.choice(SITES[1:4])
-    return rng.choice(
-        [
-            lambda: jt.ablate_heads(model, [(rng.integers(2), rng.integers(2))]),
-            lambda: jt.patch(model, {site: VECTOR}, positions=1, inputs=rng.random() < 0.5),
-            lambda: jt.select(model, site).apply(lambda it: Balanced(it, fx.Emit())),
-            lambda: jt.select(jt.lora(model, site, 2, key=KEY, freeze=False), "**@LoRA.up").apply(
-                lambda up: up + 0.1
-            ),
-        ]
-    )()
+
+    def ablate_a_head():
+        return jt.ablate_heads(model, [(rng.integers(2), rng.integers(2))])
+
+    def patch_a_position():
+        return jt.patch(model, {site: VECTOR}, positions=1, inputs=rng.random() < 0.5)
+
+    def add_an_emit():
+        return jt.select(model, site).apply(lambda layer: Balanced(layer, fx.Emit()))
+
+    def add_an_adapter():
+        adapted = jt.lora(model, site, 2, key=KEY, freeze=False)
+        return jt.select(adapted, "**@LoRA.up").apply(lambda factor: factor + 0.1)
+
+    edit = rng.choice([ablate_a_head, patch_a_position, add_an_emit, add_an_adapter])
+    return edit()
 
 
 def plain_call(model):
-    """Made afresh for each check, so that it sees the notebook as it is then."""
+    """Compiles the model anew, so that the call sees the notebook as it is now."""
     return jax.jit(lambda ids: fx.Collect(model)(ids)[0])
 
 
@@ -107,17 +116,20 @@ CASES += [(5 + seed, CASES[seed % 3][1]) for seed in range(int(os.environ.get("E
 
 @pytest.mark.parametrize("seed, library", CASES)
 def test_each_tool_agrees_with_a_plain_loop(seed, library):
-    rng, notebook = np.random.default_rng(seed), Notebook()
+    rng = np.random.default_rng(seed)
+    notebook = Notebook()
     model = transformer(layers=2, tied=False, rope_base=100.0 if seed % 2 else None)
     for name in (library, READERS[seed % len(READERS)]):
         model = jt.select(model, str(rng.choice(SITES))).insert_after(inserted(name, notebook))
     model = our_edit(our_edit(model, rng), rng)
-    prompt, tokens = rng.integers(50, size=3).tolist(), rng.integers(50, size=(2, 5))
+    prompt = rng.integers(50, size=3).tolist()
+    tokens = rng.integers(50, size=(2, 5))
     view = jt.show(fx.Collect(model), np.array(prompt))
 
     losses = []
     for notebook.strength in (0.5, 3.0):
-        call, text = plain_call(model), prompt
+        call = plain_call(model)
+        text = prompt
         for _ in range(3):
             text = [*text, int(call(np.array(text))[-1].argmax())]
         assert jt.generate(model, prompt, 3, 0).tolist() == text[3:]
@@ -126,13 +138,14 @@ def test_each_tool_agrees_with_a_plain_loop(seed, library):
 
         logits = call(np.array(prompt))
         close(jax.jit(jt.capture(model, "blocks.0"))(np.array(prompt))[0], logits)
-        swept = jt.sweep(model, {"blocks.1": lambda x: x}, prompt, metric=lambda it: it[-1, 7])
+        swept = jt.sweep(model, {"blocks.1": lambda x: x}, prompt, metric=lambda y: y[-1, 7])
         close(swept["blocks.1"], logits[-1, 7])
         close(jt.logit_lens(model, prompt)["blocks.1"], logits)
         [(_, chance), *_] = ask(view, "predictions")["after"]["topTokens"][-1]
         close(chance, jax.nn.softmax(logits[-1]).max())
 
-        value, gradient = jax.jit(jax.value_and_grad(lambda it: plain_loss(it, tokens)))(model)
+        loss_and_gradient = jax.jit(jax.value_and_grad(lambda model: plain_loss(model, tokens)))
+        value, gradient = loss_and_gradient(model)
         close(jt.evaluate(model, [tokens]), value)
         run = jt.train(model, [tokens], 1, optimizer=optax.sgd(1.0), loss=plain_loss, show=False)
         close(run.model.embedding, model.embedding - gradient.embedding)

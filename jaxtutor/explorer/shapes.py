@@ -9,8 +9,8 @@ from jaxtutor import nn
 from jaxtutor.explorer.outline import Outline
 from jaxtutor.explorer.row import Row, brief
 from jaxtutor.explorer.run import Input, error_text, observe_layers
+from jaxtutor.surgery.axes import output_axes
 from jaxtutor.surgery.observe import Hook, Observer
-from jaxtutor.surgery.patching import output_axes
 from jaxtutor.transformer.model import Transformer
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.shapes import axis_names, shape_text

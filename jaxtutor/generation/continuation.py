@@ -1,234 +1,295 @@
-"""Drives the compiled steps of generation, with a KV cache wherever that is exact."""
+"""Runs the loop of generation. It decides whether to use a KV cache, and calls the steps."""
 
-import dataclasses
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxtutor.effects import State
-from jaxtutor.effects.random import as_key
-from jaxtutor.effects.standalone import with_optional_emits, without_side_results
-from jaxtutor.generation import decoding, length_sensitive
-from jaxtutor.generation.sampler import NAN, Sampler
-from jaxtutor.nn.inference import inference
+from jaxtutor.generation import decoding
+from jaxtutor.generation.filler import with_filler_hidden
+from jaxtutor.generation.length_sensitive import SensitiveLayer, may_be_sensitive, sensitive_layers
+from jaxtutor.generation.options import GenerationOptions
+from jaxtutor.generation.patches import (
+    has_patch_counted_from_start,
+    has_patch_for_each_prompt,
+    with_patches_tied_to_prompt,
+)
+from jaxtutor.generation.sampler import NAN_TOKEN
+from jaxtutor.generation.token_arrays import (
+    TokenArray,
+    extend_to,
+    join_tokens,
+    to_numpy_if_possible,
+)
 from jaxtutor.nn.stack import unstacked
-from jaxtutor.surgery.patching import Patch
 from jaxtutor.tracing.compiling import compiled_for
-from jaxtutor.transformer.model import require_transformer
-from jaxtutor.tree.node import with_fields
+from jaxtutor.transformer.input_checks import checked_padding_mask
+from jaxtutor.transformer.model import Transformer, require_transformer
+from jaxtutor.tree.arrays import is_tracer
 from jaxtutor.tree.parameters import parameters
 from jaxtutor.tree.select import select
-from jaxtutor.tree.sharding import explicit_sharding_of
-from jaxtutor.validation import check_count
 
-_STRIDE = 32  # tokens a call. An interrupt waits for the call to end.
-# How many lengths of text one program serves, if a layer must see the true length. The first serves
-# few, since the text may end early. Compiling many copies of a layer with weights takes memory.
-_FIRST_SPAN, _LONGEST_SPAN, _LONGEST_SPAN_WITH_WEIGHTS = 8, 128, 32
+# How many tokens one compiled call adds. An interrupt has to wait until the call ends.
+_TOKENS_PER_CALL = 32
 
+# Lengths are rounded up to a power of two, and to at least these, so that they share compiled code.
+_SHORTEST_TEXT = 32
+_SMALLEST_CACHE = 128
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """All that `generate` was given but for the prompts, once it is checked."""
-
-    model: Any
-    wanted: int
-    sampler: Sampler
-    key: Array
-    slide: bool
-    cache: bool | None
-
-    @classmethod
-    def of(
-        cls, model: Any, wanted: int, sampler: Sampler, key: Any, slide: bool, cache: bool | None
-    ) -> Self:
-        check_count("max_new_tokens", wanted, least=0)
-        key = jax.random.key(0) if key is None else as_key(key)
-        vocab = require_transformer(model).embedding.shape[-2]
-        if outside := [int(token) for token in sampler.stop if not 0 <= token < vocab]:
-            raise ValueError(f"The stop token {outside[0]} is outside the vocabulary of {vocab}.")
-        model = with_optional_emits(without_side_results(inference(model)))
-        return cls(model, wanted, sampler, key, slide, cache)
+# With a length-sensitive layer, a compiled program holds a copy of that layer for each length of
+# text that it serves. The first program serves few lengths, because the text may end early. Later
+# ones serve more, but compiling many copies of a layer with weights takes a lot of memory.
+_FEWEST_LENGTHS = 8
+_LENGTHS_PER_TOKEN_SO_FAR = 4
+_MOST_LENGTHS = 128
+_MOST_LENGTHS_WITH_WEIGHTS = 32
 
 
 class Continuation:
-    """The new tokens of one prompt or of one batch. Making it checks them, and computes nothing."""
+    """The job of continuing one prompt, or one batch of prompts.
 
-    def __init__(self, settings: Settings, ids: Any, mask: Any) -> None:
-        self._settings = settings
-        transformer = require_transformer(settings.model)
-        self._context = context = transformer.config.context
-        wanted = settings.wanted
-        slides = settings.slide and np.ndim(ids) > 0 and np.shape(ids)[-1] + wanted - 1 > context
-        if slides:
-            ids, mask = (it if it is None else _array(it)[..., -context:] for it in (ids, mask))
-        self._prompt = _array(transformer._checked(ids))
-        self._length = length = self._prompt.shape[-1]
-        if mask is not None:
-            mask = _array(transformer._real_tokens(self._prompt, mask))
-            if not _is_traced(mask) and not mask[..., -1].all():
-                raise ValueError("A prompt ends in padding. Pad on the left, as jt.pad does.")
-        self._mask = mask
-        if length + wanted - 1 > context and not settings.slide:  # the last new token is never read
-            raise ValueError(
-                f"{length} prompt tokens and {wanted} new ones make {length + wanted}, but the "
-                f"model's context is {context}. Ask for fewer, or pass slide=True to let the model "
-                "forget the oldest."
-            )
-        patches = select(settings.model, Patch, allow_empty=True)
-        self._model = patches.apply(lambda patch: _anchored(patch, length, slides))
-        self._sensitive: list[length_sensitive.SensitiveLayer] = []
-        if not settings.cache and length_sensitive.may_be_sensitive(self._model):
+    The constructor checks the prompts and examines the model. No token is computed until
+    `all_tokens` or `tokens_as_they_come` is used.
+
+    Args:
+        options: The model, and all other arguments of `jt.generate`.
+        ids: The user's token ids, `[..., seq]`.
+        padding_mask: The user's padding mask for them, or None.
+    """
+
+    def __init__(self, options: GenerationOptions, ids: Any, padding_mask: Any) -> None:
+        transformer = require_transformer(options.model)
+        self._options = options
+        self._context = transformer.config.context
+
+        will_slide = options.slide and np.ndim(ids) > 0 and not self._fits(np.shape(ids)[-1])
+        if will_slide:
+            ids = self._latest_that_fit(to_numpy_if_possible(ids))
+            if padding_mask is not None:
+                padding_mask = self._latest_that_fit(to_numpy_if_possible(padding_mask))
+        self._prompt = to_numpy_if_possible(transformer._checked_tokens(ids))
+        self._prompt_length = self._prompt.shape[-1]
+        self._padding_mask = _checked_left_padding(transformer, padding_mask, self._prompt)
+        if not options.slide:
+            self._check_fits()
+
+        self._model = with_patches_tied_to_prompt(options.model, self._prompt_length, will_slide)
+        self._sensitive_layers: list[SensitiveLayer] = []
+        if not options.cache and may_be_sensitive(self._model):
             self._model = unstacked(self._model)
-            self._sensitive = length_sensitive.sensitive_layers(
-                self._model, self._prompt, self._mask
-            )
+            self._sensitive_layers = sensitive_layers(self._model, self._prompt, self._padding_mask)
 
-    def is_made_for_a_batch(self) -> bool:
-        """Whether a patch has a value for each prompt, padding and all."""
-        return any(map(_has_a_batch_axis, self._patches()))
+    def needs_whole_batch(self) -> bool:
+        """Returns whether the prompts must run together, because a patch was made for the batch."""
+        return has_patch_for_each_prompt(self._model)
 
-    def notices_padding(self) -> bool:
-        """Whether the model may count or mix positions."""
-        return bool(self._sensitive) or any(map(_counts_from_the_start, self._patches()))
+    def is_changed_by_padding(self) -> bool:
+        """Returns whether padding could change the result, as it does if a layer counts tokens."""
+        return bool(self._sensitive_layers) or has_patch_counted_from_start(self._model)
 
-    def takes_this_shape(self) -> bool:
-        """False if the user's code could not be followed on these prompts."""
-        return all(it.input_axes is not None or not it.can_be_traced for it in self._sensitive)
+    def accepts_prompt_shape(self) -> bool:
+        """Returns whether the user's layers seem to be written for prompts with these axes.
 
-    def _patches(self) -> list[Patch]:
-        if not select(self._model, Patch, allow_empty=True):  # unstacking would copy the weights
-            return []
-        return select(unstacked(self._model), Patch, allow_empty=True).get()
+        It is false if such a layer can be traced, but its axes of positions could not be found.
+        """
+        traceable = [layer for layer in self._sensitive_layers if layer.can_be_traced]
+        return all(layer.axes is not None for layer in traceable)
 
-    def pieces(self, stride: int = _STRIDE) -> Iterator[Any]:
-        """Yields the new tokens a few at a time."""
-        wanted, sampler = self._settings.wanted, self._settings.sampler
-        if not wanted:
+    def all_tokens(self) -> TokenArray:
+        """Generates all the new tokens, and returns them as `[..., new]`."""
+        return join_tokens(list(self.tokens_as_they_come()))
+
+    def tokens_as_they_come(self, tokens_per_call: int = _TOKENS_PER_CALL) -> Iterator[TokenArray]:
+        """Yields the new tokens in arrays of `[..., new]`, each with at most `tokens_per_call`."""
+        if self._options.max_new_tokens == 0:
             yield np.zeros((*self._prompt.shape[:-1], 0), np.int32)
-        uses_cache = not self._sensitive and self._settings.cache is not False
-        # Once the window slides, every position changes.
-        with_cache = min(wanted, self._context - self._length + 1) if uses_cache else 0
-        cached = self._with_cache(with_cache, stride)
-        rerun = compiled_for(self._model, decoding.rerun)
-        if not all(layer.can_be_traced for layer in self._sensitive):
-            rerun = decoding.rerun
-        window, count = self._prompt, 0
-        model, size = self._model, 0  # for a rerun: the model, and the longest text that it takes
-        while count < wanted and not (count and _has_ended(window, sampler)):
-            if count < with_cache:
-                piece = next(cached)
-            else:
-                if window.shape[-1] > size:
-                    model, size = self._for_texts_from(window.shape[-1])
-                piece = _array(rerun(model, *self._rerun_arguments(window, count, size)))
-            yield _unless_nan(piece)
-            window = joined([window, piece])[..., -self._context :]
-            count += piece.shape[-1]
+            return
 
-    def _with_cache(self, wanted: int, stride: int) -> Iterator[Any]:
-        length, sampler, key = self._length, self._settings.sampler, self._settings.key
-        # A State of the model's own would count the filler too.
-        has_state = bool(select(self._model, State, allow_empty=True))
-        room = length if has_state else _rounded(length, 32, self._context)
-        slots = _rounded(length + wanted - 1, 128, self._context)
-        real = np.ones(slots, bool) if self._mask is None else _padded(self._mask, slots, True)
-        # In a Stack, each step would copy every layer's cache in and out of the stacked one.
-        model = unstacked(self._model)
-        if any(map(_is_traced, jax.tree.leaves(model))):  # `grad` can't go back through a loop
-            model = select(model, jax.Array).apply(jax.lax.stop_gradient)
+        text = self._prompt
+        token_count = 0
+        for new_tokens in self._tokens_with_cache(tokens_per_call):
+            _check_for_nan(new_tokens)
+            yield new_tokens
+            text = self._latest_that_fit(join_tokens([text, new_tokens]))
+            token_count += new_tokens.shape[-1]
+            if self._all_have_ended(text):
+                return
+        if token_count < self._options.max_new_tokens:
+            yield from self._tokens_without_cache(text, token_count)
+
+    def _tokens_with_cache(self, tokens_per_call: int) -> Iterator[TokenArray]:
+        """Yields those of the new tokens that can be made with a KV cache, which may be none."""
+        if self._sensitive_layers or self._options.cache is False:
+            return
+        # Once the oldest token is dropped, every position changes, and the cache is of no use.
+        wanted = min(self._options.max_new_tokens, self._context - self._prompt_length + 1)
+        model = _prepared_for_cache(self._model)
+        sampler = self._options.sampler
+        key = self._options.key
+        is_real = self._real_slots(wanted)
+
         prefill = compiled_for(model, decoding.prefill)
-        so_far = prefill(
-            model, _padded(self._prompt, room, 0), np.int32(length), real, sampler, key
+        prompt = self._prompt_with_filler()
+        state = prefill(model, prompt, np.int32(self._prompt_length), is_real, sampler, key)
+        yield to_numpy_if_possible(state.tokens)[..., :1]
+
+        if is_tracer(state.tokens):
+            # Under `jit` or `vmap`, the shape of the result can't depend on where the texts end.
+            # The state is not donated, because under `vmap` it may gain an axis.
+            if wanted > 1:
+                decode = compiled_for(model, decoding.decode)
+                state = decode(model, state, np.int32(wanted), is_real, sampler, key)
+                yield state.tokens[..., 1:wanted]
+            return
+
+        # Donating the state, which is argument 1, lets JAX update the cache in place.
+        decode = compiled_for(model, decoding.decode, donate=(1,))
+        for start in range(1, wanted, tokens_per_call):
+            until = min(start + tokens_per_call, wanted)
+            state = decode(model, state, np.int32(until), is_real, sampler, key)
+            yield to_numpy_if_possible(state.tokens)[..., start : int(state.token_count)]
+
+    def _prompt_with_filler(self) -> TokenArray:
+        if select(self._model, State, allow_empty=True):
+            return self._prompt  # a State of the model's own would count the filler too
+        return extend_to(self._prompt, self._rounded_up(self._prompt_length, _SHORTEST_TEXT), 0)
+
+    def _real_slots(self, new_token_count: int) -> TokenArray:
+        """Chooses the size of the cache. Returns a flag for each slot, false at padding."""
+        needed = self._prompt_length + new_token_count - 1  # the last new token is never read
+        slot_count = self._rounded_up(needed, _SMALLEST_CACHE)
+        if self._padding_mask is None:
+            return np.ones(slot_count, bool)
+        return extend_to(self._padding_mask, slot_count, True)
+
+    def _tokens_without_cache(self, text: TokenArray, token_count: int) -> Iterator[TokenArray]:
+        """Yields the remaining tokens one at a time, by rerunning the model for each.
+
+        Args:
+            text: The prompt and the new tokens so far, or as many of the latest as fit the context.
+            token_count: The number of new tokens so far.
+        """
+        rerun = self._rerun_function()
+        model, length_with_filler = self._model_for_texts_from(text.shape[-1])
+        while token_count < self._options.max_new_tokens:
+            length = text.shape[-1]
+            if length > length_with_filler:
+                model, length_with_filler = self._model_for_texts_from(length)
+            result = rerun(
+                model,
+                extend_to(text, length_with_filler, 0),
+                self._mask_for_rerun(token_count, length_with_filler),
+                np.int32(length),
+                np.int32(token_count),
+                self._options.sampler,
+                self._options.key,
+            )
+            new_token = to_numpy_if_possible(result)
+            _check_for_nan(new_token)
+            yield new_token
+            text = self._latest_that_fit(join_tokens([text, new_token]))
+            token_count += 1
+            if self._all_have_ended(text):
+                return
+
+    def _rerun_function(self) -> Callable[..., jax.Array]:
+        """Returns `decoding.rerun`. It is compiled, unless a layer of the user's prevents that."""
+        if all(layer.can_be_traced for layer in self._sensitive_layers):
+            return compiled_for(self._model, decoding.rerun)
+        return decoding.rerun
+
+    def _model_for_texts_from(self, shortest: int) -> tuple[Any, int]:
+        """Prepares the model to be rerun on texts of length `shortest` and somewhat longer.
+
+        Returns:
+            The model, and the length to which filler must bring each text. For a text that is
+            longer than that, call this method again.
+        """
+        layers = self._sensitive_layers
+        if not layers:
+            return self._model, self._rounded_up(shortest, _SHORTEST_TEXT)
+        lengths = self._lengths_for_one_program(shortest)
+        if len(lengths) == 1:
+            return self._model, shortest
+        axes_by_place = {layer.place: layer.axes for layer in layers if layer.axes is not None}
+        if len(axes_by_place) < len(layers):  # without its axes, we can't hide filler from a layer
+            return self._model, shortest
+        return with_filler_hidden(self._model, axes_by_place, lengths), lengths[-1]
+
+    def _lengths_for_one_program(self, shortest: int) -> range:
+        """Returns the lengths of text that the next compiled program should serve."""
+        tokens_so_far = shortest - self._prompt_length
+        tokens_left = self._options.max_new_tokens - tokens_so_far
+        has_weights = bool(parameters(layer.place for layer in self._sensitive_layers))
+        most = _MOST_LENGTHS_WITH_WEIGHTS if has_weights else _MOST_LENGTHS
+        count = max(_LENGTHS_PER_TOKEN_SO_FAR * tokens_so_far, _FEWEST_LENGTHS)
+        count = min(count, most, tokens_left)
+        longest = min(shortest + count - 1, self._context)
+        return range(shortest, longest + 1)
+
+    def _mask_for_rerun(self, token_count: int, length_with_filler: int) -> TokenArray | None:
+        """Extends the prompt's padding mask over the new tokens and the filler."""
+        if self._padding_mask is None:
+            return None
+        mask = extend_to(self._padding_mask, self._prompt_length + token_count, True)
+        return extend_to(self._latest_that_fit(mask), length_with_filler, True)
+
+    def _fits(self, prompt_length: int) -> bool:
+        """Returns whether a prompt of this length and all the new tokens fit in the context."""
+        tokens_read = prompt_length + self._options.max_new_tokens - 1  # the last is never read
+        return tokens_read <= self._context
+
+    def _check_fits(self) -> None:
+        if self._fits(self._prompt_length):
+            return
+        wanted = self._options.max_new_tokens
+        raise ValueError(
+            f"{self._prompt_length} prompt tokens and {wanted} new ones make "
+            f"{self._prompt_length + wanted}, but the model's context is {self._context}. Ask for "
+            "fewer, or pass slide=True to let the model forget the oldest."
         )
-        yield _array(so_far.tokens)[..., :1]
-        is_traced = _is_traced(so_far.tokens)  # then the shape can't depend on where the texts end
-        stride = wanted if is_traced else stride
-        # The cache is written in place, except that under vmap it may gain an axis.
-        decode = compiled_for(model, decoding.decode, donate=() if is_traced else (1,))
-        for start in range(1, wanted, stride):
-            end = min(start + stride, wanted)
-            so_far = decode(model, so_far, np.int32(end), real, sampler, key)
-            yield _array(so_far.tokens)[..., start : end if is_traced else int(so_far.made)]
 
-    def _for_texts_from(self, length: int) -> tuple[Any, int]:
-        """A model for texts of this length and longer ones, and the size to fill them up to."""
-        if not self._sensitive:
-            return self._model, _rounded(length, 32, self._context)
-        made = length - self._length
-        has_weights = bool(parameters(layer.place for layer in self._sensitive))
-        longest = _LONGEST_SPAN_WITH_WEIGHTS if has_weights else _LONGEST_SPAN
-        span = min(max(4 * made, _FIRST_SPAN), longest, self._settings.wanted - made)
-        lengths = range(length, min(length + span, self._context + 1))
-        if len(lengths) == 1 or any(layer.input_axes is None for layer in self._sensitive):
-            return self._model, length
-        return length_sensitive.at_lengths(self._model, self._sensitive, lengths), lengths[-1]
+    def _latest_that_fit(self, tokens: TokenArray) -> TokenArray:
+        """Drops the oldest positions of tokens or of a mask, if the context can't hold them all."""
+        return tokens[..., -self._context :]
 
-    def _rerun_arguments(self, window: Any, count: int, size: int) -> tuple[Any, ...]:
-        real = None
-        if self._mask is not None:
-            real = _padded(self._mask, self._length + count, True)[..., -self._context :]
-            real = _padded(real, size, True)
-        numbers = np.int32(window.shape[-1]), np.int32(count)
-        return _padded(window, size, 0), real, *numbers, self._settings.sampler, self._settings.key
+    def _rounded_up(self, length: int, at_least: int) -> int:
+        """Rounds a length up to a power of two, but never beyond the context."""
+        power_of_two = 1 << (length - 1).bit_length()
+        return min(max(power_of_two, at_least), self._context)
+
+    def _all_have_ended(self, text: TokenArray) -> bool:
+        """Returns whether the last token of every text is known to end it."""
+        if is_tracer(text):
+            return False
+        return bool(self._options.sampler.ends_text(text[..., -1]).all())
 
 
-def _rounded(size: int, least: int, most: int) -> int:
-    """The next power of two, so that similar sizes share their compiled code."""
-    return min(max(least, 1 << (size - 1).bit_length()), most)
+def _checked_left_padding(
+    transformer: Transformer, padding_mask: Any, prompt: TokenArray
+) -> TokenArray | None:
+    """Returns the user's padding mask as an array, or raises an error if it can't be used."""
+    if padding_mask is None:
+        return None
+    is_real = to_numpy_if_possible(checked_padding_mask(transformer, padding_mask, prompt))
+    if not is_tracer(is_real) and not is_real[..., -1].all():
+        raise ValueError("A prompt ends in padding. Pad on the left, as jt.pad does.")
+    return is_real
 
 
-def _anchored(patch: Patch, prompt_length: int, slides: bool) -> Patch:
-    patch = with_fields(patch, prompt_length=prompt_length)
-    if slides and (patch.has_rows or patch.at_positions or patch.marked is not None):
-        raise ValueError("A patch goes by position, so the window can't slide. Ask for fewer.")
-    return patch
+def _prepared_for_cache(model: Any) -> Any:
+    # In a Stack, each step would copy every layer's cache out of one large array and back in.
+    model = unstacked(model)
+    if any(is_tracer(leaf) for leaf in jax.tree.leaves(model)):
+        # The caller may be inside `jax.grad`, which can't go back through the loop of `decode`.
+        model = select(model, jax.Array).apply(jax.lax.stop_gradient)
+    return model
 
 
-def _has_a_batch_axis(patch: Patch) -> bool:
-    values_are_batched = not callable(patch.patch) and any(
-        leaf.ndim > len(patch.names) for leaf in jax.tree.leaves(patch.patch)
-    )
-    return values_are_batched or (patch.marked is not None and patch.marked.ndim > 1)
-
-
-def _counts_from_the_start(patch: Patch) -> bool:
-    if patch.has_rows or patch.marked is not None:
-        return True
-    return any(position >= 0 for position in patch.at_positions or ())
-
-
-def _has_ended(tokens: Any, sampler: Sampler) -> bool:
-    return not _is_traced(tokens) and bool(sampler.ends(tokens[..., -1]).all())
-
-
-def _unless_nan(tokens: Any) -> Any:
-    if not _is_traced(tokens) and (tokens == NAN).any():
+def _check_for_nan(tokens: TokenArray) -> None:
+    if not is_tracer(tokens) and (tokens == NAN_TOKEN).any():
         raise FloatingPointError(
             "The model's logits are NaN. jt.find_nan(model, ids) finds the layer."
         )
-    return tokens
-
-
-def _is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
-def _array(value: Any) -> Any:
-    """A NumPy array if it can be one, since JAX would compile each slice of a new length."""
-    stays = any(_is_traced(leaf) or explicit_sharding_of(leaf) for leaf in jax.tree.leaves(value))
-    return jnp.asarray(value) if stays else np.array(value)
-
-
-def joined(arrays: list[Any]) -> Any:
-    on_host = all(isinstance(array, np.ndarray) for array in arrays)
-    return (np if on_host else jnp).concatenate(arrays, axis=-1)
-
-
-def _padded(array: Any, length: int, value: Any) -> Any:
-    widths = [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])]
-    return (np if isinstance(array, np.ndarray) else jnp).pad(array, widths, constant_values=value)

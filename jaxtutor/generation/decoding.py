@@ -1,6 +1,9 @@
-"""The compiled steps of generation: read the prompt into a KV cache, then add a token at a time."""
+"""Defines the three steps of generation that are compiled.
 
-import dataclasses
+With a KV cache, `prefill` reads the prompt, and `decode` then adds one token after another. Without
+a cache, `rerun` reads the whole text in order to add one token.
+"""
+
 from typing import Any, NamedTuple
 
 import jax
@@ -8,164 +11,199 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxtutor import nn
-from jaxtutor.effects import Provide, State
+from jaxtutor.effects import Provide
 from jaxtutor.effects.standalone import with_effects_handled
-from jaxtutor.generation.length_sensitive import LENGTH
+from jaxtutor.generation.filler import TEXT_LENGTH
+from jaxtutor.generation.kv_cache import cached, state_values, with_cursor, with_state_values
 from jaxtutor.generation.sampler import Sampler
-from jaxtutor.nn.attention import KVCache
-from jaxtutor.nn.stack import stacks_above
-from jaxtutor.surgery.capture import tapped
-from jaxtutor.surgery.patching import Patch
-from jaxtutor.transformer.model import Cursor, Transformer, only_logits, require_transformer
-from jaxtutor.tree.layer import After, Before
+from jaxtutor.surgery.patch_layer import Patch
+from jaxtutor.transformer.model import Transformer, only_logits, require_transformer
+from jaxtutor.tree.layer import Before
 from jaxtutor.tree.node import with_fields
-from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.select import select
-from jaxtutor.tree.walk import Place
 
-_PIECE = 256  # tokens of a prompt that are read at once. Their scores take piece × slots a head.
+# A long prompt is read in chunks of this many tokens. That saves memory, because each head
+# computes a score for every token of the chunk and every slot of the cache.
+_CHUNK_LENGTH = 256
 
-
-def cached(model: Any, prompt: Array, real: Bool[Array, "*batch slot"]) -> Any:
-    """The model with an empty KV cache in each attention layer. Run it under `Stateful`."""
-    sites = select(model, nn.Attention, allow_empty=True).at("cache")._places
-    seen = jax.eval_shape(
-        lambda: with_effects_handled(tapped(model, sites), jax.random.key(0))(prompt)[1]
-    )
-
-    def add_cache(place: Place, layer: Any) -> nn.Layer:
-        if not isinstance(seen.get(place.path), tuple):
-            raise ValueError(f"{place.path} does not run once in each call. Pass cache=False.")
-        empty = KVCache.empty(seen[place.path][0], real.shape[-1], len(stacks_above(place)))
-        return empty if isinstance(layer, nn.Identity) else After(layer, empty)
-
-    return _with_cursor(rewrite(model, sites, add_cache), 0, real)
+_NOT_A_TOKEN = -2  # it is neither a stop token nor NAN_TOKEN, so it ends no text
 
 
-def _with_cursor(model: Any, filled: Any, real: Array) -> Any:
-    cursor = Cursor(State(jnp.asarray(filled, jnp.int32)), real)
-    return select(model, Transformer).apply(
-        lambda it: dataclasses.replace(it, cursor=cursor), resize=True
-    )
+class DecodeState(NamedTuple):
+    """Everything that changes from one token to the next. It holds no weights, to save copies.
 
+    Attributes:
+        state_values: The value of each `State` in the model, which includes the KV caches.
+        tokens: The new tokens. The latest one is repeated to fill the rest of the array.
+        token_count: The number of new tokens so far.
+    """
 
-class Decoding(NamedTuple):
-    """What changes from one token to the next. The weights are not here, so they aren't copied."""
+    state_values: list[Any]
+    tokens: Int[Array, "*batch slot"]
+    token_count: Int[Array, ""]
 
-    memory: list[Any]  # the value of each State in the cached model
-    tokens: Int[Array, "*batch slot"]  # `made` new tokens, and then the last one repeated
-    made: Array
-
-
-def _states(model: Any) -> list[Place]:
-    return [place for place in Place(model).walk() if isinstance(place.node, State)]
-
-
-def _memory(model: Any) -> list[Any]:
-    return [place.node.value for place in _states(model)]
-
-
-def _remembering(model: Any, memory: list[Any]) -> Any:
-    values = dict(zip(_states(model), memory, strict=True))
-    return rewrite(model, values, lambda at, state: with_fields(state, value=values[at]))
-
-
-def _keys(key: Array, count: Any) -> Array:
-    """One for the model and one for the draw, the same with a cache as without."""
-    return jax.random.split(jax.random.fold_in(key, count))
-
-
-class Only(nn.Layer):
-    """Keeps one position. If there is only one, it keeps that."""
-
-    position: Array
-
-    def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch 1 width"]:
-        return jax.lax.dynamic_slice_in_dim(x, self.position, 1, axis=-2)
+    def latest_token(self) -> Int[Array, "*batch 1"]:
+        """Returns the token that was added last."""
+        return jax.lax.dynamic_slice_in_dim(self.tokens, self.token_count - 1, 1, axis=-1)
 
 
 def prefill(
-    model: Any, prompt: Array, length: Array, real: Array, sampler: Sampler, key: Array
-) -> Decoding:
-    """Reads a prompt of `length` tokens, and picks the first new one.
+    model: Any,
+    prompt: Int[Array, "*batch seq"],
+    length: Int[Array, ""],
+    is_real: Bool[Array, "*batch slot"],
+    sampler: Sampler,
+    key: Array,
+) -> DecodeState:
+    """Reads a prompt into a new KV cache, and picks the first new token.
 
-    What follows those in `prompt` is filler. They can't see it, and new tokens overwrite it.
+    Args:
+        model: A Transformer that has no cache yet.
+        prompt: The prompt, and then filler. The prompt's tokens can't attend to the filler, and
+            new tokens overwrite it in the cache.
+        length: The number of tokens before the filler.
+        is_real: True for each slot of the cache, except for those that hold padding.
+        sampler: The rules for choosing a token.
+        key: The random key of the whole generation.
     """
-    room = prompt.shape[-1]
-    # The last piece may overlap the one before, which a State of the model's own would notice.
-    size = room if _states(model) else min(room, _PIECE)
-    model = cached(model, prompt[..., :size], real)
-    model_key, pick_key = _keys(key, 0)
+    full_length = prompt.shape[-1]
+    slot_count = is_real.shape[-1]
+    # The last chunk may overlap the one before it. A State of the model's own would then see some
+    # tokens twice, so a model that has one reads the whole prompt at once.
+    chunk_length = full_length if state_values(model) else min(full_length, _CHUNK_LENGTH)
+    model = cached(model, prompt[..., :chunk_length], is_real)
+    model_key, sampler_key = _keys_for_token(key, 0)
 
-    def read_piece(index: Any, so_far: Decoding | None) -> Decoding:
-        start = jnp.minimum(index * size, room - size)
-        piece = jax.lax.dynamic_slice_in_dim(prompt, start, size, axis=-1)
-        reader = model if so_far is None else _remembering(model, so_far.memory)
-        last = Only(length - 1 - start)
-        reader = _scoring_only(_with_cursor(reader, start, real), last)
-        piece_key = model_key if so_far is None else jax.random.fold_in(model_key, index)
-        logits, reader = with_effects_handled(reader, piece_key, return_state=True)(piece)
-        token = sampler.pick(last(only_logits(logits)), pick_key)
-        memory = _memory(_with_cursor(reader, length, real))
-        return Decoding(memory, jnp.repeat(token, real.shape[-1], axis=-1), jnp.int32(1))
+    def read_chunk(index: Array | int, state: DecodeState | None) -> DecodeState:
+        start = jnp.minimum(index * chunk_length, full_length - chunk_length)
+        chunk = jax.lax.dynamic_slice_in_dim(prompt, start, chunk_length, axis=-1)
+        keep_last = KeepPosition(length - 1 - start)
+        if state is None:
+            current, chunk_key = model, model_key
+        else:
+            current = with_state_values(model, state.state_values)
+            chunk_key = jax.random.fold_in(model_key, index)
+        current = with_cursor(current, start, is_real)
+        current = _unembedding_one_position(current, keep_last)
+        logits, updated = with_effects_handled(current, chunk_key, return_state=True)(chunk)
 
-    if size == room:
-        return read_piece(0, None)
-    no_tokens = jnp.zeros((*prompt.shape[:-1], real.shape[-1]), jnp.int32)
-    pieces = (length + size - 1) // size
-    return jax.lax.fori_loop(
-        0, pieces, read_piece, Decoding(_memory(model), no_tokens, jnp.int32(1))
-    )
+        # Every chunk picks a token, but only the one from the last chunk is kept.
+        token = sampler.pick(keep_last(only_logits(logits)), sampler_key)  # [..., 1]
+        updated = with_cursor(updated, length, is_real)  # the next token overwrites the filler
+        tokens = jnp.repeat(token, slot_count, axis=-1)  # [..., slot]
+        return DecodeState(state_values(updated), tokens, token_count=jnp.int32(1))
 
-
-def _scoring_only(model: Any, position: Only) -> Any:
-    """Scoring the whole vocabulary at every position would be a third of the work."""
-    transformer = require_transformer(model)
-    if select((transformer.unembed, transformer.cap), Patch, allow_empty=True):
-        return model
-    return select(model, Transformer).apply(
-        lambda it: with_fields(it, unembed=Before(it.unembed, position)), resize=True
-    )
+    if chunk_length == full_length:
+        return read_chunk(0, None)
+    no_tokens = jnp.zeros((*prompt.shape[:-1], slot_count), jnp.int32)
+    chunk_count = (length + chunk_length - 1) // chunk_length  # rounded up
+    initial = DecodeState(state_values(model), no_tokens, token_count=jnp.int32(1))
+    return jax.lax.fori_loop(0, chunk_count, read_chunk, initial)
 
 
 def decode(
-    model: Any, so_far: Decoding, until: Array, real: Array, sampler: Sampler, key: Array
-) -> Decoding:
-    """Adds tokens until there are `until` of them, or until every text has ended."""
-    model = cached(model, so_far.tokens[..., :1], real)
+    model: Any,
+    state: DecodeState,
+    until: Int[Array, ""],
+    is_real: Bool[Array, "*batch slot"],
+    sampler: Sampler,
+    key: Array,
+) -> DecodeState:
+    """Adds tokens with the KV cache, until there are `until` of them or every text has ended.
 
-    def latest(now: Decoding) -> Array:
-        return jax.lax.dynamic_slice_in_dim(now.tokens, now.made - 1, 1, axis=-1)
+    Args:
+        model: A Transformer that has no cache yet. The caches' contents come from `state`.
+        state: The result of `prefill`, or of an earlier call of `decode`.
+        until: The number of new tokens to stop at, counting those in `state`.
+        is_real: True for each slot of the cache, except for those that hold padding.
+        sampler: The rules for choosing a token.
+        key: The random key of the whole generation.
+    """
+    model = cached(model, state.tokens[..., :1], is_real)
 
-    def goes_on(now: Decoding) -> Array:
-        return (now.made < until) & ~sampler.ends(latest(now)).all()
+    def should_continue(state: DecodeState) -> Array:
+        wants_more = state.token_count < until
+        all_have_ended = sampler.ends_text(state.latest_token()).all()
+        return wants_more & ~all_have_ended
 
-    def add_token(now: Decoding) -> Decoding:
-        model_key, pick_key = _keys(key, now.made)
-        stateful = with_effects_handled(
-            _remembering(model, now.memory), model_key, return_state=True
-        )
-        logits, new = stateful(latest(now))
-        token = sampler.after(latest(now), only_logits(logits), pick_key)
-        tokens = jnp.where(jnp.arange(real.shape[-1]) < now.made, now.tokens, token)
-        return Decoding(_memory(new), tokens, now.made + 1)
+    def add_token(state: DecodeState) -> DecodeState:
+        model_key, sampler_key = _keys_for_token(key, state.token_count)
+        current = with_state_values(model, state.state_values)
+        stateful = with_effects_handled(current, model_key, return_state=True)
+        latest = state.latest_token()  # [..., 1]
+        logits, updated = stateful(latest)  # [..., 1, vocab]
+        token = sampler.next_token(latest, only_logits(logits), sampler_key)  # [..., 1]
+        is_earlier = jnp.arange(is_real.shape[-1]) < state.token_count  # [slot]
+        tokens = jnp.where(is_earlier, state.tokens, token)  # [..., slot]
+        return DecodeState(state_values(updated), tokens, state.token_count + 1)
 
-    return jax.lax.while_loop(goes_on, add_token, so_far)
+    return jax.lax.while_loop(should_continue, add_token, state)
 
 
 def rerun(
     model: Any,
-    window: Array,
-    mask: Array | None,
-    length: Array,
-    count: Array,
+    text: Int[Array, "*batch seq"],
+    padding_mask: Bool[Array, "*batch seq"] | None,
+    length: Int[Array, ""],
+    token_count: Int[Array, ""],
     sampler: Sampler,
     key: Array,
 ) -> Int[Array, "*batch 1"]:
-    """One more token after `count` new ones, with no cache. After `length`, `window` is filler."""
-    model_key, pick_key = _keys(key, count)
-    model = with_effects_handled(Provide(model, {LENGTH: length}), model_key)
-    logits = only_logits(model(window) if mask is None else model(window, mask))
-    latest = jax.lax.dynamic_slice_in_dim(window, length - 1, 1, axis=-1)
-    # A stop token at the end of the prompt ends nothing.
-    return sampler.after(jnp.where(count > 0, latest, -2), Only(length - 1)(logits), pick_key)
+    """Calls the model on the whole text, with no cache, and returns one more token.
+
+    Args:
+        model: A Transformer, which may be edited.
+        text: The prompt and the new tokens so far, and then filler.
+        padding_mask: False at the padding of `text`, or None if it has none.
+        length: The number of tokens before the filler.
+        token_count: The number of new tokens so far.
+        sampler: The rules for choosing a token.
+        key: The random key of the whole generation.
+    """
+    model_key, sampler_key = _keys_for_token(key, token_count)
+    model = with_effects_handled(Provide(model, {TEXT_LENGTH: length}), model_key)
+    output = model(text) if padding_mask is None else model(text, padding_mask)
+    logits = KeepPosition(length - 1)(only_logits(output))  # [..., 1, vocab]
+
+    latest = jax.lax.dynamic_slice_in_dim(text, length - 1, 1, axis=-1)  # [..., 1]
+    # A stop token at the end of the prompt must not end the text.
+    latest = jnp.where(token_count > 0, latest, _NOT_A_TOKEN)
+    return sampler.next_token(latest, logits, sampler_key)
+
+
+class KeepPosition(nn.Layer):
+    """A layer that keeps one position of its input. An input with only one position is unchanged.
+
+    Attributes:
+        position: The index of the position to keep.
+    """
+
+    position: Int[Array, ""]
+
+    def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch 1 width"]:
+        """Returns the vector at `position`. JAX uses the nearest index if that is out of range."""
+        return jax.lax.dynamic_slice_in_dim(x, self.position, 1, axis=-2)
+
+
+def _unembedding_one_position(model: Any, keep_position: KeepPosition) -> Any:
+    """Edits a model so that it computes the logits of only one position.
+
+    Computing them at every position would be a third of the work of reading a prompt. A model
+    with a patch on its logits is left as it is, because the patch needs to see all positions.
+    """
+    transformer = require_transformer(model)
+    if select((transformer.unembed, transformer.cap), Patch, allow_empty=True):
+        return model
+
+    def edit_unembed(transformer: Transformer) -> Transformer:
+        return with_fields(transformer, unembed=Before(transformer.unembed, keep_position))
+
+    return select(model, Transformer).apply(edit_unembed, resize=True)
+
+
+def _keys_for_token(key: Array, token_number: Array | int) -> Array:
+    """Returns a key for the model and a key for the sampler, to make one new token with.
+
+    They depend only on the token's number, so the draws are the same with and without a cache.
+    """
+    return jax.random.split(jax.random.fold_in(key, token_number))

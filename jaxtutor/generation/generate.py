@@ -1,7 +1,7 @@
-"""Continues a prompt, as token ids or as a stream of text."""
+"""Implements `jt.generate` and `jt.stream`, which continue a prompt as token ids or as text."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,12 +17,14 @@ from jaxtutor.data.tokenizers import (
     encode_prompt,
     special_ids,
 )
-from jaxtutor.generation.continuation import Continuation, Settings, joined
-from jaxtutor.generation.sampler import Sampler
-from jaxtutor.transformer.model import pad
+from jaxtutor.generation.continuation import Continuation
+from jaxtutor.generation.options import GenerationOptions
+from jaxtutor.generation.sampler import Sampler, StopTokens
+from jaxtutor.generation.token_arrays import TokenArray
+from jaxtutor.transformer.padding import pad
 from jaxtutor.tree.node import with_fields
 
-Stop = int | Iterable[int] | None
+_INCOMPLETE_CHARACTER = "\ufffd"  # what a tokenizer decodes only some bytes of a character to
 
 
 def generate(
@@ -33,61 +35,90 @@ def generate(
     *,
     top_k: int | None = None,
     top_p: float | None = None,
-    stop: Stop = None,
+    stop: StopTokens = None,
     key: Array | None = None,
     padding_mask: Any = None,
     slide: bool = False,
     cache: bool | None = None,
 ) -> Int[Array, "*batch new"]:
-    """The tokens that follow a prompt, or each of a list of prompts. Dropout is off.
+    """Generates the tokens that follow a prompt, or each of several prompts. Dropout is off.
 
-    At temperature 0 each token is the likeliest one. Otherwise it is drawn with `key`, which
-    defaults to `jax.random.key(0)`, from the `top_k` likeliest and then from the fewest of those
-    that hold `top_p` of the probability. A text ends with any of the tokens in `stop`, and repeats
-    that token until the rest of its batch has ended too.
+    With a KV cache, the layers see only one new token at a time. That would change the effect of
+    an edit such as "set position 0 to zero". So your own layers and functions are examined first,
+    unless their class sets `supports_kv_cache = True`. If one of them may count, pick or mix
+    positions, the model is rerun on the whole text for each token, which is slower.
 
-    Going past the model's context is an error, unless `slide` is set: then the model sees only the
-    latest tokens that fit.
+    Args:
+        model: A `jt.Transformer`, which may be edited.
+        ids: The token ids of one prompt, or a list of prompts, whose lengths may differ.
+        max_new_tokens: The largest number of tokens to add.
+        temperature: The number that the logits are divided by before each token is drawn. At 0,
+            the likeliest token is always chosen.
+        top_k: If it is given, only this many of the likeliest tokens can be drawn.
+        top_p: If it is given, only the likeliest tokens that together have this probability can be
+            drawn. It is applied after `top_k`.
+        stop: The id of a token that ends a text, or several such ids. A text that has ended
+            repeats its stop token until the rest of its batch has ended too.
+        key: The random key for the draws. The default is `jax.random.key(0)`.
+        padding_mask: The padding mask, if the prompts come from `jt.pad`.
+        slide: If true, a text may outgrow the model's context, and the model then sees only the
+            latest tokens that fit. If false, asking for so many tokens is an error.
+        cache: True always uses the KV cache, and skips the examination. False never uses it. The
+            default uses it whenever that changes no result.
 
-    A KV cache shows the layers one new token at a time, which would change what an edit such as
-    "zero position 0" does. So your own layers and functions are examined first. If one is not known
-    to treat all positions alike, the model is rerun on the whole text for each token, which is
-    slower. `cache=True` or `cache=False` decides for you.
+    Returns:
+        The new tokens, without the prompt. Their shape is `[new]`, or `[batch, new]`.
 
     >>> jt.generate(model, [[3, 1, 4], [1, 5]], max_new_tokens=5, temperature=0).shape
     (2, 5)
     """
     sampler = Sampler.of(temperature, top_k, top_p, stop)
-    settings = Settings.of(model, max_new_tokens, sampler, key, slide, cache)
-    if padding_mask is None and _is_ragged(ids):
-        new = _for_unequal_prompts(settings, ids)
+    options = GenerationOptions.checked(model, max_new_tokens, sampler, key, slide, cache)
+    if padding_mask is None and _have_unequal_lengths(ids):
+        new_tokens = _continue_unequal_prompts(options, ids)
     else:
-        new = joined(list(Continuation(settings, ids, padding_mask).pieces()))
-    return jax.device_put(new) if isinstance(new, np.ndarray) else new  # asarray would compile
+        new_tokens = Continuation(options, ids, padding_mask).all_tokens()
+    if isinstance(new_tokens, np.ndarray):
+        return jax.device_put(new_tokens)  # `jnp.asarray` would compile for each new shape
+    return new_tokens
 
 
-def _is_ragged(ids: Any) -> bool:
-    return isinstance(ids, list | tuple) and len({np.shape(row) for row in ids}) > 1
+def _have_unequal_lengths(prompts: Any) -> bool:
+    if not isinstance(prompts, list | tuple):
+        return False
+    shapes = {np.shape(prompt) for prompt in prompts}
+    return len(shapes) > 1
 
 
-def _for_unequal_prompts(settings: Settings, prompts: Any) -> Any:
-    """Pads them into one batch, unless the model would notice the padding."""
-    together = Continuation(settings, *pad(prompts))
-    if together.is_made_for_a_batch():
-        return joined(list(together.pieces()))
-    # A hook may be written for one prompt, as `x.at[-1]` is, or for a batch, as `x.at[:, -1]` is.
-    first = Continuation(settings, prompts[0], None)
-    is_for_one = first.notices_padding() and first.takes_this_shape()
-    if not (is_for_one or together.notices_padding()):
-        return joined(list(together.pieces()))
+def _continue_unequal_prompts(
+    options: GenerationOptions, prompts: Sequence[Sequence[int]]
+) -> TokenArray:
+    """Continues prompts as one padded batch, or one at a time if padding would change a result."""
+    tokens, padding_mask = pad(prompts)
+    together = Continuation(options, tokens, padding_mask)
+    if together.needs_whole_batch():
+        return together.all_tokens()
+
+    # The user's code may expect no batch axis, as `x.at[-1]` does, or one, as `x.at[:, -1]` does.
+    first_alone = Continuation(options, prompts[0], None)
+    if first_alone.is_changed_by_padding() and first_alone.accepts_prompt_shape():
+        return _continue_one_at_a_time(options, prompts)
+    if together.is_changed_by_padding():
+        batches_of_one = [np.array([prompt]) for prompt in prompts]
+        return _continue_one_at_a_time(options, batches_of_one)
+    return together.all_tokens()
+
+
+def _continue_one_at_a_time(options: GenerationOptions, prompts: Sequence[Any]) -> Array:
+    """Continues each prompt alone, with a key of its own, and stacks the results."""
     texts = []
     for row, prompt in enumerate(prompts):
-        alone = dataclasses.replace(settings, key=jax.random.fold_in(settings.key, row))
-        ids = prompt if is_for_one else np.array([prompt])
-        texts.append(joined(list(Continuation(alone, ids, None).pieces())).ravel())
-    longest = max(len(text) for text in texts)
-    # A text that ended early repeats its stop token.
-    return jnp.stack([text[np.minimum(np.arange(longest), len(text) - 1)] for text in texts])
+        own_options = dataclasses.replace(options, key=jax.random.fold_in(options.key, row))
+        texts.append(Continuation(own_options, prompt, None).all_tokens().ravel())
+
+    # A text that ended early repeats its last token, which is the stop token.
+    columns = np.arange(max(len(text) for text in texts))
+    return jnp.stack([text[np.minimum(columns, len(text) - 1)] for text in texts])
 
 
 def stream(
@@ -99,45 +130,82 @@ def stream(
     *,
     top_k: int | None = None,
     top_p: float | None = None,
-    stop: Stop = None,
+    stop: StopTokens = None,
     key: Array | None = None,
     slide: bool = False,
     cache: bool | None = None,
 ) -> Iterator[str]:
-    """The text of what `generate` gives, piece by piece as it is made.
+    """Generates the text that follows a prompt, and yields each piece as soon as it is ready.
 
-    The prompt gets the tokenizer's own special tokens. Those and the stop token are not yielded.
+    The tokens are the same as those of `jt.generate`. To watch the text appear, print each piece
+    with `end=""` and `flush=True`.
 
-    To watch it come, print each piece with `end=""` and `flush=True`. An untrained model with tied
-    weights repeats its last token:
+    Args:
+        model: A `jt.Transformer`, which may be edited.
+        tokenizer: The model's tokenizer.
+        prompt: The text to continue. The tokenizer adds any special tokens that the model expects.
+        max_new_tokens: The largest number of tokens to add.
+        temperature: As for `jt.generate`.
+        top_k: As for `jt.generate`.
+        top_p: As for `jt.generate`.
+        stop: The id of a token that ends the text, or several such ids.
+        key: As for `jt.generate`.
+        slide: As for `jt.generate`.
+        cache: As for `jt.generate`.
+
+    Returns:
+        An iterator over the pieces of new text. It leaves out special tokens and the stop token.
+
+    An untrained model with tied weights repeats its last token:
 
     >>> tokenizer = jt.TextData.from_text("abc" * 9).tokenizer
-    >>> [*jt.stream(model, tokenizer, "cab", max_new_tokens=3, temperature=0)]
+    >>> list(jt.stream(model, tokenizer, "cab", max_new_tokens=3, temperature=0))
     ['b', 'b', 'b']
     """
+    # This function is not a generator itself, so that bad arguments raise an error at once.
     if not hasattr(tokenizer, "decode"):
         raise TypeError("The tokenizer comes second: jt.stream(model, tokenizer, prompt).")
     ids = encode_prompt(tokenizer, prompt)
     sampler = Sampler.of(temperature, top_k, top_p, stop)
-    # A model may have spare tokens. Other libraries' tokenizers leave some out of their size.
+    # A model may have more tokens than its tokenizer can decode, and those must not be drawn. We
+    # trust only our own tokenizers here: other libraries leave some tokens out of `vocab_size`.
     if isinstance(tokenizer, CharTokenizer | ByteTokenizer | PretrainedTokenizer):
         sampler = with_fields(sampler, vocab=tokenizer.vocab_size)
-    settings = Settings.of(model, max_new_tokens, sampler, key, slide, cache)
-    pieces = Continuation(settings, ids, None).pieces(stride=1)
-    tokens = (int(token) for piece in pieces for token in piece if not sampler.ends(token))
-    marks = special_ids(tokenizer)
-    return _as_text((token for token in tokens if token not in marks), tokenizer, ids)
+    options = GenerationOptions.checked(model, max_new_tokens, sampler, key, slide, cache)
+    continuation = Continuation(options, ids, None)
+    tokens = _tokens_to_show(continuation, sampler, special_ids(tokenizer))
+    return _decode_as_they_come(tokens, tokenizer, ids)
 
 
-def _as_text(tokens: Iterable[int], tokenizer: Tokenizer, before: list[int]) -> Iterator[str]:
-    """A token may hold part of a character, and may lose its space if it is decoded alone."""
+def _tokens_to_show(
+    continuation: Continuation, sampler: Sampler, special_tokens: Container[int]
+) -> Iterator[int]:
+    """Yields the new tokens one at a time, except for special tokens and the stop token."""
+    for new_tokens in continuation.tokens_as_they_come(tokens_per_call=1):
+        for token in new_tokens:
+            if not sampler.ends_text(token) and int(token) not in special_tokens:
+                yield int(token)
+
+
+def _decode_as_they_come(
+    tokens: Iterable[int], tokenizer: Tokenizer, prompt: list[int]
+) -> Iterator[str]:
+    """Yields the text of some tokens, as soon as that text is certain.
+
+    A token may hold only part of a character, so it may have to wait for the next one. A token may
+    also lose its leading space if it is decoded alone, so it is decoded with those before it.
+    """
+    previous = prompt
     waiting: list[int] = []
     text = ""
     for token in tokens:
         waiting.append(token)
-        text = tokenizer.decode(before + waiting)[len(tokenizer.decode(before)) :]
-        if text and not text.endswith("\ufffd"):
+        previous_length = len(tokenizer.decode(previous))
+        text = tokenizer.decode(previous + waiting)[previous_length:]
+        if text and not text.endswith(_INCOMPLETE_CHARACTER):
             yield text
-            before, waiting, text = waiting, [], ""
+            previous = waiting
+            waiting = []
+            text = ""
     if text:
         yield text

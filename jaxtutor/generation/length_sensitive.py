@@ -1,7 +1,12 @@
-"""Finds the layers that could tell a KV cache, or filler, from a call on the text alone.
+"""Decides whether a model can use a KV cache, by looking for its length-sensitive layers.
 
-Our own layers learn of positions only through the Transformer's Asks. A layer of the user's may
-count them, average over them or pick the last one, and must then see the text exactly as it is.
+With a cache, a layer sees only a part of the text in each call, and perhaps filler. A layer is
+length-sensitive if that could change its result, as it does for one that counts the positions,
+averages over them or picks the last one.
+
+A class that sets `supports_kv_cache = True` is trusted. The built-in layers do so, because they
+learn about positions only through the Transformer's Asks. Any other layer or function is a
+suspect, and is examined by tracing it.
 """
 
 import dataclasses
@@ -9,280 +14,240 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor import nn
-from jaxtutor.effects import Ask, Provide
-from jaxtutor.effects.handlers import handler_of, requests_in
-from jaxtutor.effects.standalone import with_effects_handled
+from jaxtutor.effects import Provide
+from jaxtutor.generation.position_axes import (
+    POSITION_AXES_OF_ANSWERS,
+    CallShapes,
+    PositionAxes,
+    find_position_axes,
+    trace_calls,
+)
 from jaxtutor.generation.positionwise import is_positionwise
-from jaxtutor.surgery.derivatives import Linearized
-from jaxtutor.surgery.observe import Observer, observe
-from jaxtutor.surgery.patching import Patch
-from jaxtutor.tracing.compiling import runs_only_our_code
+from jaxtutor.generation.token_arrays import TokenArray
+from jaxtutor.surgery.linearize import Linearized
+from jaxtutor.surgery.patch_layer import Patch
 from jaxtutor.tracing.dataflow import Dataflow
-from jaxtutor.transformer.model import Transformer, require_transformer
-from jaxtutor.tree.arrays import is_array
+from jaxtutor.transformer.config import TransformerConfig
+from jaxtutor.transformer.model import require_transformer
+from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.node import Node, has_original_call
-from jaxtutor.tree.partition import Skeleton, partition
-from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.partition import partition
+from jaxtutor.tree.registry import known_functions
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
-
-Axes = tuple[tuple[int, ...], ...]
-"""For each of some arrays, the axes that are as long as the text."""
-
-LENGTH = "length of the text"
-"""The name of the Ask through which an `AtLength` learns how much of its input is not filler."""
-
-_ANSWER_AXES = {"mask": (-2, -1), "positions": (-1,), "slots": (-1,)}
 
 
 @dataclasses.dataclass(frozen=True)
 class SensitiveLayer:
-    """A layer that must see the text at its true length. Its axes are None if they are unknown."""
+    """A layer that must see the whole text, at its true length.
+
+    Attributes:
+        place: Where the layer is in the model.
+        axes: The layer's axes of positions, or None if they could not be found.
+        can_be_traced: False if the model needs the values of its arrays, so it can't be compiled.
+    """
 
     place: Place
-    input_axes: Axes | None = None
-    output_axes: Axes | None = None
+    axes: PositionAxes | None = None
     can_be_traced: bool = True
 
 
 def may_be_sensitive(model: Any) -> bool:
-    """A quick look, which traces nothing."""
-    return any(_suspects(Place(model), require_transformer(model)))
+    """Returns whether a model has any layer to examine. This is fast, because it traces nothing."""
+    return any(_suspects_in(model))
 
 
-def sensitive_layers(model: Any, prompt: Any, mask: Any) -> list[SensitiveLayer]:
-    """The outermost layers not known to treat all positions alike. The model holds no Stack."""
-    transformer = require_transformer(model)
-    suspects = list(_suspects(Place(model), transformer))
-    attention = [place for place in Place(model).walk() if type(place.node) is nn.Attention]
-    longer = min(prompt.shape[-1] + 1, transformer.config.context)
+def sensitive_layers(
+    model: Any, prompt: TokenArray, padding_mask: TokenArray | None
+) -> list[SensitiveLayer]:
+    """Examines a model's suspects, and returns those that may be length-sensitive.
+
+    Args:
+        model: A Transformer, which may be edited. It must not hold a Stack.
+        prompt: The prompt that the model will continue. Only its shape and dtype are used.
+        padding_mask: The prompt's padding mask, or None.
+
+    Returns:
+        The layers that could not be shown to treat each position alone. If one of them is inside
+        another, only the outer one is returned.
+    """
+    suspects = list(_suspects_in(model))
+    attention_layers = [
+        place for place in Place(model).walk() if _is_built_in_attention(place.node)
+    ]
+    length = min(prompt.shape[-1] + 1, require_transformer(model).config.context)
     try:
-        short, _ = _calls(model, suspects + attention, prompt, mask, longer - 1)
-        long, trace = _calls(model, suspects, prompt, mask, longer)
-        _, second_trace = _calls(model, suspects, prompt, mask, longer)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it needs the values
+        recorded = suspects + attention_layers
+        short_calls, _ = trace_calls(model, recorded, prompt, padding_mask, length - 1)
+        long_calls, jaxpr = trace_calls(model, suspects, prompt, padding_mask, length)
+        _, second_jaxpr = trace_calls(model, suspects, prompt, padding_mask, length)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        # Some code needs the values of its arrays, as `if x[0] > 0` does.
         return [SensitiveLayer(place, can_be_traced=False) for place in suspects]
-    except Exception:  # it runs at one length only, and a plain call will say why
+    except Exception:
+        # The model may run at only one length. If it can't run at all, the rerun raises the error.
         return [SensitiveLayer(place) for place in suspects]
-    if _constants_of(trace) != _constants_of(second_trace):
+    _check_same_constants(jaxpr, second_jaxpr)
+
+    # A cache has room for exactly one call of each attention layer. So a suspect that calls one
+    # twice, or never, can't use the cache.
+    not_called_once = [place for place in attention_layers if len(short_calls[place]) != 1]
+    their_callers = {above.address for place in not_called_once for above in place.ancestors()}
+
+    found: list[SensitiveLayer] = []
+    for suspect in suspects:
+        if _is_inside_any(suspect, found):
+            continue
+        axes = find_position_axes(short_calls[suspect], long_calls[suspect], length)
+        if (
+            axes is None
+            or suspect.address in their_callers
+            or not _treats_each_position_alone(suspect, short_calls[suspect][0], axes)
+        ):
+            found.append(SensitiveLayer(suspect, axes))
+    return found
+
+
+def _is_inside_any(place: Place, layers: list[SensitiveLayer]) -> bool:
+    return any(layer.place in place.ancestors() for layer in layers)
+
+
+def _suspects_in(model: Any) -> Iterator[Place]:
+    """Yields the layers that must be examined, outer ones first.
+
+    A suspect is examined together with the layers inside it, so those are not yielded. The
+    exception is a built-in Attention: it is left out of that examination, and any suspects inside
+    it are examined on their own.
+    """
+    config = require_transformer(model).config
+    waiting = [(Place(model), False)]
+    while waiting:
+        place, is_part_of_a_suspect = waiting.pop()
+        if _is_built_in_attention(place.node):
+            is_part_of_a_suspect = False
+        elif not is_part_of_a_suspect and _is_suspect(place.node, config):
+            is_part_of_a_suspect = True
+            yield place
+        for child in reversed(place.children()):
+            waiting.append((child, is_part_of_a_suspect))
+
+
+def _is_suspect(node: Any, config: TransformerConfig) -> bool:
+    """Returns whether a node is a layer or a function that is not trusted with a KV cache."""
+    if not is_callable(node):
+        return False
+    if type(node) is nn.Lambda:
+        return not (has_original_call(nn.Lambda) and _is_plain_activation(node.function, config))
+    return _is_edit_for_one_length(node) or not _declares_kv_cache(type(node))
+
+
+def _declares_kv_cache(layer_class: type) -> bool:
+    """Returns whether a class says that it supports the cache, and still has its own `__call__`."""
+    if not issubclass(layer_class, Node):
+        return False
+    return layer_class.supports_kv_cache and has_original_call(layer_class)
+
+
+def _is_built_in_attention(node: Any) -> bool:
+    return type(node) is nn.Attention and _declares_kv_cache(nn.Attention)
+
+
+def _is_plain_activation(function: Any, config: TransformerConfig) -> bool:
+    """Returns whether a function is an activation function that the user did not write.
+
+    A Lambda can hold any function, so its class can't declare that it supports the cache.
+    """
+    if function not in (config.activation, jax.nn.gelu, jax.nn.relu, jax.nn.silu):
+        return False
+    return any(function is known for known in known_functions().values())
+
+
+def _is_edit_for_one_length(node: Any) -> bool:
+    """Returns whether a node is one of our own edits, holding values for one length of text."""
+    if isinstance(node, Provide):
+        return any(name in node.values for name in POSITION_AXES_OF_ANSWERS)
+    if isinstance(node, Patch):
+        return not _patch_supports_cache(node)
+    return isinstance(node, Linearized)
+
+
+def _patch_supports_cache(patch: Patch) -> bool:
+    if patch.slots is None:
+        return False  # outside the Transformer, a patch can't ask where a token is
+    replacement = patch.patch
+    if not is_array(replacement):
+        return callable(replacement)  # a function is examined on its own
+    has_key_axis = patch.names[-1:] == ("key",)
+    if not has_key_axis:
+        return True
+
+    # This patch replaces attention scores or a pattern, which have a column for every cache slot.
+    if patch.has_row_per_position and replacement.shape[-1] == replacement.shape[-2]:
+        return True  # it has a column for each token, and Patch adds zeros for the other slots
+    # One value for all columns also reaches the slots that are still empty. Only zero is harmless.
+    is_one_value_for_all_keys = replacement.shape[-1:] in ((), (1,))
+    is_zero = not is_tracer(replacement) and not np.asarray(replacement).any()
+    return is_one_value_for_all_keys and is_zero
+
+
+def _treats_each_position_alone(suspect: Place, call: CallShapes, axes: PositionAxes) -> bool:
+    """Returns whether tracing a suspect proves that it is not length-sensitive.
+
+    Args:
+        suspect: The layer to examine.
+        call: The shapes of its one call, on an example text.
+        axes: Its axes of positions.
+    """
+    if any(_is_edit_for_one_length(place.node) for place in suspect.walk()):
+        return False
+    if any(len(input_axes) > 1 for input_axes in axes.inputs):
+        return False  # an input such as an attention pattern relates positions to each other
+
+    # A built-in Attention mixes positions, but in a way that the cache handles.
+    attention_layers = select(suspect.node, _is_built_in_attention, allow_empty=True)
+    without_attention = attention_layers.set(nn.Identity())
+
+    def call_on_arrays(*arrays: jax.Array) -> list[jax.Array]:
+        args, kwargs = call.arguments.combine(arrays)
+        outputs, _ = partition(without_attention(*args, **kwargs))
+        return outputs
+
+    def inputs_of_length(length: Any) -> list[jax.ShapeDtypeStruct]:
+        inputs_and_axes = zip(call.inputs, axes.inputs, strict=True)
+        return [_resized(array, input_axes, length) for array, input_axes in inputs_and_axes]
+
+    return is_positionwise(call_on_arrays, inputs_of_length)
+
+
+def _resized(array: jax.ShapeDtypeStruct, axes: tuple[int, ...], size: Any) -> jax.ShapeDtypeStruct:
+    """Returns the shape and dtype of an array, with some of its axes set to a new size."""
+    shape = list(array.shape)
+    for axis in axes:
+        shape[axis] = size
+    return jax.ShapeDtypeStruct(tuple(shape), array.dtype)
+
+
+def _check_same_constants(jaxpr: Any, second_jaxpr: Any) -> None:
+    """Raises a ValueError if two traces of the same call hold different numbers."""
+    if _python_constants_in(jaxpr) != _python_constants_in(second_jaxpr):
         raise ValueError(
             "A function or layer of yours computes something else each time that it is called, as "
             "it does if it draws from np.random or counts its calls. Generation compiles it, and "
             "would repeat one of those calls. For noise, use fx.Random. For anything else, call "
             "the model in a loop of your own."
         )
-    # A cache has room for one call of each attention layer.
-    repeated = [place for place in attention if len(short[place]) != 1]
-    above_repeated = {above.address for place in repeated for above in place.ancestors()}
-    found: list[SensitiveLayer] = []
-    for place in suspects:
-        if any(above is layer.place for layer in found for above in place.ancestors()):
-            continue
-        layer = _measured(place, short[place], long[place], longer)
-        if place.address in above_repeated or not _is_harmless(layer, short[place]):
-            found.append(layer)
-    return found
 
 
-def _suspects(top: Place, transformer: Transformer) -> Iterator[Place]:
-    """The layers to examine, parents first. Each is examined without any Attention in it."""
-    stack = [(top, False)]
-    while stack:
-        place, is_covered = stack.pop()
-        if type(place.node) is nn.Attention:
-            is_covered = False
-        elif not is_covered and _is_suspect(place.node, transformer):
-            is_covered = True
-            yield place
-        stack.extend((child, is_covered) for child in reversed(place.children()))
-
-
-def _is_suspect(node: Any, transformer: Transformer) -> bool:
-    if type(node) is nn.Lambda:
-        usual = (transformer.config.activation, jax.nn.gelu, jax.nn.relu, jax.nn.silu)
-        return not (node.function in usual and runs_only_our_code(node))
-    return is_callable(node) and (_goes_by_length(node) or not _declares_kv_cache(node))
-
-
-def _declares_kv_cache(node: Any) -> bool:
-    kind = type(node)
-    return issubclass(kind, Node) and kind.supports_kv_cache and has_original_call(kind)
-
-
-def _goes_by_length(node: Any) -> bool:
-    """Whether this is one of our own edits that is tied to the length of the text."""
-    if isinstance(node, Provide):
-        return any(name in node.values for name in _ANSWER_AXES)
-    if not isinstance(node, Patch):
-        return isinstance(node, Linearized)
-    if node.slots is None:  # outside the Transformer, it can't tell where a token is
-        return True
-    if not is_array(value := node.patch):
-        return not callable(value)
-    if node.names[-1:] != ("key",) or (node.has_rows and value.shape[-1] == value.shape[-2]):
-        return False
-    # Anything but zeros would be spread over the slots that the cache has yet to fill.
-    is_zero = not isinstance(value, jax.core.Tracer) and not np.asarray(value).any()
-    return not (is_zero and value.shape[-1:] in ((), (1,)))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Call:
-    """The shapes that a layer took and gave."""
-
-    arguments: Skeleton
-    inputs: list[jax.ShapeDtypeStruct]
-    outputs: list[jax.ShapeDtypeStruct]
-
-
-def _blanks(arrays: list[Any]) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
-
-
-def _calls(
-    model: Any, places: list[Place], prompt: Any, mask: Any, length: int
-) -> tuple[dict[Place, list[_Call]], Any]:
-    """Traces the model on a text of this length, and returns each layer's calls and the trace."""
-    calls: dict[Place, list[_Call]] = {place: [] for place in places}
-
-    def record(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
-        output = observer.body(*args, **kwargs)
-        inputs, arguments = partition((args, kwargs))
-        outputs, _ = partition(output)
-        calls[observer.label].append(_Call(arguments, _blanks(inputs), _blanks(outputs)))
-        return output
-
-    observed = observe(model, {place: place for place in places}, record)
-    watched = with_effects_handled(observed, jax.random.key(0))
-    shape = (*prompt.shape[:-1], length)
-    inputs = [jax.ShapeDtypeStruct(shape, it.dtype) for it in (prompt, mask) if it is not None]
-    return calls, jax.make_jaxpr(lambda *inputs: watched(*inputs))(*inputs)
-
-
-def _constants_of(trace: Any) -> list[bytes]:
-    """The numbers that Python or NumPy put into a trace's result. JAX's arrays are left out."""
-    flow = Dataflow(trace)
-    values = [array.value for step in flow.needed_for(flow.outputs) for array in step.inputs]
-    numbers = [value for value in values if not isinstance(value, jax.Array | jax.Ref | None)]
-    return [np.asarray(number).tobytes() for number in numbers]
-
-
-def _measured(place: Place, short: list[_Call], long: list[_Call], length: int) -> SensitiveLayer:
-    """Finds a layer's axes of positions, from its calls at `length - 1` and at `length`."""
-    if len(short) != 1 or len(long) != 1 or short[0].arguments != long[0].arguments:
-        return SensitiveLayer(place)
-    input_axes = _growing_axes(short[0].inputs, long[0].inputs, length)
-    output_axes = _growing_axes(short[0].outputs, long[0].outputs, length)
-    if input_axes is None or output_axes is None:
-        return SensitiveLayer(place)
-    return SensitiveLayer(place, input_axes, output_axes)
-
-
-def _growing_axes(short: list[Any], long: list[Any], length: int) -> Axes | None:
-    """None if the arrays differ in any other way than by one position."""
-    if [array.ndim for array in short] != [array.ndim for array in long]:
-        return None
-    found = []
-    for before, after in zip(short, long, strict=True):
-        axes = tuple(axis for axis in range(after.ndim) if before.shape[axis] != after.shape[axis])
-        if any((before.shape[axis], after.shape[axis]) != (length - 1, length) for axis in axes):
-            return None
-        found.append(axes)
-    return tuple(found)
-
-
-def _is_harmless(layer: SensitiveLayer, calls: list[_Call]) -> bool:
-    input_axes, place = layer.input_axes, layer.place
-    if input_axes is None or any(_goes_by_length(below.node) for below in place.walk()):
-        return False
-    if any(len(axes) > 1 for axes in input_axes):  # as an attention pattern has
-        return False
-    [call] = calls
-    # Our attention suits a cache. What is in it is examined on its own.
-    attention = select(place.node, lambda node: type(node) is nn.Attention, allow_empty=True)
-    without_attention = attention.set(nn.Identity())
-
-    def run(*arrays: Any) -> list[Any]:
-        args, kwargs = call.arguments.combine(arrays)
-        return partition(without_attention(*args, **kwargs))[0]
-
-    def blanks(length: Any) -> list[Any]:
-        shapes = [
-            [length if axis in axes else size for axis, size in enumerate(blank.shape)]
-            for blank, axes in zip(call.inputs, input_axes, strict=True)
-        ]
-        dtypes = [blank.dtype for blank in call.inputs]
-        return list(map(jax.ShapeDtypeStruct, map(tuple, shapes), dtypes))
-
-    return is_positionwise(run, blanks)
-
-
-class AtLength(nn.Wrapper):
-    """Runs its body on the text without its filler, and then puts filler back.
-
-    It holds a copy of the body's code for each of `lengths`, so one program serves them all.
-    """
-
-    length: Ask
-    asks: dict[str, Ask]  # what the body asks the Transformer about positions
-    lengths: tuple[int, ...] = nn.static()
-    input_axes: Axes = nn.static()
-    output_axes: Axes = nn.static()
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        inputs, arguments = partition((args, kwargs))
-        answers = {name: ask() for name, ask in self.asks.items()}
-        skeletons = []
-
-        def run_at(length: int) -> list[Any]:
-            pairs = zip(inputs, self.input_axes, strict=True)
-            args, kwargs = arguments.combine([_cut(array, axes, length) for array, axes in pairs])
-            told = {name: _cut(answers[name], _ANSWER_AXES[name], length) for name in answers}
-            body = Provide(self.body, told) if told else self.body
-            outputs, skeleton = partition(body(*args, **kwargs))
-            skeletons.append(skeleton)
-            pairs = zip(outputs, self.output_axes, strict=True)
-            return [self._with_filler(array, axes, length) for array, axes in pairs]
-
-        branches = [lambda length=length: run_at(length) for length in self.lengths]
-        outputs = jax.lax.switch(self.length() - self.lengths[0], branches)
-        return skeletons[0].combine(outputs)
-
-    def _with_filler(self, array: Any, axes: tuple[int, ...], length: int) -> Any:
-        missing = self.lengths[-1] - length
-        widths = [(0, missing if axis in axes else 0) for axis in range(array.ndim)]
-        # Filler keys must get no attention. Elsewhere zeros could give NaN, so a row is repeated.
-        holds_rows = len(axes) == 1 and {len(axes) for axes in self.input_axes} == {1}
-        return jnp.pad(array, widths, mode="edge" if holds_rows else "constant")
-
-
-def _cut(array: Any, axes: tuple[int, ...], length: int) -> Any:
-    for axis in axes:
-        array = jax.lax.slice_in_dim(array, 0, length, axis=axis)
-    return array
-
-
-def at_lengths(model: Any, layers: list[SensitiveLayer], lengths: range) -> Any:
-    """The model for a text of any of these lengths, filled up to the longest. Provide `LENGTH`."""
-    by_place = {layer.place: layer for layer in layers}
-
-    def wrap(place: Place, body: Any) -> AtLength:
-        layer = by_place[place]
-        assert layer.input_axes is not None and layer.output_axes is not None
-        asks = {name: Ask(name) for name in _asked_from_outside(place)}
-        return AtLength(body, Ask(LENGTH), asks, (*lengths,), layer.input_axes, layer.output_axes)
-
-    return rewrite(model, by_place, wrap)
-
-
-def _asked_from_outside(layer: Place) -> Iterator[str]:
-    for request in requests_in(layer):
-        if isinstance(request.node, Ask) and request.node.name in _ANSWER_AXES:
-            handler = handler_of(request)
-            if handler and len(handler.address) < len(layer.address):
-                yield request.node.name
+def _python_constants_in(jaxpr: Any) -> list[bytes]:
+    """Returns the Python and NumPy numbers that a jaxpr's result depends on, but no JAX arrays."""
+    flow = Dataflow(jaxpr)
+    constants = []
+    for operation in flow.needed_for(flow.outputs):
+        for array in operation.inputs:
+            if not isinstance(array.value, jax.Array | jax.Ref | None):
+                constants.append(np.asarray(array.value).tobytes())
+    return constants

@@ -1,97 +1,97 @@
-"""Proves that a function treats every position alike and alone, as `x + vector` does.
+"""Proves that a function is positionwise: that it does the same to each position, and to it alone.
 
-The function is traced with a symbol in place of the text's length. Each operation that its result
-needs must then keep the positions apart. Whatever is not known to do so counts as mixing them.
+`x + vector` is positionwise. `x - x.mean(axis=-2)` is not, and nor is `x.at[-1].set(0)`.
+
+The function is traced with a symbol in place of the length of the text. Each operation that its
+result needs must then keep the positions apart. An operation that we don't know counts as mixing.
 """
 
-import contextlib
 import math
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
+from jaxtutor.generation.jax_details import (
+    POSITIONWISE_PRIMITIVES,
+    PRIMITIVE_THAT_RESHAPES,
+    PRIMITIVE_THAT_WRITES_A_SLICE,
+    PRIMITIVES_THAT_MAY_READ_A_SIZE,
+    also_transposes,
+    axis_counted_along,
+    refusing_to_inspect,
+)
 from jaxtutor.tracing.dataflow import Array, Dataflow, Operation, runs_along
 
-# Each of these keeps the positions apart, as long as their axis comes through with the same size.
-_KNOWN = """
-    abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh broadcast_in_dim cbrt
-    ceil clamp concatenate cond_output convert_element_type copy cos cosh cumlogsumexp cummax cummin
-    cumprod cumsum div dot_general dynamic_slice dynamic_update_slice eq erf erf_inv erfc exp exp2
-    expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic lt max min mul name ne
-    neg not or pow reduce_and reduce_max reduce_min reduce_or reduce_precision reduce_prod
-    reduce_sum rem reshape rev round rsqrt scatter scatter-add scatter-mul select_n sign sin sinh
-    slice sort split sqrt square squeeze stack stop_gradient sub tan tanh top_k transpose unstack
-"""
-_QUESTIONS = {"__eq__", "__ne__", "__hash__", "__mod__", "__floordiv__", "__sub__", "__rsub__"}
 
+def is_positionwise(
+    function: Callable[..., Any], inputs_of_length: Callable[[Any], list[jax.ShapeDtypeStruct]]
+) -> bool:
+    """Returns whether each position of a result depends only on that position of the arguments.
 
-def is_positionwise(function: Callable[..., Any], blanks: Callable[[Any], list[Any]]) -> bool:
-    """Whether each position of the result depends only on the same position of the arguments.
-
-    `blanks(length)` gives the shapes of the arguments for a text of that length.
+    Args:
+        function: A function of arrays.
+        inputs_of_length: Takes the length of a text, and returns the shapes of the arguments.
     """
     [length] = jax.export.symbolic_shape("length")
-    arguments = blanks(length)
+    inputs = inputs_of_length(length)
     try:
-        with _refusing_questions_about(type(length)), jax.disable_jit(False):
-            flow = Dataflow(jax.make_jaxpr(lambda *arrays: function(*arrays))(*arguments))
-    except Exception:  # it needs the length, or something else that only the model can give it
+        with refusing_to_inspect(length), jax.disable_jit(False):
+            flow = Dataflow(jax.make_jaxpr(lambda *arrays: function(*arrays))(*inputs))
+    except Exception:
+        # The function needs the length, or something else that only the whole model can give it.
         return False
     return all(_keeps_positions_apart(operation) for operation in flow.needed_for(flow.outputs))
 
 
-@contextlib.contextmanager
-def _refusing_questions_about(symbol: type) -> Iterator[None]:
-    """JAX raises at `length > 3`, but takes `length == 3` to be false. This raises there too."""
-
-    def watch(frame: Any, event: str, _: Any) -> None:
-        if event != "call" or frame.f_code.co_name not in _QUESTIONS:
-            return
-        caller = frame.f_back.f_globals.get("__name__", "").partition(".")[0]
-        if caller not in ("jax", "jaxtutor") and isinstance(frame.f_locals.get("self"), symbol):
-            asked.append(frame.f_code.co_name)
-
-    asked: list[str] = []
-    if sys.getprofile() is not None:
-        raise RuntimeError("A profiler is running, and only one can.")
-    sys.setprofile(watch)
-    try:
-        yield
-    finally:
-        sys.setprofile(None)
-    if asked:
-        raise ValueError("The function asks about the length.")
-
-
 def _position_axes(array: Array) -> list[int]:
+    """Returns the axes of an array whose size depends on the length of the text."""
     return [axis for axis, size in enumerate(array.shape) if jax.export.is_symbolic_dim(size)]
 
 
 def _keeps_positions_apart(operation: Operation) -> bool:
+    # Only the arrays that have an axis of positions matter here.
     inputs = [array for array in operation.inputs if _position_axes(array)]
     outputs = [array for array in operation.outputs if _position_axes(array)]
-    if not (inputs or outputs):
-        return operation.name not in ("dim_as_value", "while")  # which may hold the length
-    if operation.name not in _KNOWN.split() or len(outputs) < len(operation.outputs):
+    if not inputs and not outputs:
+        return operation.name not in PRIMITIVES_THAT_MAY_READ_A_SIZE
+    if operation.name not in POSITIONWISE_PRIMITIVES:
         return False
+    if len(outputs) < len(operation.outputs):
+        return False  # the positions are gone from an output, as they are after a sum over them
     if any(len(_position_axes(array)) > 1 for array in inputs + outputs):
-        return False
-    if operation.name == "reshape":
-        is_plain = operation.settings["dimensions"] is None
-        return is_plain and _size_of_a_position(*inputs) == _size_of_a_position(*outputs)
-    if operation.name == "iota":
-        return operation.settings["dimension"] not in _position_axes(*outputs)
-    if operation.name == "dynamic_update_slice" and len(inputs) < 2:
-        return False  # it writes some positions only
-    if operation.inputs and set(runs_along(operation)) & set(_position_axes(operation.inputs[0])):
+        return False  # an array relates positions to each other, as attention scores do
+
+    if operation.name == PRIMITIVE_THAT_RESHAPES:
+        return _reshape_keeps_positions_apart(operation, inputs, outputs)
+    counted_axis = axis_counted_along(operation.name, operation.settings)
+    if counted_axis is not None:  # an `arange` must not number the positions
+        return counted_axis not in _position_axes(*outputs)
+    if operation.name == PRIMITIVE_THAT_WRITES_A_SLICE and len(inputs) < 2:
+        return False  # the update is not as long as the text, so it changes only some positions
+    if _moves_values_between_positions(operation):
         return False
     lengths = {array.shape[axis] for array in inputs + outputs for axis in _position_axes(array)}
-    return len(lengths) == 1
+    return len(lengths) == 1  # otherwise some positions were cut off or added
 
 
-def _size_of_a_position(array: Array) -> int:
-    """A reshape that keeps this may merge the batch with the positions, but moves none of them."""
+def _moves_values_between_positions(operation: Operation) -> bool:
+    """Returns whether an operation sorts, reverses, indexes or accumulates along the positions."""
+    if not operation.inputs:
+        return False
+    position_axes = _position_axes(operation.inputs[0])
+    return any(axis in position_axes for axis in runs_along(operation))
+
+
+def _reshape_keeps_positions_apart(
+    operation: Operation, inputs: list[Array], outputs: list[Array]
+) -> bool:
+    """Returns whether each position keeps its own elements. The batch may merge with positions."""
+    if also_transposes(operation.settings):
+        return False
+    return _elements_per_position(*inputs) == _elements_per_position(*outputs)
+
+
+def _elements_per_position(array: Array) -> int:
     [axis] = _position_axes(array)
     return math.prod(array.shape[axis + 1 :])

@@ -13,68 +13,118 @@ from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.tree.node import Node, static
 from jaxtutor.validation import check_count
 
-NAN = -1
-"""Stands for the token of logits that hold NaN, since nothing can be raised inside `jit`."""
+NAN_TOKEN = -1
+"""The token that is picked from logits that hold NaN. Inside `jit`, no error could be raised."""
+
+StopTokens = int | Iterable[int] | None
+"""The id of a token that ends a text, or several such ids, or None."""
+
+_BITS_AFTER_THE_SIGN = 31  # in a float32
 
 
 class Sampler(Node):
-    """The temperature and `top_p` are leaves, so that another value compiles nothing."""
+    """The rules for choosing each new token, and for ending a text.
 
-    temperature: Any  # None for the likeliest token
-    top_p: Any
+    `temperature`, `top_p` and `stop` are leaves, so other values for them need no new compilation.
+
+    Attributes:
+        temperature: The number that the logits are divided by. None picks the likeliest token.
+        top_p: Only the likeliest tokens that together have this probability can be drawn. None
+            means no such limit.
+        stop: The ids of the tokens that end a text.
+        top_k: Only this many of the likeliest tokens can be drawn. None means no such limit.
+        vocab: Only tokens whose ids are below this number can be chosen. None means no such limit.
+    """
+
+    temperature: np.float32 | Array | None
+    top_p: np.float32 | Array | None
     stop: Int[np.ndarray, " stop"]
     top_k: int | None = static()
-    vocab: int | None = static(default=None)  # if only the first so many tokens may be chosen
+    vocab: int | None = static(default=None)
 
     @classmethod
-    def of(cls, temperature: float, top_k: int | None, top_p: float | None, stop: Any) -> Self:
-        if not temperature >= 0:
+    def of(
+        cls, temperature: float, top_k: int | None, top_p: float | None, stop: StopTokens
+    ) -> Self:
+        """Checks these four arguments of `jt.generate`, and returns a sampler for them."""
+        if not temperature >= 0:  # `temperature < 0` would accept NaN
             raise ValueError(f"temperature must be 0 or more, not {temperature}.")
         if top_k is not None:
             check_count("top_k", top_k)
         if top_p is not None and not 0 < top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {top_p}.")
-        is_many = isinstance(stop, Iterable) and not hasattr(stop, "shape")
-        ids = np.ravel([] if stop is None else [*stop] if is_many else stop)
-        if not all(isinstance(it, numbers.Integral) for it in ids):
-            raise TypeError(f"stop takes token ids, as from tokenizer.encode, not {stop!r}.")
-        mass = None if top_p in (None, 1) else np.float32(top_p)
-        heat = np.float32(temperature) if temperature else None
-        return cls(heat, mass, np.array(ids, np.int32), top_k)
+        return cls(
+            temperature=None if temperature == 0 else np.float32(temperature),
+            top_p=None if top_p is None or top_p == 1 else np.float32(top_p),
+            stop=_checked_stop_ids(stop),
+            top_k=top_k,
+        )
 
     def pick(self, logits: Float[Array, "*batch vocab"], key: Array) -> Int[Array, " *batch"]:
+        """Chooses one token from each row of logits. A row that holds NaN gives `NAN_TOKEN`."""
         scores = at_least_float32(logits)
         if self.vocab is not None:
-            scores = jnp.where(jnp.arange(scores.shape[-1]) < self.vocab, scores, -jnp.inf)
+            scores = _keep_only(jnp.arange(scores.shape[-1]) < self.vocab, scores)
         if self.temperature is not None:
             scores = (scores - scores.max(axis=-1, keepdims=True)) / self.temperature
             if self.top_k is not None and self.top_k < scores.shape[-1]:
-                least = jax.lax.top_k(scores, self.top_k)[0].min(axis=-1, keepdims=True)
-                scores = jnp.where(scores >= least, scores, -jnp.inf)
+                scores = _keep_only(_is_in_top_k(scores, self.top_k), scores)
             if self.top_p is not None:
-                scores = jnp.where(_nucleus(jax.nn.softmax(scores), self.top_p), scores, -jnp.inf)
-            # The best score after Gumbel noise is a draw from the softmax.
+                scores = _keep_only(_is_in_top_p(jax.nn.softmax(scores), self.top_p), scores)
+            # Taking the best score after adding Gumbel noise equals drawing from the softmax.
             scores += jax.random.gumbel(key, scores.shape)
         best = jnp.argmax(scores, axis=-1).astype(jnp.int32)
-        return jnp.where(jnp.isnan(logits).any(axis=-1), NAN, best)
+        return jnp.where(jnp.isnan(logits).any(axis=-1), NAN_TOKEN, best)
 
-    def ends(self, token: Any) -> Any:
-        return (token == NAN) | (token[..., None] == self.stop).any(axis=-1)
+    def ends_text(self, tokens: Array | np.ndarray) -> Array | np.ndarray:
+        """Returns, for each token, whether it is a stop token or `NAN_TOKEN`."""
+        return (tokens == NAN_TOKEN) | (tokens[..., None] == self.stop).any(axis=-1)
 
-    def after(self, last: Array, logits: Array, key: Array) -> Array:
-        """The token after `last`. A text that has ended repeats its stop token."""
-        return jnp.where(self.ends(last), last, self.pick(logits, key))
+    def next_token(self, latest: Array, logits: Array, key: Array) -> Array:
+        """Chooses the token that follows `latest`. A text that has ended repeats its stop token."""
+        return jnp.where(self.ends_text(latest), latest, self.pick(logits, key))
 
 
-def _nucleus(chances: Float[Array, "*batch vocab"], mass: Array) -> Bool[Array, "*batch vocab"]:
-    """The fewest likeliest tokens whose chances add up to `mass`, with any that tie."""
-    # Sorting a large vocabulary takes a CPU nearly as long as the model does. Positive floats are
-    # in the same order as their bits, so the least chance to keep is found one bit at a time.
-    bits = chances.astype(jnp.float32).view(jnp.int32)
+def _checked_stop_ids(stop: Any) -> Int[np.ndarray, " stop"]:
+    if stop is None:
+        return np.array([], np.int32)
+    is_collection = isinstance(stop, Iterable) and not hasattr(stop, "shape")
+    ids = np.ravel(list(stop) if is_collection else stop)
+    if not all(isinstance(token, numbers.Integral) for token in ids):
+        raise TypeError(f"stop takes token ids, as from tokenizer.encode, not {stop!r}.")
+    return np.array(ids, np.int32)
 
-    def try_bit(index: Array, least: Array) -> Array:
-        higher = least | jnp.int32(1 << 30) >> index.astype(jnp.int32)
-        enough = jnp.where(bits >= higher, chances, 0).sum(axis=-1, keepdims=True) >= mass
-        return jnp.where(enough, higher, least)
 
-    return bits >= jax.lax.fori_loop(0, 31, try_bit, jnp.zeros_like(bits[..., :1]))
+def _keep_only(is_kept: Array, scores: Array) -> Array:
+    """Sets the scores of all other tokens to -inf, so that they are never chosen."""
+    return jnp.where(is_kept, scores, -jnp.inf)
+
+
+def _is_in_top_k(scores: Float[Array, "*batch vocab"], count: int) -> Bool[Array, "*batch vocab"]:
+    """Marks the `count` tokens with the best scores, and any that tie with the last of them."""
+    best_scores, _ = jax.lax.top_k(scores, count)
+    threshold = best_scores.min(axis=-1, keepdims=True)
+    return scores >= threshold
+
+
+def _is_in_top_p(
+    probabilities: Float[Array, "*batch vocab"], top_p: np.float32 | Array
+) -> Bool[Array, "*batch vocab"]:
+    """Marks the smallest set of likeliest tokens whose probabilities add up to `top_p` or more.
+
+    Tokens that tie with the last of them are marked too.
+    """
+    # On a CPU, sorting a large vocabulary takes nearly as long as running the model. So we search
+    # for the highest threshold that keeps enough probability. Positive floats are in the same order
+    # as their bits read as integers, so the search can decide one bit at a time, from the highest.
+    as_integers = probabilities.astype(jnp.float32).view(jnp.int32)
+
+    def decide_bit(index: Array, threshold: Array) -> Array:
+        highest_bit = jnp.int32(1 << (_BITS_AFTER_THE_SIGN - 1))
+        raised = threshold | (highest_bit >> index.astype(jnp.int32))
+        kept = jnp.where(as_integers >= raised, probabilities, 0).sum(axis=-1, keepdims=True)
+        return jnp.where(kept >= top_p, raised, threshold)
+
+    zero = jnp.zeros_like(as_integers[..., :1])
+    threshold = jax.lax.fori_loop(0, _BITS_AFTER_THE_SIGN, decide_bit, zero)
+    return as_integers >= threshold

@@ -19,7 +19,7 @@ from jaxtutor.io.structure import (
     encode,
     has_only_first_kinds,
 )
-from jaxtutor.surgery import ablation, derivatives, lora  # noqa: F401
+from jaxtutor.surgery import ablation, linearize, lora  # noqa: F401
 from jaxtutor.system.files import atomic_write
 from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.interop.saving import is_linen_module

@@ -1,29 +1,68 @@
-"""Reads what passes between a model's layers, in our models and in any built from pytrees."""
+"""Reads the activations that pass between a model's layers.
+
+`capture` puts a `Tap` around each chosen layer, and a `Capture` around the whole model. When the
+model is called, each tap emits its layer's output, and the `Capture` collects all of them. This
+works for any model whose layers are callable pytrees.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import jax
+
 from jaxtutor import nn
-from jaxtutor.effects import Ask, Collect, Emit, Provide
-from jaxtutor.effects.handlers import handler_of, requests_in, served_by
+from jaxtutor.effects import Collect, Emit, Handler
+from jaxtutor.effects.handlers import served_by
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.nn.inference import without_unseeded_dropout
-from jaxtutor.nn.stack import stacks_above, unstacked
-from jaxtutor.surgery.observe import Observer, Packed, observe
-from jaxtutor.surgery.sites import is_input, layers_at
+from jaxtutor.surgery.sites import is_input, sites_at
 from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.rewrite import rewrite, with_own_variables
-from jaxtutor.tree.select import Where, select
+from jaxtutor.tree.select import Where
 from jaxtutor.tree.walk import Place
 
 
+def capture(
+    model: Any, where: Where, *, inputs: bool = False
+) -> Callable[..., tuple[Any, dict[str, Any]]]:
+    """Wraps a model so that a call also returns the activations of some of its layers.
+
+    A layer that runs several times in one call gives a list of activations. A layer that never
+    runs is left out. Inside a `Stack`, a scan or a vmap, a layer's activations are stacked into
+    one array. Dropout is off, unless the model already holds a `Seed` for it.
+
+    Args:
+        model: Any model whose layers are callable pytrees.
+        where: The layers to read, in any form that `jt.select` takes.
+        inputs: If true, reads each layer's input instead of its output. `jt.patch` and `jt.sweep`
+            use such a value to replace the layer's input.
+
+    Returns:
+        A model that takes the same arguments, and returns `(output, {path: activation})`.
+
+    >>> logits, acts = jt.capture(model, "blocks.*.attention.pattern")(jnp.array([3, 1, 4]))
+    >>> acts["blocks.0.attention.pattern"].shape  # head, query, key
+    (4, 3, 3)
+    """
+    model = without_unseeded_dropout(model)
+    model = with_own_variables(model)  # later changes to an NNX model must not reach the result
+    sites = sites_at(model, where, inputs=inputs)
+    return capture_sites(model, sites)
+
+
 class Tap(nn.Wrapper):
-    """Emits its body's output, or its input, for an `fx.Collect` to gather.
+    """A wrapper that emits the output or the input of its body, for an `fx.Collect` to gather.
+
+    Attributes:
+        body: The layer to read.
+        emit: The request that sends the value to a Collect.
+        label: The path under which `jt.capture` returns the value.
+        reads_input: If true, the tap emits the body's input. Several inputs are emitted as a tuple.
 
     >>> _, log = fx.Collect(jt.select(model, "norm").apply(jt.Tap))(jnp.array([3, 1, 4]))
-    >>> [*log]
+    >>> list(log)
     ['norm@Tap.emit']
     """
 
@@ -34,8 +73,14 @@ class Tap(nn.Wrapper):
     reads_input: bool = nn.static(default=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the body, emits its output or its input, and returns its output."""
         output = self.body(*args, **kwargs)
-        self.emit((args[0] if len(args) == 1 else args) if self.reads_input else output)
+        if not self.reads_input:
+            self.emit(output)
+        elif len(args) == 1:
+            self.emit(args[0])
+        else:
+            self.emit(args)
         return output
 
     def __iter__(self) -> Iterator[Any]:
@@ -43,112 +88,83 @@ class Tap(nn.Wrapper):
         return iter(self.body)  # type: ignore[call-overload]
 
     def summary(self) -> str:
-        """Says so if it emits the input."""
+        """Returns "emits its input" if the tap does that, and otherwise an empty string."""
         return "emits its input" if self.reads_input else ""
 
 
 class Capture(Collect):
-    """Gathers what its taps emit, under their labels."""
+    """A Collect that returns what the taps inside it emit, each value under its tap's label."""
 
     supports_kv_cache = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        result, log = super().__call__(*args, **kwargs)
-        return result, by_label(self, log)
+        """Calls the model, and returns its output together with `{path: activation}`."""
+        output, log = super().__call__(*args, **kwargs)
+        return output, log_by_label(self, log)
 
     def _call_body(self, /, *args: Any, **kwargs: Any) -> Any:
-        alone = with_effects_handled(self.body)
-        with locating_errors_in(alone, self):
-            return alone(*args, **kwargs)
+        """Calls the model, with handlers for any State or Emit of its own."""
+        runnable = with_effects_handled(self.body)
+        with locating_errors_in(runnable, self):
+            return runnable(*args, **kwargs)
 
     def summary(self) -> str:
+        """Returns the words that the explorer shows beside this layer."""
         return "gathers activations"
 
 
-def by_label(handler: Any, log: dict[str, list[Any]]) -> ByPath:
-    """A log under the labels of the layers that wrote it, with lone values out of their lists."""
-    results = ByPath()
+def capture_sites(model: Any, sites: Iterable[Place]) -> Capture:
+    """Returns the model with a `Tap` at each site, and with a `Capture` around it."""
+    channel = unused_channel(model)
+
+    def add_tap(site: Place, layer: Any) -> Tap:
+        return Tap(layer, Emit(channel), label=str(site.path), reads_input=is_input(site))
+
+    model_with_taps = rewrite(model, sites, add_tap)
+    return Capture(model_with_taps, channel)
+
+
+def activation_shapes(
+    model: Any, sites: Iterable[Place], /, *args: Any, **kwargs: Any
+) -> dict[str, Any]:
+    """Returns the shape and dtype of each site's activation in a call, without computing any."""
+
+    def activations() -> dict[str, Any]:
+        _, by_path = capture_sites(model, sites)(*args, **kwargs)
+        return by_path
+
+    return jax.eval_shape(activations)
+
+
+def unused_channel(model: Any) -> str:
+    """Returns a name for a channel of Emits that the model does not use yet.
+
+    A Collect gathers only the Emits on its own channel. So new taps on this channel stay apart
+    from the model's own Emits, and from the taps of an earlier capture.
+    """
+    captures = [place for place in Place(model).walk() if isinstance(place.node, Capture)]
+    return f"capture {len(captures)}"
+
+
+def log_by_label(handler: Handler, log: dict[str, list[Any]]) -> ByPath:
+    """Converts a handler's log to the form that `jt.capture` returns.
+
+    Args:
+        handler: The handler that made the log. Each request that it serves is a field of a
+            wrapper that has a `label`, such as a `Tap`.
+        log: The values that each request sent, under the path of the request.
+
+    Returns:
+        The same values, under the labels of the wrappers. If a request sent only one value, that
+        value is not in a list.
+    """
+    by_label = ByPath()
     for request in served_by(handler):
-        if request.parent and (values := log.get(request.path)):
-            watcher = request.parent.node
-            is_of_input = isinstance(watcher, Tap) and watcher.reads_input
-            path = InputPath(watcher.label) if is_of_input else OutputPath(watcher.label)
-            results[path] = values[0] if len(values) == 1 else values
-    return results
-
-
-def capture(
-    model: Any, where: Where, *, inputs: bool = False
-) -> Callable[..., tuple[Any, dict[str, Any]]]:
-    """A model that also returns `{path: output}`, or the input, for each layer at `where`.
-
-    A layer that runs several times in one call gives a list, and one that never runs is left out.
-    Inside a `Stack`, scan or vmap, its outputs come stacked. Dropout is off, unless the model
-    already holds a `Seed` for it. `jt.patch` and `jt.sweep` put captured inputs back as inputs.
-
-    >>> logits, acts = jt.capture(model, "blocks.*.attention.pattern")(jnp.array([3, 1, 4]))
-    >>> acts["blocks.0.attention.pattern"].shape  # head, query, key
-    (4, 3, 3)
-    """
-    model = with_own_variables(without_unseeded_dropout(model))
-    return tapped(model, layers_at(model, where, inputs=inputs))
-
-
-def _free_channel(model: Any) -> str:
-    """A channel of their own keeps taps apart from the model's Emits, and from earlier taps."""
-    return f"capture {sum(isinstance(at.node, Capture) for at in Place(model).walk())}"
-
-
-def tapped(model: Any, sites: Iterable[Place]) -> Capture:
-    channel = _free_channel(model)
-
-    def tap(site: Place, layer: Any) -> Tap:
-        return Tap(layer, Emit(channel), str(site.path), reads_input=is_input(site))
-
-    return Capture(rewrite(model, sites, tap), channel)
-
-
-def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-    """One layer that runs alone, and the input that it gets when the model is called on `args`.
-
-    The layer's Asks are answered as they were in that call. Several inputs come as a tuple.
-
-    >>> attention, x = jt.isolate(model, "blocks.1.attention", jnp.array([3, 1, 4]))
-    >>> attention(x).shape
-    (3, 16)
-    """
-    model = without_unseeded_dropout(
-        model if select(model, path, allow_empty=True) else unstacked(model)
-    )
-    place, *others = layers_at(model, path)
-    if others or stacks_above(place):
-        raise ValueError(f"{path!r} stands for several layers. Name one, as in 'blocks.0.mlp'.")
-    outside = {
-        at.node.name: handler.node
-        for at in requests_in(place)
-        if isinstance(at.node, Ask) and (handler := handler_of(at))
-        if len(handler.address) < len(place.address)
-    }
-    channel = _free_channel(model)
-    requests = Emit(channel), {name: Ask(name) for name in outside}
-    observed = with_effects_handled(
-        observe(model, {place: path}, _emit_inputs_and_answers, requests)
-    )
-    _, log = Collect(observed, channel)(*args, **kwargs)
-    if len(calls := [call for calls in log.values() for call in calls]) != 1:
-        raise ValueError(f"{path} runs {len(calls)} times in this call, so it has no one input.")
-    inputs, answers = calls[0].unpack()
-    fixed = tuple(name for name, handler in outside.items() if not _trains(handler, name))
-    part = Provide(place.node, answers, fixed) if answers else place.node
-    return with_own_variables(part), inputs[0] if len(inputs) == 1 else inputs
-
-
-def _trains(handler: Any, name: str) -> bool:
-    return name not in handler.fixed if isinstance(handler, Provide) else name == "embedding"
-
-
-def _emit_inputs_and_answers(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
-    emit, asks = observer.requests
-    answers = {name: ask() for name, ask in asks.items()}
-    emit(Packed.pack((args, answers)))
-    return observer.body(*args, **kwargs)
+        values = log.get(request.path)
+        if not values or request.parent is None:
+            continue
+        wrapper = request.parent.node
+        reads_input = isinstance(wrapper, Tap) and wrapper.reads_input
+        path = InputPath(wrapper.label) if reads_input else OutputPath(wrapper.label)
+        by_label[path] = values[0] if len(values) == 1 else values
+    return by_label

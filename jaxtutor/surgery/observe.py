@@ -1,4 +1,7 @@
-"""Watches the calls of a model's layers. Every tool that looks inside a run is built on this."""
+"""Runs a function of ours around each call of some layers, to see their inputs and outputs.
+
+The explorer, `jt.find_nan`, `jt.isolate` and `jt.activation_grads` are all built on this.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Self
@@ -10,17 +13,24 @@ from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.walk import Place
 
 Hook = Callable[..., Any]
-"""`hook(observer, *args, **kwargs)` calls `observer.body` and returns its output."""
+"""A function `hook(observer, *args, **kwargs)` that calls `observer.body` and returns an output."""
 
 
 class Observer(nn.Wrapper):
-    """Passes each call of its body through a hook, which sees the input and the output."""
+    """A wrapper that lets a hook make each call of its body.
+
+    Attributes:
+        hook: The function that calls the body, and so sees its input and its output.
+        label: Any hashable value. It tells the hook which layer this is.
+        requests: The requests that the hook uses to send values out of a trace, such as an Emit.
+    """
 
     hook: Hook = nn.static(repr=False)
-    label: Any = nn.static()  # tells the hook which layer this is
-    requests: Any = None  # what the hook needs to send values out of a trace, such as an Emit
+    label: Any = nn.static()
+    requests: Any = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Passes the call to the hook."""
         return self.hook(self, *args, **kwargs)
 
     def __iter__(self) -> Iterator[Any]:
@@ -45,7 +55,12 @@ def observe(model: Any, labels: Mapping[Place, Hashable], hook: Hook, requests: 
 
 
 class Packed(Node):
-    """A pytree whose only leaves are arrays. In this form an Emit can carry any value."""
+    """Any value, stored as a pytree whose leaves are all arrays, so that an Emit can carry it.
+
+    Attributes:
+        arrays: The arrays in the value.
+        skeleton: The rest of the value.
+    """
 
     arrays: list[Any]
     skeleton: Skeleton = nn.static()

@@ -1,6 +1,10 @@
-"""Patches one site at a time, and measures each. Which one is an argument, so it compiles once."""
+"""Tries many patches, one at a time, and measures the effect of each.
 
-from collections.abc import Callable, Mapping, Sequence
+All the patches are put in the model together, and an argument says which one is switched on. So
+the model is compiled only once.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,17 +17,12 @@ from jaxtutor import nn
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.nn.inference import without_unseeded_dropout
 from jaxtutor.nn.stack import stacks_above
-from jaxtutor.surgery.capture import tapped
-from jaxtutor.surgery.patching import (
-    along,
-    applied_at,
-    axes_at,
-    axis_of,
-    check_axes,
-    fitted,
-    with_stack_axes,
-)
-from jaxtutor.surgery.sites import sites_of
+from jaxtutor.surgery.axes import along_axis, axes_at, check_has_axes, find_axis
+from jaxtutor.surgery.capture import activation_shapes
+from jaxtutor.surgery.metric import Metric, apply_metric
+from jaxtutor.surgery.patch_layer import broadcast_replacement
+from jaxtutor.surgery.patching import with_stack_axes
+from jaxtutor.surgery.sites import values_by_site, wrap_site
 from jaxtutor.tracing.compiling import Retraced
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.by_path import ByPath
@@ -33,85 +32,139 @@ from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place
 
 
-class Switch(nn.Wrapper):
-    """Replaces its body's output wherever `on` is true. `on` has an axis for each of `over`."""
-
-    patch: Any
-    on: Array
-    over: tuple[int, ...] = nn.static()
-    names: tuple[str, ...] = nn.static()
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Array:
-        y = self.body(*args, **kwargs)
-        check_axes(self, y, self.names if self.over else ())
-        on = self.on[tuple(along(jnp.arange(y.shape[axis]), axis) for axis in self.over)]
-        new = self.patch(y) if callable(self.patch) else self.patch
-        return jnp.where(on, fitted(self, new, y, self.names), y)
-
-
 def sweep(
     model: Any,
     values: Mapping[str, Any],
     *args: Any,
-    metric: Callable[[Any], Array],
+    metric: Metric,
     over: str | Sequence[str] = (),
     **kwargs: Any,
 ) -> dict[str, Array]:
-    """`metric(model(*args))` with each of `values` patched in, one at a time.
+    """Applies each of several patches alone, and measures the model's output each time.
 
-    `over` splits each patch further, by "head", "position" or both. The result maps each path to
-    an array with those axes. Use a value of 0 for an ablation sweep.
+    Args:
+        model: Any model whose layers are callable pytrees.
+        values: The replacement for each path, as for `jt.patch`. Use 0 for an ablation sweep.
+        *args: The arguments to call the model with.
+        metric: A function from the model's output to one number.
+        over: "head", "position", or a list of both. Each head or each position is then patched
+            alone. By default, a whole activation is patched at once.
+        **kwargs: The keyword arguments to call the model with.
+
+    Returns:
+        The values of the metric for each path, as an array with one axis for each name in `over`.
 
     >>> _, clean = jt.capture(model, "blocks.*.attention.heads")([3, 1, 4])
     >>> effects = jt.sweep(model, clean, [3, 9, 4], metric=lambda y: y[-1, 7], over="head")
-    >>> jnp.stack([*effects.values()]).shape  # layer, head
+    >>> jnp.stack(list(effects.values())).shape  # layer, head
     (2, 4)
     """
-    model, over = without_unseeded_dropout(model), (over,) if isinstance(over, str) else tuple(over)
-    sites = sites_of(model, values)
-    acts = jax.eval_shape(lambda: tapped(model, sites)(*args, **kwargs)[1])
-    axes = [_axes(at, acts.get(at.path), over) for at in sites]
-    blank, unravel = ravel_pytree(
-        [
-            jnp.zeros(stacks_above(at) + tuple(acts[at.path].shape[axis] for axis in split))
-            for at, split in zip(sites, axes, strict=True)
-        ]
+    model = without_unseeded_dropout(model)
+    axis_names = (over,) if isinstance(over, str) else tuple(over)
+    site_values = values_by_site(model, values)
+    sites = list(site_values)
+    shapes = activation_shapes(model, sites, *args, **kwargs)
+    swept_axes = {site: _swept_axes(site, shapes.get(site.path), axis_names) for site in sites}
+
+    # There is one switch for each run of the model. All of them lie in one long vector, which
+    # `split_by_site` cuts into an array for each site.
+    all_off, split_by_site = ravel_pytree(
+        [_switches_off(site, shapes[site.path], swept_axes[site]) for site in sites]
     )
-    patches = [
-        as_layer(value) if callable(value) else with_stack_axes(at, value)
-        for at, value in sites.items()
-    ]
+    replacements = [_as_replacement(site, value) for site, value in site_values.items()]
 
-    def measure(patches: list[Any], index: Array) -> Array:
-        switches = zip(patches, unravel(blank.at[index].set(1)), axes, strict=True)
-        settings = dict(zip(sites, switches, strict=True))
+    def measure(replacements: list[Any], switch_index: Array) -> Array:
+        switches = split_by_site(all_off.at[switch_index].set(1))
+        switched_model = _with_switched_patches(model, swept_axes, replacements, switches)
+        output = with_effects_handled(switched_model)(*args, **kwargs)
+        return apply_metric(metric, output)
 
-        def with_switch(site: Place, layer: Any) -> Any:
-            return applied_at(site, layer, lambda it: Switch(it, *settings[site], axes_at(site)))
-
-        switched = with_effects_handled(rewrite(model, sites, with_switch))
-        return scalar(metric(switched(*args, **kwargs)))
-
-    compiled = Retraced(measure)  # which passes the weights in as arguments
-    results = [compiled(patches, np.int32(index)) for index in range(blank.size)]
+    compiled = Retraced(measure)  # unlike `jax.jit`, it does not compile the weights into the code
+    results = [compiled(replacements, np.int32(index)) for index in range(all_off.size)]
     scores = jnp.array(jax.device_get(results))
-    by_site = unravel(scores.astype(jnp.promote_types(scores.dtype, blank.dtype)))
-    return ByPath((site.path, result) for site, result in zip(sites, by_site, strict=True))
+    scores = scores.astype(jnp.promote_types(scores.dtype, all_off.dtype))
+    paths = [site.path for site in sites]
+    return ByPath(zip(paths, split_by_site(scores), strict=True))
 
 
-def _axes(place: Place, act: Any, over: Sequence[str]) -> tuple[int, ...]:
-    if not is_array(act):
-        raise ValueError(f"{place.path} does not give one array in a call, so it can't be swept.")
-    names = axes_at(place)
-    found = [axis for name in over if (axis := axis_of(names, name))]
-    if len({*found}) < len(over):
-        raise ValueError(
-            f"{place.path} gives {shape_text(act, names)}. It can't be split by {over}."
-        )
-    return tuple(found)
+class SwitchedPatch(nn.Wrapper):
+    """A wrapper that replaces those parts of its body's output whose switches are on.
+
+    Attributes:
+        patch: The replacement. It is an array, or a layer that computes one from the output.
+        switches: 1 for each part to replace, and 0 for the others. It has an axis for each of
+            `swept_axes`.
+        swept_axes: The axes of the output along which the parts lie, counted from the end.
+        names: The names of the last axes of the output.
+    """
+
+    patch: Any
+    switches: Array
+    swept_axes: tuple[int, ...] = nn.static()
+    names: tuple[str, ...] = nn.static()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Array:
+        """Calls the body, and returns its output with the chosen parts replaced."""
+        output = self.body(*args, **kwargs)
+        if self.swept_axes:
+            check_has_axes(self, output, self.names)
+        # Indexing with these moves each axis of the switches to its place in the output.
+        indices = [along_axis(jnp.arange(output.shape[axis]), axis) for axis in self.swept_axes]
+        is_on = self.switches[tuple(indices)]
+        replacement = self.patch(output) if callable(self.patch) else self.patch
+        replacement = broadcast_replacement(self, replacement, output, self.names)
+        return jnp.where(is_on, replacement, output)
 
 
-def scalar(value: Any) -> Array:
-    if jnp.shape(value):
-        raise ValueError(f"The metric must return one number, but gave {shape_text(value)}.")
-    return value
+def _swept_axes(site: Place, activation: Any, over: tuple[str, ...]) -> tuple[int, ...]:
+    """Returns the axis of an activation for each name in `over`, counted from the end."""
+    if not is_array(activation):
+        raise ValueError(f"{site.path} does not give one array in a call, so it can't be swept.")
+    names = axes_at(site)
+    axes: list[int] = []
+    for name in over:
+        axis = find_axis(names, name)
+        if axis is None or axis in axes:
+            raise ValueError(
+                f"{site.path} gives {shape_text(activation, names)}. It can't be split by {over}."
+            )
+        axes.append(axis)
+    return tuple(axes)
+
+
+def _switches_off(site: Place, activation: jax.ShapeDtypeStruct, axes: tuple[int, ...]) -> Array:
+    """Returns a zero for each part of an activation. In a Stack, each layer has its own."""
+    sizes = tuple(activation.shape[axis] for axis in axes)
+    return jnp.zeros(stacks_above(site) + sizes)
+
+
+def _as_replacement(site: Place, value: Any) -> Any:
+    return as_layer(value) if callable(value) else with_stack_axes(site, value)
+
+
+def _with_switched_patches(
+    model: Any,
+    swept_axes: Mapping[Place, tuple[int, ...]],
+    replacements: list[Any],
+    switches: list[Array],
+) -> Any:
+    """Returns the model with a `SwitchedPatch` at each site.
+
+    Args:
+        model: Any model.
+        swept_axes: The sites, each with the axes that are swept there.
+        replacements: The replacement for each site, in the same order.
+        switches: The switches for each site, in the same order.
+    """
+    replacement_at = dict(zip(swept_axes, replacements, strict=True))
+    switches_at = dict(zip(swept_axes, switches, strict=True))
+
+    def add_patch(site: Place, layer: Any) -> Any:
+        def wrap(body: Any) -> SwitchedPatch:
+            return SwitchedPatch(
+                body, replacement_at[site], switches_at[site], swept_axes[site], axes_at(site)
+            )
+
+        return wrap_site(site, layer, wrap)
+
+    return rewrite(model, swept_axes, add_patch)

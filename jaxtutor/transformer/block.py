@@ -1,6 +1,6 @@
-"""One block of a transformer, and how a configuration turns into its layers."""
+"""Defines one block of a transformer, and builds its attention and its MLP from a config."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Self
 
 import jax
@@ -10,12 +10,21 @@ from jaxtutor import nn
 from jaxtutor.effects import Ask
 from jaxtutor.transformer.config import TransformerConfig
 
-Sizes = dict[str, int]
-MakeLinear = Callable[[Sizes, Sizes, str], nn.Linear]
+INITIAL_STD = 0.02
+"""The standard deviation of a new model's weights. It is GPT-2's."""
+
+_MOST_LINEARS_IN_A_BLOCK = 7  # query, key, value and out, then gate, up and down
 
 
 class Block(nn.Layer):
-    """Positions exchange information, then each one works on what it has."""
+    """One block of a transformer: attention, and then an MLP.
+
+    Attention moves information between positions. The MLP then works on each position alone.
+
+    Attributes:
+        attention: An `nn.Residual`, which adds the output of an `nn.Attention` to its input.
+        mlp: An `nn.Residual`, which adds the output of an `nn.MLP` to its input.
+    """
 
     supports_kv_cache = True
 
@@ -24,77 +33,127 @@ class Block(nn.Layer):
 
     @classmethod
     def init(cls, config: TransformerConfig, key: Array, window: int | None = None) -> Self:
-        keys = iter(jax.random.split(key, 7))
+        """Returns a block with random weights.
 
-        def linear(inputs: Sizes, outputs: Sizes, part: str) -> nn.Linear:
-            # Every block adds twice to the residual stream. Smaller outputs keep the sum in scale.
-            std = 0.02 / (2 * config.layers) ** 0.5 if "width" in outputs else 0.02
-            return nn.Linear.init(inputs, outputs, next(keys), bias=config._has_bias(part), std=std)
-
-        attention = _attention(config, linear, window)
-        return cls(nn.Residual(attention), nn.Residual(_mlp(config, linear)))
+        Args:
+            config: The sizes and options.
+            key: The random key to draw the weights with.
+            window: How many of the latest tokens a query can see, or None for no limit.
+        """
+        keys = iter(jax.random.split(key, _MOST_LINEARS_IN_A_BLOCK))
+        attention = _new_attention(config, keys, window)
+        mlp = _new_mlp(config, keys)
+        return cls(nn.Residual(attention), nn.Residual(mlp))
 
     def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch seq width"]:
-        return self.mlp(self.attention(x))
+        """Returns the residual stream after attention and the MLP have each added to it."""
+        x = self.attention(x)  # x + Attention(x)
+        return self.mlp(x)  # x + MLP(x)
 
 
 class ParallelBlock(Block):
-    """Attention and the MLP read the same input, and both add to it."""
+    """A block whose attention and MLP both read the block's input, as in Pythia."""
 
     supports_kv_cache = True
 
     def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch seq width"]:
-        # Each is a Residual, as in a Block, so that a path means the same in every family.
-        return self.attention(x) + (self.mlp(x) - x)
+        """Returns `x + Attention(x) + MLP(x)`."""
+        # Both parts are Residuals, as in a Block, so that a path means the same in every family.
+        # Each of them adds x, so x is subtracted once.
+        after_attention = self.attention(x)  # x + Attention(x)
+        added_by_mlp = self.mlp(x) - x  # MLP(x)
+        return after_attention + added_by_mlp
 
 
 def new_norm(config: TransformerConfig) -> nn.Layer:
+    """Returns a new `nn.RMSNorm` or `nn.LayerNorm`, whichever the config asks for."""
     if config.norm == "rms":
         return nn.RMSNorm.init(config.width, eps=config.eps, offset=config.norm_offset)
     return nn.LayerNorm.init(config.width, bias=config._has_bias("norm"), eps=config.eps)
 
 
-def _attention(config: TransformerConfig, linear: MakeLinear, window: int | None) -> nn.Attention:
+def _new_attention(
+    config: TransformerConfig, keys: Iterator[Array], window: int | None
+) -> nn.Attention:
     width = {"width": config.width}
-    heads = {"head": config.heads, "dim": config.head_dim or config.width // config.heads}
+    head_dim = config.head_dim or config.width // config.heads
+    heads = {"head": config.heads, "dim": head_dim}
+
     qkv: nn.Layer
     if config.kv_heads is None:
-        qkv = linear(width, {"part": 3, **heads}, "qkv")
+        qkv = _new_linear(config, "qkv", width, {"part": 3, **heads}, next(keys))
     else:
-        shared = heads | {"head": config.kv_heads}
-        qkv = nn.QKV(*(linear(width, outputs, "qkv") for outputs in (heads, shared, shared)))
+        kv_heads = {"head": config.kv_heads, "dim": head_dim}
+        qkv = nn.QKV(
+            query=_new_linear(config, "qkv", width, heads, next(keys)),
+            key=_new_linear(config, "qkv", width, kv_heads, next(keys)),
+            value=_new_linear(config, "qkv", width, kv_heads, next(keys)),
+        )
+
+    # An Identity computes nothing. It gives an activation a path, so that a tool can reach it.
     return nn.Attention(
         norm=new_norm(config),
         qkv=qkv,
-        queries=_rope(config),
-        keys=_rope(config),
+        queries=_rope_or_identity(config),
+        keys=_rope_or_identity(config),
         cache=nn.Identity(),
         scores=nn.SoftCap(config.score_cap) if config.score_cap else nn.Identity(),
         mask=nn.Window(Ask("mask"), window) if window else Ask("mask"),
         pattern=nn.Softmax(),
         heads=nn.Identity(),
-        out=linear(heads, width, "out"),
+        out=_new_linear(config, "out", heads, width, next(keys)),
         out_norm=new_norm(config) if config.out_norms else None,
         dropout=nn.Dropout(config.dropout),
         multiplier=config.score_multiplier,
     )
 
 
-def _rope(config: TransformerConfig) -> nn.Layer:
+def _rope_or_identity(config: TransformerConfig) -> nn.Layer:
     if config.rope_base is None:
         return nn.Identity()
-    settings = config.rope_fraction, config.rope_stretch, config.rope_band
-    return nn.RoPE(Ask("positions"), config.rope_base, *settings)
+    return nn.RoPE(
+        positions=Ask("positions"),
+        base=config.rope_base,
+        fraction=config.rope_fraction,
+        stretch=config.rope_stretch,
+        band=config.rope_band,
+    )
 
 
-def _mlp(config: TransformerConfig, linear: MakeLinear) -> nn.MLP:
-    width, hidden = {"width": config.width}, {"hidden": config.hidden or 4 * config.width}
+def _new_mlp(config: TransformerConfig, keys: Iterator[Array]) -> nn.MLP:
+    width = {"width": config.width}
+    hidden = {"hidden": config.hidden or 4 * config.width}
     return nn.MLP(
         norm=new_norm(config),
-        gate=linear(width, hidden, "mlp") if config.gated else None,
-        up=linear(width, hidden, "mlp"),
+        gate=_new_linear(config, "mlp", width, hidden, next(keys)) if config.gated else None,
+        up=_new_linear(config, "mlp", width, hidden, next(keys)),
         activation=nn.Lambda(config.activation),
-        down=linear(hidden, width, "mlp"),
+        down=_new_linear(config, "mlp", hidden, width, next(keys)),
         out_norm=new_norm(config) if config.out_norms else None,
         dropout=nn.Dropout(config.dropout),
     )
+
+
+def _new_linear(
+    config: TransformerConfig,
+    part: str,
+    inputs: dict[str, int],
+    outputs: dict[str, int],
+    key: Array,
+) -> nn.Linear:
+    """Returns a linear layer with random weights.
+
+    Args:
+        config: The sizes and options.
+        part: The name under which `config.bias` lists this layer: "qkv", "out" or "mlp".
+        inputs: The name and the size of each input axis.
+        outputs: The name and the size of each output axis.
+        key: The random key to draw the weights with.
+    """
+    std = INITIAL_STD
+    writes_to_residual_stream = "width" in outputs
+    if writes_to_residual_stream:
+        # Every block adds to the stream twice. With smaller weights here, the sum of all that
+        # they add is about as large in a deep model as in a shallow one.
+        std /= (2 * config.layers) ** 0.5
+    return nn.Linear.init(inputs, outputs, key, bias=config._has_bias(part), std=std)

@@ -1,4 +1,4 @@
-"""Everything that tells one family of transformers from another."""
+"""Defines the sizes and options of a transformer. Each model family is one choice of them."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,13 +9,49 @@ import jax
 from jaxtutor.tree.registry import saveable
 from jaxtutor.validation import check_count
 
-BIASES = ("norm", "qkv", "out", "mlp")
+_PARTS_WITH_A_BIAS = ("norm", "qkv", "out", "mlp")
 
 
 @saveable
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig:
-    """The sizes and settings that a `Transformer` is built from. The defaults are GPT-2's.
+    """The sizes and options that a `Transformer` is built from. The defaults are GPT-2's.
+
+    Attributes:
+        vocab: The number of different tokens.
+        context: The largest number of tokens that the model can read at once.
+        layers: The number of blocks.
+        heads: The number of attention heads in each block.
+        width: The size of each token's vector in the residual stream.
+        hidden: The size of the MLP's hidden layer. None means four times `width`.
+        dropout: The fraction of activations that dropout sets to zero in training.
+        bias: Which layers have a bias. True means all of them, and False means none. A tuple
+            names some of "norm", "qkv", "out" and "mlp".
+        eps: The small number that each norm adds, so that it never divides by zero.
+        activation: The MLP's activation function.
+        gated: Whether the MLP has a gate, as Llama's does.
+        parallel: Whether attention and the MLP both read the block's input. If false, the MLP
+            reads the result of attention.
+        tied: Whether the logits are computed with the embedding table. If false, the model has a
+            separate matrix for them.
+        norm: "layer" for `nn.LayerNorm`, or "rms" for `nn.RMSNorm`.
+        norm_offset: A number that is added to the scale of each RMSNorm. Gemma uses 1.
+        out_norms: Whether a second norm is applied to the outputs of attention and of the MLP.
+        kv_heads: The number of heads of keys and values, for grouped-query attention. None means
+            `heads`, and one fused projection then computes queries, keys and values.
+        head_dim: The size of each head. None means `width` divided by `heads`.
+        window: How many of the latest tokens a query can see. Give one size for all layers, or a
+            tuple with a size for each layer. None means no limit.
+        rope_base: The `base` of `nn.RoPE`. None means a learned table of positions, and no RoPE.
+        rope_fraction: The fraction of each head's features that RoPE rotates.
+        rope_stretch: The factor by which RoPE multiplies its wavelengths, for a longer context.
+        rope_band: The two wavelengths between which `rope_stretch` comes into effect, as in
+            Llama 3. None stretches all wavelengths.
+        embed_multiplier: The factor by which the token embeddings are multiplied.
+        score_multiplier: The factor by which attention scores are multiplied. None means 1 over
+            the square root of the size of a head.
+        score_cap: The limit of an `nn.SoftCap` on the attention scores, or None for no limit.
+        logit_cap: The limit of an `nn.SoftCap` on the logits, or None for no limit.
 
     >>> sizes = {"vocab": 65, "context": 16, "layers": 2, "heads": 4, "width": 16}
     >>> llama_like = jt.TransformerConfig(**sizes, norm="rms", gated=True, rope_base=10_000.0)
@@ -28,26 +64,26 @@ class TransformerConfig:
     layers: int
     heads: int
     width: int
-    hidden: int | None = None  # the MLP's width, or None for four times `width`
+    hidden: int | None = None
     dropout: float = 0.0
-    bias: bool | tuple[str, ...] = True  # everywhere, nowhere, or in some of BIASES
+    bias: bool | tuple[str, ...] = True
     eps: float = 1e-5
     activation: Callable[[jax.Array], jax.Array] = jax.nn.gelu
 
     _: dataclasses.KW_ONLY
     gated: bool = False
-    parallel: bool = False  # attention and the MLP both read the block's input
-    tied: bool = True  # the unembedding is the embedding
+    parallel: bool = False
+    tied: bool = True
 
     norm: Literal["layer", "rms"] = "layer"
-    norm_offset: float = 0.0  # added to each RMSNorm's scale
-    out_norms: bool = False  # a second norm on what attention and the MLP write
+    norm_offset: float = 0.0
+    out_norms: bool = False
 
-    kv_heads: int | None = None  # None for `heads`, in one fused projection
-    head_dim: int | None = None  # None for `width` over `heads`
-    window: int | tuple[int | None, ...] | None = None  # for all layers, or for each
+    kv_heads: int | None = None
+    head_dim: int | None = None
+    window: int | tuple[int | None, ...] | None = None
 
-    rope_base: float | None = None  # None for a learned table of positions
+    rope_base: float | None = None
     rope_fraction: float = 1.0
     rope_stretch: float = 1.0
     rope_band: tuple[float, float] | None = None
@@ -58,32 +94,64 @@ class TransformerConfig:
     logit_cap: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("bias", "window", "rope_band"):
-            if isinstance(getattr(self, name), list):
-                object.__setattr__(self, name, tuple(getattr(self, name)))
-        for name in ("vocab", "context", "layers", "heads", "width"):
-            check_count(name, getattr(self, name))
-        optional = [(name, getattr(self, name)) for name in ("hidden", "kv_heads", "head_dim")]
-        for name, value in optional + [("window", size) for size in self._windows]:
-            if value is not None:
-                check_count(name, value)
-        for name in ("rope_base", "rope_fraction", "rope_stretch", "score_cap", "logit_cap"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise ValueError(f"{name} must be above 0, not {value!r}.")
-        if self.head_dim is None and self.width % self.heads:
-            raise ValueError(f"width {self.width} does not split evenly into {self.heads} heads.")
-        if self.heads % (self.kv_heads or 1):
-            raise ValueError(f"{self.heads} heads can't share {self.kv_heads} kv_heads evenly.")
-        if len(self._windows) != self.layers:
-            raise ValueError(f"window has {len(self._windows)} sizes for {self.layers} layers.")
-        if self.norm not in ("layer", "rms"):
-            raise ValueError(f"norm is 'layer' or 'rms', not {self.norm!r}.")
-        if not isinstance(self.bias, bool) and not {*self.bias} <= {*BIASES}:
-            raise ValueError(f"bias is True, False or some of {BIASES}, not {self.bias!r}.")
+        _convert_lists_to_tuples(self)
+        _check_numbers(self)
+        _check_sizes_agree(self)
+        _check_choices(self)
 
     @property
-    def _windows(self) -> tuple[int | None, ...]:
-        return self.window if isinstance(self.window, tuple) else (self.window,) * self.layers
+    def _window_of_each_layer(self) -> tuple[int | None, ...]:
+        if isinstance(self.window, tuple):
+            return self.window
+        return (self.window,) * self.layers
 
     def _has_bias(self, part: str) -> bool:
-        return self.bias if isinstance(self.bias, bool) else part in self.bias
+        """Returns whether a part has a bias. `part` is "norm", "qkv", "out" or "mlp"."""
+        if isinstance(self.bias, bool):
+            return self.bias
+        return part in self.bias
+
+
+def _convert_lists_to_tuples(config: TransformerConfig) -> None:
+    """Replaces each list with a tuple, because `jax.jit` must be able to hash a config."""
+    for name in ("bias", "window", "rope_band"):
+        value = getattr(config, name)
+        if isinstance(value, list):
+            object.__setattr__(config, name, tuple(value))  # the dataclass is frozen
+
+
+def _check_numbers(config: TransformerConfig) -> None:
+    """Raises an error if a size is not a count, or if a factor is not above 0."""
+    for name in ("vocab", "context", "layers", "heads", "width"):
+        check_count(name, getattr(config, name))
+    for name in ("hidden", "kv_heads", "head_dim"):
+        size = getattr(config, name)
+        if size is not None:
+            check_count(name, size)
+    for window in config._window_of_each_layer:
+        if window is not None:
+            check_count("window", window)
+    for name in ("rope_base", "rope_fraction", "rope_stretch", "score_cap", "logit_cap"):
+        value = getattr(config, name)
+        if value is not None and not value > 0:  # `value <= 0` would accept NaN
+            raise ValueError(f"{name} must be above 0, not {value!r}.")
+
+
+def _check_sizes_agree(config: TransformerConfig) -> None:
+    if config.head_dim is None and config.width % config.heads != 0:
+        raise ValueError(f"width {config.width} does not split evenly into {config.heads} heads.")
+    if config.kv_heads is not None and config.heads % config.kv_heads != 0:
+        raise ValueError(f"{config.heads} heads can't share {config.kv_heads} kv_heads evenly.")
+    window_count = len(config._window_of_each_layer)
+    if window_count != config.layers:
+        raise ValueError(f"window has {window_count} sizes for {config.layers} layers.")
+
+
+def _check_choices(config: TransformerConfig) -> None:
+    """Raises an error if `norm` or `bias` holds an unknown name."""
+    if config.norm not in ("layer", "rms"):
+        raise ValueError(f"norm is 'layer' or 'rms', not {config.norm!r}.")
+    if not isinstance(config.bias, bool) and not set(config.bias).issubset(_PARTS_WITH_A_BIAS):
+        raise ValueError(
+            f"bias is True, False or some of {_PARTS_WITH_A_BIAS}, not {config.bias!r}."
+        )

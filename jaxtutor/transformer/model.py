@@ -1,44 +1,46 @@
-"""A GPT, top to bottom."""
+"""Defines `Transformer`, a language model in the style of GPT."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxtutor import nn
-from jaxtutor.effects import Ask, Handler, State
+from jaxtutor.effects import Ask, Handler
 from jaxtutor.effects.random import as_key
-from jaxtutor.transformer.block import Block, ParallelBlock, new_norm
+from jaxtutor.transformer.block import INITIAL_STD, Block, ParallelBlock, new_norm
 from jaxtutor.transformer.config import TransformerConfig
+from jaxtutor.transformer.cursor import Cursor
+from jaxtutor.transformer.input_checks import checked_padding_mask, checked_tokens
+from jaxtutor.transformer.sharding import split_only_by_batch
 from jaxtutor.tree.node import with_fields
-from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.sharding import explicit_sharding_of, unsharded
 from jaxtutor.tree.walk import Place, type_name
 
 
-class Cursor(nn.Layer):
-    """Counts the tokens that the KV caches hold. Only a model that is generating has one."""
-
-    supports_kv_cache = True
-
-    filled: State
-    real: Bool[Array, "*batch slot"]  # false at padding
-
-    def __call__(self, length: int) -> tuple[Int[Array, " seq"], Bool[Array, "*batch slot"]]:
-        slots = self.filled.get() + jnp.arange(length)
-        self.filled.set(slots[-1] + 1)
-        return slots, self.real
-
-
 class Transformer(Handler):
-    """Scores every possible next token, at every position of a sequence.
+    """A language model that scores every possible next token, at every position of a sequence.
 
-    It is the handler of its own layers' Asks for the `mask`, the `embedding`, each token's place in
-    the input (`slots`) and its place among the tokens that are not padding (`positions`).
+    Its layers pass only one array to each other. A layer that needs more holds an `fx.Ask`, which
+    the Transformer answers. There are four answers:
+
+    - "embedding" is the table of token vectors.
+    - "slots" is the index of each token in the text, counting the padding.
+    - "positions" is the index of each token in the text, not counting the padding.
+    - "mask" says which tokens each token may attend to.
+
+    Attributes:
+        embedding: The table of token vectors, `[vocab, width]`. It is stored here so that `embed`
+            and `unembed` can share it.
+        embed: The layer that turns token ids into vectors.
+        blocks: The blocks, in an `nn.Sequential`. Each has an `attention` and an `mlp`.
+        norm: The norm after the last block.
+        unembed: The layer that turns vectors into logits.
+        cap: The soft cap on the logits, or None.
+        config: The sizes and options that the model was built from.
+        cursor: None, except while `jt.generate` uses it to count the tokens in the KV cache.
 
     >>> config = jt.TransformerConfig(vocab=65, context=16, layers=1, heads=4, width=16)
     >>> jt.Transformer.init(config, jax.random.key(0))([3, 1, 4]).shape
@@ -47,6 +49,7 @@ class Transformer(Handler):
 
     supports_kv_cache = True
     handles = Ask
+
     embedding: Float[Array, "vocab width"]
     embed: nn.Layer
     blocks: nn.Layer
@@ -58,24 +61,20 @@ class Transformer(Handler):
 
     @classmethod
     def init(cls, config: TransformerConfig, key: Array) -> Self:
-        """A model with random weights, drawn as GPT-2's were."""
-        token_key, position_key, *keys, out_key = jax.random.split(as_key(key), 3 + config.layers)
-        block = ParallelBlock if config.parallel else Block
-        positions, table = None, None
-        if config.rope_base is None:
-            positions = Ask("positions")
-            table = 0.02 * jax.random.normal(position_key, (config.context, config.width))
-        unembed: nn.Layer = nn.Unembed(Ask("embedding"))
-        if not config.tied:
-            width, vocab = {"width": config.width}, {"vocab": config.vocab}
-            unembed = nn.Linear.init(width, vocab, out_key, bias=False, std=0.02)
-        dropout, multiplier = nn.Dropout(config.dropout), config.embed_multiplier
+        """Returns a model with random weights, which are drawn as GPT-2's were.
+
+        Args:
+            config: The sizes and options.
+            key: The random key to draw the weights with.
+        """
+        keys = jax.random.split(as_key(key), 3 + config.layers)
+        token_key, position_key, *block_keys, unembed_key = keys
+        embed = _new_embed(config, position_key)
+        unembed = _new_unembed(config, unembed_key)
         return cls(
-            embedding=0.02 * jax.random.normal(token_key, (config.vocab, config.width)),
-            embed=nn.Embed(Ask("embedding"), positions, table, dropout, multiplier=multiplier),
-            blocks=nn.Sequential(
-                [block.init(config, *each) for each in zip(keys, config._windows, strict=True)]
-            ),
+            embedding=INITIAL_STD * jax.random.normal(token_key, (config.vocab, config.width)),
+            embed=embed,
+            blocks=_new_blocks(config, block_keys),
             norm=new_norm(config),
             unembed=unembed,
             cap=nn.SoftCap(config.logit_cap) if config.logit_cap else None,
@@ -87,138 +86,170 @@ class Transformer(Handler):
         tokens: Int[Array, "*batch seq"],
         padding_mask: Bool[Array, "*batch seq"] | None = None,
     ) -> Float[Array, "*batch seq vocab"]:
-        """`padding_mask` is true at real tokens. No position looks at the others."""
-        tokens = self._checked(tokens)
-        # On a mesh with explicit axes only the batch stays split, so JAX has nothing to refuse.
-        tokens = unsharded(tokens, keep=tokens.ndim - 1)
-        if any(map(explicit_sharding_of, jax.tree.leaves(self))):
-            return jax.tree.map(unsharded, self)(tokens, padding_mask)
+        """Computes the logits of the next token, at every position.
+
+        Args:
+            tokens: Token ids, `[..., seq]`, as an array or a list.
+            padding_mask: True at real tokens and false at padding, as `jt.pad` returns it. No
+                position attends to padding.
+
+        Returns:
+            The logits, `[..., seq, vocab]`.
+        """
+
+        def forward(model: Transformer, tokens: Array) -> Array:
+            x = model.embed(tokens)  # [..., seq, width]
+            x = model.blocks(x)  # [..., seq, width]
+            x = model.norm(x)  # [..., seq, width]
+            logits = model.unembed(x)  # [..., seq, vocab]
+            if model.cap is not None:
+                logits = model.cap(logits)  # [..., seq, vocab]
+            return logits
+
+        # The layers ask for the mask, the positions and the embedding while `forward` runs.
+        return self._run_with_answers(forward, tokens, padding_mask)
+
+    def _run_with_answers(
+        self,
+        forward: Callable[["Transformer", Array], Array],
+        tokens: Int[Array, "*batch seq"],
+        padding_mask: Bool[Array, "*batch seq"] | None,
+    ) -> Array:
+        """Checks the tokens, and calls `forward` with a copy of the model that answers its Asks."""
+        tokens = self._checked_tokens(tokens)
+        model, tokens = split_only_by_batch(self, tokens)
+        answers = model._answers_to_asks(tokens, padding_mask)
+        return model.answer(lambda copy: forward(copy, tokens), lambda _, ask: answers[ask.name])
+
+    def _answers_to_asks(
+        self, tokens: Int[Array, "*batch seq"], padding_mask: Bool[Array, "*batch seq"] | None
+    ) -> dict[str, Array]:
+        """Returns the answer to each of the four Asks, under the name of the Ask."""
+        length = tokens.shape[-1]
         if self.cursor is None:
-            slots, real = jnp.arange(tokens.shape[-1]), self._real_tokens(tokens, padding_mask)
+            slots = jnp.arange(length)  # [query]
+            is_real = checked_padding_mask(self, padding_mask, tokens)  # [..., key]
         else:
-            slots, real = self.cursor(tokens.shape[-1])
-        mask = (jnp.arange(real.shape[-1]) <= slots[:, None]) & real[..., None, :]
-        answers = {
-            "embedding": self.embedding,
-            "slots": slots,
-            "positions": jnp.maximum(mask.sum(axis=-1) - 1, 0),
-            "mask": mask,
-        }
+            # These tokens follow those in the KV cache, and there is a key for every cache slot.
+            slots, is_real = self.cursor(length)
 
-        def run(model: Transformer) -> Array:
-            logits = model.unembed(model.norm(model.blocks(model.embed(tokens))))
-            return logits if model.cap is None else model.cap(logits)
+        # A token attends to itself and to earlier tokens, but never to padding.
+        key_slots = jnp.arange(is_real.shape[-1])  # [key]
+        is_not_later = key_slots <= slots[:, None]  # [query, key]
+        mask = is_not_later & is_real[..., None, :]  # [..., query, key]
 
-        return self.answer(run, lambda _, ask: answers[ask.name])
+        # A token's position is the number of real tokens before it.
+        positions = jnp.maximum(mask.sum(axis=-1) - 1, 0)  # [..., query]
+        return {"embedding": self.embedding, "slots": slots, "positions": positions, "mask": mask}
+
+    def _checked_tokens(self, tokens: Any) -> Int[Array, "*batch seq"]:
+        """Returns the tokens as an array, or raises an error if this model can't read them."""
+        vocab = self.embedding.shape[-2]
+        return checked_tokens(self, tokens, vocab=vocab, context=self.config.context)
 
     def serves(self, request: Ask) -> bool:
-        """It answers the four Asks of its own layers, and leaves others to handlers outside."""
+        """Returns whether an Ask is one of the four that a Transformer answers.
+
+        Any other Ask is left to a handler around the model.
+        """
         return request.name in ("embedding", "slots", "positions", "mask")
 
-    def _real_tokens(self, tokens: Array, padding_mask: Any) -> Array:
-        if padding_mask is None:
-            return jnp.ones(tokens.shape[-1], bool)
-        traced = isinstance(padding_mask, jax.core.Tracer)
-        if not traced and not np.isin(np.asarray(padding_mask), [0, 1]).all():
-            raise nn.ShapeError(self, "takes a padding mask of 1 at real tokens and 0 at padding.")
-        real = jnp.asarray(padding_mask, bool)
-        if real.shape != tokens.shape:
-            problem = f"got tokens {shape_text(tokens)} with a padding mask {shape_text(real)}."
-            raise nn.ShapeError(self, problem)
-        return real
-
-    def _checked(self, tokens: Any) -> Array:
-        """The tokens as an array, if this model can read them."""
-        if isinstance(tokens, str):
-            raise nn.ShapeError(self, "takes token ids, not text. Use tokenizer.encode(text).")
-        if isinstance(tokens, tuple) and tokens and getattr(tokens[-1], "dtype", None) == "bool":
-            problem = "got tokens and their mask as one. Unpack them: tokens, mask = jt.pad(...)."
-            raise nn.ShapeError(self, problem)
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tokens))
-        try:
-            ids: Any = jnp.asarray(tokens) if traced else np.asarray(tokens)
-        except ValueError:
-            problem = "got prompts of unequal lengths. Use tokens, padding_mask = jt.pad(prompts)."
-            raise nn.ShapeError(self, problem) from None
-        vocab, context = self.embedding.shape[-2], self.config.context
-        if ids.ndim == 0 or ids.size == 0:
-            raise nn.ShapeError(self, f"takes one token or more, but got {shape_text(ids)}.")
-        if not jnp.issubdtype(ids.dtype, jnp.integer):
-            raise nn.ShapeError(self, f"takes integer token ids, but got {shape_text(ids)}.")
-        if ids.shape[-1] > context:
-            raise nn.ShapeError(
-                self, f"has a context of {context}, but got {ids.shape[-1]} tokens."
-            )
-        if not traced and (outside := ids[(ids < 0) | (ids >= vocab)]).size:
-            raise nn.ShapeError(
-                self, f"has a vocabulary of {vocab}, but got token id {outside[0]}."
-            )
-        return jnp.asarray(
-            tokens if isinstance(tokens, jax.Array) else ids.astype(np.int32), jnp.int32
-        )
-
     def axes(self) -> Mapping[str, tuple[str, ...]]:
-        """The axes of the embedding and of the logits."""
-        logits = ("seq", "vocab")
-        return {"embedding": ("vocab", "width"), "unembed": logits, "cap": logits}
+        """Returns the names of the axes of the embedding and of the logits."""
+        logit_axes = ("seq", "vocab")
+        return {"embedding": ("vocab", "width"), "unembed": logit_axes, "cap": logit_axes}
 
     def with_setting(self, name: str, value: Any) -> Self:
-        """Of the config, only `context` can be set."""
-        for field in dataclasses.fields(self.config):
-            old, new = getattr(self.config, field.name), getattr(value, field.name)
-            if field.name != "context" and old != new:
-                raise ValueError(
-                    f"config.{field.name} can't go from {old!r} to {new!r}: it records how the "
-                    "layers were built, and they would stay as they are. Edit the layers, or "
-                    "build a new Transformer. Only config.context can be set."
-                )
-        value, table = dataclasses.replace(value), getattr(self.embed, "position_table", None)
-        if table is not None and value.context > len(table):
-            raise ValueError(f"config.context can't pass the {len(table)} learned positions.")
-        return with_fields(self, config=value)
+        """Returns a copy of the model with a new config, in which only `context` may differ.
+
+        The other fields of the config record how the layers were built, so they can't change.
+
+        Args:
+            name: The name of the setting, which is always "config".
+            value: The new config.
+        """
+        _check_only_context_differs(self.config, value)
+        config = dataclasses.replace(value)  # this runs the config's own checks again
+        position_table = getattr(self.embed, "position_table", None)
+        if position_table is not None and config.context > len(position_table):
+            raise ValueError(
+                f"config.context can't pass the {len(position_table)} learned positions."
+            )
+        return with_fields(self, config=config)
 
     def summary(self) -> str:
-        """What it provides, and its sizes."""
-        sizes = self.config
+        """Returns one line that lists the Asks that the model answers, and its main sizes."""
+        config = self.config
         return (
             "provides mask, positions, slots, embedding · "
-            f"{sizes.layers} blocks · {sizes.heads} heads · width {sizes.width}"
+            f"{config.layers} blocks · {config.heads} heads · width {config.width}"
         )
 
 
-def pad(prompts: Iterable[Sequence[int]]) -> tuple[Array, Array]:
-    """Tokens and a padding mask for prompts of unequal lengths.
+def _new_embed(config: TransformerConfig, key: Array) -> nn.Embed:
+    positions = None
+    position_table = None
+    if config.rope_base is None:  # without RoPE, the model learns a vector for each position
+        positions = Ask("positions")
+        position_table = INITIAL_STD * jax.random.normal(key, (config.context, config.width))
+    return nn.Embed(
+        table=Ask("embedding"),
+        positions=positions,
+        position_table=position_table,
+        dropout=nn.Dropout(config.dropout),
+        multiplier=config.embed_multiplier,
+    )
 
-    Padding goes on the left, so that position -1 is the last token of every prompt.
 
-    >>> tokens, padding_mask = jt.pad([[5, 6, 7], [8]])
-    >>> tokens.tolist(), padding_mask[1].tolist()
-    ([[5, 6, 7], [0, 0, 8]], [False, False, True])
-    """
-    rows = [np.asarray(prompt) for prompt in prompts]
-    if not rows or any(row.ndim != 1 or not row.size or row.dtype.kind not in "iu" for row in rows):
-        raise ValueError("pad takes a list of prompts, each a list of one token id or more.")
-    longest = max(map(len, rows))
-    tokens = [np.pad(row, (longest - len(row), 0)) for row in rows]
-    mask = [np.arange(longest) >= longest - len(row) for row in rows]
-    return jax.device_put((np.array(tokens), np.array(mask)))
+def _new_blocks(config: TransformerConfig, keys: list[Array]) -> nn.Sequential:
+    block_class = ParallelBlock if config.parallel else Block
+    keys_and_windows = zip(keys, config._window_of_each_layer, strict=True)
+    blocks = [block_class.init(config, key, window) for key, window in keys_and_windows]
+    return nn.Sequential(blocks)
+
+
+def _new_unembed(config: TransformerConfig, key: Array) -> nn.Layer:
+    if config.tied:
+        return nn.Unembed(Ask("embedding"))
+    inputs = {"width": config.width}
+    outputs = {"vocab": config.vocab}
+    return nn.Linear.init(inputs, outputs, key, bias=False, std=INITIAL_STD)
+
+
+def _check_only_context_differs(old: TransformerConfig, new: TransformerConfig) -> None:
+    for field in dataclasses.fields(old):
+        old_value = getattr(old, field.name)
+        new_value = getattr(new, field.name)
+        if field.name != "context" and old_value != new_value:
+            raise ValueError(
+                f"config.{field.name} can't go from {old_value!r} to {new_value!r}: it records how "
+                "the layers were built, and they would stay as they are. Edit the layers, or "
+                "build a new Transformer. Only config.context can be set."
+            )
 
 
 def find_transformer(model: Any) -> Transformer | None:
-    """The Transformer inside whatever wrappers a model has, if it is one."""
-    return next((at.node for at in Place(model).chain() if isinstance(at.node, Transformer)), None)
+    """Returns the Transformer inside a model's wrappers, or None if the model is something else."""
+    for place in Place(model).chain():
+        if isinstance(place.node, Transformer):
+            return place.node
+    return None
 
 
 def require_transformer(model: Any) -> Transformer:
-    if (transformer := find_transformer(model)) is not None:
+    """Returns the Transformer inside a model's wrappers, or raises a TypeError if there is none."""
+    transformer = find_transformer(model)
+    if transformer is not None:
         return transformer
-    hint = "jt.select, jt.capture, jt.patch, jt.ablate and jt.lora take any model."
     if isinstance(model, tuple):
         hint = "load_pretrained returns (model, tokenizer)."
+    else:
+        hint = "jt.select, jt.capture, jt.patch, jt.ablate and jt.lora take any model."
     raise TypeError(f"Expected a jt.Transformer, but got a {type_name(model)}. {hint}")
 
 
 def only_logits(output: Any) -> Array:
+    """Returns a model's output unchanged, or raises a TypeError if it is not a single array."""
     if not isinstance(output, jax.Array):
         raise TypeError(
             f"The model must return only logits, but returns a {type_name(output)}. "

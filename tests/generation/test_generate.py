@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
+from jaxtutor import effects as fx
+from jaxtutor import nn
 from jaxtutor.data.tokenizers import ByteTokenizer, CharTokenizer
 from jaxtutor.generation import length_sensitive
+from jaxtutor.generation.kv_cache import cached
 from jaxtutor.generation.sampler import Sampler
 from tests.support import close, greedy
 from tests.training.tiny import FIFTY, transformer
 
 KEY = jax.random.key(0)
+TOKENS = jnp.array([3, 0, 41, 0, 5, 9])
 CHANCES = np.array([0.1, 0.4, 0.05, 0.25, 0.2])
 
 
@@ -21,8 +25,9 @@ def long():
 
 
 def uncached(model, prompt, count):
-    """The greedy tokens. A causal model gives the same logits with anything after them."""
-    text, run = np.array([*prompt, *[7] * (200 - len(prompt))]), jax.jit(model)
+    """Returns the greedy tokens. The text keeps one length, since later tokens change no logit."""
+    text = np.pad(prompt, (0, 200 - len(prompt)), constant_values=7)
+    run = jax.jit(model)
     for index in range(len(prompt), len(prompt) + count):
         text[index] = np.asarray(run(text))[index - 1].argmax()
     return text[len(prompt) : len(prompt) + count].tolist()
@@ -55,11 +60,12 @@ def test_prompts_of_similar_length_share_their_compiled_code(long, compilations)
     both([3, 1, 4], 5, 1.0)
     assert compilations
     compilations.clear()
-    both([*range(9)], 40, 0.5), both([*range(30)], 70, 0.8)
+    both(list(range(9)), 40, 0.5)
+    both(list(range(30)), 70, 0.8)
     assert compilations == []
 
 
-def test_filler_and_strides_change_no_token(long):
+def test_filler_and_several_decode_calls_change_no_token(long):
     prompt = [3, 0, 41, 8, 8]
     expected = uncached(long, prompt, 70)
     assert len(set(expected)) > 4
@@ -69,7 +75,7 @@ def test_filler_and_strides_change_no_token(long):
 
 def test_an_edit_by_position_is_not_moved_by_the_filler(long):
     edited = jt.lora(jt.ablate_heads(long, [(0, 1)]), "blocks.0.mlp", 2, key=KEY)
-    edited = jt.select(edited, "**@LoRA.up").apply(lambda up: up + 0.1)
+    edited = jt.select(edited, "**@LoRA.up").apply(lambda factor: factor + 0.1)
     vector = jnp.arange(16.0)
     expected = uncached(jt.patch(edited, {"embed": vector}, positions=2), [3, 0, 41], 9)
     assert expected != uncached(edited, [3, 0, 41], 9)
@@ -103,23 +109,21 @@ def test_a_stream_draws_only_tokens_that_it_can_spell(long):
 
 def test_a_patch_on_the_logits_applies_at_its_position(long):
     forced = jt.patch(long, {"unembed": 99 * jax.nn.one_hot(17, 50)}, positions=2)
-    assert jt.generate(forced, [3, 0, 41], 4, 0).tolist() == [
-        17,
-        *uncached(long, [3, 0, 41, 17], 3),
-    ]
+    expected = [17, *uncached(long, [3, 0, 41, 17], 3)]
+    assert jt.generate(forced, [3, 0, 41], 4, 0).tolist() == expected
 
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_a_text_ends_at_a_stop_token_and_waits_for_its_batch(cache):
-    model, prompts = transformer(tied=False), [[20, 5], [3, 0]]
+    model = transformer(tied=False)
+    prompts = [[20, 5], [3, 0]]
     first, second = (greedy(model, prompt, 5) for prompt in prompts)
     stop = [first[1], second[2]]
-    ends = [next(at for at, it in enumerate(text) if it in stop) for text in (first, second)]
-    assert ends[0] < ends[1] < 4
-    expected = [
-        first[: ends[0]] + [first[ends[0]]] * (1 + ends[1] - ends[0]),
-        second[: ends[1] + 1],
-    ]
+    first_end = np.isin(first, stop).tolist().index(True)
+    second_end = np.isin(second, stop).tolist().index(True)
+    assert first_end < second_end < 4
+    repeats = [first[first_end]] * (second_end - first_end)
+    expected = [first[: first_end + 1] + repeats, second[: second_end + 1]]
     assert jt.generate(model, prompts, 5, 0, stop=stop, cache=cache).tolist() == expected
     assert len(jt.generate(model, [3, 0], 2, 0, stop=0, cache=cache)) == 2  # not at the prompt's
 
@@ -135,14 +139,14 @@ def test_under_jit_the_shape_is_fixed_and_the_draws_are_the_same():
 def test_under_vmap_nothing_is_donated_for_jax_to_warn_of(long):
     draws = jax.vmap(lambda key: jt.generate(long, [3, 0], 5, key=key))
     traced = jax.make_jaxpr(draws)(jax.random.split(KEY))
-    donations = [it for eqn in traced.eqns for it in eqn.params.get("donated_invars", ())]
+    donations = [flag for eqn in traced.eqns for flag in eqn.params.get("donated_invars", ())]
     assert traced.out_avals[0].shape == (2, 5) and donations and not any(donations)
 
 
 def test_a_stream_is_the_text_of_the_tokens_and_comes_as_it_is_made(long):
     ids = jt.generate(long, FIFTY.encode("the"), 40, key=KEY).tolist()
-    pieces = jt.stream(long, FIFTY, "the", 10**9, key=KEY, slide=True)
-    assert [next(pieces) for _ in ids] == [*FIFTY.decode(ids)]
+    stream = jt.stream(long, FIFTY, "the", 10**9, key=KEY, slide=True)
+    assert [next(stream) for _ in ids] == [*FIFTY.decode(ids)]
     text = "".join(jt.stream(long, FIFTY, "the", 40, key=KEY, stop=ids[9]))
     assert text == FIFTY.decode(ids[: ids.index(ids[9])])
 
@@ -154,7 +158,7 @@ def test_a_stream_holds_back_half_a_character():
 
 
 def test_bfloat16_weights_give_one_token_the_logits_that_it_has_in_a_batch():
-    model = jax.tree.map(lambda it: it.astype(jnp.bfloat16), transformer())
+    model = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), transformer())
     alone, among = jax.jit(lambda model: (model([3]), model([[3], [4]])[0]))(model)
     assert alone.dtype == jnp.bfloat16
     close(np.float32(alone), np.float32(among), atol=0.03)
@@ -173,3 +177,48 @@ def test_bfloat16_weights_give_one_token_the_logits_that_it_has_in_a_batch():
 def test_a_stream_refuses_a_bad_request_before_it_is_read(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jt.stream(transformer(), FIFTY, "a", **{"max_new_tokens": 2, **options})
+
+
+def test_a_prefill_then_single_steps_match_the_full_pass(model):
+    model = jt.ablate_heads(model, [(1, 2)])
+    stepper = cached(model, TOKENS, jnp.ones(8, bool))
+    assert set(fx.wiring(fx.Stateful(stepper)).values()) == {"@Stateful", "@Transformer"}
+    first, stepper = fx.Stateful(stepper)(TOKENS[:5])
+    last, _ = fx.Stateful(stepper)(TOKENS[5:])
+    close(jnp.concatenate([first, last]), model(TOKENS))
+
+
+@pytest.mark.parametrize("count, slide", [(0, False), (1, False), (5, False), (12, True)])
+def test_temperature_zero_is_the_argmax_of_uncached_logits(model, count, slide):
+    ids = [3, 0, 41]
+    for _ in range(count):
+        ids.append(int(model(ids[-8:])[-1].argmax()))
+    noisy = jt.select(model, nn.Dropout).set(nn.Dropout(0.5))
+    assert jt.generate(noisy, ids[:3], count, temperature=0, slide=slide).tolist() == ids[3:]
+
+
+def test_sampling_follows_the_tempered_softmax(model):
+    draws = jt.generate(model, jnp.tile(TOKENS, (8000, 1)), 1, temperature=0.5, key=KEY)
+    frequencies = np.bincount(np.ravel(draws), minlength=50) / 8000
+    np.testing.assert_allclose(frequencies, jax.nn.softmax(model(TOKENS)[-1] / 0.5), atol=0.02)
+
+
+def test_generating_past_the_context_gives_both_numbers(model):
+    with pytest.raises(ValueError, match="make 12, but the model's context is 8"):
+        jt.generate(model, TOKENS, max_new_tokens=6)
+
+
+def test_nan_logits_give_no_tokens(model):
+    with pytest.raises(FloatingPointError, match="NaN"):
+        jt.generate(jt.select(model, "norm.scale").apply(lambda x: x * jnp.nan), [1], 2)
+
+
+@pytest.mark.parametrize("which", ["model", "modern"])
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_batch_of_unequal_prompts_gives_what_each_gives_alone(request, which, cache):
+    model = request.getfixturevalue(which)
+    prompts = [[3, 0, 41, 0], [0, 9]]
+    tokens, mask = jt.pad(prompts)
+    close(model(tokens, mask)[1, 2:], model(prompts[1]))
+    new = jt.generate(model, tokens, 3, temperature=0, padding_mask=mask, cache=cache)
+    assert new.tolist() == [greedy(model, prompt, 3) for prompt in prompts]

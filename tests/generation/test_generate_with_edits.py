@@ -19,6 +19,7 @@ from tests.training.tiny import FIFTY, transformer
 VECTOR = 3 * jax.random.normal(jax.random.key(3), (16,))
 MATRIX = jax.random.normal(jax.random.key(4), (16, 16))
 PROMPT = [3, 0, 41]
+KEY = jax.random.key(0)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,7 @@ def test_a_hook_sees_the_text_as_a_plain_call_shows_it(long, name):
     "edit",
     [
         lambda model: jt.select(model, "blocks.0").apply(Reversed),
-        lambda model: jt.patch(model, {"blocks.0.attention.pattern": lambda it: it * 0 + 0.3}),
+        lambda model: jt.patch(model, {"blocks.0.attention.pattern": lambda y: y * 0 + 0.3}),
         lambda model: jt.patch(model, {"": lambda logits: logits - logits.mean(0)}),
         lambda model: jt.select(
             jt.patch(model, {"blocks.*": MIXING["last position"]}), "blocks"
@@ -96,7 +97,7 @@ def test_a_hook_sees_the_text_as_a_plain_call_shows_it(long, name):
     ],
     ids=["around attention", "on a pattern", "on the whole model", "in a stack"],
 )
-def test_so_does_an_edit_anywhere_else(long, edit):
+def test_an_edit_anywhere_else_sees_the_text_as_a_plain_call_shows_it(long, edit):
     edited = edit(long)
     assert jt.generate(edited, PROMPT, 4, 0).tolist() == greedy(edited, PROMPT)
 
@@ -106,7 +107,8 @@ def test_so_does_an_edit_anywhere_else(long, edit):
     [MIXING["last position"], lambda x: x.at[-1].add(VECTOR), lambda x: x.at[:, -1].add(VECTOR)],
 )
 def test_unequal_prompts_get_what_each_would_get_alone(long, hook):
-    prompts, steered = [PROMPT, [9, 2, 6, 5]], jt.patch(long, {"blocks.0": MIXING["last position"]})
+    prompts = [PROMPT, [9, 2, 6, 5]]
+    steered = jt.patch(long, {"blocks.0": MIXING["last position"]})
     expected = [greedy(steered, prompt, 2) for prompt in prompts]
     assert jt.generate(jt.patch(long, {"blocks.0": hook}), prompts, 2, 0).tolist() == expected
 
@@ -121,7 +123,8 @@ def test_a_hook_is_read_as_it_is_now_and_is_not_compiled_again(long, cache, comp
     def hook(x):
         return x + strength * VECTOR
 
-    steered, texts = jt.patch(long, {"blocks.0": hook}), []
+    steered = jt.patch(long, {"blocks.0": hook})
+    texts = []
     for strength in (0.0, 5.0):  # noqa: B007
         texts.append(greedy(steered, PROMPT))
         assert jt.generate(steered, PROMPT, 4, 0, cache=cache).tolist() == texts[-1]
@@ -141,7 +144,7 @@ def test_without_a_cache_a_few_programs_serve_every_length(long, compilations):
         assert new[count] == jax.jit(edited)(np.array(PROMPT + new[:count]))[-1].argmax()
 
 
-def test_a_long_prompt_is_read_in_pieces(long):
+def test_a_long_prompt_is_read_in_chunks(long):
     prompt = np.random.default_rng(0).integers(50, size=590)
     edited = jt.patch(long, {"blocks.0": VECTOR}, positions=[5, 400, 588])
     new = jt.generate(edited, prompt, 5, 0)
@@ -176,3 +179,37 @@ def test_a_hook_that_draws_from_numpy_is_refused(long, cache, size):
     noisy = jt.patch(long, {"blocks.0": lambda x: x + rng.normal(size=size)})
     with pytest.raises(ValueError, match="something else each time"):
         jt.generate(noisy, PROMPT, 4, 0, cache=cache)
+
+
+class Twice(nn.Wrapper):
+    def __call__(self, x):
+        return self.body(self.body(x))
+
+
+@pytest.mark.parametrize(
+    "path, edit, cache",
+    [
+        ("blocks.1", lambda layer: layer.insert_after(lambda x: x.at[..., 0, :].set(0)), None),
+        ("blocks.1", lambda layer: layer.apply(Twice), None),
+        ("blocks.*.attention", lambda layer: layer.remove(), None),
+        ("blocks.0", lambda layer: layer.insert_after(layer.get()), None),
+        ("blocks.*.attention.cache", lambda layer: layer.set(lambda kv: (kv[0], -kv[1])), True),
+    ],
+)
+def test_an_edited_model_generates_what_its_own_logits_say(model, path, edit, cache):
+    edited = edit(jt.select(model, path))
+    expected = greedy(edited, PROMPT)
+    assert expected != greedy(model, PROMPT)
+    assert jt.generate(edited, PROMPT, 4, temperature=0, cache=cache).tolist() == expected
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_model_with_its_own_seed_draws_anew_for_each_token(model, cache):
+    class Noise(nn.Layer):
+        rng: fx.Random
+
+        def __call__(self, logits):
+            return logits + 1000 * jax.random.normal(self.rng(), logits.shape[-1:])
+
+    noisy = fx.Seed(jt.select(model, "unembed").insert_after(Noise(fx.Random())), KEY)
+    assert len(set(jt.generate(noisy, [1], 4, temperature=0, cache=cache).tolist())) > 2

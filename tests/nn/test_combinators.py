@@ -6,7 +6,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
-from jaxtutor.generation.decoding import cached
+from jaxtutor.generation.kv_cache import cached
 from tests.support import close, greedy
 
 TOKENS, KEY = jnp.array([3, 0, 41, 0, 5, 9]), jax.random.key(0)

@@ -1,3 +1,5 @@
+"""The tools that read a model: capture, lens, attribution, gradients, isolate and find_nan."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,7 +82,7 @@ def test_activation_gradients_match_a_nudge_by_hand(model):
     acts, grads = jt.activation_grads(model, "blocks.*.mlp", TOKENS, metric=metric)
     close(grads["blocks.1.mlp"], expected)
     close(acts["blocks.1.mlp"], jt.capture(model, "blocks.1")(TOKENS)[1]["blocks.1"])
-    stack = jt.select(model, "blocks").apply(lambda it: nn.Stack.of(map(nn.Checkpoint, it)))
+    stack = jt.select(model, "blocks").apply(lambda blocks: nn.Stack.of(map(nn.Checkpoint, blocks)))
     _, grads = jt.activation_grads(stack, "blocks.*.mlp", TOKENS, metric=metric)
     close(grads["blocks.each.mlp"][1], expected)
 
@@ -139,7 +141,8 @@ def test_first_means_first_to_run_and_a_callers_own_arithmetic_is_its_own():
 
     model = nn.Sequential([Backwards(nn.Lambda(jnp.sin), nn.Lambda(jnp.log))])
     found = [jt.find_nan(model, x) for x in (-1.0, 1.0, jnp.nan)]
-    assert [(it.path, it.kind) for it in found] == [("0.first", "NaN"), ("0", "inf"), (None, "NaN")]
+    expected = [("0.first", "NaN"), ("0", "inf"), (None, "NaN")]
+    assert [(fault.path, fault.kind) for fault in found] == expected
     assert jt.find_nan(model, 1.0, allow_inf=True).path == "0.last"
 
 
@@ -153,7 +156,27 @@ def test_grouping_blocks_changes_neither_lens_nor_attribution(model):
     grouped = jt.select(model, "blocks").set(nn.Sequential([nn.Sequential([a, b]), c]))
     for tool in (jt.logit_lens, lambda model, tokens: jt.logit_attribution(model, tokens, 7)):
         pairs = zip(tool(grouped, TOKENS).values(), tool(model, TOKENS).values(), strict=True)
-        for ours, expected in pairs:
-            close(ours, expected)
+        for result, expected in pairs:
+            close(result, expected)
     with pytest.raises(ValueError, match=r"blocks\.1 is not an nn\.Residual"):
         jt.logit_attribution(jt.select(model, "blocks.1").set(jnp.tanh), TOKENS, 7)
+
+
+def test_capture_changes_no_output_and_tells_wrapper_from_body(model):
+    logits, acts = jax.jit(jt.capture(model, (nn.Residual, nn.MLP)))(TOKENS)
+    close(logits, model(TOKENS))
+    close(acts["blocks.1.mlp"], acts["blocks.1.attention"] + acts["blocks.1.mlp@MLP"])
+    with pytest.raises(TypeError, match="Only layers have activations"):
+        jt.capture(model, "embedding")
+
+
+def test_capture_is_not_caught_by_another_collect(model):
+    captured_twice = jt.capture(jt.capture(fx.Collect(model), "norm"), "norm")
+    ((logits, own), inner), outer = captured_twice(TOKENS)
+    assert own == {} and list(inner) == list(outer) == ["norm"]
+    close(inner["norm"] @ model.embedding.T, logits)
+
+
+def test_captured_names_survive_a_later_edit(model):
+    edited = jt.ablate_heads(jt.capture(model, "blocks.0.attention.heads"), [(0, 0)])
+    assert list(edited(TOKENS)[1]) == ["blocks.0.attention.heads"]

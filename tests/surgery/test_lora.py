@@ -8,17 +8,21 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
-from jaxtutor.surgery.lora import LoRA
+from jaxtutor.surgery.lora_layer import LoRA
 from tests.support import close, greedy
 
-TOKENS, KEY = jnp.array([3, 0, 41, 0, 5, 9]), jax.random.key(0)
+TOKENS = jnp.array([3, 0, 41, 0, 5, 9])
+KEY = jax.random.key(0)
 QKV = "blocks.1.attention.qkv"
 
 
 def trained(model):
-    return jt.select(model, LoRA).apply(
-        lambda it: dataclasses.replace(it, up=0.3 * jax.random.normal(KEY, it.up.shape))
-    )
+    """Returns the model with random numbers in each adapter's `up`, which starts as zeros."""
+
+    def randomise(adapter):
+        return dataclasses.replace(adapter, up=0.3 * jax.random.normal(KEY, adapter.up.shape))
+
+    return jt.select(model, LoRA).apply(randomise)
 
 
 def test_an_adapter_starts_as_nothing_and_moves_no_path(model):
@@ -30,7 +34,8 @@ def test_an_adapter_starts_as_nothing_and_moves_no_path(model):
 
 def test_merging_adds_the_scaled_product_to_the_chosen_parts(model):
     tuned = trained(jt.lora(model, QKV, 2, key=KEY, alpha=6, parts=[0, 2]))
-    merged, adapter = jt.merge_lora(tuned), jt.select(tuned, f"{QKV}@LoRA").get()
+    merged = jt.merge_lora(tuned)
+    adapter = jt.select(tuned, f"{QKV}@LoRA").get()
     assert [change.path for change in jt.diff(model, merged)] == [f"{QKV}.weight"]
     change = merged.blocks[1].attention.qkv.weight - model.blocks[1].attention.qkv.weight
     close(change[::2], 3 * np.einsum("phdr,rw->phdw", adapter.up, adapter.down))
@@ -83,9 +88,10 @@ def test_training_moves_only_adapters_and_never_the_original(model):
 def test_an_adapter_has_its_gradient_whichever_was_frozen_first(model, path, weight, before):
     slope = jax.jit(jax.grad(lambda model: model(TOKENS)[-1, 7]))
     tuned = jt.lora(before(model), path, 2, key=KEY)
-    grads, down = slope(tuned), jt.select(tuned, "**@LoRA.down").nth(0).get()
-    [up] = jt.select(grads, jax.Array).where(lambda it: it.any()).get()
-    close(up, jt.select(slope(model), weight).get() @ down.T)
+    grads = slope(tuned)
+    down = jt.select(tuned, "**@LoRA.down").nth(0).get()
+    [grad_of_up] = jt.select(grads, jax.Array).where(lambda grad: grad.any()).get()
+    close(grad_of_up, jt.select(slope(model), weight).get() @ down.T)
 
 
 def test_removing_a_frozen_adapter_does_not_freeze_the_next(model):
@@ -99,16 +105,16 @@ def test_freezing_holds_each_of_several_adapters_on_one_weight(model):
     thrice = trained(jt.lora(jt.freeze(twice), QKV, 4, key=KEY))
     assert jt.count_params(thrice, trainable=True) == 4 * (16 + 48)
     grads = jax.jit(jax.grad(lambda model: model(TOKENS)[-1, 7]))(thrice)
-    moving = jt.select(grads, jax.Array).where(lambda it: it.any())
-    assert moving.paths == jt.select(jt.trainable(thrice), lambda it: it is True).paths
+    moving = jt.select(grads, jax.Array).where(lambda grad: grad.any())
+    assert moving.paths == jt.select(jt.trainable(thrice), lambda flag: flag is True).paths
 
 
 def test_small_updates_add_up_in_a_bfloat16_model(model):
     data = jt.TextData.from_text("".join(map(chr, range(65, 115))) * 20)
-    half = jax.tree.map(lambda it: it.astype(jnp.bfloat16), model)
+    half = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), model)
     tuned = jt.unfreeze(jt.lora(half, QKV, 2, key=KEY), "norm.scale")
     assert jax.eval_shape(tuned, TOKENS).dtype == jnp.bfloat16
-    nudge = optax.stateless(lambda grads, _: jax.tree.map(lambda it: 0 * it + 1e-3, grads))
+    nudge = optax.stateless(lambda grads, _: jax.tree.map(lambda grad: 0 * grad + 1e-3, grads))
     scale = jt.train(tuned, data, steps=100, optimizer=nudge).model.norm.scale
     assert scale.dtype == jnp.bfloat16
     close(np.float32(scale), np.float32(half.norm.scale) + 0.1, atol=0.01)

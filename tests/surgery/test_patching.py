@@ -112,7 +112,7 @@ def test_a_sweep_equals_each_patch_alone_and_compiles_once(model, compilations):
     _, acts = jt.capture(model, "blocks.*.attention.heads")(CLEAN)
     found = jt.sweep(model, acts, OTHER, metric=metric, over=["position", "head"])
     assert compilations.count("jit(measure)") == 1
-    assert {path: it.shape for path, it in found.items()} == dict.fromkeys(acts, (6, 4))
+    assert {path: scores.shape for path, scores in found.items()} == dict.fromkeys(acts, (6, 4))
     for path, position, head in [(HEADS, 5, 1), (HEADS, 2, 3), ("blocks.0.attention.heads", 4, 0)]:
         alone = jt.patch(model, {path: acts[path]}, positions=position, heads=head)
         close(found[path][position, head], metric(alone(OTHER)))
@@ -155,3 +155,10 @@ def test_a_prompts_own_activations_leave_generation_as_it_was(modern):
     assert jt.generate(patched, [9], 4, temperature=0).tolist() == greedy(modern, [9])
     with pytest.raises(ValueError, match="can't slide"):
         jt.generate(patched, [9], 12, slide=True)
+
+
+def test_ablation_checks_its_pairs(model):
+    with pytest.raises(IndexError, match="no head 4 in layer 0"):
+        jt.ablate_heads(model, [(0, 4)])
+    with pytest.raises(TypeError, match="pairs"):
+        jt.ablate_heads(model, (0, 1))

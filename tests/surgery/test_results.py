@@ -28,7 +28,7 @@ TOOLS = {
 @pytest.mark.parametrize("tool", TOOLS)
 def test_layer_10_comes_after_layer_9(tool):
     results = jax.eval_shape(jax.jit(TOOLS[tool]), transformer(layers=11))
-    for mapping in (results, jax.tree.map(lambda it: 0, results), jax.device_get(results)):
+    for mapping in (results, jax.tree.map(lambda leaf: 0, results), jax.device_get(results)):
         layers = [int(path.split(".")[1]) for path in mapping if path.startswith("blocks")]
         assert layers == sorted(layers) and layers[-1] == 10
 
@@ -36,7 +36,7 @@ def test_layer_10_comes_after_layer_9(tool):
 def test_a_sweep_keeps_the_order_that_it_was_given_and_compiles_once(model, compilations):
     values = {"blocks.2": 0.0, "blocks.0.mlp": 1.0}
     effects = jt.sweep(model, values, CLEAN, metric=last_logit)
-    assert [*jax.jit(lambda it: it)(effects)] == [*values]
+    assert [*jax.jit(lambda results: results)(effects)] == [*values]
     compilations.clear()
     jt.sweep(model, values, CLEAN, metric=last_logit)
     assert not compilations
@@ -45,14 +45,15 @@ def test_a_sweep_keeps_the_order_that_it_was_given_and_compiles_once(model, comp
 
 
 def test_every_captured_input_goes_back_as_an_input(modern):
-    layers = jt.select(modern, nn.Layer).where(lambda it: not isinstance(it, nn.Window))
+    layers = jt.select(modern, nn.Layer).where(lambda layer: not isinstance(layer, nn.Window))
     paths = [
         path
         for path in layers.paths
         if "@" not in path and path[:8] not in ("blocks.1", "blocks.2")
     ]
     logits, inputs = jax.jit(jt.capture(modern, paths, inputs=True))(CLEAN)
-    close(jax.jit(jt.patch(modern, {path: it for path, it in inputs.items()}))(CLEAN), logits)  # noqa: C416
+    plain_dict = {path: value for path, value in inputs.items()}  # noqa: C416
+    close(jax.jit(jt.patch(modern, plain_dict))(CLEAN), logits)
 
 
 def test_a_blocks_input_is_the_output_of_the_one_before(model):
@@ -66,17 +67,15 @@ def test_a_blocks_input_is_the_output_of_the_one_before(model):
     by_hand = jt.patch(model, {"blocks.1": outputs["blocks.0"]}, positions=1, inputs=True)
     assert not jt.diff(by_hand, patched)
 
-    swept = [
-        jt.sweep(model, it, OTHER, metric=last_logit, over="position") for it in (inputs, outputs)
-    ]
-    close(swept[0]["blocks.1"], swept[1]["blocks.0"])
-    close(swept[0]["blocks.1"][1], last_logit(expected(OTHER)))
+    swept_inputs = jt.sweep(model, inputs, OTHER, metric=last_logit, over="position")
+    swept_outputs = jt.sweep(model, outputs, OTHER, metric=last_logit, over="position")
+    close(swept_inputs["blocks.1"], swept_outputs["blocks.0"])
+    close(swept_inputs["blocks.1"][1], last_logit(expected(OTHER)))
 
 
 def test_a_later_patch_of_an_input_wins_and_is_what_capture_sees(model):
-    twice = jt.patch(
-        jt.patch(model, {"blocks.1": 1.0}, inputs=True), {"blocks.1": 2.0}, inputs=True
-    )
+    once = jt.patch(model, {"blocks.1": 1.0}, inputs=True)
+    twice = jt.patch(once, {"blocks.1": 2.0}, inputs=True)
     assert (jt.capture(twice, "blocks.1", inputs=True)(CLEAN)[1]["blocks.1"] == 2).all()
 
 
@@ -84,9 +83,9 @@ def test_jit_tells_inputs_from_outputs():
     net = nn.Sequential([jnp.negative])
     patched = jax.jit(lambda values: jt.patch(net, values)(jnp.zeros(())))
     values = [jt.capture(net, "0", inputs=inputs)(jnp.ones(()))[1] for inputs in (True, False)]
-    assert [patched(it) for it in values] == [-1, -1]
-    doubled = [{path: 2 * value for path, value in it.items()} for it in values]
-    assert [patched(it) for it in doubled] == [-2, -2]
+    assert [patched(acts) for acts in values] == [-1, -1]
+    doubled = [{path: 2 * value for path, value in acts.items()} for acts in values]
+    assert [patched(acts) for acts in doubled] == [-2, -2]
     inputs, outputs = values
     assert [outputs[path] - inputs[path] for path in outputs] == [-2]
     with pytest.raises(ValueError, match="the same layer"):
@@ -100,14 +99,16 @@ def test_the_lens_keeps_an_edit_around_all_the_blocks():
 
 @pytest.mark.parametrize("stacked", [False, True])
 def test_merging_keeps_an_adapter_that_bfloat16_would_round_away(stacked):
-    model = jax.tree.map(lambda it: it.astype(jnp.bfloat16), transformer())
+    model = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), transformer())
     model = jt.select(model, "blocks").apply(nn.Stack.of) if stacked else model
     fresh = jt.lora(model, "blocks.*.mlp.up", 2, key=jax.random.key(0))
     assert not jt.diff(jt.merge_lora(fresh), model)
 
-    tuned = jt.select(fresh, "**@LoRA.up").apply(lambda up: up + 1e-4)
-    [adapter], merged = jt.select(tuned, "**@LoRA").get(), jt.merge_lora(tuned)
-    [before], [after] = (jt.select(it, "blocks.*.mlp.up.weight").get() for it in (model, merged))
+    tuned = jt.select(fresh, "**@LoRA.up").apply(lambda factor: factor + 1e-4)
+    [adapter] = jt.select(tuned, "**@LoRA").get()
+    merged = jt.merge_lora(tuned)
+    [before] = jt.select(model, "blocks.*.mlp.up.weight").get()
+    [after] = jt.select(merged, "blocks.*.mlp.up.weight").get()
     close(after - before.astype(jnp.float32), adapter.up @ adapter.down, atol=2e-7)
     assert np.isfinite(merged(CLEAN)).all()
 
