@@ -76,7 +76,9 @@ MIXING = {
 def test_a_hook_keeps_the_cache_only_if_it_treats_all_positions_alike(long, name):
     hook = (ALIKE | MIXING)[name]
     edited = jt.select(long, "blocks.0").insert_after(lambda x: hook(x))
-    assert bool(sensitive_layers(edited, np.array([PROMPT, PROMPT]), None)) == (name in MIXING)
+    assert bool(sensitive_layers(edited, np.array([PROMPT, PROMPT], np.int32), None)) == (
+        name in MIXING
+    )
 
 
 @pytest.mark.parametrize("name", ["experts", "last position", "mean", "odd lengths", "noise"])
@@ -159,7 +161,7 @@ def test_a_long_prompt_is_read_in_chunks(long):
 
 def test_emits_and_state_block_no_tool(long):
     balanced = jt.select(long, "blocks.*").apply(lambda block: Balanced(block, fx.Emit("aux")))
-    assert not sensitive_layers(with_optional_emits(balanced), np.array(PROMPT), None)
+    assert not sensitive_layers(with_optional_emits(balanced), np.array(PROMPT, np.int32), None)
     for model in (balanced, fx.Collect(balanced, "aux")):
         assert jt.generate(model, PROMPT, 4, 0).tolist() == greedy(long, PROMPT)
         assert not jt.diff(jt.logit_lens(model, PROMPT), jt.logit_lens(long, PROMPT))
