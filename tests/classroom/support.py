@@ -1,4 +1,4 @@
-"""A course of one quick lesson, and notebooks that answer it."""
+"""A course of two quick lessons, notebooks that answer it, and helpers to grade them."""
 
 import csv
 import io
@@ -57,7 +57,8 @@ def hidden_cases(rng):
 
 FACTORS = {"double": 2, "triple": 3}
 IMPORTS = "import jax\nimport jax.numpy as jnp\nimport jaxtutor as jt"
-DOUBLE, TRIPLE = (f"def {name}(x):\n    return {it} * x" for name, it in FACTORS.items())
+DOUBLE = "def double(x):\n    return 2 * x"
+TRIPLE = "def triple(x):\n    return 3 * x"
 ADDS = "def double(x):\n    return x + 2"
 STARTER = "def double(x):\n    raise NotImplementedError"
 NEGATE = "def negate(x):\n    return -x"
@@ -69,24 +70,32 @@ CANVAS = (
 
 
 def write_course(folder):
+    """Writes a course whose lessons are 01-sums (double, triple) and 02-signs (negate)."""
     for name, factors in {"01-sums": FACTORS, "02-signs": {"negate": -1}}.items():
         lesson = catalog.Lesson(folder / name)
         (lesson.folder / "exercises").mkdir(parents=True)
-        cells = [f"# %%\n{IMPORTS}", *(f'# %% exercise="{it}"' for it in factors)]
+        cells = [f"# %%\n{IMPORTS}", *(f'# %% exercise="{exercise}"' for exercise in factors)]
         (lesson.folder / "lesson.py").write_text("\n\n".join(cells) + "\n")
-        for it, factor in factors.items():
-            lesson.file(it).write_text(EXERCISE.format(name=it, factor=factor))
+        for exercise, factor in factors.items():
+            lesson.file(exercise).write_text(EXERCISE.format(name=exercise, factor=factor))
         lesson.notebook.write_text(notebook.build(lesson))
     return folder
 
 
 def ipynb(*cells, tags=(), **metadata):
+    """Returns the text of a notebook that has the usual imports and then these code cells."""
     cell = {"cell_type": "code", "metadata": {"tags": list(tags)}, "outputs": []}
-    cells = [cell | {"source": it.splitlines(keepends=True)} for it in (IMPORTS, *cells)]
+    cells = [cell | {"source": source.splitlines(keepends=True)} for source in (IMPORTS, *cells)]
     return json.dumps({"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 0})
 
 
+BOTH_RIGHT = ipynb(DOUBLE, TRIPLE)
+ONE_RIGHT = ipynb(DOUBLE)
+BLANK = ipynb(STARTER)
+
+
 def write_files(folder, files):
+    """Writes texts or bytes, which are keyed by their paths in the folder. Returns the folder."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -94,6 +103,7 @@ def write_files(folder, files):
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED, day=1):
+    """Returns the bytes of a zip whose files are all dated on this day of one month."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name, (2026, 9, day, 12, 0, 0)), content, method)
@@ -101,7 +111,7 @@ def zipped(files, method=zipfile.ZIP_DEFLATED, day=1):
 
 
 def own_copy(course, folder, add_to_double=""):
-    """A copy of the course to change, with more code at the end of one exercise's file."""
+    """Copies the course so that a test can change it, and may add code to one exercise's file."""
     shutil.copytree(course, folder)
     path = folder / "01-sums/exercises/double.py"
     path.write_text(path.read_text() + add_to_double)
@@ -132,13 +142,14 @@ def resave(out, rows, delimiter=",", encoding="utf-8"):
 
 
 def type_in(out, row=0, **cells):
+    """Edits some cells of one row of grades.csv, as an instructor does."""
     rows = read_grades(out)
     rows[row].update(cells)
     resave(out, rows)
 
 
 def uploaded(out):
-    """The filled column of a roster that was made from CANVAS."""
+    """Returns the filled column of a roster that was made from CANVAS."""
     return [row["Sums (78)"] for row in read_table(out / "roster.csv")[1:]]
 
 

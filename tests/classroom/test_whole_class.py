@@ -16,48 +16,50 @@ from tests.classroom.support import (
     write_files,
     zipped,
 )
-from tests.classroom.untidy import real_kernel, untidy
+from tests.classroom.untidy import real_kernel, untidy_notebook
 
 SIZE = int(os.environ.get("CLASS_SIZE", "24"))
 
 
 def test_each_exercise_passes_exactly_when_it_does_in_a_real_kernel(course, workspace):
-    notebooks = {f"s{seed}": untidy(seed) for seed in range(2 * SIZE)}
+    notebooks = {f"s{seed}": untidy_notebook(seed) for seed in range(2 * SIZE)}
     with real_kernel(workspace / "kernel") as passed:
         expected = {name: passed(notebook) for name, notebook in notebooks.items()}
     for name, notebook in notebooks.items():
         write_files(workspace / "in" / name, notebook.files)
     rows = grade("in", out := workspace / "out")
     for name, notebook in notebooks.items():
-        found = {id for id, state in states(out, rows[name]).items() if state == "passed"}
+        graded = states(out, rows[name])
+        found = {exercise for exercise, state in graded.items() if state == "passed"}
         assert found == expected[name], "\n-----\n".join(notebook.cells)
-    assert {len(it) for it in expected.values()} == {0, 1, 2}
+    assert {len(passes) for passes in expected.values()} == {0, 1, 2}
 
 
 def test_two_downloads_and_a_spreadsheet_give_the_same_grades_in_either_order(course, workspace):
     rng = random.Random(0)
-    first = {1000 + number: untidy(f"first {number}") for number in range(SIZE)}
-    again = {id: untidy(f"again {id}") for id in rng.sample(sorted(first), SIZE // 3)}
-    typed = {id: rng.choice(["0.5", "1.5"]) for id in rng.sample(sorted(first), SIZE // 6)}
+    first = {1000 + number: untidy_notebook(f"first {number}") for number in range(SIZE)}
+    resubmitters = rng.sample(sorted(first), SIZE // 3)
+    resubmitted = {user: untidy_notebook(f"again {user}") for user in resubmitters}
+    typed = {user: rng.choice(["0.5", "1.5"]) for user in rng.sample(sorted(first), SIZE // 6)}
 
-    def upload(id, notebook, start):
-        names = enumerate(notebook.files.items(), start + 10 * id)
-        return {f"pupil{id}_{id}_{serial}_{name}": text for serial, (name, text) in names}
+    def upload(user, notebook, first_serial):
+        """Returns the notebook's files under the names that Canvas gives them."""
+        names = enumerate(notebook.files.items(), first_serial + 10 * user)
+        return {f"pupil{user}_{user}_{serial}_{name}": text for serial, (name, text) in names}
 
     downloads = {"early.zip": {}, "late.zip": {}}
-    for id, notebook in first.items():
-        downloads["early.zip"] |= upload(id, notebook, 0)
-        downloads["late.zip"] |= (
-            upload(id, again[id], 90_000) if id in again else upload(id, notebook, 0)
-        )
-    book = "Student,ID,Sums (78)\n    Points Possible,,10\n" + "".join(
-        f"Pupil {id},{id},\n" for id in first
-    )
-    write_files(
-        workspace, {name: zipped(files) for name, files in downloads.items()} | {"book.csv": book}
-    )
+    for user, notebook in first.items():
+        downloads["early.zip"] |= upload(user, notebook, 0)
+        if user in resubmitted:
+            downloads["late.zip"] |= upload(user, resubmitted[user], 90_000)
+        else:
+            downloads["late.zip"] |= upload(user, notebook, 0)
+    write_files(workspace, {name: zipped(files) for name, files in downloads.items()})
+    titles = "Student,ID,Sums (78)\n    Points Possible,,10\n"
+    students = "".join(f"Pupil {user},{user},\n" for user in first)
+    write_files(workspace, {"book.csv": titles + students})
     with real_kernel(workspace / "kernel") as passed:
-        kernel = {id: len(passed(notebook)) for id, notebook in (first | again).items()}
+        kernel = {user: len(passed(notebook)) for user, notebook in (first | resubmitted).items()}
 
     for order in (["early.zip", "late.zip"], ["late.zip", "early.zip"]):
         out = workspace / f"from-{order[0][:-4]}"
@@ -70,11 +72,11 @@ def test_two_downloads_and_a_spreadsheet_give_the_same_grades_in_either_order(co
         rows = grade(order[1], out)
 
         assert {int(row["id"]): int(row["auto_score"]) for row in rows.values()} == kernel
-        standing = {id: float(typed.get(id, score)) for id, score in kernel.items()}
-        assert {int(row["id"]): float(row["score"]) for row in rows.values()} == standing
+        final_scores = {user: float(typed.get(user, score)) for user, score in kernel.items()}
+        assert {int(row["id"]): float(row["score"]) for row in rows.values()} == final_scores
         assert {row["seen by"] for row in rows.values()} == {"Zoë"}
         roster = read_table(out / "roster.csv")[1:]
         shares = {int(row["ID"]): float(row["Sums (78)"]) * len(FACTORS) / 10 for row in roster}
-        assert shares == standing
+        assert shares == final_scores
         doubtful = {int(row["id"]) for row in rows.values() if "Doubtful" in row["note"]}
-        assert doubtful == (typed.keys() & again.keys() if order[0] == "early.zip" else set())
+        assert doubtful == (typed.keys() & resubmitted.keys() if order[0] == "early.zip" else set())

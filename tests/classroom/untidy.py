@@ -80,9 +80,11 @@ NOISE = [
 
 
 @dataclasses.dataclass
-class Untidy:
+class UntidyNotebook:
+    """A generated notebook, with the modules that lie beside it."""
+
     cells: list[str]
-    # The same, with cells that keep each own definition and check the last ones at the end.
+    # The same cells, with more that save each of the learner's definitions and check the last ones.
     cells_for_kernel: list[str]
     beside: dict[str, str]
 
@@ -91,29 +93,30 @@ class Untidy:
         return {"hw.ipynb": ipynb(*self.cells)} | self.beside
 
 
-def untidy(seed):
+def untidy_notebook(seed):
+    """Returns a notebook that defines, checks and redefines its answers in random ways."""
     rng = random.Random(seed)
     right = "\n".join(f"def {name}(x): return {factor} * x" for name, factor in FACTORS.items())
-    made = Untidy([], [], {"elsewhere.py": right})
+    notebook = UntidyNotebook([], [], {"elsewhere.py": right})
     last_checks = []
 
     def add(cell, **words):
         for word, text in words.items():
             cell = cell.replace(word, str(text))
-        made.cells.append(cell)
-        made.cells_for_kernel.append(cell)
+        notebook.cells.append(cell)
+        notebook.cells_for_kernel.append(cell)
 
     def define(name, answer, factor):
         add(rng.choice(DEFINITIONS), ANSWER=answer, FACTOR=factor, NAME=name)
         if answer == name:
-            made.cells_for_kernel.append(f"own_{name} = {name}")
+            notebook.cells_for_kernel.append(f"own_{name} = {name}")
 
     for name, factor in FACTORS.items():
         add(rng.choice(NOISE))
         value = rng.choice([factor, factor, 7])
         *setup, reading = rng.choice(SETUPS)
         reading = reading.replace("VALUE", str(value)).replace("NAME", name)
-        made.beside[f"beside_{name}.py"] = f"b_{name} = {value}"
+        notebook.beside[f"beside_{name}.py"] = f"b_{name} = {value}"
         for cell in setup:
             add(cell, NAME=name, VALUE=value)
         add(f"def {name}(x):\n    raise NotImplementedError")
@@ -122,22 +125,23 @@ def untidy(seed):
         if rng.random() < 0.75:
             add(rng.choice(CHECKS), NAME=name, ANSWER=answer)
             if reading == f"k_{name}" and answer == name and rng.random() < 0.5:
-                add(f"k_{name} = {rng.choice([factor, 9])}")  # mended, or reused
+                add(f"k_{name} = {rng.choice([factor, 9])}")  # corrected, or reused
         add(rng.choice(NOISE))
         if rng.random() < 0.25:
             define(name, name, rng.choice([factor, 9]))  # an experiment
         add(rng.choice(AFTERWARDS), NAME=name)
         last_checks.append(f'jt.check("{name}", own_{name})')
-    made.cells_for_kernel += last_checks
-    return made
+    notebook.cells_for_kernel += last_checks
+    return notebook
 
 
 # Between notebooks the kernel forgets all but its imports, which take seconds.
 _RESET = """
 %reset -f
 import os, sys, jaxtutor.course.learner
-for name in [it for it in sys.modules if it.endswith(("_double", "_triple")) or it == "elsewhere"]:
-    if not name.startswith("jaxtutor"):
+for name in list(sys.modules):
+    is_learners = name.endswith(("_double", "_triple")) or name == "elsewhere"
+    if is_learners and not name.startswith("jaxtutor"):
         del sys.modules[name]
 sys.path_importer_cache.clear()
 jaxtutor.course.learner._passing.clear()
@@ -148,7 +152,7 @@ os.chdir({folder!r})
 
 @contextlib.contextmanager
 def real_kernel(scratch):
-    """Gives a function from a notebook to the exercises that it passes in the kernel."""
+    """Yields a function that runs a notebook in a kernel, and returns the exercises that pass."""
     manager, client = start_new_kernel(env=os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"})
 
     def passed(notebook):

@@ -1,4 +1,4 @@
-"""A folder of format 1, which its own release graded twice with edits in between."""
+"""Opens a folder of format 1, which its own release graded twice with edits in between."""
 
 import shutil
 
@@ -16,7 +16,7 @@ from tests.classroom.support import (
 )
 from tests.support import PROMISES
 
-KEPT = ("student", "id", "file", "score", "max_score", "auto_score", "late", "section")
+KEPT_COLUMNS = ("student", "id", "file", "score", "max_score", "auto_score", "late", "section")
 
 
 @pytest.fixture
@@ -30,6 +30,14 @@ def by_file(out):
     return {row["file"] or row["student"]: row for row in read_grades(out)}
 
 
+def cells(row, *titles):
+    return [row[title] for title in titles]
+
+
+def kept_cells(rows):
+    return {file: cells(row, *KEPT_COLUMNS) for file, row in rows.items()}
+
+
 def test_every_row_override_and_column_is_carried_over(out, workspace):
     before = by_file(out)
     write_files(workspace, {"new_1009_509_hw.ipynb": ipynb(DOUBLE)})
@@ -37,20 +45,16 @@ def test_every_row_override_and_column_is_carried_over(out, workspace):
         grade("new_1009_509_hw.ipynb", out, "--roster", "book.csv")
         after = by_file(out)
         assert after.pop("new_1009_509_hw.ipynb")["status"] == "graded"
-        after["01-sums"] = after.pop("Ng, Jo") | {
-            "file": "01-sums"
-        }  # the row that was added by hand
+        # For a row that was added by hand, format 1 showed the lesson under `file`.
+        after["01-sums"] = after.pop("Ng, Jo") | {"file": "01-sums"}
         before["wu_1003_504_hw.ipynb"]["max_score"] = before["01-sums"]["max_score"] = "2"
-        assert {name: [row[it] for it in KEPT] for name, row in after.items()} == {
-            name: [row[it] for it in KEPT] for name, row in before.items()
-        }
+        assert kept_cells(after) == kept_cells(before)
         assert uploaded(out) == ["10", "7.5"]
     assert after["diazeva_1002_503_hw.ipynb"]["note"].startswith(
         "talked to her | These marks are stale"
     )
-    assert [row["status"] for row in after.values()] == [
-        *("stale", "stale", "superseded", "unreadable", "no notebook", "by hand")
-    ]
+    statuses = [row["status"] for row in after.values()]
+    assert statuses == ["stale", "stale", "superseded", "unreadable", "no notebook", "by hand"]
     assert {f"feedback/{path.name}" for path in out.glob("feedback/*")} == {
         row["feedback"] for row in read_grades(out)
     }
@@ -59,21 +63,12 @@ def test_every_row_override_and_column_is_carried_over(out, workspace):
 def test_its_download_regrades_it_and_an_older_one_undoes_nothing(out, workspace):
     old = {"leeada_1001_501_hw.ipynb": ipynb(DOUBLE), "diazeva_1002_503_hw.ipynb": ipynb(DOUBLE)}
     rows = grade(write_files(workspace / "in", old), out)
-    assert [rows["leeada"][it] for it in ("status", "score")] == ["stale", "2"]
-    assert [rows["diazeva"][it] for it in ("status", "score", "note")] == [
-        "graded",
-        "1.5",
-        "talked to her",
-    ]
+    assert cells(rows["leeada"], "status", "score") == ["stale", "2"]
+    assert cells(rows["diazeva"], "status", "score", "note") == ["graded", "1.5", "talked to her"]
 
     write_files(workspace / "in", {"leeada_LATE_1001_502_hw.ipynb": ipynb(DOUBLE, TRIPLE)})
     row = grade("in", out)["leeada"]
-    assert [row[it] for it in ("status", "score", "section", "late")] == [
-        "graded",
-        "2",
-        "Tuesday",
-        "yes",
-    ]
+    assert cells(row, "status", "score", "section", "late") == ["graded", "2", "Tuesday", "yes"]
     assert len(read_grades(out)) == 6
 
 
