@@ -1,22 +1,29 @@
-"""Effects: a layer makes a request, and the nearest handler around it answers.
+"""Lets a layer ask for what it needs, such as a random key, without taking it as an argument.
 
-| request  | handler    | use                           |
-|----------|------------|-------------------------------|
-| `Ask`    | `Provide`  | a value that comes from above |
-| `Random` | `Seed`     | a fresh random key            |
-| `Emit`   | `Collect`  | a value sent out              |
-| `State`  | `Stateful` | a value that calls can update |
+The layer holds a *request* in one of its fields. A *handler* is a layer further out, which answers
+the requests inside it. One kind of request, together with its handler, is called an *effect*.
 
-Subclass `Request` and `Handler` for an effect of your own.
+| request  | handler    | what the layer can do                  |
+|----------|------------|----------------------------------------|
+| `Ask`    | `Provide`  | get a value by its name                |
+| `Random` | `Seed`     | get a new random key                   |
+| `Emit`   | `Collect`  | send a value out of the model          |
+| `State`  | `Stateful` | keep a value from one call to the next |
+
+To define an effect of your own, subclass `Request` and `Handler`.
+
+To see how it works, read ask.py and random.py, and then handlers.py. A handler without state needs
+only value_link.py. For one with state, go on to threaded_call.py, primitive.py and interpreter.py.
 """
 
 from jaxtutor.effects.ask import Ask, Provide
 from jaxtutor.effects.emit import Collect, Emit
+from jaxtutor.effects.errors import Refused, Unhandled
 from jaxtutor.effects.handlers import Handler, Request, wiring
-from jaxtutor.effects.lift import Maybe
-from jaxtutor.effects.line import Call, Refused, Reply, Unhandled
+from jaxtutor.effects.log import Maybe
 from jaxtutor.effects.random import Random, Seed
 from jaxtutor.effects.state import State, Stateful
+from jaxtutor.effects.step_function import Call, Reply
 
 __all__ = [
     "Ask",

@@ -1,4 +1,4 @@
-"""Ask and Provide: a value that comes from above. No tracing is involved."""
+"""Defines `Ask` and `Provide`, with which a layer gets a value from a layer further out."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +9,10 @@ from jaxtutor.tree.node import static
 
 
 class Ask(Request):
-    """Asks for a value by name. Call it to get the value.
+    """A request for a value. Call it to get the value.
+
+    Attributes:
+        name: The name under which a `Provide` holds the value.
 
     >>> fx.Provide(fx.Ask("temperature"), {"temperature": 0.7})()
     0.7
@@ -30,10 +33,12 @@ class Ask(Request):
 
 
 class Provide(Wrapper, Handler):
-    """Answers the Asks in its body that name one of `values`.
+    """The handler of `Ask`. It answers each Ask in its body for which it has a value.
 
-    A floating-point array in `values` is a parameter, shared by all that ask for it, unless its
-    name is in `fixed`.
+    Attributes:
+        values: The values, by their names. A floating-point array among them is one parameter,
+            which all the layers that ask for it share.
+        fixed: The names of the values that are not parameters, and so are not trained.
 
     >>> class Scale(nn.Layer):
     ...     factor: fx.Ask
@@ -58,7 +63,8 @@ class Provide(Wrapper, Handler):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.answer(
-            lambda wired: wired.body(*args, **kwargs), lambda _, ask: self.values[ask.name]
+            run=lambda wired: wired.body(*args, **kwargs),
+            value=lambda path, ask: self.values[ask.name],
         )
 
     def serves(self, request: Ask) -> bool:

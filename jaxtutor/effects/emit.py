@@ -1,17 +1,19 @@
-"""Emit and Collect: a value sent out of a model, beside its result."""
+"""Defines `Emit` and `Collect`, with which a layer sends a value out of the model."""
 
 from typing import Any
 
 from jaxtutor.effects.handlers import Handler, Request
-from jaxtutor.effects.line import Call, Log, Reply
+from jaxtutor.effects.log import Log
+from jaxtutor.effects.step_function import Call, Reply
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static
 
 
 class Emit(Request):
-    """Sends a value out. Call it with an array, or with a pytree of arrays.
+    """A request that sends a value out. Call it with an array, or with a pytree of arrays.
 
-    Only a `Collect` of the same `channel` receives it.
+    Attributes:
+        channel: An optional name. Only a `Collect` with the same channel receives the value.
 
     >>> _, log = fx.Collect(nn.Branch({"seen": fx.Emit("debug")}), "debug")(2.0)
     >>> log["seen"][0].item()
@@ -39,14 +41,18 @@ class Emit(Request):
         return f"wrap the model in fx.Collect(model{channel})"
 
 
-def _record(state: None, call: Call, value: Any) -> Reply:
+def _log_value(state: None, call: Call, value: Any) -> Reply:
+    """Replies to an Emit. This is the step function of `Collect`, which needs no state."""
     return Reply(log=value)
 
 
 class Collect(Wrapper, Handler):
-    """Returns its body's result, and `{path: [values]}` for the Emits on its channel.
+    """The handler of `Emit`. It returns its body's result, and `{path: [values]}` for the Emits.
 
-    Values from the steps of a `scan` or the lanes of a `vmap` come stacked.
+    The values from the steps of a `scan`, or from the lanes of a `vmap`, are stacked in one array.
+
+    Attributes:
+        channel: An optional name. Only the Emits with the same channel are collected.
 
     >>> class Report(nn.Layer):
     ...     total: fx.Emit
@@ -63,14 +69,15 @@ class Collect(Wrapper, Handler):
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, Log]:
         result, _, log = self.thread(
-            lambda wired: wired._call_body(*args, **kwargs),
-            _record,
+            run=lambda wired: wired._call_body(*args, **kwargs),
+            step=_log_value,
             why_not_in_while="whose number of steps is unknown, so its values can't be stacked. "
             "Use lax.scan, or emit after the loop.",
         )
         return result, log
 
     def _call_body(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the body. A subclass can override this, to do more while the Emits work."""
         return self.body(*args, **kwargs)
 
     def serves(self, request: Emit) -> bool:

@@ -1,35 +1,32 @@
-"""What every request and handler is built from, and the one rule that pairs them."""
+"""Defines the base classes of requests and handlers, and the rule that pairs them.
 
-import dataclasses
-from collections.abc import Callable, Iterator
+When a handler is called, it finds the requests that it serves among its fields. It then makes a
+copy of itself in which each of them holds a *link* back to it, and runs that *wired* copy.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self, get_args
 
-import jax
-import jax.numpy as jnp
-
-from jaxtutor.effects import lift
-from jaxtutor.effects.answer import Answer
-from jaxtutor.effects.form import Form
-from jaxtutor.effects.line import (
-    InVmap,
-    Line,
-    Log,
-    Refused,
-    StateVaries,
-    Step,
-    Unhandled,
-    Wire,
-    open_lines,
-)
+from jaxtutor.effects import primitive
+from jaxtutor.effects.active_handler import ActiveHandler, HandlerLink
+from jaxtutor.effects.errors import Refused, Unhandled
+from jaxtutor.effects.step_function import InVmap, StepFunction
+from jaxtutor.effects.threaded_call import ThreadResult, run_threaded, start_handler
+from jaxtutor.effects.value_link import ValueLink
 from jaxtutor.tree.errors import locate, locating_errors_in, location_of
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.node import Node, static, with_fields
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.walk import Address, Place
 
+Link = ValueLink | HandlerLink
+
 
 class Request(Node):
-    """A field through which a layer asks for something. Each direct subclass is an effect.
+    """The base class of requests. A request is a field through which a layer asks for something.
+
+    Each direct subclass is a new effect. Its methods call `perform`.
 
     >>> class Clock(fx.Request):
     ...     def __call__(self):
@@ -39,11 +36,11 @@ class Request(Node):
     """
 
     effect: ClassVar[str]
-    """The name that errors and the explorer use: that of the direct subclass."""
+    """The name of the direct subclass. Errors and the explorer show it."""
 
     # A handler sets this on a copy of the request, for one call. It is static, so that it reaches
-    # the request through `jit`, `scan` and `vmap` and is part of their cache keys.
-    link: Any = static(default=None, kw_only=True, repr=False)
+    # the request through `jit`, `scan` and `vmap`, and is part of their cache keys.
+    link: Link | None = static(default=None, kw_only=True, repr=False)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -53,49 +50,54 @@ class Request(Node):
     def perform(
         self, *args: Any, operation: str = "", in_vmap: InVmap = "refuse", one_way: bool = False
     ) -> Any:
-        """Sends arrays, or pytrees of them, to the handler and returns its result.
+        """Sends some arguments to the handler, and returns its answer.
 
-        `operation` tells a step which of a request's methods this is.
+        Args:
+            *args: Arrays, or pytrees of arrays.
+            operation: Tells the handler's step function which method of the request this is.
+            in_vmap: What to do in a vmap that is inside the handler. "refuse" raises an error.
+                With "each", the step function runs once for all lanes, and its arguments and its
+                result start with the axes `call.lanes`. "shared" is the same, except that lanes
+                which all send the same arguments share one result.
+            one_way: A promise that the arguments affect no result, now or later. Only then may
+                they be values that a `jax.grad` inside the handler is differentiating.
 
-        `in_vmap` says what to do in a vmap that the handler is outside of. With "each", the step
-        runs once for all lanes, and its arguments and result lead with the axes `call.lanes`.
-        "shared" is the same, but lanes that send the same arguments share one result.
-
-        `one_way` promises that the arguments affect no result, now or later. Only then can they be
-        values that a `jax.grad` inside the handler is following.
+        Returns:
+            The `result` of the step function's reply, or the value from `Handler.answer`.
         """
         if in_vmap not in get_args(InVmap):
             raise ValueError(f"in_vmap is one of {get_args(InVmap)}, not {in_vmap!r}.")
-        link = self._linked()
-        if isinstance(link, Answer):
+        link = self._checked_link()
+        if isinstance(link, ValueLink):
             return link.read()
-        return lift.perform(link, args, operation, in_vmap, one_way)
+        return primitive.perform(link, args, operation, in_vmap, one_way)
 
     def in_use(self) -> Self:
-        """The copy that stands for this request while its handler runs."""
+        """Returns the copy that takes this request's place while its handler runs."""
         return self
 
     def remedy(self) -> str:
-        """How to give this request a handler."""
-        if kind := handler_class_for(self):
-            return f"wrap the model in {kind.__name__}"
+        """Returns advice on how to give this request a handler, for the error if it has none."""
+        if handler_class := handler_class_for(self):
+            return f"wrap the model in {handler_class.__name__}"
         return f"define an fx.Handler with `handles = {self.effect}`, and wrap the model in it"
 
-    def _linked(self) -> Any:
+    def _checked_link(self) -> Link:
+        """Returns the link to the handler, or raises an error if no handler can answer here."""
         if self.link is None:
             raise Unhandled(self, f"has no handler for its {self.effect} request: {self.remedy()}.")
-        if isinstance(self.link, Wire):
-            lift.refuse_if_out_of_reach(self.link)
+        if isinstance(self.link, HandlerLink):
+            primitive.refuse_if_out_of_reach(self.link)
         if not self.link.is_open:
             raise Unhandled(self, "outlived its handler. Use it only during the handler's call.")
         return self.link
 
 
 class Handler(Layer):
-    """A layer that answers requests below it. An `nn.Wrapper` answers only those in its body.
+    """The base class of handlers. A handler is a layer that answers the requests inside it.
 
-    Name the kind of request in `handles`, and have `__call__` use `answer` or `thread`. Both take
-    `run`, a function that is given a copy of the handler whose requests work.
+    Name the class of request in `handles`, and call `answer` or `thread` from `__call__`. A handler
+    that is also an `nn.Wrapper` answers only the requests in its body.
 
     >>> class Penalty(fx.Request):
     ...     def __call__(self, amount):
@@ -112,132 +114,146 @@ class Handler(Layer):
     """
 
     handles: ClassVar[type[Request]]
-    """The kind of request to answer."""
+    """The class of the requests to answer."""
 
     def __init_subclass__(cls, **options: Any) -> None:
-        kind = getattr(cls, "handles", None)
-        if not (isinstance(kind, type) and issubclass(kind, Request)):
+        request_class = getattr(cls, "handles", None)
+        if not (isinstance(request_class, type) and issubclass(request_class, Request)):
             raise TypeError(f"{cls.__name__} must name one kind of request: `handles = MyRequest`.")
         super().__init_subclass__(**options)
 
     @property
     def effect(self) -> str:
-        """The name of the effect in `handles`."""
+        """The name of the effect that this handler is for."""
         return self.handles.effect
 
     def serves(self, request: Any) -> bool:
-        """Whether to answer a request of the kind in `handles`, or leave it to one further out."""
+        """Returns whether to answer a request. If not, it is left to a handler further out."""
         return True
 
     def requests(self) -> dict[str, Any]:
-        """The requests that this handler answers, by their paths from here."""
+        """Returns the requests that this handler answers, by their paths from the handler."""
         return {place.path: place.node for place in served_by(self)}
 
     def answer(self, run: Callable[[Self], Any], value: Callable[[str, Any], Any]) -> Any:
-        """Calls `run`, with each request always getting `value(path, request)`."""
-        return self._connected(run, lambda place: Answer(value(place.path, place.node)))
+        """Runs the body, and gives each request the same value at every use. Nothing is traced.
+
+        Args:
+            run: A function that is given a copy of this handler, in which the requests work.
+            value: A function `value(path, request)` that returns the answer for one request.
+
+        Returns:
+            The result of `run`.
+        """
+        links = {place: ValueLink(value(place.path, place.node)) for place in served_by(self)}
+        return self._run_wired(run, links)
 
     def thread(
         self,
         run: Callable[[Self], Any],
-        step: Step,
+        step: StepFunction,
         state: Any = None,
         *,
         in_while: bool = False,
         why_not_in_while: str = "where an adaptive solver would also make requests at the steps "
         "that it rejects. For a plain loop, its handler can pass in_while=True to thread.",
-    ) -> tuple[Any, Any, Log]:
-        """Calls `run`, with `step(state, call, *args)` replying to each use of a request in turn.
+    ) -> ThreadResult:
+        """Runs the body, and passes a state from each use of a request to the next.
 
-        Returns what `run` returned, the last state, and the log as `{path: [values]}`. The step
-        must be pure: it is traced, and runs inside whatever jit, scan or cond holds the request.
+        Args:
+            run: A function that is given a copy of this handler, in which the requests work.
+            step: A function `step(state, call, *args)` that returns an `fx.Reply` for one use. It
+                must be pure, because it is traced, and runs in any jit, scan or cond that holds
+                the request.
+            state: The first state, which is an array or a pytree of arrays.
+            in_while: Whether a request may be used inside a `while_loop`.
+            why_not_in_while: The end of the error message for a request that is used there.
+
+        Returns:
+            The result of `run`, the last state, and the log as `{path: [values]}`.
         """
-        state = jax.tree.map(_definite, state)
-        depth = len(open_lines.get())
-        line = Line(step, Form.of(state), depth, in_while, why_not_in_while, lift.manual_axes())
 
-        def attempt(line: Line, state: Any) -> tuple[Any, Any, Log]:
-            wires: list[Wire] = []
+        def attempt(active: ActiveHandler, state: Any) -> ThreadResult:
+            places = served_by(self)
+            links = {place: HandlerLink(active, place.path, place.address) for place in places}
 
-            def wire_up(place: Place) -> Wire:
-                wires.append(Wire(line, place.path, place.address))
-                return wires[-1]
-
-            def interpret(wired: Self) -> tuple[Any, Any, Log]:
-                if not wires:
+            def run_with_replies(wired: Self) -> ThreadResult:
+                if not places:  # with no requests, there is no need to trace
                     return run(wired), state, {}
                 try:
-                    return lift.interpret(lambda: run(wired), wires[0], state)
+                    return run_threaded(lambda: run(wired), links[places[0]], state)
                 except Refused as error:
-                    if (trail := location_of(error)) and trail.anchor == line:
-                        trail.anchor = wired
+                    # A link knows only `active`. Point the error at the layer that this stands for.
+                    location = location_of(error)
+                    if location and location.anchor == active:
+                        location.anchor = wired
                     raise
 
-            return self._connected(interpret, wire_up)
+            return self._run_wired(run_with_replies, links)
 
-        if live := lift.live(state):
-            try:
-                return attempt(dataclasses.replace(line, live=live), state)
-            except lift.NeedsTracing as signal:
-                if signal.live is not live:
-                    raise
-        while True:  # each new start adds a varying axis, and there are only so many
-            try:
-                return attempt(line, state)
-            except StateVaries as signal:
-                if signal.line != line:
-                    raise
-                state = signal.state.mark_varying(state)
-                line = dataclasses.replace(line, state=signal.state)
+        return start_handler(attempt, step, state, in_while, why_not_in_while)
 
-    def _connected(self, run: Callable[[Self], Any], link_for: Callable[[Place], Any]) -> Any:
-        links = {place: link_for(place) for place in served_by(self)}
-        wired = rewrite(self, links, lambda at, it: with_fields(it.in_use(), link=links[at]))
+    def _run_wired(self, run: Callable[[Self], Any], links: Mapping[Place, Link]) -> Any:
+        """Calls `run` with a copy of this handler, in which each request has its link."""
+
+        def with_link(place: Place, request: Request) -> Request:
+            return with_fields(request.in_use(), link=links[place])
+
+        wired = rewrite(self, links, with_link)
         try:
             with locating_errors_in(wired, self):
                 result = run(wired)
         except Unhandled as error:
-            self._explain(error, [at.address for at in links])
+            _correct_advice(error, self, [place.address for place in links])
             raise
         finally:
             for link in links.values():
                 link.close()
-        # A layer in the result, as from a Stateful inside, must be ready for its next handler.
-        stale = [at for at in requests_in(Place(result)) if at.node.link and _serves(self, at.node)]
-        return rewrite(result, stale, lambda _, request: with_fields(request, link=None))
-
-    def _explain(self, error: Unhandled, served: list[Address]) -> None:
-        """The usual advice is to add a handler, which is wrong if this one should have answered."""
-        locate(error, self)
-        if not (trail := location_of(error)):
-            return
-        request, name = Place(trail.anchor).at(trail.address).node, type(self).__name__
-        if trail.anchor is self and trail.address in served:
-            trail.problem = (
-                f"was reached through a function that closes over it, or through the {name} "
-                "itself. Use the copy that is passed in: a layer's `self`, or `run`'s argument."
-            )
-        elif trail.anchor is not self and _serves(self, request) and request.link is None:
-            trail.problem = (
-                f"has no handler, because the {name} around it can't see into a function such as "
-                "jax.vmap(layer). Make the layer a field of another, and transform it in that "
-                "one's __call__."
-            )
-        locate(error, trail.anchor)
+        return _without_links_to(self, result)
 
 
-def _definite(leaf: Any) -> jax.Array:
-    """An array whose dtype is not weak, since a scan's carry must keep its type."""
-    array = jnp.asarray(leaf)
-    return array.astype(array.dtype) if jax.typeof(array).weak_type else array
+def _without_links_to(handler: Handler, result: Any) -> Any:
+    """Removes a handler's links from any layer in its result, such as one that a Stateful returns.
+
+    That layer is then ready for its next handler.
+    """
+    requests = requests_in(Place(result))
+    linked = [place for place in requests if place.node.link and _serves(handler, place.node)]
+    return rewrite(result, linked, lambda _, request: with_fields(request, link=None))
+
+
+def _correct_advice(error: Unhandled, handler: Handler, served: list[Address]) -> None:
+    """Replaces the advice to add a handler, if this handler is there but missed the request."""
+    locate(error, handler)
+    location = location_of(error)
+    if location is None:
+        return
+    request = Place(location.anchor).at(location.address).node
+    name = type(handler).__name__
+    is_among_fields = location.anchor is handler
+    if is_among_fields and location.address in served:
+        location.problem = (
+            f"was reached through a function that closes over it, or through the {name} "
+            "itself. Use the copy that is passed in: a layer's `self`, or `run`'s argument."
+        )
+    elif not is_among_fields and _serves(handler, request) and request.link is None:
+        location.problem = (
+            f"has no handler, because the {name} around it can't see into a function such as "
+            "jax.vmap(layer). Make the layer a field of another, and transform it in that "
+            "one's __call__."
+        )
+    locate(error, location.anchor)  # which writes the new problem into the message
 
 
 def handler_class_for(request: Request) -> type[Handler] | None:
-    kinds = [Handler]
-    for kind in kinds:
-        if isinstance(request, getattr(kind, "handles", ())):
-            return kind
-        kinds.extend(reversed(kind.__subclasses__()))  # the newest, if a cell was run twice
+    """Returns the most basic class of handler that is defined for a request, or None."""
+    queue = deque([Handler])
+    while queue:
+        handler_class = queue.popleft()
+        if isinstance(request, getattr(handler_class, "handles", ())):
+            return handler_class
+        # The newest goes first, in case a notebook's cell has defined a class twice.
+        queue.extend(reversed(handler_class.__subclasses__()))
     return None
 
 
@@ -246,34 +262,45 @@ def _serves(node: Any, request: Request) -> bool:
 
 
 def handlers_of(request: Place) -> Iterator[Place]:
-    """Every handler that could serve a request, nearest first."""
-    below = request
-    for above in request.ancestors():
-        if (below.is_wrapped or not above.wraps) and _serves(above.node, request.node):
-            yield above
-        below = above
+    """Yields every handler that could serve a request, with the nearest first."""
+    child = request
+    for ancestor in request.ancestors():
+        is_outside_body = ancestor.wraps and not child.is_wrapped  # in another field of a wrapper
+        if not is_outside_body and _serves(ancestor.node, request.node):
+            yield ancestor
+        child = ancestor
 
 
 def handler_of(request: Place) -> Place | None:
-    """The nearest handler that serves a request. Running and drawing both use this rule."""
+    """Returns the nearest handler that serves a request. Calls and the explorer both use this."""
     return next(handlers_of(request), None)
 
 
 def requests_in(root: Place) -> list[Place]:
+    """Returns the places of all requests at or below a place."""
     return [place for place in root.walk() if isinstance(place.node, Request)]
 
 
 def served_by(handler: Handler) -> list[Place]:
-    """The requests that a handler answers, with paths that start at the handler."""
+    """Returns the places of the requests that a handler answers. Their root is the handler."""
     root = Place(handler)
     return [place for place in requests_in(root) if handler_of(place) is root]
 
 
 def wiring(model: Any) -> dict[str, str | None]:
-    """Each request's path with its handler's, or with None. The model is not run.
+    """Shows which handler would answer each request. The model is not run.
+
+    Args:
+        model: Any model.
+
+    Returns:
+        For the path of each request, the path of its handler, or None if it has no handler.
 
     >>> fx.wiring(nn.Sequential([nn.Dropout(0.1), fx.Seed(nn.Dropout(0.1), jax.random.key(0))]))
     {'0.rng': None, '1.rng': '1@Seed'}
     """
-    handlers = {place.path: handler_of(place) for place in requests_in(Place(model))}
-    return {path: handler.typed_path if handler else None for path, handler in handlers.items()}
+    handler_paths = {}
+    for request in requests_in(Place(model)):
+        handler = handler_of(request)
+        handler_paths[request.path] = handler.typed_path if handler else None
+    return handler_paths

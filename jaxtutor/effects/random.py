@@ -1,4 +1,4 @@
-"""Random and Seed: a fresh key at every use."""
+"""Defines `Random` and `Seed`, with which a layer gets a new random key whenever it needs one."""
 
 import zlib
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.effects.answer import Answer
+from jaxtutor.effects.active_handler import current_shard_map_axes
+from jaxtutor.effects.value_link import ValueLink
 from jaxtutor.effects.handlers import Handler, Request, requests_in
-from jaxtutor.effects.line import Call, Reply
-from jaxtutor.tree.arrays import is_array
+from jaxtutor.effects.step_function import Call, Reply
+from jaxtutor.tree.arrays import is_array, is_prng_key
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.rewrite import rewrite
@@ -18,7 +19,7 @@ from jaxtutor.tree.walk import Place
 
 
 class Random(Request):
-    """Asks for randomness. Call it to get a fresh key.
+    """A request for a random key. Each call of it returns a different key.
 
     >>> class Dice(nn.Layer):
     ...     rng: fx.Random
@@ -33,7 +34,7 @@ class Random(Request):
 
     def __call__(self) -> jax.Array:
         key = self.perform(operation="key", in_vmap="each")
-        for axis in jax.sharding.get_abstract_mesh().manual_axes:  # each shard of a shard_map
+        for axis in current_shard_map_axes():  # in a `shard_map`, each shard gets its own key
             key = jax.random.fold_in(key, jax.lax.axis_index(axis))
         return key
 
@@ -42,16 +43,28 @@ class Random(Request):
 
 
 def _next_key(state: tuple[jax.Array, jax.Array], call: Call) -> Reply:
-    seed, count = state
-    key = jax.random.fold_in(seed, count)
-    return Reply((seed, count + 1), jax.random.split(key, call.lanes) if call.lanes else key)
+    """Replies to a Random. This is the step function of `Seed`, and its state counts the uses."""
+    root_key, count = state
+    key = jax.random.fold_in(root_key, count)
+    new_state = (root_key, count + 1)
+    if call.lanes:  # in a vmap, each lane gets its own key
+        key = jax.random.split(key, call.lanes)
+    return Reply(state=new_state, result=key)
+
+
+def _key_for_path(root_key: jax.Array, path: str) -> jax.Array:
+    path_hash = zlib.crc32(path.encode())
+    return jax.random.fold_in(root_key, jnp.uint32(path_hash))
 
 
 class Seed(Wrapper, Handler):
-    """Gives every use of a Random in its body a different key, all derived from `key`.
+    """The handler of `Random`. It gives a different key to every use of a Random in its body.
 
-    `in_while` allows a new key at each step of a `while_loop`. `frozen` gives each request one
-    key for the whole call, which is what the vector field of an ODE solve needs.
+    Attributes:
+        key: The key from which all the others are derived.
+        in_while: Whether to allow a Random inside a `while_loop`. It gets a new key at each step.
+        frozen: Whether each Random gets one key for the whole call instead. The vector field of
+            an ODE solve needs that.
 
     >>> noisy = fx.Seed(nn.Dropout(0.5), jax.random.key(0))
     >>> sorted(set(noisy(jnp.ones(100)).tolist()))
@@ -70,37 +83,45 @@ class Seed(Wrapper, Handler):
 
         key = as_key(self.key)
         if self.frozen:
-            return self.answer(
-                run, lambda path, _: jax.random.fold_in(key, jnp.uint32(zlib.crc32(path.encode())))
-            )
-        return self.thread(
+            return self.answer(run, value=lambda path, request: _key_for_path(key, path))
+        result, _, _ = self.thread(
             run,
-            _next_key,
-            (key, jnp.uint32(0)),
+            step=_next_key,
+            state=(key, jnp.uint32(0)),
             in_while=self.in_while,
             why_not_in_while="where an adaptive solver would see new noise at every trial step. "
             "Use fx.Seed(..., frozen=True) for one key, or in_while=True for a key a step.",
-        )[0]
+        )
+        return result
 
     def summary(self) -> str:
         return "one key a request" if self.frozen else "a fresh key at each use"
 
 
-def numbered(layer: Any, index: jax.Array) -> Any:
-    """One of several stacked layers. They share a path, so a frozen Seed gave them one key."""
-    linked = [at for at in requests_in(Place(layer)) if isinstance(at.node.link, Answer)]
-    return rewrite(
-        layer,
-        [at for at in linked if isinstance(at.node, Random)],
-        lambda _, it: with_fields(it, link=Answer(jax.random.fold_in(it.link.value, index))),
-    )
+def with_own_frozen_keys(layer: Any, index: jax.Array) -> Any:
+    """Returns one layer of a Stack, with its index folded into the keys from any frozen Seed.
+
+    A frozen Seed derives each key from a path, and all the layers of a Stack have the same path.
+    """
+
+    def with_own_key(_: Place, request: Any) -> Random:
+        key = jax.random.fold_in(request.link.value, index)
+        return with_fields(request, link=ValueLink(key))
+
+    frozen_requests = [
+        place
+        for place in requests_in(Place(layer))
+        if isinstance(place.node, Random) and isinstance(place.node.link, ValueLink)
+    ]
+    return rewrite(layer, frozen_requests, with_own_key)
 
 
 def as_key(key: Any) -> jax.Array:
-    """One typed key, from `jax.random.key` or the older `jax.random.PRNGKey`."""
-    if is_array(key) and key.dtype == jnp.uint32 and key.ndim == 1:
+    """Returns one key as `jax.random.key` makes it. It also takes one from the older `PRNGKey`."""
+    is_old_key = is_array(key) and key.dtype == jnp.uint32 and key.ndim == 1
+    if is_old_key:
         key = jax.random.wrap_key_data(key)
-    if not (is_array(key) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
+    if not (is_prng_key(key) and key.ndim == 0):
         raise TypeError(
             f"Expected one random key, as from jax.random.key(0), not {shape_text(key)}."
         )

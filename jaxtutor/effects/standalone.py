@@ -29,17 +29,17 @@ def with_effects_handled(
         return_state: If false, a call returns only the model's output. It starts from the model's
             State each time, and drops the Emits that no Collect takes. If true, a call returns the
             output and the model with its new State, as `fx.Stateful` does. Emits and the mutable
-            variables of other libraries are then the caller's business.
+            variables of other libraries are then left to the caller.
 
     Returns:
         A layer that takes the same arguments as the model.
     """
     handled = Stateful(model) if return_state else Standalone(model)
-    return handled if key is None else _seeded(handled, key)
+    return handled if key is None else _with_all_keys_from(key, handled)
 
 
 class Standalone(Wrapper):
-    """Calls its body without changing it, and without needing a Collect or a Stateful."""
+    """A wrapper that calls its body without changing it, and needs no Collect or Stateful."""
 
     supports_kv_cache = True
 
@@ -54,9 +54,10 @@ class Standalone(Wrapper):
 
 
 class RunsOnCopy(Wrapper):
-    """Copies its body and its arguments at each call, and calls the copy.
+    """A wrapper that copies its body and its arguments at each call, and calls the copy.
 
-    Flax NNX lets a model change only inside the trace that made it. This copy is made there.
+    Some libraries let a mutable model change only inside the trace that made it. Flax NNX is one.
+    This copy is made inside the trace that calls it.
     """
 
     supports_kv_cache = True
@@ -69,14 +70,19 @@ class RunsOnCopy(Wrapper):
             return copy.body(*args, **kwargs)
 
 
-def _seeded(model: Any, key: jax.Array) -> Seed:
-    """The model for one step of a loop: all its draws depend on `key`, even under its own Seeds."""
+def _with_all_keys_from(key: jax.Array, model: Any) -> Seed:
+    """Wraps a model in a Seed, and also mixes the key into any Seeds that the model holds.
 
-    def vary(seed: Seed) -> Seed:
-        salted = jax.random.fold_in(as_key(seed.key), jax.random.bits(key, dtype=jnp.uint32))
-        return with_fields(seed, key=salted)
+    Otherwise, those Seeds would give the same random numbers at every step of a loop.
+    """
 
-    return Seed(select(model, Seed, allow_empty=True).apply(vary, resize=True), key)
+    def mix_in_key(seed: Seed) -> Seed:
+        own_key = as_key(seed.key)
+        bits = jax.random.bits(key, dtype=jnp.uint32)
+        return with_fields(seed, key=jax.random.fold_in(own_key, bits))
+
+    model = select(model, Seed, allow_empty=True).apply(mix_in_key, resize=True)
+    return Seed(model, key)
 
 
 class OptionalEmit(Emit):
@@ -90,18 +96,18 @@ class OptionalEmit(Emit):
 
 
 def with_optional_emits(model: Model) -> Model:
-    """The model, which then runs with or without a Collect around it."""
-    unheard = [place for place in _unanswered(model) if type(place.node) is Emit]
-    return rewrite(model, unheard, lambda _, emit: OptionalEmit(emit.channel))
+    """Returns the model with optional Emits, so that it runs with or without a Collect."""
+    emits = [place for place in _unanswered(model) if type(place.node) is Emit]
+    return rewrite(model, emits, lambda _, emit: OptionalEmit(emit.channel))
 
 
 def _unanswered(model: Any) -> list[Place]:
-    """The requests that have no handler in the model, and none around the call under way."""
+    """Returns the requests that have no handler in the model, and no link to one outside it."""
     requests = requests_in(Place(model))
     return [place for place in requests if place.node.link is None and not handler_of(place)]
 
 
 def without_side_results(model: Model) -> Model:
-    """The model less any Collect or Stateful around it, which would return more than its output."""
+    """Returns the model without any Collect or Stateful around it, so it gives only its output."""
     handlers = [place for place in Place(model).chain() if type(place.node) in (Collect, Stateful)]
     return rewrite(model, handlers, lambda _, handler: handler.body)

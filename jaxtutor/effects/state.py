@@ -1,4 +1,8 @@
-"""State and Stateful: a value that calls can update, in a model that never changes."""
+"""Defines `State` and `Stateful`, with which a layer keeps a value from one call to the next.
+
+A model never changes. During a call the handler holds the values, and afterwards it returns a new
+model that has the latest ones.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Self
@@ -7,27 +11,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.effects.form import Form, Structure
 from jaxtutor.effects.handlers import Handler, Request, served_by
-from jaxtutor.effects.line import Call, Reply
+from jaxtutor.effects.step_function import Call, Reply
+from jaxtutor.effects.tree_spec import TreeSpec, TreeStructure
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import Node, static, with_fields
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
+from jaxtutor.tree.walk import Place
+
+LayerIndex = tuple[jax.Array, ...]
+"""Says which of several stacked layers a State belongs to. It is empty if none are stacked."""
 
 
 class InUse(Node):
-    """Stands for a State's value while its handler runs. Read the value with `.get()`."""
+    """Takes the place of a State's value while its handler runs. Use `.get()` to read the value.
 
-    at: tuple[Any, ...]  # if layers are stacked, a scan or vmap over them slices out each's index
-    form: Form = static(repr=False)
+    Attributes:
+        layer_index: The indices of all the stacked layers. A scan or a vmap over the layers slices
+            these as it slices their weights, so each layer is left with its own index.
+        spec: The shapes and dtypes of one layer's value.
+    """
+
+    layer_index: LayerIndex
+    spec: TreeSpec = static(repr=False)
 
 
 class State(Request):
-    """Holds an array, or a pytree of arrays.
+    """A request that holds a value. During a call, use `get` and `set` to read it and change it.
 
-    Use `get` and `set` during a call, and `value` to read what a `Stateful` returned.
+    Attributes:
+        value: An array, or a pytree of arrays. Read this field only outside a call, for example
+            in the model that a `Stateful` has returned.
+        rank: The number of axes that the first array had when the State was made. It is set for
+            you. Any more axes than that come from stacking layers.
 
     >>> class Delay(nn.Layer):
     ...     last: fx.State
@@ -43,51 +61,62 @@ class State(Request):
     supports_kv_cache = True
 
     value: Any
-    # The first leaf's rank when it was built. Any axes beyond it come from stacking layers.
     rank: int = static(default=-1, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if self.rank < 0:
-            object.__setattr__(self, "rank", _first_rank(self.value))
+            leaves = jax.tree.leaves(self.value)
+            object.__setattr__(self, "rank", np.ndim(leaves[0]) if leaves else 0)
 
     def get(self) -> Any:
-        """The value, as the latest `set` of this call left it."""
-        return self.perform(self._index(), operation="get", in_vmap="shared")
+        """Returns the value. After a `set` in the same call, that is the new value."""
+        return self.perform(self._layer_index(), operation="get", in_vmap="shared")
 
     def set(self, value: Any) -> None:
-        """Replaces the value with one of the same shapes and dtypes."""
-        at = self._index()
-        structure, types = self.value.form.structure, self.value.form.types
-        leaves, given = Structure.flatten(value)
-        if given != structure:
-            problem = f"holds {structure.treedef}, but was set to {given.treedef}."
-            if given.treedef == structure.treedef:
-                problem += " Their classes differ. If one was defined again, build the State again."
-            raise ShapeError(self, problem)
-        for leaf, (shape, dtype) in zip(leaves, types, strict=True):
-            if jnp.shape(leaf) != shape or not _fits(leaf, dtype):
-                held = shape_text(jax.ShapeDtypeStruct(shape, dtype))
-                raise ShapeError(self, f"holds {held}, but was set to {shape_text(leaf)}.")
-        leaves = [jnp.asarray(leaf, dtype) for leaf, (_, dtype) in zip(leaves, types, strict=True)]
-        self.perform(at, structure.treedef.unflatten(leaves), operation="set", in_vmap="each")
+        """Replaces the value.
+
+        Args:
+            value: The new value. It must have the structure, shapes and dtypes of the old one.
+        """
+        layer_index = self._layer_index()
+        self.perform(layer_index, self._checked_value(value), operation="set", in_vmap="each")
 
     def in_use(self) -> Self:
-        whole = Form.of(jax.tree.map(jnp.asarray, self.value))
-        shape = whole.types[0][0] if whole.types else ()
-        stack = shape[: max(len(shape) - self.rank, 0)]
-        return with_fields(
-            self, value=InUse((*jnp.indices(stack),), whole.with_axes(drop=len(stack)))
-        )
+        spec = TreeSpec.of(jax.tree.map(jnp.asarray, self.value))
+        first_shape = spec.leaves[0].shape if spec.leaves else ()
+        layer_axis_count = max(len(first_shape) - self.rank, 0)
+        layer_index = tuple(jnp.indices(first_shape[:layer_axis_count]))
+        spec_of_one_layer = spec.with_leading_axes(drop=layer_axis_count)
+        return with_fields(self, value=InUse(layer_index, spec_of_one_layer))
 
-    def _index(self) -> tuple[Any, ...]:
-        self._linked()
-        if any(index.ndim for index in self.value.at):
+    def _layer_index(self) -> LayerIndex:
+        """Returns the index of this State's layer, or raises an error if it can't be used here."""
+        self._checked_link()
+        if any(index.ndim for index in self.value.layer_index):
             raise ShapeError(
                 self,
                 "has more axes than it was built with. Scan or vmap over the stacked layers, "
                 "or build a new fx.State.",
             )
-        return self.value.at
+        return self.value.layer_index
+
+    def _checked_value(self, value: Any) -> Any:
+        """Returns a new value with the old one's dtypes, or raises an error if it does not fit."""
+        spec: TreeSpec = self.value.spec
+        leaves, structure = TreeStructure.flatten(value)
+        if structure != spec.structure:
+            problem = f"holds {spec.structure.treedef}, but was set to {structure.treedef}."
+            if structure.treedef == spec.structure.treedef:
+                problem += " Their classes differ. If one was defined again, build the State again."
+            raise ShapeError(self, problem)
+
+        arrays = []
+        for leaf, expected in zip(leaves, spec.leaves, strict=True):
+            if jnp.shape(leaf) != expected.shape or not _promotes_to(expected.dtype, leaf):
+                held = shape_text(jax.ShapeDtypeStruct(expected.shape, expected.dtype))
+                raise ShapeError(self, f"holds {held}, but was set to {shape_text(leaf)}.")
+            arrays.append(jnp.asarray(leaf, expected.dtype))
+        return spec.structure.unflatten(arrays)
 
     def buffers(self) -> Iterable[tuple[str, ...]]:
         return [("value",)]
@@ -96,35 +125,40 @@ class State(Request):
         return "wrap the model in fx.Stateful(model)"
 
 
-def _first_rank(value: Any) -> int:
-    return next(map(np.ndim, jax.tree.leaves(value)), 0)
-
-
-def _fits(leaf: Any, dtype: Any) -> bool:
+def _promotes_to(dtype: Any, leaf: Any) -> bool:
+    """Returns whether a leaf has this dtype, or one that JAX would convert to it by itself."""
     return jnp.result_type(leaf) == dtype or jnp.result_type(leaf, dtype) == dtype
 
 
-def _read_or_write(
-    table: dict[str, Any], call: Call, at: tuple[Any, ...], new: Any = None
+def _get_or_set(
+    values: dict[str, Any], call: Call, layer_index: LayerIndex, new_value: Any = None
 ) -> Reply:
-    old = table[call.path]
-    # Only stacked state is indexed. Indexing a lone KV cache would copy it at every step.
+    """Replies to a State. This is the step function of `Stateful`, which keeps values by path."""
+    value = values[call.path]
+    # Only stacked values are indexed. Even an empty index would copy a KV cache at every step.
+    is_stacked = len(layer_index) > 0
+
     if call.operation == "get":
-        return Reply(table, jax.tree.map(lambda leaf: leaf[at], old) if at else old)
-    if call.lanes and not call.varies[0]:
+        if is_stacked:
+            value = jax.tree.map(lambda array: array[layer_index], value)
+        return Reply(state=values, result=value)
+
+    each_lane_has_own_layer = call.varies[0]
+    if call.lanes and not each_lane_has_own_layer:
         raise call.refused(
             "is written by every lane of a vmap, and none comes last. Give each its "
             "own state by mapping over stacked layers, or move the handler inside the vmap."
         )
-    if at:
-        new = jax.tree.map(lambda leaf, row: leaf.at[at].set(row), old, new)
-    return Reply({**table, call.path: new})
+    if is_stacked:
+        new_value = jax.tree.map(lambda old, new: old.at[layer_index].set(new), value, new_value)
+    return Reply(state={**values, call.path: new_value})
 
 
 class Stateful(Wrapper, Handler):
-    """Returns its body's result, and the body with its new state.
+    """The handler of `State`. It returns its body's result, and the body with its new values.
 
-    `in_while` allows State inside a `while_loop`.
+    Attributes:
+        in_while: Whether to allow a State inside a `while_loop`.
 
     >>> class Total(nn.Layer):
     ...     total: fx.State
@@ -141,16 +175,21 @@ class Stateful(Wrapper, Handler):
     in_while: bool = static(default=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        result, table, _ = self.thread(
-            lambda wired: wired.body(*args, **kwargs),
-            _read_or_write,
-            {path: state.value for path, state in self.requests().items()},
+        first_values = {path: state.value for path, state in self.requests().items()}
+        result, last_values, _ = self.thread(
+            run=lambda wired: wired.body(*args, **kwargs),
+            step=_get_or_set,
+            state=first_values,
             in_while=self.in_while,
             why_not_in_while="where an adaptive solver would also write at the steps it rejects. "
             "For a plain loop, use fx.Stateful(..., in_while=True).",
         )
-        new = rewrite(self, served_by(self), lambda at, it: with_fields(it, value=table[at.path]))
-        return result, new.body
+
+        def with_last_value(place: Place, state: State) -> State:
+            return with_fields(state, value=last_values[place.path])
+
+        updated = rewrite(self, served_by(self), with_last_value)
+        return result, updated.body
 
     def summary(self) -> str:
         return "keeps state"

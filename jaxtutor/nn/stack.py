@@ -6,8 +6,8 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.effects.calling import call_compiled
-from jaxtutor.effects.random import numbered
+from jaxtutor.effects.compiled_call import call_compiled
+from jaxtutor.effects.random import with_own_frozen_keys
 from jaxtutor.nn.combinators import Sequential
 from jaxtutor.tree.diff import diff
 from jaxtutor.tree.errors import ShapeError
@@ -95,7 +95,7 @@ def _scan_layers(stack: Stack, x: Any) -> Any:
     # This must be a new function at each call, or JAX would reuse an old trace of it.
     def apply_layer(x: Any, layer_and_index: tuple[Any, jax.Array]) -> tuple[Any, None]:
         layer, index = layer_and_index
-        layer = numbered(layer, index)
+        layer = with_own_frozen_keys(layer, index)
         return layer(x), None
 
     indices = jnp.arange(stack.length)

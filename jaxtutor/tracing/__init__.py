@@ -1,1 +1,1 @@
-"""Reads and compiles JAX's traces. A trace is JAX's record of what a function computes."""
+"""Reads and compiles traces. A trace, or jaxpr, is JAX's record of what a function computes."""

@@ -1,11 +1,13 @@
-"""A trace as one flat list of operations, to ask what is computed from what."""
+"""Turns a trace into one flat list of operations, to find out what is computed from what."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-# These only call the jaxpr that they hold, so its operations can stand in their place.
-_CALLS = {"jit", "closed_call", "eval_jaxpr", "remat2", "custom_jvp_call", "custom_vjp_call"}
+from jaxtutor.tracing.jax_internals import control_flow, jaxprs
+from jaxtutor.tracing.jax_internals.control_flow import CondEquation, ScanEquation
+from jaxtutor.tracing.jax_internals.jaxprs import Atom, Equation, Jaxpr
+from jaxtutor.tracing.jax_internals.primitive_names import axes_run_along
 
 
 @dataclasses.dataclass(eq=False)
@@ -19,134 +21,154 @@ class Array:
 
 @dataclasses.dataclass(eq=False)
 class Operation:
-    """One of JAX's primitives, or one of "scan_input", "scan_output" and "cond_output"."""
+    """One step of a trace.
+
+    Attributes:
+        name: The name of one of JAX's primitives. It can also be "scan_input", "scan_output" or
+            "cond_output", which mark where an array enters or leaves a scan or a cond.
+        settings: The primitive's parameters, such as the axes of a sum.
+        inputs: The arrays that it reads.
+        outputs: The arrays that it makes.
+        tracebacks: The call stack that made it, after those of the jits and scans around it.
+    """
 
     name: str
     settings: dict[str, Any]
     inputs: list[Array]
     outputs: list[Array]
-    tracebacks: tuple[Any, ...]  # its own, and those of the calls around it
+    tracebacks: tuple[Any, ...]
 
     def frames(self) -> list[Any]:
-        """The Python frames that asked for it, each with a `file_name` and a `function_name`."""
+        """Returns the Python frames that made it. Each has a `file_name` and a `function_name`."""
         return [frame for traceback in self.tracebacks if traceback for frame in traceback.frames]
 
 
 class Dataflow:
-    """The operations of a trace in order, with those inside calls, scans and conds among them."""
+    """The operations of a trace, including those inside its calls, scans and conds.
 
-    def __init__(self, trace: Any) -> None:
+    Attributes:
+        inputs: The arrays that the trace takes.
+        operations: All operations, in the order in which they run.
+        outputs: The arrays that the trace returns.
+    """
+
+    def __init__(self, trace: Jaxpr) -> None:
         self.operations: list[Operation] = []
-        self._tracebacks: list[Any] = []
-        self.inputs = [_like(variable) for variable in getattr(trace, "jaxpr", trace).invars]
-        self.outputs = self._add(trace, self.inputs)
+        self._open_tracebacks: list[Any] = []  # those of the equations that are being added
+        self.inputs = [_array_like(variable) for variable in jaxprs.without_values(trace).invars]
+        self.outputs = self._add_jaxpr(trace, self.inputs)
 
     def needed_for(self, results: Iterable[Array]) -> list[Operation]:
-        """The operations that some results depend on, in order."""
-        needed, operations = set(results), []
+        """Returns the operations that some results depend on, in the order in which they run."""
+        needed_arrays = set(results)
+        needed_operations = []
         for operation in reversed(self.operations):
-            if needed.intersection(operation.outputs):
-                needed.update(operation.inputs)
-                operations.append(operation)
-        return operations[::-1]
+            if needed_arrays.intersection(operation.outputs):
+                needed_arrays.update(operation.inputs)
+                needed_operations.append(operation)
+        return needed_operations[::-1]
 
     def sources(self, not_through: str = "") -> dict[Array, frozenset[Array]]:
-        """For each input and each computed array, the inputs that it depends on.
+        """Returns, for each input and each computed array, the trace's inputs that it depends on.
 
-        `not_through` names an operation to stop at.
+        Args:
+            not_through: The name of an operation whose outputs count as depending on nothing.
         """
         sources = {array: frozenset([array]) for array in self.inputs}
         for operation in self.operations:
             if operation.name == not_through:
                 continue
             found = _union([sources.get(array, frozenset()) for array in operation.inputs])
-            sources |= dict.fromkeys(operation.outputs, found)
+            for output in operation.outputs:
+                sources[output] = found
         return sources
 
-    def _add(self, trace: Any, arguments: Sequence[Array]) -> list[Array]:
-        jaxpr = getattr(trace, "jaxpr", trace)
+    def _add_jaxpr(self, trace: Jaxpr, arguments: Sequence[Array]) -> list[Array]:
+        """Adds the operations of a jaxpr, and returns its outputs."""
+        jaxpr = jaxprs.without_values(trace)
         arrays = dict(zip(jaxpr.invars, arguments, strict=True))
-        for variable, value in zip(jaxpr.constvars, getattr(trace, "consts", ()), strict=True):
-            arrays[variable] = _like(variable, value)
+        for variable, value in zip(jaxpr.constvars, jaxprs.constants_of(trace), strict=True):
+            arrays[variable] = _array_like(variable, value)
 
-        def read(atom: Any) -> Array:
-            is_literal = hasattr(atom, "val")
-            return _like(atom, atom.val) if is_literal else arrays[atom]
+        def read(atom: Atom) -> Array:
+            if jaxprs.is_literal(atom):
+                return _array_like(atom, jaxprs.literal_value(atom))
+            return arrays[atom]
 
         for equation in jaxpr.eqns:
-            self._tracebacks.append(equation.source_info.traceback)
-            results = self._add_equation(equation, [read(atom) for atom in equation.invars])
-            self._tracebacks.pop()
-            arrays.update(zip(equation.outvars, results, strict=True))
+            self._open_tracebacks.append(jaxprs.traceback_of(equation))
+            outputs = self._add_equation(equation, [read(atom) for atom in equation.invars])
+            self._open_tracebacks.pop()
+            arrays.update(zip(equation.outvars, outputs, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _add_equation(self, equation: Any, inputs: list[Array]) -> list[Array]:
-        name, settings = equation.primitive.name, equation.params
-        if name in _CALLS:
-            return self._add(
-                settings["call_jaxpr" if "call_jaxpr" in settings else "jaxpr"], inputs
-            )
-        if name == "scan":
-            return self._add_scan(equation, inputs)
-        if name == "cond":
-            index, *operands = inputs
-            branches = [self._add(branch, operands) for branch in settings["branches"]]
-            return [
-                self._join("cond_output", {}, [index, *choices], variable)
-                for variable, *choices in zip(equation.outvars, *branches, strict=True)
-            ]
-        outputs = [_like(variable) for variable in equation.outvars]
-        self.operations.append(Operation(name, settings, inputs, outputs, (*self._tracebacks,)))
+    def _add_equation(self, equation: Equation, inputs: list[Array]) -> list[Array]:
+        body = control_flow.called_jaxpr(equation)
+        if body is not None:
+            return self._add_jaxpr(body, inputs)
+        match control_flow.read_control_flow(equation):
+            case ScanEquation() as scan:
+                return self._add_scan(scan, inputs, equation.outvars)
+            case CondEquation() as cond:
+                return self._add_cond(cond, inputs, equation.outvars)
+        name = jaxprs.primitive_name(equation)
+        return self._add_operation(name, equation.params, inputs, equation.outvars)
+
+    def _add_scan(
+        self, scan: ScanEquation, inputs: list[Array], output_variables: Sequence[Atom]
+    ) -> list[Array]:
+        """Adds the body once. Every output also depends on all the carries, from earlier steps."""
+        settings = {"length": scan.length, "reverse": scan.reverse}
+        body_variables = jaxprs.without_values(scan.body).invars
+        body_inputs = []
+        for index, (array, variable) in enumerate(zip(inputs, body_variables, strict=True)):
+            input_settings = {**settings, "index": index}
+            body_inputs += self._add_operation("scan_input", input_settings, [array], [variable])
+
+        body_outputs = self._add_jaxpr(scan.body, body_inputs)
+        carries = body_outputs[: scan.carry_count]
+        outputs = []
+        for array, variable in zip(body_outputs, output_variables, strict=True):
+            outputs += self._add_operation("scan_output", settings, [array, *carries], [variable])
         return outputs
 
-    def _add_scan(self, equation: Any, inputs: list[Array]) -> list[Array]:
-        """Adds the body once. Each result also depends on all that the steps carry."""
-        body = equation.params["jaxpr"]
-        loop = {name: equation.params[name] for name in ("length", "reverse")}
-        arguments = [
-            self._join("scan_input", {**loop, "index": index}, [array], variable)
-            for index, (array, variable) in enumerate(zip(inputs, body.jaxpr.invars, strict=True))
-        ]
-        results = list(zip(self._add(body, arguments), equation.outvars, strict=True))
-        carried = [array for array, variable in results if len(array.shape) == variable.aval.ndim]
-        return [
-            self._join("scan_output", loop, [array, *carried], variable)
-            for array, variable in results
-        ]
+    def _add_cond(
+        self, cond: CondEquation, inputs: list[Array], output_variables: Sequence[Atom]
+    ) -> list[Array]:
+        """Adds all branches. An output depends on the index, and on that output of each branch."""
+        index, *operands = inputs
+        branch_outputs = [self._add_jaxpr(branch, operands) for branch in cond.branches]
+        outputs = []
+        for variable, *choices in zip(output_variables, *branch_outputs, strict=True):
+            outputs += self._add_operation("cond_output", {}, [index, *choices], [variable])
+        return outputs
 
-    def _join(self, name: str, settings: dict[str, Any], inputs: list[Array], like: Any) -> Array:
-        output = _like(like)
-        self.operations.append(Operation(name, settings, inputs, [output], (*self._tracebacks,)))
-        return output
+    def _add_operation(
+        self,
+        name: str,
+        settings: dict[str, Any],
+        inputs: list[Array],
+        output_variables: Sequence[Atom],
+    ) -> list[Array]:
+        outputs = [_array_like(variable) for variable in output_variables]
+        tracebacks = tuple(self._open_tracebacks)
+        self.operations.append(Operation(name, settings, inputs, outputs, tracebacks))
+        return outputs
 
 
 def _union(sets: list[frozenset[Array]]) -> frozenset[Array]:
-    """The largest set itself if it holds the others, so that most operations make no new one."""
+    """Returns the union. To save time, that is the largest set itself if it holds the others."""
     largest = max(sets, key=len, default=frozenset())
     others = [other for other in sets if other is not largest and not other <= largest]
     return largest.union(*others) if others else largest
 
 
-def _like(atom: Any, value: Any = None) -> Array:
-    return Array(getattr(atom.aval, "shape", ()), getattr(atom.aval, "dtype", None), value)
+def _array_like(atom: Atom, value: Any = None) -> Array:
+    shape = getattr(atom.aval, "shape", ())
+    dtype = getattr(atom.aval, "dtype", None)
+    return Array(shape, dtype, value)
 
 
 def runs_along(operation: Operation) -> tuple[int, ...]:
-    """The axes of its first input whose elements an operation reorders, or sums as it goes."""
-    settings = operation.settings
-    if operation.name.startswith("cum"):
-        return (settings["axis"],)
-    match operation.name:
-        case "rev":
-            return tuple(settings["dimensions"])
-        case "sort":
-            return (settings["dimension"],)
-        case "top_k":
-            return (settings["axis"],)
-        case "gather":
-            numbers = settings["dimension_numbers"]
-            return (*numbers.start_index_map, *numbers.collapsed_slice_dims)
-        case name if name.startswith("scatter"):
-            numbers = settings["dimension_numbers"]
-            return (*numbers.scatter_dims_to_operand_dims, *numbers.inserted_window_dims)
-    return ()
+    """Returns the axes of its first input along which an operation moves or accumulates values."""
+    return axes_run_along(operation.name, operation.settings)

@@ -1,0 +1,14 @@
+"""Holds all that jaxtutor assumes about JAX beyond its stable API. A new JAX may change any of it.
+
+| module            | what it knows                                                   |
+|-------------------|-----------------------------------------------------------------|
+| `call_stack`      | the names of JAX's own functions and variables, and error texts |
+| `caches`          | which traces JAX keeps, and how to make it forget them          |
+| `jaxprs`          | how to read and evaluate the equations of a jaxpr               |
+| `control_flow`    | the parameters of `jit`, `scan`, `cond` and their kind          |
+| `new_primitive`   | how to define a primitive that has a side effect                |
+| `primitive_names` | what the primitives for arrays do, by their names               |
+
+Each assumption has a test in tests/tracing/jax_internals/. After an upgrade of JAX, run those
+first. No other part of the package imports `jax.extend` or `jax.interpreters`.
+"""
