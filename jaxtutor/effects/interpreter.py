@@ -55,11 +55,9 @@ def evaluate(jaxpr: Jaxpr, handler: ActiveHandler, inputs: Sequence[Any], state:
         return jaxprs.literal_value(atom) if jaxprs.is_literal(atom) else values[atom]
 
     for equation in jaxpr.eqns:
-        evaluate_equation = functools.partial(_evaluate_equation, equation, handler)
+        operands = [read(atom) for atom in equation.invars]
         with jaxprs.context_of(equation):
-            if control_flow.is_compiled_for_each_jaxpr(equation) and jaxprs.is_eager():
-                evaluate_equation = _with_shared_code(evaluate_equation)
-            state, outputs, new_log = evaluate_equation([*map(read, equation.invars)], state)
+            state, outputs, new_log = _evaluator_for(equation, handler)(operands, state)
         values.update(zip(equation.outvars, outputs, strict=True))
         extend_log(log, new_log)
     return Evaluated(state, [read(atom) for atom in jaxpr.outvars], log)
@@ -76,16 +74,14 @@ def _constants_for(jaxpr: Jaxpr, handler: ActiveHandler) -> Sequence[Any]:
     return [None if constant is shared_token() else constant for constant in constants]
 
 
-def _with_shared_code(evaluate_equation: Callable[..., Evaluated]) -> Any:
-    """Makes an equation reuse the code that an earlier call compiled for the same operations.
-
-    Each call of a handler traces new jaxprs. Outside `jit`, JAX would compile every one of them.
-    """
-
-    def control_flow(inputs: Sequence[Any], state: Any) -> Evaluated:  # JAX's logs show this name
-        return evaluate_equation(inputs, state)
-
-    return Retraced(control_flow)
+def _evaluator_for(equation: Equation, handler: ActiveHandler) -> Callable[..., Evaluated]:
+    """Returns a function that takes an equation's inputs and the state, and evaluates it."""
+    evaluator = functools.partial(_evaluate_equation, equation, handler)
+    if control_flow.is_compiled_for_each_jaxpr(equation) and jaxprs.is_eager():
+        # Each call of a handler traces new jaxprs, and JAX would compile every one of them.
+        # `Retraced` reuses the code that an earlier call compiled for the same operations.
+        return Retraced(evaluator)
+    return evaluator
 
 
 def _evaluate_equation(
@@ -233,10 +229,8 @@ def _switch_with_maybes(
         return state, outputs, logs
 
     def as_maybe(value: Any, number: int) -> Maybe:
-        taken = index == number
-        if isinstance(value, Maybe):  # from an inner cond. Its own `taken` was zeroed if needed.
-            return value
-        return Maybe(value, jnp.asarray(taken))
+        # One from an inner cond is already right: if this branch did not run, its `taken` is zero.
+        return value if isinstance(value, Maybe) else Maybe(value, jnp.asarray(index == number))
 
     state, outputs, logs = _switch(index, branch, len(log_specs))
     merged: Log = {}

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtutor.effects.active_handler import current_shard_map_axes
-from jaxtutor.effects.value_link import ValueLink
 from jaxtutor.effects.handlers import Handler, Request, requests_in
 from jaxtutor.effects.step_function import Call, Reply
+from jaxtutor.effects.value_link import ValueLink
 from jaxtutor.tree.arrays import is_array, is_prng_key
 from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.node import static, with_fields

@@ -1,4 +1,4 @@
-"""Arrays whose axes have names, for code in which positions are too easy to mix up.
+"""Defines arrays whose axes have names, for code in which axis numbers are too easy to mix up.
 
 >>> from jaxtutor.nn import named
 >>> x = named.wrap(jnp.ones((4, 3)), "head", "seq")
@@ -15,42 +15,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtutor.tree.arrays import is_tracer
 from jaxtutor.tree.node import Node, static
+from jaxtutor.tree.partition import partition
 from jaxtutor.tree.shapes import shape_text
 
 __all__ = ["NamedArray", "dot", "nmap", "wrap"]
 
 
-def _lifted(function: Any, swap: bool = False) -> Any:
+def _operator(function: Any, swap: bool = False) -> Any:
+    """Returns a method such as `__add__`, or with `swap` a method such as `__radd__`."""
+
     def method(self: "NamedArray", *others: Any) -> "NamedArray":
         for other in others:
-            if not isinstance(other, NamedArray) and np.ndim(other) > len(self.positional_shape):
+            if not _is_named(other) and np.ndim(other) > len(self.positional_shape):
                 raise ValueError(f"{shape_text(other)} has no names to match with {self}. Wrap it.")
-        return nmap(function)(*others, self) if swap else nmap(function)(self, *others)
+        operands = (*others, self) if swap else (self, *others)
+        return nmap(function)(*operands)
 
     return method
 
 
 def _reduction(function: Any) -> Any:
+    """Returns a method such as `sum`, which takes the names of the axes to reduce."""
+
     def method(self: "NamedArray", *names: str) -> "NamedArray":
         names = names or self.names
-        axes = tuple(range(len(names)))
         if len(names) != 1 and function in (jnp.argmax, jnp.argmin):
             raise ValueError(f"{function.__name__} takes one name, not {names}.")
-        return nmap(lambda x: function(x, axis=axes[0] if len(axes) == 1 else axes))(
-            self.untag(*names)
-        )
+        first_axes = 0 if len(names) == 1 else tuple(range(len(names)))
+        return nmap(lambda x: function(x, axis=first_axes))(self.untag(*names))
 
-    method.__name__, method.__qualname__ = function.__name__, f"NamedArray.{function.__name__}"
-    method.__doc__ = f"`jnp.{function.__name__}` over the named axes given, or over all of them."
+    method.__name__ = function.__name__
+    method.__qualname__ = f"NamedArray.{function.__name__}"
+    method.__doc__ = f"Applies `jnp.{function.__name__}` over the given axes, or all named ones."
     return method
 
 
 class NamedArray(Node):
-    """Positional axes first, then named ones. Make one with `wrap`.
+    """An array in which the last axes have names. Make one with `wrap`.
 
-    `vmap` and `scan` work along the first positional axis. The names are kept sorted, so that
-    arrays with the same names have the same pytree structure.
+    The axes before those are called positional. `vmap` and `scan` work along the first of them.
+
+    Attributes:
+        data: The plain array.
+        names: The names, which are kept sorted. So two arrays with the same names have the same
+            pytree structure.
+        lengths: The sizes of the named axes. They are set for you, to detect a `vmap` over one.
 
     >>> x = nn.named.wrap(jnp.arange(6).reshape(2, 3), "head", "seq")
     >>> x.sum("head").unwrap("seq").tolist(), x[{"seq": 0}].unwrap("head").tolist()
@@ -59,10 +70,11 @@ class NamedArray(Node):
 
     data: Any
     names: tuple[str, ...] = static()
-    lengths: tuple[int, ...] = static(default=(), repr=False)  # to notice a map over a named axis
+    lengths: tuple[int, ...] = static(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "lengths", self.data.shape[self.data.ndim - len(self.names) :])
+        positional_count = self.data.ndim - len(self.names)
+        object.__setattr__(self, "lengths", self.data.shape[positional_count:])
 
     @property
     def positional_shape(self) -> tuple[int, ...]:
@@ -77,65 +89,68 @@ class NamedArray(Node):
     @property
     def sizes(self) -> dict[str, int]:
         """The size of each named axis."""
-        return dict(zip(self.names, self.data.shape[len(self.positional_shape) :], strict=True))
+        named_shape = self.data.shape[len(self.positional_shape) :]
+        return dict(zip(self.names, named_shape, strict=True))
 
     @property
     def dtype(self) -> Any:
-        """That of the plain array."""
+        """The dtype of the plain array."""
         return self.data.dtype
 
     def tag(self, *names: str) -> "NamedArray":
-        """Gives a name to every positional axis."""
+        """Returns the array with these names, in order, on all of its positional axes."""
         if len(names) != len(self.positional_shape):
             raise ValueError(f"{self} has {len(self.positional_shape)} axes to name, not {names}.")
-        return _sorted(self.data, names + self.names)
+        return _with_sorted_names(self.data, names + self.names)
 
     def untag(self, *names: str) -> "NamedArray":
-        """Makes these the first positional axes, in this order."""
-        self._check(names)
-        source = [len(self.positional_shape) + self.names.index(name) for name in names]
-        rest = tuple(name for name in self.names if name not in names)
-        return NamedArray(jnp.moveaxis(self.data, source, range(len(names))), rest)
+        """Returns the array with these named axes as its first positional axes, in this order."""
+        self._check_names(names)
+        axes = [len(self.positional_shape) + self.names.index(name) for name in names]
+        other_names = tuple(name for name in self.names if name not in names)
+        return NamedArray(jnp.moveaxis(self.data, axes, range(len(names))), other_names)
 
     def unwrap(self, *names: str) -> jax.Array:
-        """The plain array, with its axes in this order. Every name must be given."""
+        """Returns the plain array, with its axes in this order. You must give every name."""
         plain = self.untag(*names)
         if plain.names:
             raise ValueError(f"To unwrap {self}, also give the order of {plain.names}.")
         return plain.data
 
     def rename(self, **new_names: str) -> "NamedArray":
-        """Gives axes new names, as in `x.rename(query="key")`."""
-        self._check(new_names)
-        return _sorted(self.data, tuple(new_names.get(name, name) for name in self.names))
+        """Returns the array with new names for some axes, as in `x.rename(query="key")`."""
+        self._check_names(new_names)
+        names = tuple(new_names.get(name, name) for name in self.names)
+        return _with_sorted_names(self.data, names)
 
     def __getitem__(self, index: Mapping[str, Any]) -> "NamedArray":
         """Indexes by `{name: index}`. An integer drops the axis, and a slice keeps it.
 
-        A named array of integers gathers along it.
+        A named array of integers gathers along the axis.
         """
-        names, grid = self._grid(index)
-        return _sorted(self.data[(..., *grid)], names)
+        names, indices = self._plain_indices(index)
+        return _with_sorted_names(self.data[(..., *indices)], names)
 
     @property
-    def at(self) -> "_At":
-        """Updates by name, as in `x.at[{"head": 2}].set(row)`. There is also `add`."""
-        return _At(self)
+    def at(self) -> "_Updater":
+        """Updates a part by name, as in `x.at[{"head": 2}].set(row)`. There is also `.add`."""
+        return _Updater(self)
 
-    def _grid(self, index: Mapping[str, Any]) -> tuple[tuple[str, ...], list[jax.Array]]:
-        """The names that an index leaves, and for each of our axes the positions that it picks."""
+    def _plain_indices(self, index: Mapping[str, Any]) -> tuple[tuple[str, ...], list[jax.Array]]:
+        """Returns the names that the result has, and an array of indices for each named axis."""
         if not isinstance(index, Mapping):
             raise TypeError(f"Index {self} by name, as in x[{{'seq': 0}}], not by {index!r}.")
-        self._check(index)
-        picks = [
-            _pick(name, size, index.get(name, slice(None))) for name, size in self.sizes.items()
-        ]
-        names = tuple(sorted(_sizes(picks)))
-        return names, [_spread(pick, names) for pick in picks]
+        self._check_names(index)
+        indices = []
+        for name, size in self.sizes.items():
+            indices.append(_as_named_indices(index.get(name, slice(None)), name, size))
+        names = tuple(sorted(_common_sizes(indices)))
+        return names, [_with_axis_for_each(names, array) for array in indices]
 
-    def _check(self, names: Iterable[str]) -> None:
-        if missing := [name for name in names if name not in self.names]:
-            raise ValueError(f"{self} has no axis named {missing[0]!r}.")
+    def _check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.names:
+                raise ValueError(f"{self} has no axis named {name!r}.")
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         return {"data": self.names}
@@ -149,30 +164,34 @@ class NamedArray(Node):
     def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
         return np.asarray(self.unwrap(), *args, **kwargs)
 
-    __array_ufunc__ = None  # so that `numpy_array + named` comes to us
+    __array_ufunc__ = None  # so NumPy leaves `numpy_array + named` to `__radd__`
 
     sum, mean, var, std = map(_reduction, (jnp.sum, jnp.mean, jnp.var, jnp.std))
     max, min, argmax, argmin = map(_reduction, (jnp.max, jnp.min, jnp.argmax, jnp.argmin))
     any, all = map(_reduction, (jnp.any, jnp.all))
 
-    __add__, __radd__ = _lifted(operator.add), _lifted(operator.add, swap=True)
-    __sub__, __rsub__ = _lifted(operator.sub), _lifted(operator.sub, swap=True)
-    __mul__, __rmul__ = _lifted(operator.mul), _lifted(operator.mul, swap=True)
-    __truediv__, __rtruediv__ = _lifted(operator.truediv), _lifted(operator.truediv, swap=True)
-    __pow__, __rpow__ = _lifted(operator.pow), _lifted(operator.pow, swap=True)
-    __floordiv__, __mod__ = _lifted(operator.floordiv), _lifted(operator.mod)
-    __and__, __or__ = _lifted(operator.and_), _lifted(operator.or_)
-    __neg__, __abs__, __invert__ = map(_lifted, (operator.neg, operator.abs, operator.invert))
-    __lt__, __le__, __eq__ = map(_lifted, (operator.lt, operator.le, operator.eq))
-    __gt__, __ge__, __ne__ = map(_lifted, (operator.gt, operator.ge, operator.ne))
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, swap=True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, swap=True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, swap=True)
+    __truediv__ = _operator(operator.truediv)
+    __rtruediv__ = _operator(operator.truediv, swap=True)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, swap=True)
+    __floordiv__, __mod__ = _operator(operator.floordiv), _operator(operator.mod)
+    __and__, __or__ = _operator(operator.and_), _operator(operator.or_)
+    __neg__, __abs__, __invert__ = map(_operator, (operator.neg, operator.abs, operator.invert))
+    __lt__, __le__, __eq__ = map(_operator, (operator.lt, operator.le, operator.eq))
+    __gt__, __ge__, __ne__ = map(_operator, (operator.gt, operator.ge, operator.ne))
 
 
-class _At:
+class _Updater:
+    """The object that `NamedArray.at` returns. It remembers the index until `set` or `add`."""
+
     def __init__(self, array: NamedArray, index: Any = None) -> None:
-        self.array, self.index = array, index
+        self.array = array
+        self.index = index
 
-    def __getitem__(self, index: Mapping[str, Any]) -> "_At":
-        return _At(self.array, index)
+    def __getitem__(self, index: Mapping[str, Any]) -> "_Updater":
+        return _Updater(self.array, index)
 
     def set(self, value: Any) -> NamedArray:
         return self._update("set", value)
@@ -181,19 +200,27 @@ class _At:
         return self._update("add", value)
 
     def _update(self, method: str, value: Any) -> NamedArray:
-        names, grid = self.array._grid(self.index)
+        names, indices = self.array._plain_indices(self.index)
         part = self.array[self.index]
-        if not isinstance(value, NamedArray):  # a plain vector fits only where one axis is left
+        if not _is_named(value):  # a plain vector can be matched only if the part has one axis
             value = wrap(value, *names) if np.ndim(value) == len(names) == 1 else wrap(value)
-        extra_axes = len(value.positional_shape) > len(part.positional_shape)
-        if extra_axes or not value.sizes.items() <= part.sizes.items():
+        has_extra_axes = len(value.positional_shape) > len(part.positional_shape)
+        named_axes_fit = value.sizes.items() <= part.sizes.items()
+        if has_extra_axes or not named_axes_fit:
             raise ValueError(f"The part to update is {part}, but the value is {value}.")
-        update = getattr(self.array.data.at[(..., *grid)], method)
-        return NamedArray(update(_spread(value, names)), self.array.names)
+        update = getattr(self.array.data.at[(..., *indices)], method)
+        return NamedArray(update(_with_axis_for_each(names, value)), self.array.names)
 
 
 def wrap(array: Any, *names: str) -> NamedArray:
-    """Names every axis of an array. With no names, its axes stay positional.
+    """Makes a named array from a plain one.
+
+    Args:
+        array: The plain array.
+        *names: A name for every axis. If you give none, all axes stay positional.
+
+    Returns:
+        The named array.
 
     >>> nn.named.wrap(jnp.zeros((4, 3)), "head", "seq").sizes
     {'head': 4, 'seq': 3}
@@ -203,10 +230,15 @@ def wrap(array: Any, *names: str) -> NamedArray:
 
 
 def nmap(function: Callable[..., Any], *, outer: bool = False) -> Callable[..., Any]:
-    """Lifts a function of plain arrays. It sees the positional axes, and is mapped over the named.
+    """Makes a function of plain arrays work on named arrays, as `jax.vmap` does for one axis.
 
-    One argument must have every name, so that a misspelt one is an error. `outer` lifts that rule,
-    and gives the outer product.
+    Args:
+        function: The function. It sees only the positional axes, and is mapped over the named ones.
+        outer: By default, one argument must have all the names, so a misspelt name is an error.
+            With True, the arguments may have different names, and give an outer product.
+
+    Returns:
+        A function that takes named arrays, and returns named arrays.
 
     >>> x = nn.named.wrap(jnp.zeros((4, 2)), "head", "key")
     >>> nn.named.nmap(jax.nn.softmax)(x.untag("key")).tag("key")[{"head": 0}].unwrap("key").tolist()
@@ -215,36 +247,41 @@ def nmap(function: Callable[..., Any], *, outer: bool = False) -> Callable[..., 
 
     @functools.wraps(function)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        structure: Any
-        leaves, structure = jax.tree.flatten((args, kwargs), _is_named)
-        arrays = [leaf for leaf in leaves if _is_named(leaf)]
-        names = tuple(sorted(_sizes(arrays)))
+        arrays, skeleton = partition((args, kwargs), _is_named, is_leaf=_is_named)
+        names = tuple(sorted(_common_sizes(arrays)))
         if not outer and names and all(array.names != names for array in arrays):
             raise ValueError(
                 f"None of {', '.join(map(repr, arrays))} has all the names. If you mean an outer "
                 "product, use nmap(function, outer=True)."
             )
 
-        def call(*plain: jax.Array) -> Any:
-            rest = iter(plain)
-            args, kwargs = structure.unflatten(next(rest) if _is_named(it) else it for it in leaves)
+        def on_plain_arrays(*plain_arrays: jax.Array) -> Any:
+            args, kwargs = skeleton.combine(plain_arrays)
             result = function(*args, **kwargs)
             if any(map(_is_named, jax.tree.leaves(result, _is_named))):
                 raise TypeError("nmap's function made a named array. Pass it in as an argument.")
             return result
 
-        lifted: Callable[..., Any] = call
-        for name in names:  # the last vmap is outermost, and takes the last axis
+        vmapped: Callable[..., Any] = on_plain_arrays
+        for name in names:  # the vmap for the last name is outermost, and takes the last axis
             in_axes = tuple(-1 if name in array.names else None for array in arrays)
-            lifted = jax.vmap(lifted, in_axes, out_axes=-1)
-        result = lifted(*(array.data for array in arrays))
-        return jax.tree.map(lambda it: NamedArray(jnp.asarray(it), names), result)
+            vmapped = jax.vmap(vmapped, in_axes, out_axes=-1)
+        result = vmapped(*(array.data for array in arrays))
+        return jax.tree.map(lambda leaf: NamedArray(jnp.asarray(leaf), names), result)
 
     return mapped
 
 
 def dot(a: NamedArray, b: NamedArray, *names: str) -> NamedArray:
-    """Multiplies, and sums over `names`. Other shared names are matched, and the rest are kept.
+    """Multiplies two arrays, and sums over some axes.
+
+    Args:
+        a: An array in which every axis has a name.
+        b: Another such array.
+        *names: The axes to sum over. Any other axis that both arrays have is matched by its name.
+
+    Returns:
+        An array that has all the axes that were not summed over.
 
     >>> q = nn.named.wrap(jnp.ones((5, 8)), "query", "dim")
     >>> nn.named.dot(q, q.rename(query="key"), "dim")
@@ -252,7 +289,7 @@ def dot(a: NamedArray, b: NamedArray, *names: str) -> NamedArray:
     """
     if not names or a.positional_shape or b.positional_shape:
         raise ValueError(f"dot takes two fully named arrays and the names to sum, not {a}, {b}.")
-    _sizes([a, b])
+    _common_sizes([a, b])  # which checks that the sizes agree
     contract = functools.partial(jnp.tensordot, axes=len(names))
     return nmap(contract, outer=True)(a.untag(*names), b.untag(*names))
 
@@ -261,7 +298,8 @@ def _is_named(value: Any) -> bool:
     return isinstance(value, NamedArray)
 
 
-def _sizes(arrays: Iterable[NamedArray]) -> dict[str, int]:
+def _common_sizes(arrays: Iterable[NamedArray]) -> dict[str, int]:
+    """Returns the size of every named axis in some arrays, or raises an error if two disagree."""
     sizes: dict[str, int] = {}
     for array in arrays:
         for name, size in array.sizes.items():
@@ -270,29 +308,33 @@ def _sizes(arrays: Iterable[NamedArray]) -> dict[str, int]:
     return sizes
 
 
-def _sorted(data: jax.Array, names: tuple[str, ...]) -> NamedArray:
-    if len({*names}) < len(names) or not all(isinstance(name, str) for name in names):
+def _with_sorted_names(data: jax.Array, names: tuple[str, ...]) -> NamedArray:
+    """Names the last axes of an array, and moves them into alphabetical order."""
+    if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
         raise ValueError(f"Axis names must be different strings, not {names}.")
-    source = [names.index(name) - len(names) for name in sorted(names)]
-    return NamedArray(jnp.moveaxis(data, source, range(-len(names), 0)), tuple(sorted(names)))
+    sorted_names = tuple(sorted(names))
+    last_axes = range(-len(names), 0)
+    old_axes = [last_axes[names.index(name)] for name in sorted_names]
+    return NamedArray(jnp.moveaxis(data, old_axes, last_axes), sorted_names)
 
 
-def _spread(array: NamedArray, names: tuple[str, ...]) -> jax.Array:
-    """The data with an axis for each of these sorted names, of size 1 where it has none."""
-    return array.data.reshape(
-        array.positional_shape + tuple(array.sizes.get(it, 1) for it in names)
-    )
+def _with_axis_for_each(sorted_names: tuple[str, ...], array: NamedArray) -> jax.Array:
+    """Returns the plain array, with a new axis of size 1 for each of the names that it lacks."""
+    named_shape = tuple(array.sizes.get(name, 1) for name in sorted_names)
+    return array.data.reshape(array.positional_shape + named_shape)
 
 
-def _pick(name: str, size: int, index: Any) -> NamedArray:
+def _as_named_indices(index: Any, name: str, size: int) -> NamedArray:
+    """Converts an index for one axis to a named array of integers, and checks it."""
     if isinstance(index, slice):
         return wrap(jnp.arange(size)[index], name)
-    values = index.data if _is_named(index) else index
-    pick = index if _is_named(index) else wrap(index)
-    if pick.positional_shape or not jnp.issubdtype(pick.dtype, jnp.integer):
-        raise ValueError(f"Index {name!r} by an integer, a slice or named integers, not {pick}.")
-    if not isinstance(values, jax.core.Tracer):
-        known = np.asarray(values)
-        if (outside := known[(known < -size) | (known >= size)]).size:
+    named = index if _is_named(index) else wrap(index)
+    if named.positional_shape or not jnp.issubdtype(named.dtype, jnp.integer):
+        raise ValueError(f"Index {name!r} by an integer, a slice or named integers, not {named}.")
+    given = index.data if _is_named(index) else index
+    if not is_tracer(given):
+        numbers = np.asarray(given)
+        outside = numbers[(numbers < -size) | (numbers >= size)]
+        if outside.size:
             raise IndexError(f"Index {outside[0]} is outside {name!r}, of size {size}.")
-    return pick
+    return named

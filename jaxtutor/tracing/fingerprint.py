@@ -52,7 +52,7 @@ def _fingerprint_of_params(equation: Equation) -> Hashable:
     )
 
 
-def _fingerprint_of_value(value: Any) -> Hashable:
+def _fingerprint_of_value(value: Any) -> Any:
     """Returns the fingerprint of a literal, or of one parameter of an equation."""
     if jaxprs.is_jaxpr(value):  # such as the body of a `jit` or a `scan`
         constants = tuple(jaxprs.constants_of(value))

@@ -90,7 +90,7 @@ def test_named_arrays_pass_through_jit_grad_and_scan(x):
         (lambda x: x.at[{"head": 0}].set(jnp.ones(2)), "part to update"),
         (lambda x: jax.vmap(lambda row: row.sum())(x), "Untag an axis"),
         (lambda x: jax.vmap(abs, out_axes=1)(x.untag("seq")).sum(), "keep it first"),
-        (lambda x: named.nmap(lambda it: it * x)(x), "as an argument"),
+        (lambda x: named.nmap(lambda row: row * x)(x), "as an argument"),
         (lambda x: x.argmax(), "one name"),
     ],
 )
