@@ -70,7 +70,7 @@ def test_one_module_uses_jax_internals():
         for name in imports(path):
             assert not name.startswith("jax._src"), path
             if name.startswith(("jax.extend", "jax.interpreters")):
-                assert path.name in ("lift.py", "jax_internals.py")
+                assert path.parent.name == "jax_internals"
 
 
 def test_the_help_does_not_import_jax():

@@ -12,16 +12,9 @@ from typing import Any
 
 import jax
 
-from jaxtutor.generation.jax_details import (
-    POSITIONWISE_PRIMITIVES,
-    PRIMITIVE_THAT_RESHAPES,
-    PRIMITIVE_THAT_WRITES_A_SLICE,
-    PRIMITIVES_THAT_MAY_READ_A_SIZE,
-    also_transposes,
-    axis_counted_along,
-    refusing_to_inspect,
-)
 from jaxtutor.tracing.dataflow import Array, Dataflow, Operation, runs_along
+from jaxtutor.tracing.jax_internals import primitive_names
+from jaxtutor.tracing.jax_internals.symbolic_sizes import refusing_to_inspect
 
 
 def is_positionwise(
@@ -54,20 +47,20 @@ def _keeps_positions_apart(operation: Operation) -> bool:
     inputs = [array for array in operation.inputs if _position_axes(array)]
     outputs = [array for array in operation.outputs if _position_axes(array)]
     if not inputs and not outputs:
-        return operation.name not in PRIMITIVES_THAT_MAY_READ_A_SIZE
-    if operation.name not in POSITIONWISE_PRIMITIVES:
+        return operation.name not in primitive_names.MAY_READ_A_SIZE
+    if operation.name not in primitive_names.POSITIONWISE:
         return False
     if len(outputs) < len(operation.outputs):
         return False  # the positions are gone from an output, as they are after a sum over them
     if any(len(_position_axes(array)) > 1 for array in inputs + outputs):
         return False  # an array relates positions to each other, as attention scores do
 
-    if operation.name == PRIMITIVE_THAT_RESHAPES:
+    if operation.name == primitive_names.RESHAPE:
         return _reshape_keeps_positions_apart(operation, inputs, outputs)
-    counted_axis = axis_counted_along(operation.name, operation.settings)
+    counted_axis = primitive_names.axis_counted_along(operation.name, operation.settings)
     if counted_axis is not None:  # an `arange` must not number the positions
         return counted_axis not in _position_axes(*outputs)
-    if operation.name == PRIMITIVE_THAT_WRITES_A_SLICE and len(inputs) < 2:
+    if operation.name == primitive_names.WRITE_SLICE and len(inputs) < 2:
         return False  # the update is not as long as the text, so it changes only some positions
     if _moves_values_between_positions(operation):
         return False
@@ -87,7 +80,7 @@ def _reshape_keeps_positions_apart(
     operation: Operation, inputs: list[Array], outputs: list[Array]
 ) -> bool:
     """Returns whether each position keeps its own elements. The batch may merge with positions."""
-    if also_transposes(operation.settings):
+    if primitive_names.also_transposes(operation.settings):
         return False
     return _elements_per_position(*inputs) == _elements_per_position(*outputs)
 

@@ -7,7 +7,12 @@ from typing import Any
 from jaxtutor.tracing.jax_internals import control_flow, jaxprs
 from jaxtutor.tracing.jax_internals.control_flow import CondEquation, ScanEquation
 from jaxtutor.tracing.jax_internals.jaxprs import Atom, Equation, Jaxpr
-from jaxtutor.tracing.jax_internals.primitive_names import axes_run_along
+from jaxtutor.tracing.jax_internals.primitive_names import (
+    COND_OUTPUT,
+    SCAN_INPUT,
+    SCAN_OUTPUT,
+    axes_run_along,
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -123,13 +128,13 @@ class Dataflow:
         body_inputs = []
         for index, (array, variable) in enumerate(zip(inputs, body_variables, strict=True)):
             input_settings = {**settings, "index": index}
-            body_inputs += self._add_operation("scan_input", input_settings, [array], [variable])
+            body_inputs += self._add_operation(SCAN_INPUT, input_settings, [array], [variable])
 
         body_outputs = self._add_jaxpr(scan.body, body_inputs)
         carries = body_outputs[: scan.carry_count]
         outputs = []
         for array, variable in zip(body_outputs, output_variables, strict=True):
-            outputs += self._add_operation("scan_output", settings, [array, *carries], [variable])
+            outputs += self._add_operation(SCAN_OUTPUT, settings, [array, *carries], [variable])
         return outputs
 
     def _add_cond(
@@ -140,7 +145,7 @@ class Dataflow:
         branch_outputs = [self._add_jaxpr(branch, operands) for branch in cond.branches]
         outputs = []
         for variable, *choices in zip(output_variables, *branch_outputs, strict=True):
-            outputs += self._add_operation("cond_output", {}, [index, *choices], [variable])
+            outputs += self._add_operation(COND_OUTPUT, {}, [index, *choices], [variable])
         return outputs
 
     def _add_operation(

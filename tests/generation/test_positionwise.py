@@ -1,10 +1,9 @@
-"""The proof that a function is positionwise, and each assumption that it makes about JAX."""
+"""The proof that a function is positionwise."""
 
 import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxtutor.generation.jax_details import refusing_to_inspect
 from jaxtutor.generation.positionwise import is_positionwise
 
 WIDTH = 4
@@ -43,9 +42,3 @@ def test_a_function_that_counts_picks_or_mixes_positions_is_not_trusted(name):
     function = NOT_POSITIONWISE[name]
     jax.eval_shape(function, *inputs_of_length(3))  # any error would also give the answer "no"
     assert not is_positionwise(function, inputs_of_length)
-
-
-def test_a_comparison_with_a_symbolic_length_is_noticed():
-    [length] = jax.export.symbolic_shape("length")
-    with pytest.raises(ValueError, match="asks about the length"), refusing_to_inspect(length):
-        assert length != 3  # JAX answers this without knowing the length

@@ -10,7 +10,8 @@ from jaxtutor.tracing.jax_internals.jaxprs import Equation, Jaxpr
 
 T = TypeVar("T")
 
-# `grad(checkpoint(scan))` makes a plain call. JAX 0.12 renamed its primitive to the second name.
+# Some transformations make a plain call, as `grad(checkpoint(scan))` does in JAX 0.10.
+# JAX 0.12 renamed its primitive to the second name.
 _PLAIN_CALLS = ("closed_call", "eval_jaxpr")
 _CALLS = {"jit", "remat2", "custom_jvp_call", "custom_vjp_call", *_PLAIN_CALLS}
 _COMPILED_FOR_EACH_JAXPR = {"scan", "while", "cond", "remat2"}

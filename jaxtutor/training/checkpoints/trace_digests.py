@@ -15,6 +15,8 @@ import optax
 
 from jaxtutor import __version__
 from jaxtutor.tracing.dataflow import Array, Dataflow
+from jaxtutor.tracing.jax_internals.jaxprs import is_jaxpr
+from jaxtutor.tracing.jax_internals.primitive_names import is_about_sharding
 from jaxtutor.training.loss_checks.loss_trace import LossTrace
 from jaxtutor.training.model_arrays import ArraysByPath
 from jaxtutor.training.objective import call_loss
@@ -86,7 +88,7 @@ def _digest(flow: Dataflow) -> str:
         settings = {
             name: _setting_as_text(value)
             for name, value in sorted(operation.settings.items())
-            if "sharding" not in name  # it may change with the number of devices
+            if not is_about_sharding(name)  # which may change with the number of devices
         }
         inputs = [describe(array) for array in operation.inputs]
         for index, array in enumerate(operation.outputs):
@@ -96,8 +98,7 @@ def _digest(flow: Dataflow) -> str:
 
 def _setting_as_text(setting: object) -> str:
     """Returns text for one setting of an operation, which is the same in every process."""
-    is_jaxpr = hasattr(setting, "eqns")
-    if is_jaxpr:
+    if is_jaxpr(setting):
         return _digest(Dataflow(setting))
     if isinstance(setting, tuple | list):
         return str([_setting_as_text(item) for item in setting])

@@ -24,6 +24,7 @@ import numpy as np
 
 from jaxtutor.data.batch_format import has_scored_mask
 from jaxtutor.tracing.dataflow import Array, Operation, runs_along
+from jaxtutor.tracing.jax_internals import primitive_names
 from jaxtutor.training.loss_checks.loss_trace import LossTrace
 from jaxtutor.tree.arrays import is_tracer
 
@@ -34,17 +35,7 @@ _ZERO: Final = "zero"  # the growth of the number 0, which fits every other grow
 _Term = frozenset[Array]
 """A term of the loss, described by the batch's arrays whose totals scale it."""
 
-_SUMS = ("reduce_sum", "dot_general")
-_PRODUCTS = ("mul", "dot_general")
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-# These only add up, move or choose among the values that they are given.
-_LINEAR = {
-    *("add", "add_any", "neg", "reduce_sum", "sub"),
-    *("convert_element_type", "copy", "real", "sharding_constraint"),
-    *("broadcast_in_dim", "reshape", "squeeze", "transpose"),
-    *("concatenate", "dynamic_slice", "gather", "slice", "split", "stack", "unstack"),
-    *("cond_output", "scan_input", "scan_output", "select_n"),
-}
+_PRODUCTS_AND_DIVISION = primitive_names.PRODUCTS | {primitive_names.DIVIDE}
 
 _GIVE_A_COUNT = (
     "Return the mean, and say what it is the mean over, as in "
@@ -98,7 +89,8 @@ def _outline(trace: LossTrace) -> list[tuple[str, int | None]]:
     """Returns the name of each operation, with the number of its steps if it is a loop."""
     outline = []
     for operation in trace.needed_for_value:
-        loop_length = operation.settings["length"] if operation.name == "scan_output" else None
+        ends_scan = operation.name == primitive_names.SCAN_OUTPUT
+        loop_length = operation.settings["length"] if ends_scan else None
         outline.append((operation.name, loop_length))
     return outline
 
@@ -166,7 +158,8 @@ class _RowAnalysis:
             refuse_mixed_rows(self._accumulate)
 
         # The other inputs of a scan's result are only what the scan carries from step to step.
-        inputs = operation.inputs[:1] if operation.name == "scan_output" else operation.inputs
+        ends_scan = operation.name == primitive_names.SCAN_OUTPUT
+        inputs = operation.inputs[:1] if ends_scan else operation.inputs
         input_totals = [array for array in inputs if array in self._totals]
         inputs_with_rows = [array for array in inputs if self._row_axes(array)]
         keeps_rows = any(self._row_axes(array) for array in operation.outputs)
@@ -175,7 +168,7 @@ class _RowAnalysis:
         # Rows that come from no input, such as those of `jnp.ones(rows)`, only make a constant.
         if reduces_rows and any(self._trace.sources_of(array) for array in inputs_with_rows):
             self._totals.update(operation.outputs)
-            if operation.name not in _SUMS:
+            if operation.name not in primitive_names.SUMS:
                 self._note_nonlinear_use(inputs_with_rows, affects_rows=True)
         elif input_totals and not keeps_rows:
             self._totals.update(operation.outputs)
@@ -183,7 +176,7 @@ class _RowAnalysis:
 
         self._record_terms(operation, inputs)
         growth = _growth_of_output(operation, [self._growth(array) for array in inputs])
-        if reduces_rows and operation.name in _SUMS and isinstance(growth, int):
+        if reduces_rows and operation.name in primitive_names.SUMS and isinstance(growth, int):
             growth += 1
         self._growths |= dict.fromkeys(operation.outputs, growth)
 
@@ -201,7 +194,7 @@ class _RowAnalysis:
             if any(large_shape[axis] != 2 * array.shape[axis] for axis in row_axes):
                 return True
         # An index along the rows, as in `logits[arange(rows), labels]`, picks from each row alone.
-        if not operation.inputs or operation.name.startswith(("gather", "scatter")):
+        if not operation.inputs or primitive_names.is_gather_or_scatter(operation.name):
             return False
         return not set(runs_along(operation)).isdisjoint(self._row_axes(operation.inputs[0]))
 
@@ -246,7 +239,7 @@ class _RowAnalysis:
         )
         if gives_rows_of_model and not terms:
             terms = {frozenset()}  # a new term, which nothing has scaled yet
-        if operation.name in (*_PRODUCTS, "div"):
+        if operation.name in _PRODUCTS_AND_DIVISION:
             terms = {term | totalled for term in terms}
 
         for array in operation.outputs:
@@ -284,35 +277,35 @@ def _is_constant_number(array: Array) -> bool:
 
 def _is_linear_in(operation: Operation, inputs: list[Array], totals: list[Array]) -> bool:
     """Returns whether an operation only adds up or scales those of its inputs that are `totals`."""
-    if operation.name in _PRODUCTS:
+    if operation.name in primitive_names.PRODUCTS:
         total_factors = [array for array in inputs if array in totals]
         return len(total_factors) == 1
-    if operation.name == "div":
+    if operation.name == primitive_names.DIVIDE:
         divisor = inputs[1]
         return divisor not in totals
-    return operation.name in _LINEAR
+    return operation.name in primitive_names.LINEAR
 
 
 def _growth_of_output(operation: Operation, growths: list[_Growth]) -> _Growth:
     """Returns the growth of an operation's output, given the growth of each input."""
     name = operation.name
-    if name in ("select_n", "cond_output"):
+    if name in primitive_names.CHOICES:
         growths = growths[1:]  # the first input only chooses among the others
-    elif name in ("gather", "dynamic_slice"):
+    elif name in primitive_names.LOOKUPS:
         growths = growths[:1]  # the other inputs are indices
 
-    if name in _LINEAR and set(growths) == {_ZERO}:
+    if name in primitive_names.LINEAR and set(growths) == {_ZERO}:
         return _ZERO
     if set(growths) <= {0, _ZERO}:
         return 0
-    if name in _COMPARISONS:
+    if name in primitive_names.COMPARISONS:
         return 0  # as when an index is checked against the number of rows
     if None in growths:
         return None
-    if name in (*_PRODUCTS, "div"):
+    if name in _PRODUCTS_AND_DIVISION:
         first, second = [growth if isinstance(growth, int) else 0 for growth in growths]
-        return first - second if name == "div" else first + second
+        return first - second if name == primitive_names.DIVIDE else first + second
     nonzero_growths = set(growths) - {_ZERO}
-    if name in _LINEAR and len(nonzero_growths) == 1:
+    if name in primitive_names.LINEAR and len(nonzero_growths) == 1:
         return nonzero_growths.pop()
     return None

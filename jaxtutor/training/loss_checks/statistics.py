@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jaxtutor.data.batch_format import count_rows
 from jaxtutor.tracing.dataflow import Array, Operation
+from jaxtutor.tracing.jax_internals import primitive_names
 from jaxtutor.training.loss_checks.loss_trace import LossTrace
 from jaxtutor.training.model_arrays import ModelArrays
 from jaxtutor.tree.arrays import is_inexact, is_prng_key
@@ -20,8 +21,6 @@ from jaxtutor.tree.interop.training import (
 )
 from jaxtutor.tree.parameters import is_statistic
 from jaxtutor.tree.shapes import type_text
-
-_OPERATIONS_THAT_KEEP_THE_VALUE = ("convert_element_type", "copy", "stop_gradient")
 
 
 class _StatisticUpdate(NamedTuple):
@@ -37,7 +36,8 @@ def returned_statistics(trace: LossTrace, arrays: ModelArrays) -> list[str]:
     In a plain dict, nothing marks an array as a statistic. There, a changed array counts as a
     parameter only if it has a gradient, and its new value does not come from the batch.
     """
-    with_gradient = trace.flow.sources("stop_gradient").get(trace.result.value, frozenset())
+    sources = trace.flow.sources(not_through=primitive_names.STOP_GRADIENT)
+    with_gradient = sources.get(trace.result.value, frozenset())
     paths = []
     for path, new in (trace.result.returned_state or {}).items():
         old = _matching_input(trace, arrays, path, new)
@@ -79,7 +79,7 @@ def _is_unchanged(trace: LossTrace, old: Array, new: Array) -> bool:
     if trace.sources_of(new) != {old}:
         return False
     operations = trace.flow.needed_for([new])
-    return all(operation.name in _OPERATIONS_THAT_KEEP_THE_VALUE for operation in operations)
+    return all(operation.name in primitive_names.VALUE_PRESERVING for operation in operations)
 
 
 def refuse_written_parameters(trace: LossTrace, arrays: ModelArrays) -> None:
@@ -135,8 +135,10 @@ def _statistic_updates(trace: LossTrace, arrays: ModelArrays) -> list[_Statistic
     }
     if not statistic_paths:
         return []
+    mixing_operations = [primitive_names.ADD]
     # With one row, subtracting the running mean from the input would look just like an update.
-    mixing_operations = ("add", "sub") if count_rows(trace.batch) > 1 else ("add",)
+    if count_rows(trace.batch) > 1:
+        mixing_operations.append(primitive_names.SUBTRACT)
 
     updates = []
     for operation in trace.flow.operations:
@@ -173,8 +175,10 @@ def layer_in_training_mode(trace: LossTrace) -> str | None:
 
 def _batch_norm_in_training_mode(operation: Operation) -> str | None:
     # In inference mode a batch norm uses its running statistics, and so it sums nothing.
-    return batch_norm_among(operation.frames()) if operation.name == "reduce_sum" else None
+    is_sum = operation.name == primitive_names.REDUCE_SUM
+    return batch_norm_among(operation.frames()) if is_sum else None
 
 
 def _dropout_in_training_mode(operation: Operation) -> str | None:
-    return dropout_among(operation.frames()) if operation.name == "random_bits" else None
+    is_random_draw = operation.name == primitive_names.RANDOM_BITS
+    return dropout_among(operation.frames()) if is_random_draw else None

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.extend.core.primitives import closed_call_p
 
 from jaxtutor.tracing.jax_internals import control_flow, jaxprs
 from tests.tracing.jax_internals.test_jaxprs import with_custom_jvp, with_custom_vjp
-from tests.tracing.jax_internals.test_new_primitive import Marker
 
 
 def last_equation(function, *args):
@@ -85,22 +85,12 @@ def test_a_while_loop_is_read_and_its_inputs_are_in_the_expected_order():
     assert read(jax.vmap(while_loop), jnp.ones(2)).has_mapped_condition
 
 
-def test_the_plain_call_in_the_gradient_of_a_checkpointed_scan_is_read():
-    def equations_in(jaxpr):
-        for equation in jaxpr.eqns:
-            yield equation
-            for inner in jaxprs.inner_jaxprs(equation):
-                yield from equations_in(inner)
-
-    marker = Marker()  # without a side effect, JAX would drop the call
-
-    def loop(x):
-        return lax.scan(lambda x, _: (x * marker(), None), x, length=2)[0]
-
-    trace = jax.make_jaxpr(jax.grad(jax.checkpoint(loop)))(1.0)
-    calls = [equation for equation in equations_in(trace) if list(jaxprs.inner_jaxprs(equation))]
-    kinds = {type(control_flow.read_control_flow(equation)) for equation in calls}
-    assert control_flow.CallEquation in kinds and type(None) not in kinds
+def test_a_plain_call_is_read():
+    body = jax.make_jaxpr(lax.sin)(1.0)
+    [sine] = body.eqns
+    equation = sine.replace(primitive=closed_call_p, params={"call_jaxpr": body})
+    assert control_flow.read_control_flow(equation) == control_flow.CallEquation(body)
+    assert jaxprs.apply_equation(equation, [jnp.zeros(())]) == [0]
 
 
 @pytest.mark.parametrize(

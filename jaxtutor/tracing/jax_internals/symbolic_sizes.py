@@ -1,32 +1,10 @@
-"""Holds what positionwise.py must know about JAX's internals. A new JAX may change it."""
+"""Notices when code asks a question about a symbolic size, to which JAX would guess the answer."""
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
-
-_NAMES_OF_POSITIONWISE_PRIMITIVES = """
-    abs acos acosh add add_any and argmax argmin asin asinh atan atan2 atanh broadcast_in_dim cbrt
-    ceil clamp concatenate cond_output convert_element_type copy cos cosh cumlogsumexp cummax cummin
-    cumprod cumsum div dot_general dynamic_slice dynamic_update_slice eq erf erf_inv erfc exp exp2
-    expm1 floor gather ge gt integer_pow iota is_finite le log log1p logistic lt max min mul name ne
-    neg not or pow reduce_and reduce_max reduce_min reduce_or reduce_precision reduce_prod
-    reduce_sum rem reshape rev round rsqrt scatter scatter-add scatter-mul select_n sign sin sinh
-    slice sort split sqrt square squeeze stack stop_gradient sub tan tanh top_k transpose unstack
-"""
-
-POSITIONWISE_PRIMITIVES = frozenset(_NAMES_OF_POSITIONWISE_PRIMITIVES.split())
-"""The primitives that can keep positions apart, if their axis comes through with the same size.
-
-A primitive that is missing here gives no wrong result. It only makes generation skip the cache.
-"""
-
-PRIMITIVES_THAT_MAY_READ_A_SIZE = frozenset({"dim_as_value", "while"})
-"""The primitives that can depend on a symbolic size, even if none of their arrays has that size."""
-
-PRIMITIVE_THAT_RESHAPES = "reshape"
-PRIMITIVE_THAT_WRITES_A_SLICE = "dynamic_update_slice"
 
 # The methods of a symbolic size that give an answer even if the true answer depends on its value.
 _METHODS_THAT_GUESS = {
@@ -38,16 +16,6 @@ _METHODS_THAT_GUESS = {
     "__sub__",
     "__rsub__",
 }
-
-
-def also_transposes(reshape_params: Mapping[str, Any]) -> bool:
-    """Returns whether a reshape changes the order of the axes before it changes the shape."""
-    return reshape_params["dimensions"] is not None
-
-
-def axis_counted_along(name: str, params: Mapping[str, Any]) -> int | None:
-    """Returns the axis along which a primitive counts, as `jnp.arange` does, or None."""
-    return params["dimension"] if name == "iota" else None
 
 
 @contextlib.contextmanager
