@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python>=3.11
   - anywidget>=0.9
+  - beautifulsoup4>=4.13.3
   - filelock>=3.12
   - huggingface_hub>=0.34
   - ipywidgets>=8.1

@@ -1,65 +1,47 @@
-"""Text to train on."""
+"""Defines `TextData` and `TaskData`, which hold token ids and cut them into batches."""
 
 import dataclasses
-import errno
 import functools
 import hashlib
-import itertools
 import math
-import mmap
 import os
-import re
-import string
-import tempfile
-import unicodedata
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self, TypedDict
 
 import numpy as np
 
-from jaxtutor.data import reading, tasks
-from jaxtutor.data.errors import ArgumentAdvice
-from jaxtutor.data.tokenizers import (
-    ByteTokenizer,
-    CharTokenizer,
-    Tokenizer,
-    encode_chunks,
-    learn_alphabet,
-    learn_bpe,
-    special_tokens,
-)
+from jaxtutor.data import bigrams, builtin_text, tasks
+from jaxtutor.data.reading import read_files
+from jaxtutor.data.splitting import SplitText, tokenize_and_split, training_share
+from jaxtutor.data.text_files import find_text_files
+from jaxtutor.data.token_storage import copy_ids, read_in_blocks, smallest_id_dtype
+from jaxtutor.data.tokenizers import CharTokenizer, Tokenizer, encode_as_array
 from jaxtutor.validation import check_count
 
-Batch = dict[str, np.ndarray]
-"""`tokens` is int32[size, n + 1]. `scored` is bool[size, n], true at the targets that count."""
-
-Source = Callable[[], Iterable[str]]
-"""Each call reads a text again from its start, in chunks."""
-
-_ALPHABET = "".join(sorted(string.ascii_letters + string.digits + string.punctuation + " \n"))
-_PLAIN = str.maketrans("‘’“”–—", "''\"\"--")
-_BPE_SIZE = 1024
-_BPE_SAMPLE = 2**23  # characters
-_IN_MEMORY = 2**24  # bytes of ids, past which they go to a file
-_BLOCK = 2**20  # ids that are worked on at once
+_MAX_PATH_LENGTH = 255
+_PROMPT_LENGTH = 8
+_PROMPT_SEARCH_LENGTH = 400  # the number of held-out tokens in which a line's start is looked for
 
 
-class _Encoded(NamedTuple):
-    """A text's ids, and how many special tokens were added before and after them."""
+class TextBatch(TypedDict):
+    """A batch of windows of a text, each with `n` targets to predict.
 
-    train: np.ndarray
-    validation: np.ndarray
-    tokenizer: Tokenizer
-    added: tuple[int, int]
+    Attributes:
+        tokens: int32[size, n + 1]. The inputs are `tokens[:, :-1]` and the targets `tokens[:, 1:]`.
+        scored: bool[size, n]. It is true at the targets that count towards the loss.
+    """
+
+    tokens: np.ndarray
+    scored: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TextData:
-    """A text as token ids. The last tenth is held out for validation.
+    """A text as token ids, ready to train on. The last tenth is held out for validation.
 
-    `tokenizer` is "char" (the default), "byte", "bpe" or a model's own. `vocab_size` is for "bpe".
+    Make one with `from_file`, `from_text`, `builtin` or `task`.
 
     >>> data = jt.TextData.from_text("abracadabra " * 10)
     >>> data.vocab_size, data.tokenizer.decode(data.train[:4])
@@ -67,30 +49,36 @@ class TextData:
     """
 
     train: np.ndarray
-    """The ids to train on."""
+    """The token ids to train on."""
     validation: np.ndarray
-    """The ids that are held out."""
+    """The token ids that are held out from training."""
     tokenizer: Tokenizer
-    """What turns text into these ids, and back."""
+    """The tokenizer that turns text into these ids, and back."""
 
-    _added = (0, 0)  # how many special tokens were put before `train`, and after `validation`
-
-    @classmethod
-    def _from_encoded(cls, encoded: _Encoded) -> Self:
-        data = cls(encoded.train, encoded.validation, encoded.tokenizer)
-        object.__setattr__(data, "_added", encoded.added)
-        return data
+    # The numbers of special tokens that were added before `train` and after `validation`.
+    _added_counts = (0, 0)
 
     @classmethod
     def from_text(
         cls, text: str, tokenizer: Tokenizer | str | None = None, *, vocab_size: int | None = None
     ) -> Self:
-        """Takes a string exactly as it is."""
+        """Makes training data from a string, which is used exactly as it is.
+
+        Args:
+            text: The text to train on.
+            tokenizer: "char" (the default), "byte" or "bpe" for a new tokenizer. To fine-tune a
+                model, pass that model's tokenizer.
+            vocab_size: The number of tokens of a new "bpe" tokenizer. The default is 1,024.
+
+        Returns:
+            The text as token ids.
+        """
         if not isinstance(text, str):
             raise TypeError(f"from_text takes a string, not a {type(text).__name__}.")
-        if len(text) < 256 and os.path.isfile(text):  # noqa: PTH113, since pathlib's can raise
+        # `Path.is_file` is not used, because it can raise an error for a text that is no path.
+        if len(text) <= _MAX_PATH_LENGTH and os.path.isfile(text):  # noqa: PTH113
             warnings.warn(f"{text} is a file. To read it, use from_file.", stacklevel=2)
-        return cls._from_encoded(_tokenized(lambda: [text], tokenizer, vocab_size))
+        return cls._from_split(tokenize_and_split(lambda: [text], tokenizer, vocab_size))
 
     @classmethod
     def from_file(
@@ -101,113 +89,162 @@ class TextData:
         encoding: str | None = None,
         vocab_size: int | None = None,
     ) -> Self:
-        """Reads a file or a folder of any size. Name an `encoding` other than UTF-8.
+        """Makes training data from a text file or a folder of text files, of any size.
 
-        A file that starts with a byte order mark names its own.
+        Args:
+            path: The file or the folder.
+            tokenizer: "char" (the default), "byte", "bpe" or a model's tokenizer.
+            encoding: The encoding of all the files, if it is not UTF-8. A file that starts with a
+                byte order mark is read in the encoding that the mark names.
+            vocab_size: The number of tokens of a new "bpe" tokenizer. The default is 1,024.
+
+        Returns:
+            The text as token ids.
         """
-        files = reading.text_files(Path(path).expanduser(), encoding)
-        source = functools.partial(reading.read, files)
-        return cls._from_encoded(_tokenized(source, tokenizer, vocab_size))
+        files = find_text_files(Path(path).expanduser(), encoding)
+        return cls._from_split(tokenize_and_split(lambda: read_files(files), tokenizer, vocab_size))
 
     @classmethod
     def builtin(
         cls, tokenizer: Tokenizer | str | None = None, *, vocab_size: int | None = None
     ) -> Self:
-        """Python's language reference, which needs no download, in an alphabet of 96 characters."""
-        tokenizer = CharTokenizer(_ALPHABET) if tokenizer in (None, "char") else tokenizer
-        return cls.from_text(_language_reference(), tokenizer, vocab_size=vocab_size)
+        """Makes training data from Python's language reference, which needs no download.
+
+        Args:
+            tokenizer: "char" (the default), "byte", "bpe" or a model's tokenizer. With "char", the
+                vocabulary is always the same 96 characters.
+            vocab_size: The number of tokens of a new "bpe" tokenizer. The default is 1,024.
+
+        Returns:
+            The text as token ids.
+        """
+        if tokenizer in (None, "char"):
+            tokenizer = CharTokenizer(builtin_text.ALPHABET)
+        return cls.from_text(builtin_text.language_reference(), tokenizer, vocab_size=vocab_size)
 
     @staticmethod
     def task(name: str, length: int | None = None, *, seed: int = 0) -> "TaskData":
-        """Examples of how to "copy" or "sort" `length` digits, or "add" two such numbers.
+        """Generates training data for a small task whose questions have one right answer.
+
+        Args:
+            name: "copy" or "sort" for a row of digits, or "add" for the sum of two numbers.
+            length: The number of digits in the row, or in each of the two numbers.
+            seed: Chooses the examples.
+
+        Returns:
+            The examples as token ids, with one example on each line.
 
         >>> data = jt.TextData.task("sort", length=4)
         >>> data.tokenizer.decode(data.train[:10])
         '6311=1136\\n'
         """
-        lines, tokenizer = tasks.examples(name, length, seed), CharTokenizer(tasks.ALPHABET)
-        ids, width = tokenizer._encode_array("".join(lines)), len(lines[0])
-        split = len(lines) * 9 // 10 * width
-        return TaskData(ids[:split], ids[split:], tokenizer, width, lines[0].index("=") + 1)
+        examples = tasks.generate_examples(name, length, seed)
+        tokenizer = CharTokenizer(tasks.ALPHABET)
+        ids = encode_as_array(tokenizer, "".join(examples))
+        width = len(examples[0])
+        question_width = examples[0].index("=") + 1
+        boundary = training_share(len(examples)) * width
+        return TaskData(ids[:boundary], ids[boundary:], tokenizer, width, question_width)
+
+    @classmethod
+    def _from_split(cls, split: SplitText) -> Self:
+        data = cls(split.train, split.validation, split.tokenizer)
+        # The dataclass is frozen, so a plain assignment would fail.
+        object.__setattr__(data, "_added_counts", (split.added_before, split.added_after))
+        return data
 
     @property
     def vocab_size(self) -> int:
-        """How many tokens there are, which is the `vocab` to give a new model."""
+        """The number of tokens in the vocabulary. Give it to a new model as its `vocab`."""
         return self.tokenizer.vocab_size
 
     @property
     def prompt(self) -> list[int]:
-        """A few held-out tokens for a model to continue. They start a line, if one is near."""
-        ids = self.validation[:400].tolist()
-        texts = [self.tokenizer.decode([it]) for it in ids]
-        starts = (at for at in range(1, len(ids) - 8) if texts[at - 1].endswith("\n"))
-        start = next((at for at in starts if texts[at][:1].isalnum()), 0)
-        return ids[start : start + 8]
+        """A few held-out token ids for a model to continue. They start a line if possible."""
+        ids = self.validation[:_PROMPT_SEARCH_LENGTH].tolist()
+        texts = [self.tokenizer.decode([token]) for token in ids]
+        for start in range(1, len(ids) - _PROMPT_LENGTH):
+            starts_line = texts[start - 1].endswith("\n")
+            starts_word = texts[start][:1].isalnum()
+            if starts_line and starts_word:
+                return ids[start : start + _PROMPT_LENGTH]
+        return ids[:_PROMPT_LENGTH]
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of the ids, the split and the vocabulary, however the text was stored."""
-        # Checkpoints store this hash. It is of the text's own ids, with no special tokens added.
-        added_before, added_after = self._added
+        """A hash of the ids, the split and the vocabulary. It ignores how the text was saved."""
+        # Checkpoints store this hash, so it must not change. It leaves out added special tokens.
+        added_before, added_after = self._added_counts
         train = self.train[added_before:]
         validation = self.validation[: len(self.validation) - added_after]
+
         vocabulary = self.tokenizer.decode(list(range(self.vocab_size)))
-        sizes = len(train), len(validation), self.vocab_size
-        digest = hashlib.sha256(ascii((type(self).__name__, sizes, vocabulary)).encode())
+        sizes = (len(train), len(validation), self.vocab_size)
+        header = ascii((type(self).__name__, sizes, vocabulary))
+        digest = hashlib.sha256(header.encode())
+        dtype = smallest_id_dtype(self.vocab_size)
         for ids in (train, validation):
-            for block in _blocks(ids):
-                digest.update(block.astype(_id_type(self.tokenizer)).tobytes())
+            for block in read_in_blocks(ids):
+                digest.update(block.astype(dtype).tobytes())
         return digest.hexdigest()
 
-    def batch(self, rng: np.random.Generator, size: int, context: int) -> Batch:
-        """Random windows of the training part. Inputs are `tokens[:, :-1]`, targets `[:, 1:]`."""
+    def batch(self, rng: np.random.Generator, size: int, context: int) -> TextBatch:
+        """Draws a batch of random windows from the training ids.
+
+        Args:
+            rng: Chooses where the windows start.
+            size: The number of windows.
+            context: The number of input tokens in each window.
+
+        Returns:
+            A dict. Its "tokens" are int32[size, context + 1]: the inputs are `tokens[:, :-1]`, and
+            the targets `tokens[:, 1:]`. Its "scored" is true at the targets that count.
+        """
         if len(self.train) <= context:
             raise ValueError(
                 f"The text has {len(self.train)} training tokens, but a context of {context} takes "
                 f"at least {context + 1}. Use a longer text or a shorter context."
             )
-        return self._windows(
-            self.train, rng.integers(len(self.train) - context, size=size), context
-        )
+        starts = rng.integers(len(self.train) - context, size=size)
+        return _cut_windows(self.train, starts, context)
 
-    def held_out(self, size: int, context: int, limit: int | None = None) -> Iterator[Batch]:
-        """Batches of one shape that score each held-out target once, or about `limit` of them."""
-        # Windows share their end tokens, since a window's first token is not a target.
-        count = math.ceil((len(self.validation) - 1) / context)
-        for numbers in _spread(count, size, limit, context):
-            yield self._windows(self.validation, numbers * context, context)
+    def held_out(self, size: int, context: int, limit: int | None = None) -> Iterator[TextBatch]:
+        """Yields batches of the held-out ids, in which each target is scored once.
+
+        Args:
+            size: The largest number of windows in a batch.
+            context: The number of input tokens in each window.
+            limit: About how many targets to score, spread evenly. The default is all of them.
+
+        Yields:
+            Batches of one shape, in the form that `batch` returns. The last may hold padding.
+        """
+        # A window starts on the last token of the one before, since its first token is no target.
+        window_count = math.ceil((len(self.validation) - 1) / context)
+        for indices in _spread_indices(window_count, size, limit, targets_per_window=context):
+            yield _cut_windows(self.validation, indices * context, context)
 
     def bigram_loss(self) -> float:
-        """The validation loss, in nats, of counting which token follows which, plus one.
+        """Computes the validation loss of a bigram model, as a baseline for your own model.
 
-        A model that scores lower has learned to use more than the previous token.
+        A bigram model counts which token follows which in the training ids, and adds one to each
+        count. A model with a lower loss has learned to use more than the previous token.
+
+        Returns:
+            The mean loss for each held-out target, in nats.
         """
-        size, total, targets = self.vocab_size, 0.0, 0.0
-        # A table of every pair would be 20 GB for GPT-2, so only the held-out pairs are counted.
-        for wanted, times in _tallies(self._pairs(self.validation)):
-            together, first = np.zeros(len(wanted)), np.zeros(size)
-            for pairs in self._pairs(self.train):
-                seen, counts = np.unique(pairs, return_counts=True)
-                places = np.searchsorted(wanted, seen).clip(max=len(wanted) - 1)
-                found = wanted[places] == seen
-                together[places[found]] += counts[found]
-                first += np.bincount(seen // size, counts, size)
-            total -= times @ np.log((together + 1) / (first[wanted // size] + size))
-            targets += times.sum()
-        return float(total / targets)
+        return bigrams.bigram_loss(
+            lambda: self._token_pairs(self.train),
+            self._token_pairs(self.validation),
+            self.vocab_size,
+        )
 
-    def _windows(self, ids: np.ndarray, starts: np.ndarray, length: int) -> Batch:
-        """`length` targets from each start. What lies past the end of the ids is padding."""
-        tokens = np.zeros((len(starts), length + 1), np.int32)
-        for row, start in zip(tokens, starts, strict=True):
-            window = _copied(ids[start : start + length + 1])
-            row[: len(window)] = window
-        return {"tokens": tokens, "scored": starts[:, None] + np.arange(length) + 1 < len(ids)}
-
-    def _pairs(self, ids: np.ndarray) -> Iterator[np.ndarray]:
-        """Each scored target and the token before it, as one number."""
-        for before, after in zip(_blocks(ids[:-1]), _blocks(ids[1:]), strict=True):
-            yield before.astype(np.int64) * self.vocab_size + after
+    def _token_pairs(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields blocks of pair numbers, one for each scored target and the token before it."""
+        input_blocks = read_in_blocks(ids[:-1])
+        target_blocks = read_in_blocks(ids[1:])
+        for inputs, targets in zip(input_blocks, target_blocks, strict=True):
+            yield bigrams.pair_numbers(inputs, targets, self.vocab_size)
 
     def __repr__(self) -> str:
         return (
@@ -218,7 +255,10 @@ class TextData:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TaskData(TextData):
-    """Examples of one width. A question is random, so only its answer and newline are scored.
+    """The examples of a task as token ids, which `TextData.task` returns.
+
+    Each example is a question, its answer and a newline, and all have the same width. A question is
+    random and can't be predicted, so only the answer and the newline are scored.
 
     >>> sums = jt.TextData.task("add", length=1)
     >>> sums.width, sums.question_width  # as in "3+4=07", and a newline
@@ -226,180 +266,84 @@ class TaskData(TextData):
     """
 
     width: int
-    """The tokens in an example, with its newline."""
+    """The number of tokens in an example, including its newline."""
     question_width: int
-    """The tokens in its question, with the "=" that ends it."""
+    """The number of tokens in a question, including the "=" that ends it."""
 
     @property
     def prompt(self) -> list[int]:
-        """A held-out question."""
+        """The token ids of a held-out question, for a model to answer."""
         return self.validation[: self.question_width].tolist()
 
-    def batch(self, rng: np.random.Generator, size: int, context: int) -> Batch:
-        """Random training examples, one a row."""
-        numbers = rng.integers(len(self.train) // self.width, size=size)
-        return self._examples(self.train, numbers, context)
+    def batch(self, rng: np.random.Generator, size: int, context: int) -> TextBatch:
+        """Draws a batch of random training examples, with one example in each row.
 
-    def held_out(self, size: int, context: int, limit: int | None = None) -> Iterator[Batch]:
-        """Batches that score each held-out answer once, or about `limit` of their tokens."""
-        count = len(self.validation) // self.width
-        for numbers in _spread(count, size, limit, self.width - self.question_width):
-            yield self._examples(self.validation, numbers, context)
+        Args:
+            rng: Chooses the examples.
+            size: The number of examples.
+            context: The model's context. It must be at least `width - 1`.
 
-    def _examples(self, ids: np.ndarray, numbers: np.ndarray, context: int) -> Batch:
+        Returns:
+            A dict. Its "tokens" are int32[size, width], and its "scored" is true at the targets
+            that belong to an answer.
+        """
+        indices = rng.integers(len(self.train) // self.width, size=size)
+        return self._cut_examples(self.train, indices, context)
+
+    def held_out(self, size: int, context: int, limit: int | None = None) -> Iterator[TextBatch]:
+        """Yields batches of the held-out examples, in which each answer is scored once.
+
+        Args:
+            size: The largest number of examples in a batch.
+            context: The model's context. It must be at least `width - 1`.
+            limit: About how many tokens to score, spread evenly. The default is all of them.
+
+        Yields:
+            Batches of one shape, in the form that `batch` returns. The last may hold padding.
+        """
+        example_count = len(self.validation) // self.width
+        answer_width = self.width - self.question_width
+        for indices in _spread_indices(example_count, size, limit, answer_width):
+            yield self._cut_examples(self.validation, indices, context)
+
+    def _cut_examples(self, ids: np.ndarray, indices: np.ndarray, context: int) -> TextBatch:
+        """Returns a batch of the examples with these indices, in which only answers are scored."""
         if context < self.width - 1:
             raise ValueError(
                 f"An example such as {self.tokenizer.decode(ids[: self.width])!r} takes a context "
                 f"of {self.width - 1}, not {context}. Use a longer context or a smaller length."
             )
-        batch = self._windows(ids, numbers * self.width, self.width - 1)
+        batch = _cut_windows(ids, indices * self.width, self.width - 1)
         batch["scored"][:, : self.question_width - 1] = False
         return batch
 
-    def _pairs(self, ids: np.ndarray) -> Iterator[np.ndarray]:
-        answers = ids.reshape(-1, self.width)[:, self.question_width - 1 :]
-        yield (answers[:, :-1] * self.vocab_size + answers[:, 1:]).ravel()
+    def _token_pairs(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        examples = ids.reshape(-1, self.width)
+        answers = examples[:, self.question_width - 1 :]  # each with the "=" before it
+        yield bigrams.pair_numbers(answers[:, :-1], answers[:, 1:], self.vocab_size)
 
 
-def _spread(count: int, size: int, limit: int | None, targets_each: int) -> Iterator[np.ndarray]:
-    """Evenly spaced numbers of windows, `size` at a time. Those from `count` on are padding."""
-    kept = count
+def _cut_windows(ids: np.ndarray, starts: np.ndarray, target_count: int) -> TextBatch:
+    """Returns a batch with a window at each start. Past the end of the ids, it holds padding."""
+    tokens = np.zeros((len(starts), target_count + 1), np.int32)
+    for row, start in zip(tokens, starts, strict=True):
+        window = copy_ids(ids[start : start + target_count + 1])
+        row[: len(window)] = window
+    target_positions = starts[:, None] + 1 + np.arange(target_count)
+    return {"tokens": tokens, "scored": target_positions < len(ids)}
+
+
+def _spread_indices(
+    window_count: int, batch_size: int, limit: int | None, targets_per_window: int
+) -> Iterator[np.ndarray]:
+    """Yields evenly spaced indices of windows, one batch at a time, for about `limit` targets.
+
+    To fill the last batch, indices may reach `window_count` or more. Those windows are padding.
+    """
+    chosen_count = window_count
     if limit is not None:
         check_count("limit", limit)
-        kept = min(count, math.ceil(limit / targets_each))
-    size = min(size, kept)
-    for first in range(0, kept, size):
-        yield np.arange(first, first + size) * count // kept
-
-
-def _tallies(blocks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Sorted distinct values and their counts. A tally that grows large makes way for a new one."""
-    values, counts = empty = np.zeros(0, np.int64), np.zeros(0)
-    for block in blocks:
-        if len(values) > _BLOCK:
-            yield values, counts
-            values, counts = empty
-        new, times = np.unique(block, return_counts=True)
-        values, places = np.unique(np.concatenate([values, new]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([counts, times]))
-    yield values, counts
-
-
-def _tokenized(
-    source: Source, tokenizer: Tokenizer | str | None, vocab_size: int | None
-) -> _Encoded:
-    if tokenizer == "bpe":
-        return _with_new_bpe(source, _BPE_SIZE if vocab_size is None else vocab_size)
-    if vocab_size is not None:
-        raise ArgumentAdvice(
-            "vocab_size is the size of a new BPE. Add ", "tokenizer", "bpe", ", or leave it out."
-        )
-    return _encoded(source, _chosen(tokenizer, source))
-
-
-def _chosen(tokenizer: Any, source: Source) -> Tokenizer:
-    if tokenizer in (None, "char"):
-        return learn_alphabet(reading.in_pieces(source(), reading.CHUNK))
-    if tokenizer == "byte":
-        return ByteTokenizer()
-    if not hasattr(tokenizer, "vocab_size") or not hasattr(tokenizer, "encode"):
-        given = repr(tokenizer) if isinstance(tokenizer, str) else f"a {type(tokenizer).__name__}"
-        raise ValueError(
-            f"tokenizer must be 'char', 'byte', 'bpe' or a model's own, not {given}. "
-            "Get a model's with model, tokenizer = jt.load_pretrained(name)."
-        )
-    return tokenizer
-
-
-def _with_new_bpe(source: Source, vocab_size: int) -> _Encoded:
-    check_count("vocab_size", vocab_size, least=256)
-    length = start = sum(map(len, source()))
-    # Where the last tenth of the tokens starts depends on the merges. So they are learned from a
-    # part that stops well short of it, and again from less if they saw held-out text after all.
-    while True:
-        end = start * 8 // 10
-        tokenizer = learn_bpe(_sample(source, end), int(vocab_size))
-        encoded = _encoded(source, tokenizer)
-        held_out = sum(len(tokenizer.decode(block)) for block in _blocks(encoded.validation))
-        start = max(0, length - held_out)
-        if end <= start:
-            return encoded
-
-
-def _sample(source: Source, end: int, size: int = 2048) -> list[str]:
-    """Evenly spaced pieces of the text before `end`. They are all of it, unless it is long."""
-    every = math.ceil(end / _BPE_SAMPLE)
-    pieces = zip(range(0, end, size), reading.in_pieces(source(), size), strict=False)
-    return [piece[: end - start] for start, piece in pieces if start // size % every == 0]
-
-
-def _encoded(source: Source, tokenizer: Tokenizer) -> _Encoded:
-    """Encodes a text as one document, with its special tokens once, and holds out its end."""
-    parts = filter(len, encode_chunks(tokenizer, reading.in_pieces(source(), reading.CHUNK)))
-    first_part = next(parts, [])
-    special = special_tokens(tokenizer, tokenizer.decode(first_part[:8]))
-    all_parts = itertools.chain([special.before, first_part], parts, [special.after])
-    ids = _stored(all_parts, _id_type(tokenizer))
-
-    start, end = len(special.before), len(ids) - len(special.after)
-    length = end - start
-    if length < 20:
-        raise ValueError(f"The text has {length} tokens. Holding out a tenth takes 20 or more.")
-    split = start + length * 9 // 10
-    # The stored special tokens are left out where the text spells them itself.
-    missing = special.missing_from(ids[start:end])
-    added_before, added_after = len(missing.before), len(missing.after)
-    train = ids[start - added_before : split]
-    validation = ids[split : end + added_after]
-    return _Encoded(train, validation, tokenizer, (added_before, added_after))
-
-
-def _id_type(tokenizer: Tokenizer) -> np.dtype:
-    return np.min_scalar_type(max(tokenizer.vocab_size - 1, 0))
-
-
-def _stored(parts: Iterable[np.ndarray | list[int]], dtype: np.dtype) -> np.ndarray:
-    """The ids as one array. A long one is mapped from a nameless file, which goes when it does."""
-    # Many systems keep /tmp in memory, and /var/tmp on disk.
-    folders = os.environ.get("TMPDIR", ""), "/var/tmp"
-    folder = next((it for it in folders if os.access(it, os.W_OK)), None)
-    try:
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder) as file:
-            for part in parts:
-                file.write(np.asarray(part, dtype).tobytes())
-            is_long = file.tell() > _IN_MEMORY
-            file.seek(0)
-            if is_long:
-                return np.asarray(np.memmap(file, dtype, "r"))
-            return np.frombuffer(file.read(), dtype).astype(np.int32)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OSError(
-            f"There is no room in {folder or tempfile.gettempdir()} for the text's token ids "
-            f"({error.strerror}). Free some, or set TMPDIR to a folder on a larger disk."
-        ) from error
-
-
-def _copied(ids: np.ndarray) -> np.ndarray:
-    """Reads some ids. The pages of a mapped file would stay resident, so they are handed back."""
-    copy, owner = np.array(ids), ids.base
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, mmap.mmap) and not ids.flags.writeable and hasattr(owner, "madvise"):
-        owner.madvise(mmap.MADV_DONTNEED)
-    return copy
-
-
-def _blocks(ids: np.ndarray) -> Iterator[np.ndarray]:
-    return (_copied(ids[start : start + _BLOCK]) for start in range(0, len(ids), _BLOCK))
-
-
-def _language_reference() -> str:
-    from pydoc_data.topics import topics
-
-    text = "\n\n".join(topics[name] for name in sorted(topics)).translate(_PLAIN)
-    text = re.sub(f"[^{re.escape(_ALPHABET)}]", "", unicodedata.normalize("NFKD", text))
-    # Topics repeat whole sections. A repeat that crossed the split would leak into validation.
-    paragraphs = dict.fromkeys(part.strip("\n") for part in text.split("\n\n") if part.strip())
-    return "\n\n".join(paragraphs)
+        chosen_count = min(window_count, math.ceil(limit / targets_per_window))
+    batch_size = min(batch_size, chosen_count)
+    for first in range(0, chosen_count, batch_size):
+        yield np.arange(first, first + batch_size) * window_count // chosen_count

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor import nn
-from jaxtutor.data.tokenizers import decode_prompt, encode_prompt, is_spare
+from jaxtutor.data.special_tokens import decode_prompt, encode_prompt
+from jaxtutor.data.tokenizers import is_unused_id
 from jaxtutor.explorer.activations import outputs
 from jaxtutor.explorer.run import Input
 from jaxtutor.explorer.values import Shown, encoded, number
@@ -104,7 +105,7 @@ class Prompt:
     def _label(self, id: Any) -> str:
         if self._tokenizer is None:
             return str(id)
-        if is_spare(self._tokenizer, int(id)):  # its number says more than the "�" it decodes as
+        if is_unused_id(self._tokenizer, int(id)):  # its number says more than "�" does
             return f"#{id}"
         try:
             return self._tokenizer.decode([int(id)])

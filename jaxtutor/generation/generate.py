@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxtutor.data.special_tokens import encode_prompt, special_ids
 from jaxtutor.data.tokenizers import (
     ByteTokenizer,
     CharTokenizer,
     PretrainedTokenizer,
     Tokenizer,
-    encode_prompt,
-    special_ids,
 )
 from jaxtutor.generation.continuation import Continuation
 from jaxtutor.generation.options import GenerationOptions

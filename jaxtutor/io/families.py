@@ -1,130 +1,65 @@
-"""Each pretrained family as a configuration of the one Transformer, with its tensors' names."""
+"""Lists the families of pretrained models that can be loaded, such as GPT-2 and Llama.
+
+Every family is the same `Transformer` with another configuration. To add a family, write a function
+that makes its `TransformerConfig`, give the names of its layers, and add both to `FAMILIES`.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-
+from jaxtutor.io.config_options import (
+    ConfigJson,
+    activation_named,
+    check_supported,
+    read_rope,
+    read_sizes,
+    read_windows,
+)
 from jaxtutor.transformer.config import TransformerConfig
-from jaxtutor.tree.registry import saveable
-
-Options = Mapping[str, Any]
-"""The contents of a `config.json`."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    configure: Callable[[Options], TransformerConfig]
-    defaults: Options  # what transformers assumes where config.json is silent
-    prefix: str  # on the names of the tensors, in some checkpoints
-    layers: Mapping[str, str]  # the checkpoint's name for each of our layers, {} being the block
-    transposed: bool = False  # weights are stored [inputs, outputs]
-    heads_first: bool = False  # the fused projection is stored [head, part, dim]
+    """A description of how Hugging Face stores the models of one architecture.
 
-
-@saveable
-def exact_gelu(x: jax.Array) -> jax.Array:
-    return jax.nn.gelu(x, approximate=False)
-
-
-_ACTIVATIONS = {
-    **dict.fromkeys(["gelu_new", "gelu_pytorch_tanh", "gelu_fast"], jax.nn.gelu),
-    **dict.fromkeys(["silu", "swish"], jax.nn.silu),
-    "gelu": exact_gelu,
-    "relu": jax.nn.relu,
-}
-
-# Options that would change the result, and that are implemented only when unset or false.
-_UNSET = (
-    "add_cross_attention",
-    "quantization_config",
-    "rope_interleaved",
-    "scale_attn_by_inverse_layer_idx",
-    "use_bidirectional_attention",
-)
-
-
-def read_config(options: Options) -> tuple[Family, TransformerConfig]:
-    kind = options.get("model_type")
-    if not isinstance(kind, str) or kind not in FAMILIES:
-        raise ValueError(f"model_type {kind!r} is not implemented. These are: {[*FAMILIES]}.")
-    for name in _UNSET:
-        if options.get(name):
-            raise _not_implemented(name, options[name])
-    if options.get("is_causal") is False:
-        raise _not_implemented("is_causal", False)
-    if "AutoModelForCausalLM" in (options.get("auto_map") or ()):
-        raise ValueError("auto_map names the model's own code, which is never run here.")
-    family = FAMILIES[kind]
-    return family, family.configure({**family.defaults, **options})
-
-
-def _not_implemented(name: str, value: Any) -> ValueError:
-    return ValueError(f"it sets {name} to {value!r}, which is not implemented.")
-
-
-def _activation(name: str) -> Any:
-    if name not in _ACTIVATIONS:
-        raise ValueError(f"the activation {name!r} is not one of {[*_ACTIVATIONS]}.")
-    return _ACTIVATIONS[name]
-
-
-def _rope(options: Options, *, can_be_partial: bool = False) -> dict[str, Any]:
-    """The settings of RoPE, and the context, which they may lengthen.
-
-    transformers 4 spreads these over the file, and transformers 5 has `rope_parameters`.
+    Attributes:
+        make_config: Turns the options of a `config.json` into a `TransformerConfig`.
+        defaults: The values that transformers assumes for options that a `config.json` leaves out.
+        tensor_prefix: The text that starts every tensor's name in some of the family's files.
+        layer_names: The name in the files for each layer of a `Transformer`. The keys leave out
+            "blocks.N.", and "{}" in a name stands for that N.
+        transposed: Whether the blocks' weights are stored as [inputs, outputs].
+        heads_first: Whether the joint query, key and value projection is stored as
+            [head, part, dim]. A `Transformer` keeps it as [part, head, dim].
     """
-    rope = {
-        "rope_theta": options.get("rope_theta", 10_000.0),
-        "partial_rotary_factor": options.get("partial_rotary_factor") or 1.0,
-        **(options.get("rope_scaling") or options.get("rope_parameters") or {}),
-    }
-    kind, fraction = (
-        rope.get("rope_type", rope.get("type", "default")),
-        rope["partial_rotary_factor"],
-    )
-    if kind not in ("default", "linear", "llama3"):
-        raise _not_implemented("rope_type", kind)
-    if nested := {name: it for name, it in rope.items() if isinstance(it, dict)}:
-        raise _not_implemented("rope_parameters", nested)
-    if fraction != 1 and not can_be_partial:
-        raise _not_implemented("partial_rotary_factor", fraction)
-    context = options["max_position_embeddings"]
-    name = "original_max_position_embeddings"
-    trained = options.get(name) or rope.get(name) or context
-    found = {"context": context, "rope_base": float(rope["rope_theta"]), "rope_fraction": fraction}
-    if kind != "default":
-        found["rope_stretch"] = rope["factor"]
-    if kind == "linear":  # unlike Llama 3's, such a file gives the length before it was stretched
-        found["context"] = max(context, int(trained * rope["factor"]))
-    if kind == "llama3":
-        found["rope_band"] = trained / rope["high_freq_factor"], trained / rope["low_freq_factor"]
-    return found
+
+    make_config: Callable[[ConfigJson], TransformerConfig]
+    defaults: ConfigJson
+    tensor_prefix: str
+    layer_names: Mapping[str, str]
+    transposed: bool = False
+    heads_first: bool = False
 
 
-def _windows(options: Options, slides: Callable[[int], bool]) -> tuple[int | None, ...]:
-    sizes = {"full_attention": None, "sliding_attention": options["sliding_window"]}
-    kinds = options.get("layer_types") or [
-        [*sizes][slides(layer)] for layer in range(options["num_hidden_layers"])
-    ]
-    if unknown := {*kinds} - {*sizes}:
-        raise _not_implemented("layer_types", unknown)
-    return tuple(sizes[kind] for kind in kinds)
+def read_config(options: ConfigJson) -> tuple[Family, TransformerConfig]:
+    """Returns the family and the configuration of the model that a `config.json` describes.
+
+    Raises:
+        ValueError: The family or one of the options is not implemented.
+        KeyError: An option that is needed is missing.
+    """
+    model_type = options.get("model_type")
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise ValueError(
+            f"model_type {model_type!r} is not implemented. These are: {list(FAMILIES)}."
+        )
+    check_supported(options)
+    family = FAMILIES[model_type]
+    return family, family.make_config({**family.defaults, **options})
 
 
-def _sizes(options: Options) -> dict[str, Any]:
-    return {
-        "vocab": options["vocab_size"],
-        "layers": options["num_hidden_layers"],
-        "heads": options["num_attention_heads"],
-        "width": options["hidden_size"],
-        "hidden": options["intermediate_size"],
-        "tied": options["tie_word_embeddings"],
-    }
-
-
-def _gpt2(options: Options) -> TransformerConfig:
+def _gpt2_config(options: ConfigJson) -> TransformerConfig:
     return TransformerConfig(
         vocab=options["vocab_size"],
         context=options.get("max_position_embeddings", options["n_positions"]),
@@ -133,33 +68,36 @@ def _gpt2(options: Options) -> TransformerConfig:
         width=options.get("hidden_size", options["n_embd"]),
         hidden=options.get("n_inner"),
         eps=options.get("layer_norm_epsilon", 1e-5),
-        activation=_activation(options.get("activation_function", "gelu_new")),
+        activation=activation_named(options.get("activation_function", "gelu_new")),
         tied=options.get("tie_word_embeddings", True),
         score_multiplier=None if options.get("scale_attn_weights", True) else 1.0,
     )
 
 
-def _neox(options: Options) -> TransformerConfig:
-    older = {
+def _neox_config(options: ConfigJson) -> TransformerConfig:
+    # GPT-NeoX has its own, older names for two of RoPE's options.
+    rope_options = {
+        **options,
         "rope_theta": options["rotary_emb_base"],
         "partial_rotary_factor": options["rotary_pct"],
     }
     return TransformerConfig(
-        **_sizes(options),
-        **_rope({**options, **older}, can_be_partial=True),
-        bias=options.get("attention_bias", True) or ("norm", "mlp"),
+        **read_sizes(options),
+        **read_rope(rope_options, can_be_partial=True),
+        bias=True if options.get("attention_bias", True) else ("norm", "mlp"),
         eps=options.get("layer_norm_eps", 1e-5),
-        activation=_activation(options.get("hidden_act", "gelu")),
+        activation=activation_named(options.get("hidden_act", "gelu")),
         parallel=options.get("use_parallel_residual", True),
     )
 
 
-def _llama_style(options: Options, **differences: Any) -> TransformerConfig:
+def _llama_style_config(options: ConfigJson, **differences: Any) -> TransformerConfig:
+    """Returns a config with RMSNorm, RoPE and a gated MLP. `differences` are further settings."""
     if "activation" not in differences:
-        differences["activation"] = _activation(options.get("hidden_act", "silu"))
+        differences["activation"] = activation_named(options.get("hidden_act", "silu"))
     return TransformerConfig(
-        **_sizes(options),
-        **_rope(options),
+        **read_sizes(options),
+        **read_rope(options),
         **differences,
         eps=options.get("rms_norm_eps", 1e-6),
         gated=True,
@@ -169,51 +107,59 @@ def _llama_style(options: Options, **differences: Any) -> TransformerConfig:
     )
 
 
-def _attention_biases(options: Options) -> tuple[str, ...]:
+def _attention_biases(options: ConfigJson) -> tuple[str, ...]:
     return ("qkv", "out") if options.get("attention_bias") else ()
 
 
-def _llama(options: Options) -> TransformerConfig:
-    mlp = ("mlp",) if options.get("mlp_bias") else ()
-    return _llama_style(options, bias=_attention_biases(options) + mlp)
+def _llama_config(options: ConfigJson) -> TransformerConfig:
+    mlp_biases = ("mlp",) if options.get("mlp_bias") else ()
+    return _llama_style_config(options, bias=_attention_biases(options) + mlp_biases)
 
 
-def _mistral(options: Options) -> TransformerConfig:
-    return _llama_style(options, bias=False, window=_windows(options, lambda _: True))
+def _mistral_config(options: ConfigJson) -> TransformerConfig:
+    window = read_windows(options, slides_by_default=lambda layer: True)
+    return _llama_style_config(options, bias=False, window=window)
 
 
-def _qwen2(options: Options) -> TransformerConfig:
+def _qwen2_config(options: ConfigJson) -> TransformerConfig:
     window = None
     if options.get("use_sliding_window"):
-        window = _windows(options, lambda layer: layer >= options["max_window_layers"])
-    return _llama_style(options, bias=("qkv",), window=window)
+        first_sliding = options["max_window_layers"]
+        window = read_windows(options, slides_by_default=lambda layer: layer >= first_sliding)
+    return _llama_style_config(options, bias=("qkv",), window=window)
 
 
-def _gemma_style(options: Options, **differences: Any) -> TransformerConfig:
-    multiplier, bias = options["hidden_size"] ** 0.5, _attention_biases(options)
-    return _llama_style(
-        options, bias=bias, norm_offset=1.0, embed_multiplier=multiplier, **differences
+def _gemma_style_config(options: ConfigJson, **differences: Any) -> TransformerConfig:
+    """Returns Llama's config with Gemma's norms and scaled embeddings, and with `differences`."""
+    return _llama_style_config(
+        options,
+        bias=_attention_biases(options),
+        norm_offset=1.0,
+        embed_multiplier=options["hidden_size"] ** 0.5,
+        **differences,
     )
 
 
-def _gemma(options: Options) -> TransformerConfig:
-    name = options.get("hidden_act", "gelu")  # Google's files say "gelu" for the tanh form
-    return _gemma_style(options, activation=_activation("gelu_new" if name == "gelu" else name))
+def _gemma_config(options: ConfigJson) -> TransformerConfig:
+    name = options.get("hidden_act", "gelu")
+    if name == "gelu":  # Google's files use this name for the tanh approximation
+        name = "gelu_new"
+    return _gemma_style_config(options, activation=activation_named(name))
 
 
-def _gemma2(options: Options) -> TransformerConfig:
-    return _gemma_style(
+def _gemma2_config(options: ConfigJson) -> TransformerConfig:
+    return _gemma_style_config(
         options,
-        activation=_activation(options.get("hidden_activation", "gelu_new")),
+        activation=activation_named(options.get("hidden_activation", "gelu_new")),
         out_norms=True,
-        window=_windows(options, lambda layer: layer % 2 == 0),
+        window=read_windows(options, slides_by_default=lambda layer: layer % 2 == 0),
         score_multiplier=options.get("query_pre_attn_scalar", 256) ** -0.5,
         score_cap=options.get("attn_logit_softcapping", 50.0),
         logit_cap=options.get("final_logit_softcapping", 30.0),
     )
 
 
-_GPT2_LAYERS = {
+_GPT2_LAYER_NAMES = {
     "embedding": "wte",
     "embed": "wpe",
     "attention.norm": "h.{}.ln_1",
@@ -224,7 +170,7 @@ _GPT2_LAYERS = {
     "mlp.down": "h.{}.mlp.c_proj",
     "norm": "ln_f",
 }
-_NEOX_LAYERS = {
+_NEOX_LAYER_NAMES = {
     "embedding": "embed_in",
     "attention.norm": "layers.{}.input_layernorm",
     "attention.qkv": "layers.{}.attention.query_key_value",
@@ -234,7 +180,7 @@ _NEOX_LAYERS = {
     "mlp.down": "layers.{}.mlp.dense_4h_to_h",
     "norm": "final_layer_norm",
 }
-_LLAMA_LAYERS = {
+_LLAMA_LAYER_NAMES = {
     "embedding": "embed_tokens",
     "attention.norm": "layers.{}.input_layernorm",
     "attention.qkv.query": "layers.{}.self_attn.q_proj",
@@ -247,34 +193,45 @@ _LLAMA_LAYERS = {
     "mlp.down": "layers.{}.mlp.down_proj",
     "norm": "norm",
 }
-_GEMMA2_LAYERS = _LLAMA_LAYERS | {
+_GEMMA2_LAYER_NAMES = _LLAMA_LAYER_NAMES | {
     "attention.out_norm": "layers.{}.post_attention_layernorm",
     "mlp.norm": "layers.{}.pre_feedforward_layernorm",
     "mlp.out_norm": "layers.{}.post_feedforward_layernorm",
 }
 
-_GPT2 = {"vocab_size": 50257, "n_positions": 1024, "n_layer": 12, "n_head": 12, "n_embd": 768}
-_LLAMA = {"tie_word_embeddings": False, "max_position_embeddings": 2048}
-_NEOX = _LLAMA | {"rotary_emb_base": 10_000, "rotary_pct": 0.25}
-_MISTRAL = _LLAMA | {
+_GPT2_DEFAULTS = {
+    "vocab_size": 50257,
+    "n_positions": 1024,
+    "n_layer": 12,
+    "n_head": 12,
+    "n_embd": 768,
+}
+_LLAMA_DEFAULTS = {"tie_word_embeddings": False, "max_position_embeddings": 2048}
+_NEOX_DEFAULTS = _LLAMA_DEFAULTS | {"rotary_emb_base": 10_000, "rotary_pct": 0.25}
+_MISTRAL_DEFAULTS = _LLAMA_DEFAULTS | {
     "max_position_embeddings": 131072,
     "sliding_window": 4096,
     "num_key_value_heads": 8,
 }
-_QWEN2 = _LLAMA | {
+_QWEN2_DEFAULTS = _LLAMA_DEFAULTS | {
     "max_position_embeddings": 32768,
     "sliding_window": 4096,
     "max_window_layers": 28,
 }
-_GEMMA = {"tie_word_embeddings": True, "max_position_embeddings": 8192, "head_dim": 256}
-_GEMMA2 = _GEMMA | {"sliding_window": 4096, "num_key_value_heads": 4}
+_GEMMA_DEFAULTS = {"tie_word_embeddings": True, "max_position_embeddings": 8192, "head_dim": 256}
+_GEMMA2_DEFAULTS = _GEMMA_DEFAULTS | {"sliding_window": 4096, "num_key_value_heads": 4}
 
 FAMILIES = {
-    "gpt2": Family(_gpt2, _GPT2, "transformer.", _GPT2_LAYERS, transposed=True),
-    "gpt_neox": Family(_neox, _NEOX, "gpt_neox.", _NEOX_LAYERS, heads_first=True),
-    "llama": Family(_llama, _LLAMA, "model.", _LLAMA_LAYERS),
-    "mistral": Family(_mistral, _MISTRAL, "model.", _LLAMA_LAYERS),
-    "qwen2": Family(_qwen2, _QWEN2, "model.", _LLAMA_LAYERS),
-    "gemma": Family(_gemma, _GEMMA, "model.", _LLAMA_LAYERS),
-    "gemma2": Family(_gemma2, _GEMMA2, "model.", _GEMMA2_LAYERS),
+    "gpt2": Family(
+        _gpt2_config, _GPT2_DEFAULTS, "transformer.", _GPT2_LAYER_NAMES, transposed=True
+    ),
+    "gpt_neox": Family(
+        _neox_config, _NEOX_DEFAULTS, "gpt_neox.", _NEOX_LAYER_NAMES, heads_first=True
+    ),
+    "llama": Family(_llama_config, _LLAMA_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
+    "mistral": Family(_mistral_config, _MISTRAL_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
+    "qwen2": Family(_qwen2_config, _QWEN2_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
+    "gemma": Family(_gemma_config, _GEMMA_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
+    "gemma2": Family(_gemma2_config, _GEMMA2_DEFAULTS, "model.", _GEMMA2_LAYER_NAMES),
 }
+"""The families, by the `model_type` in their `config.json`."""

@@ -1,52 +1,69 @@
-"""Finds the files of a pretrained model, in a folder, on the Hugging Face hub or in its cache."""
+"""Finds the files of a pretrained model: in a folder, on the Hugging Face hub, or in its cache."""
 
 import os
 from pathlib import Path
 
-Source = str | os.PathLike[str]
+# The HTTP statuses that mean "there is no such file". A mirror of the hub may give any of them.
+_NOT_FOUND_STATUSES = (400, 401, 403, 404)
 
-_REFUSALS = (400, 401, 403, 404)  # a mirror may give any of these for a file that is not there
 
+class PretrainedFiles:
+    """The files of one pretrained model, which are downloaded when they are asked for.
 
-class CheckpointFiles:
-    """The files of one model. Whether the hub is in reach is decided once, for all of them."""
+    Attributes:
+        source: The model's name on the hub, or the path of its folder.
+        is_folder: Whether the source is a folder.
+        is_offline: Whether the model is read from the cache, because the hub does not answer.
+    """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: str | os.PathLike[str]) -> None:
         self.source = source
-        self._folder = folder = Path(source).expanduser()
-        self.is_folder = folder.is_dir()
-        is_path = not isinstance(source, str) or source.startswith(".")
-        if not self.is_folder and (is_path or folder.exists() or folder.anchor):
-            hint = " For a file from jt.save, use jt.load." if folder.is_file() else ""
+        self._folder = Path(source).expanduser()
+        self.is_folder = self._folder.is_dir()
+        if not self.is_folder and self._is_meant_as_path():
+            hint = " For a file from jt.save, use jt.load." if self._folder.is_file() else ""
             raise FileNotFoundError(
-                f"{folder} is not a folder. Give the one that holds config.json.{hint}"
+                f"{self._folder} is not a folder. Give the one that holds config.json.{hint}"
             )
-        # The hub's library retries for half a minute before it gives up on a file that is not
-        # cached. That is too long for each file that a cached model merely might have.
-        self.is_offline = not self.is_folder and _is_only_in_cache(str(source))
+        # This is decided once for all files. Otherwise the hub's library would retry for half a
+        # minute for each optional file that is not in the cache.
+        self.is_offline = not self.is_folder and _is_cached_and_hub_is_down(str(source))
 
     def get(self, name: str) -> Path:
-        """The path of a file, which is downloaded if need be."""
+        """Returns the path of one of the model's files, and downloads that file if necessary.
+
+        Raises:
+            FileNotFoundError: The model has no such file.
+            ConnectionError: The hub did not give the file, and it is not in the cache.
+        """
         if not self.is_folder:
             return self._download(name)
-        if not (self._folder / name).is_file():
+        path = self._folder / name
+        if not path.is_file():
             raise FileNotFoundError(f"The folder {self._folder} has no {name}.")
-        return self._folder / name
+        return path
 
-    def find(self, name: str) -> Path | None:
-        """The path of a file that a model need not have, or None.
+    def get_optional(self, name: str) -> Path | None:
+        """Returns the path of a file as `get` does, or None if the model has no such file.
 
-        A hub that fails halfway through is an error, since the file may be there.
+        If the hub answered earlier and fails now, that is still an error, since the file may exist.
         """
         try:
             return self.get(name)
         except FileNotFoundError:
             return None
         except ConnectionError as error:
-            failure = error.__cause__ and error.__cause__.__cause__  # what the request raised
-            if self.is_offline or failure is None or _is_refusal(failure):
+            hub_error = error.__cause__
+            request_error = hub_error.__cause__ if hub_error else None
+            if self.is_offline or request_error is None or _means_not_found(request_error):
                 return None
             raise
+
+    def _is_meant_as_path(self) -> bool:
+        """Returns whether the source looks like a path, and not like a name on the hub."""
+        if not isinstance(self.source, str) or self.source.startswith("."):
+            return True
+        return self._folder.exists() or bool(self._folder.anchor)
 
     def _download(self, name: str) -> Path:
         from huggingface_hub import errors, hf_hub_download
@@ -67,23 +84,24 @@ class CheckpointFiles:
             ) from error
 
 
-def _is_only_in_cache(name: str) -> bool:
-    """Whether a model is in the cache, and the hub does not answer one request for it."""
+def _is_cached_and_hub_is_down(model_name: str) -> bool:
+    """Returns whether a model is in the cache, and a single request to the hub gets no answer."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     try:
-        cached = try_to_load_from_cache(name, "config.json")
+        cached_path = try_to_load_from_cache(model_name, "config.json")
     except errors.HFValidationError:  # the download will say what is wrong with the name
         return False
-    if not isinstance(cached, str):
+    if not isinstance(cached_path, str):
         return False
     try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json"))
-    except Exception as error:  # its classes vary with the HTTP library that the hub's one uses
-        return not _is_refusal(error)
+        get_hf_file_metadata(hf_hub_url(model_name, "config.json"))
+    except Exception as error:  # the type depends on the HTTP library that huggingface_hub uses
+        return not _means_not_found(error)
     return False
 
 
-def _is_refusal(error: BaseException) -> bool:
+def _means_not_found(error: BaseException) -> bool:
+    """Returns whether an error is the hub's answer that it has no such file."""
     response = getattr(error, "response", None)
-    return getattr(response, "status_code", None) in _REFUSALS
+    return getattr(response, "status_code", None) in _NOT_FOUND_STATUSES

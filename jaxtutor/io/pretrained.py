@@ -1,30 +1,39 @@
-"""Loads a pretrained model from the Hugging Face hub or from a folder."""
+"""Loads a pretrained model and its tokenizer from the Hugging Face hub or from a folder."""
 
 import contextlib
 import json
+import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxtutor.data.tokenizers import PretrainedTokenizer
 from jaxtutor.io.families import read_config
-from jaxtutor.io.hub import CheckpointFiles, Source
+from jaxtutor.io.hub import PretrainedFiles
 from jaxtutor.io.weights import read_weights
 from jaxtutor.transformer.model import Transformer
 
-_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 def load_pretrained(
-    source: Source, *, dtype: Any = "float32"
+    source: str | os.PathLike[str], *, dtype: DTypeLike = "float32"
 ) -> tuple[Transformer, PretrainedTokenizer | None]:
-    """A GPT-2, GPT-NeoX, Llama, Mistral, Qwen2, Gemma or Gemma 2 model, and its tokenizer.
+    """Loads a pretrained GPT-2, GPT-NeoX, Llama, Mistral, Qwen2, Gemma or Gemma 2 model.
 
-    `source` is a name on the hub, or a folder that holds `config.json`, safetensors weights and
-    `tokenizer.json`. A download is kept in the hub's cache, and works offline from then on.
-    `dtype` is float32 or bfloat16, whatever the checkpoint holds.
+    A download is kept in the Hugging Face hub's cache, so that it later loads without a network.
+
+    Args:
+        source: A model's name on the hub, or a folder that holds `config.json`, safetensors
+            weights and `tokenizer.json`.
+        dtype: "float32" or "bfloat16". The weights are converted to it, however they are stored.
+
+    Returns:
+        The model and its tokenizer. The tokenizer is None if there is no `tokenizer.json`.
 
     >>> gpt2, tokenizer = jt.load_pretrained("openai-community/gpt2")
     >>> jt.count_params(gpt2), tokenizer.encode("The capital")
@@ -32,45 +41,57 @@ def load_pretrained(
     """
     if dtype not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
         raise ValueError(f"dtype is 'float32' or 'bfloat16', not {dtype!r}.")
-    files = CheckpointFiles(source)
-    path = _config_file(files)  # first, to fail before a long download
-    options = _read_json(path)
+    files = PretrainedFiles(source)
+
+    # The config is read first, so that an unsupported model fails before a long download.
+    config_path = _get_config_file(files)
+    options = _read_json_object(config_path)
     try:
         family, config = read_config(options)
     except KeyError as error:
-        raise ValueError(f"Can't use {path}: it does not give {error}.") from error
+        raise ValueError(f"Can't use {config_path}: it does not give {error}.") from error
     except (ValueError, TypeError) as error:
-        raise ValueError(f"Can't use {path}: {error}") from error
-    tokenizer = _tokenizer(files)
-    return read_weights(_weight_files(files), family, config, jnp.dtype(dtype)), tokenizer
+        raise ValueError(f"Can't use {config_path}: {error}") from error
+
+    tokenizer = _load_tokenizer(files)
+    model = read_weights(_get_weight_files(files), family, config, jnp.dtype(dtype))
+    return model, tokenizer
 
 
 def fetch(source: str) -> list[Path]:
-    """Puts in the hub's cache all that `load_pretrained` would read."""
-    files = CheckpointFiles(source)
-    config = _config_file(files)
-    if files.is_offline:  # it is then not known that the model has no tokenizer
+    """Downloads every file that `load_pretrained` needs into the hub's cache.
+
+    Returns:
+        The paths of the config and of the weights.
+    """
+    files = PretrainedFiles(source)
+    config_path = _get_config_file(files)
+    if files.is_offline:
+        # Without the hub, a tokenizer that is not cached may still exist. So that is an error.
         files.get("tokenizer.json")
-    _tokenizer(files)
-    return [config, *_weight_files(files)]
+    _load_tokenizer(files)
+    return [config_path, *_get_weight_files(files)]
 
 
-def _config_file(files: CheckpointFiles) -> Path:
-    """The path of `config.json`. A source with a PEFT adapter is refused, with or without one."""
+def _get_config_file(files: PretrainedFiles) -> Path:
+    """Returns the path of `config.json`. Raises an error if the source holds a PEFT adapter."""
     try:
         path = files.get("config.json")
     except (FileNotFoundError, ConnectionError):
-        with contextlib.suppress(ConnectionError):  # the first error says the same
+        # An adapter usually has no config.json, and the error about the adapter is more helpful.
+        with contextlib.suppress(ConnectionError):  # it would only repeat the first error
             _refuse_adapter(files)
         raise
     _refuse_adapter(files)
     return path
 
 
-def _refuse_adapter(files: CheckpointFiles) -> None:
-    # On the hub each name costs a request, and PEFT always writes the first.
-    for name in _ADAPTER_FILES if files.is_folder else _ADAPTER_FILES[:1]:
-        if files.find(name):
+def _refuse_adapter(files: PretrainedFiles) -> None:
+    names = [_ADAPTER_CONFIG]
+    if files.is_folder:  # on the hub each name costs a request, and PEFT always writes the config
+        names.extend(_ADAPTER_WEIGHTS)
+    for name in names:
+        if files.get_optional(name):
             raise ValueError(
                 f"{files.source} holds a PEFT adapter ({name}), which jaxtutor can't apply. "
                 "Without it you would get the base model, not the tuned one. Merge it with PEFT, "
@@ -78,8 +99,8 @@ def _refuse_adapter(files: CheckpointFiles) -> None:
             ) from None
 
 
-def _tokenizer(files: CheckpointFiles) -> PretrainedTokenizer | None:
-    if path := files.find("tokenizer.json"):
+def _load_tokenizer(files: PretrainedFiles) -> PretrainedTokenizer | None:
+    if path := files.get_optional("tokenizer.json"):
         return PretrainedTokenizer._from_file(path)
     where = " in the cache, and the hub is out of reach" if files.is_offline else ""
     warnings.warn(
@@ -88,25 +109,30 @@ def _tokenizer(files: CheckpointFiles) -> PretrainedTokenizer | None:
     return None
 
 
-def _weight_files(files: CheckpointFiles) -> list[Path]:
+def _get_weight_files(files: PretrainedFiles) -> list[Path]:
+    """Returns the path of the one file of weights, or the paths of all its shards."""
     try:
         return [files.get("model.safetensors")]
     except (FileNotFoundError, ConnectionError) as error:
         try:
-            index = files.get("model.safetensors.index.json")
+            index_path = files.get("model.safetensors.index.json")
         except (FileNotFoundError, ConnectionError):
             error.add_note("There are no shards either. Pickled .bin weights are never read.")
             raise error from error.__cause__
-    shards = _read_json(index).get("weight_map")
-    if not (isinstance(shards, dict) and shards):
-        raise ValueError(f"{index} has no weight_map.")
-    for name in shards.values():
+    return [files.get(name) for name in _read_shard_names(index_path)]
+
+
+def _read_shard_names(index_path: Path) -> list[str]:
+    shard_by_tensor = _read_json_object(index_path).get("weight_map")
+    if not isinstance(shard_by_tensor, dict) or not shard_by_tensor:
+        raise ValueError(f"{index_path} has no weight_map.")
+    for name in shard_by_tensor.values():
         if not isinstance(name, str) or Path(name).name != name:
-            raise ValueError(f"{index} names {name!r}, which is not a file beside it.")
-    return [files.get(name) for name in sorted({*shards.values()})]
+            raise ValueError(f"{index_path} names {name!r}, which is not a file beside it.")
+    return sorted(set(shard_by_tensor.values()))
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def _read_json_object(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:

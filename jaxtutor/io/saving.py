@@ -1,4 +1,8 @@
-"""Saves any model as one safetensors file, with its structure as JSON in the file's header."""
+"""Saves any model as one safetensors file, and loads it again.
+
+The arrays are the file's tensors. The rest of the model is JSON in the file's header, in the form
+that records.py describes.
+"""
 
 import json
 import os
@@ -8,38 +12,42 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-# Importing a module defines its classes. A file may name any of ours, and loading imports nothing.
-from jaxtutor.data import tokenizers  # noqa: F401
-from jaxtutor.io import families  # noqa: F401
-from jaxtutor.io.structure import (
-    Functions,
-    Undefined,
-    Unsavable,
-    decode,
-    encode,
-    has_only_first_kinds,
-)
+from jaxtutor.data.text import TextData
+from jaxtutor.data.tokenizers import Tokenizer
+
+# A file may name any of jaxtutor's classes and functions, and loading imports nothing. So the
+# imports that are marked `noqa` are here only to define them.
+from jaxtutor.io import config_options  # noqa: F401
+from jaxtutor.io.allowed_names import FunctionsByName
+from jaxtutor.io.deserializing import UnloadableError, deserialize
+from jaxtutor.io.records import FORMAT_VERSIONS, Record, format_version_for
+from jaxtutor.io.serializing import UnsavableError, serialize
 from jaxtutor.surgery import ablation, linearize, lora  # noqa: F401
 from jaxtutor.system.files import atomic_write
 from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.interop.saving import is_linen_module
 from jaxtutor.tree.walk import Place, type_name
 
-# Version 1.1 only adds kinds of record. A file that needs none of them says 1.
-VERSIONS = (1, 1.1)
+_HEADER_KEY = "jaxtutor"
 
 
 def save(
     model: Any,
     path: str | os.PathLike[str],
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | None = None,
     *,
-    functions: Functions | None = None,
+    functions: FunctionsByName | None = None,
 ) -> None:
-    """Writes a model, edits and all. An older file there is replaced whole, or not at all.
+    """Writes a model to a file, together with any edits that were made to it.
 
-    With a tokenizer, `load` returns `(model, tokenizer)`. A file holds no code, so a lambda in the
-    model needs a name in `functions`.
+    If saving fails, an older file at the same path stays as it was.
+
+    Args:
+        model: A model or any other pytree. It may be from Flax, Equinox, Haiku or Penzai.
+        path: The file to write, such as "model.safetensors".
+        tokenizer: A tokenizer to save with the model. `load` then returns `(model, tokenizer)`.
+        functions: A name for each lambda or nested function in the model, as `{name: function}`.
+            A file holds no code, so it stores only those names.
 
     >>> jt.save(jt.ablate_heads(model, [(0, 1)]), "ablated.safetensors")
     >>> jt.diff(model, jt.load("ablated.safetensors"))
@@ -50,30 +58,85 @@ def save(
     path = Path(path).expanduser().resolve()
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file, such as model.safetensors.")
+
     tree = model if tokenizer is None else (model, tokenizer)
-    roots = Place(model), Place(tokenizer, bare_path="tokenizer")
+    # Paths start at the model, so that its tensors have the same names with or without a tokenizer.
+    roots = [Place(model), Place(tokenizer, bare_path="tokenizer")]
     try:
-        nodes, tensors = encode(tree, functions or {}, roots)
-    except Unsavable as error:
-        raise TypeError(_what_to_pass(error.node) or str(error)) from None
-    version = VERSIONS[0] if has_only_first_kinds(nodes) else VERSIONS[-1]
-    header = {"jaxtutor": json.dumps({"version": version, "nodes": nodes}, separators=(",", ":"))}
+        records, tensors = serialize(tree, functions or {}, roots)
+    except UnsavableError as error:
+        raise TypeError(_advice_for(error.node) or str(error)) from None
+
     try:
         with atomic_write(path, durable=True) as draft:
-            safetensors.numpy.save_file(tensors, draft, header)
+            safetensors.numpy.save_file(tensors, draft, _make_header(records))
     except safetensors.SafetensorError as error:
         raise OSError(f"Could not write {path}, so it is as it was: {error}") from error
 
 
-def _what_to_pass(node: Any) -> str | None:
-    """Advice on the things that are easily taken for a model or a tokenizer that can be saved."""
+def load(path: str | os.PathLike[str], *, functions: FunctionsByName | None = None) -> Any:
+    """Reads a model from a file that `save` wrote.
+
+    It runs no code from the file, and imports nothing that the file names. So if the model has
+    layers of your own, define or import their classes first.
+
+    Args:
+        path: The file to read.
+        functions: Each function of your own that the model holds, as `{name: function}`.
+
+    Returns:
+        The model, or `(model, tokenizer)` if it was saved with a tokenizer.
+
+    >>> def double(x):
+    ...     return 2 * x
+    >>> jt.save(nn.Lambda(double), "double.safetensors")
+    >>> jt.load("double.safetensors", functions={"double": double})(21)
+    42
+    """
+    path = Path(path).expanduser()
+    if not path.is_file():
+        message = f"{path} is not a file."
+        if path.is_dir() or path.suffix != ".safetensors":
+            message += " For a Hugging Face name or folder, use jt.load_pretrained."
+        raise FileNotFoundError(message)
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            records = _records_in_header(file.metadata() or {})
+            return deserialize(records, file.get_tensor, functions or {})
+    except UnloadableError as error:
+        raise ValueError(f"Can't load {path}: {error}") from None
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, cut short or not a saved model: {error}") from error
+
+
+def _make_header(records: list[Record]) -> dict[str, str]:
+    content = {"version": format_version_for(records), "nodes": records}
+    return {_HEADER_KEY: json.dumps(content, separators=(",", ":"))}
+
+
+def _records_in_header(header: dict[str, str]) -> list[Record]:
+    if _HEADER_KEY not in header:
+        raise UnloadableError("jt.save did not write it. Try jt.load_pretrained on its folder.")
+    content = json.loads(header[_HEADER_KEY])
+    if content["version"] not in FORMAT_VERSIONS:
+        raise UnloadableError(
+            f"it has format version {content['version']}, and this jaxtutor reads up to "
+            f"version {FORMAT_VERSIONS[-1]}. Upgrade jaxtutor."
+        )
+    return content["nodes"]
+
+
+def _advice_for(node: object) -> str | None:
+    """Says what to save instead, if this object is often passed to `save` by mistake."""
     name = type_name(node)
-    if hasattr(node, "encode") and hasattr(node, "decode"):
+    is_tokenizer = hasattr(node, "encode") and hasattr(node, "decode")
+    is_training_run = hasattr(node, "model") and hasattr(node, "losses")
+    if is_tokenizer:
         return (
             f"A {name} can't be saved. Pass the tokenizer that jt.load_pretrained returns, or a "
             "jt.TextData's. Or leave it out, and save it with its own library."
         )
-    if hasattr(node, "model") and hasattr(node, "losses"):
+    if is_training_run:
         return (
             "A training run is a model and its losses, and a file holds a model. Pass that: "
             "jt.save(run.model, path). To keep the losses and the optimiser's state, so that "
@@ -84,44 +147,10 @@ def _what_to_pass(node: Any) -> str | None:
             f"A {name} is a Linen module, which holds no weights. Save its variables, and build "
             "the module again to apply them."
         )
-    if name == "TextData":
+    if isinstance(node, TextData):
         return (
             "A TextData can't be saved. Pass its tokenizer: jt.save(model, path, data.tokenizer)."
         )
     if is_torch_module(node):
         return f"A {name} is a PyTorch module, which can't be saved. Use PyTorch's own format."
     return None
-
-
-def load(path: str | os.PathLike[str], *, functions: Functions | None = None) -> Any:
-    """What `save` wrote. It runs no code from the file, and imports nothing that the file names.
-
-    Define or import your own layer classes first, and give your own functions by name.
-
-    >>> def double(x):
-    ...     return 2 * x
-    >>> jt.save(nn.Lambda(double), "double.safetensors")
-    >>> jt.load("double.safetensors", functions={"double": double})(21)
-    42
-    """
-    path = Path(path).expanduser()
-    if not path.is_file():
-        is_hub_like = path.is_dir() or path.suffix != ".safetensors"
-        hint = " For a Hugging Face name or folder, use jt.load_pretrained." * is_hub_like
-        raise FileNotFoundError(f"{path} is not a file.{hint}")
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            text = (file.metadata() or {}).get("jaxtutor")
-            if text is None:
-                raise Undefined("jt.save did not write it. Try jt.load_pretrained on its folder.")
-            saved = json.loads(text)
-            if saved["version"] not in VERSIONS:
-                raise Undefined(
-                    f"it has format version {saved['version']}, and this jaxtutor reads up to "
-                    f"version {VERSIONS[-1]}. Upgrade jaxtutor."
-                )
-            return decode(saved["nodes"], file.get_tensor, functions or {})
-    except Undefined as error:
-        raise ValueError(f"Can't load {path}: {error}") from None
-    except (safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
-        raise ValueError(f"{path} is damaged, cut short or not a saved model: {error}") from error

@@ -1,10 +1,10 @@
-"""Reads a checkpoint's tensors into a Transformer, holding little more than the result."""
+"""Reads a pretrained model's tensors into a `Transformer`, using little extra memory."""
 
 import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,133 +12,214 @@ import safetensors
 
 from jaxtutor import nn
 from jaxtutor.io.families import Family
+from jaxtutor.system.plurals import counted
 from jaxtutor.transformer.config import TransformerConfig
 from jaxtutor.transformer.model import Transformer
-from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.rewrite import replace_at
 from jaxtutor.tree.walk import Place
 
-_CHUNK = 2**20  # values read at a time
-_HEAD = "lm_head.weight"
-_RECOMPUTED = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_freq$")
-# What torch.compile, DistributedDataParallel, FSDP and activation checkpointing put in a name.
-_WRAPPERS = ("_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_VALUES_PER_READ = 2**20
+_ROWS_PER_COMPARISON = 1024
+_ALIGNMENT_BYTES = 64
+_FLOAT_DTYPES = ("F64", "F32", "F16", "BF16")
+
+_UNEMBEDDING_NAME = "lm_head.weight"
+_NEOX_UNEMBEDDING_NAME = "embed_out.weight"
+# Some files store causal masks and RoPE's frequencies, which a Transformer computes for itself.
+_NOT_A_WEIGHT = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_freq$")
+# torch.compile, DistributedDataParallel, FSDP and activation checkpointing put these in a name.
+_WRAPPER_NAMES = ("_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
-class Tensor(NamedTuple):
+class _StoredTensor(NamedTuple):
+    """A tensor in a safetensors file. Its values are read only when they are asked for."""
+
     file: Path
     name: str
     shape: tuple[int, ...]
     dtype: str
 
-    def rows(self, start: int, stop: int) -> np.ndarray:
-        # The file is mapped, and what was read counts as our memory until it is closed.
+    def read(self, dtype: np.dtype) -> np.ndarray:
+        """Reads the whole tensor as `dtype`. It takes a few rows at a time, to save memory."""
+        if self.dtype not in _FLOAT_DTYPES:
+            raise ValueError(f"{self.name} is {self.dtype}. Quantised weights are not implemented.")
+        array = _aligned_empty(self.shape, dtype)
+        row_count = max(1, _VALUES_PER_READ // math.prod(self.shape[1:]))
+        for start in range(0, len(array), row_count):
+            array[start : start + row_count] = self.read_rows(start, start + row_count)
+        return array
+
+    def read_rows(self, start: int, stop: int) -> np.ndarray:
+        """Reads the rows from `start` up to `stop`, or up to the tensor's end."""
+        # The file is opened anew each time, because what was read stays in memory until it closes.
         with _open(self.file) as file:
             return file.get_slice(self.name)[start : min(stop, self.shape[0])]
 
-    def read(self, dtype: Any) -> np.ndarray:
-        if self.dtype not in ("F64", "F32", "F16", "BF16"):
-            raise ValueError(f"{self.name} is {self.dtype}. Quantised weights are not implemented.")
-        array = _aligned(self.shape, dtype)
-        step = max(1, _CHUNK // math.prod(self.shape[1:]))
-        for start in range(0, len(array), step):
-            array[start : start + step] = self.rows(start, start + step)
-        return array
+
+def read_weights(
+    files: list[Path], family: Family, config: TransformerConfig, dtype: np.dtype
+) -> Transformer:
+    """Builds a model from the tensors in some files. Every tensor must be used, and none missing.
+
+    Args:
+        files: The model's safetensors files.
+        family: Says how the tensors are named and laid out.
+        config: The configuration of the model to build.
+        dtype: The type to convert the weights to.
+    """
+    # This model holds only the shapes of its weights, so it takes no memory.
+    empty_model = jax.eval_shape(lambda: Transformer.init(config, jax.random.key(0)))
+    names = {place: _tensor_name_for(place, family) for place in Place(empty_model).leaves()}
+    tensors = _list_tensors(files, family)
+    if config.tied:
+        _merge_tied_tensors(tensors, embedding_name=f"{family.layer_names['embedding']}.weight")
+    _check_names_match(names, tensors, folder=files[0].parent)
+
+    weights = {
+        place: _read_weight(place, tensors[name], family, dtype) for place, name in names.items()
+    }
+    return replace_at(empty_model, weights)
 
 
-def _open(path: Path) -> Any:
+def _tensor_name_for(place: Place, family: Family) -> str:
+    """Returns the name that the family's files give to the weight at this place of the model.
+
+    For example, GPT-2's name for "blocks.3.mlp.up.bias" is "h.3.mlp.c_fc.bias".
+    """
+    *layer_keys, field = place.path.split(".")
+    if layer_keys == ["unembed"]:
+        return _UNEMBEDDING_NAME
+    if not layer_keys:  # the weight is a field of the model itself, as "embedding" is
+        layer_name = family.layer_names[field]
+    elif layer_keys[0] == "blocks":
+        _, block_index, *keys_in_block = layer_keys
+        layer_name = family.layer_names[".".join(keys_in_block)].format(block_index)
+    else:
+        layer_name = family.layer_names[".".join(layer_keys)]
+    return f"{layer_name}.bias" if field == "bias" else f"{layer_name}.weight"
+
+
+def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, _StoredTensor]:
+    """Returns the weights in the files by their standard names, without reading their values."""
+    tensors: dict[str, _StoredTensor] = {}
+    for path in files:
+        with _open(path) as file:
+            for stored_name in file.keys():  # noqa: SIM118, since the file is not a dict
+                name = _standard_name(stored_name, family)
+                if name in tensors and tensors[name].name != stored_name:
+                    raise ValueError(
+                        f"{path.parent} has both {tensors[name].name} and {stored_name}, which are "
+                        "two names for one weight. Save the model again with only one of them."
+                    )
+                view = file.get_slice(stored_name)
+                shape = tuple(view.get_shape())
+                tensors[name] = _StoredTensor(path, stored_name, shape, view.get_dtype())
+    return {name: tensor for name, tensor in tensors.items() if not _NOT_A_WEIGHT.search(name)}
+
+
+def _standard_name(stored_name: str, family: Family) -> str:
+    """Returns a tensor's name without the parts that differ between two files of the same model."""
+    parts = [part for part in stored_name.split(".") if part not in _WRAPPER_NAMES]
+    name = ".".join(parts).removeprefix(family.tensor_prefix)
+    return _UNEMBEDDING_NAME if name == _NEOX_UNEMBEDDING_NAME else name
+
+
+def _merge_tied_tensors(tensors: dict[str, _StoredTensor], embedding_name: str) -> None:
+    """Leaves a tied token table in `tensors` under the embedding's name only.
+
+    A file may store that table as the embedding, as the unembedding, or as both.
+    """
+    unembedding = tensors.pop(_UNEMBEDDING_NAME, None)
+    if unembedding is None:
+        return
+    embedding = tensors.setdefault(embedding_name, unembedding)
+    if not _have_equal_values(unembedding, embedding):
+        raise ValueError(
+            f"{unembedding.name} differs from {embedding.name}, but config.json ties them. "
+            "Set tie_word_embeddings to false there."
+        )
+
+
+def _have_equal_values(first: _StoredTensor, second: _StoredTensor) -> bool:
+    if first.shape != second.shape:
+        return False
+    for start in range(0, first.shape[0], _ROWS_PER_COMPARISON):
+        stop = start + _ROWS_PER_COMPARISON
+        if not np.array_equal(first.read_rows(start, stop), second.read_rows(start, stop)):
+            return False
+    return True
+
+
+def _check_names_match(
+    needed_names: dict[Place, str], tensors: dict[str, _StoredTensor], folder: Path
+) -> None:
+    """Raises a ValueError if a tensor that the model needs is missing, or a tensor is unused."""
+    for place, name in needed_names.items():
+        if name not in tensors:
+            raise ValueError(f"{folder} has no tensor {name}, which {place.path} needs.")
+    if unused := sorted(set(tensors) - set(needed_names.values())):
+        raise ValueError(
+            f"{folder} has {counted(len(unused), 'tensor')} that config.json gives no use for, "
+            f"such as {tensors[unused[0]].name}. Leaving them out would give another model."
+        )
+
+
+def _read_weight(place: Place, tensor: _StoredTensor, family: Family, dtype: np.dtype) -> jax.Array:
+    """Reads a tensor, and rearranges it into the shape that the model has at this place."""
+    shape = place.node.shape
+    layer = place.parent.node if place.parent else None
+    stored_shape = shape
+    is_transposed = False
+    has_heads_first = False
+    if isinstance(layer, nn.Linear):
+        stored_shape = _as_matrix_shape(layer, place)
+        is_transposed = family.transposed and place.path.startswith("blocks")
+        has_heads_first = family.heads_first and "part" in layer.outputs
+    if is_transposed:
+        stored_shape = stored_shape[::-1]
+    if tensor.shape != stored_shape:
+        raise ValueError(
+            f"{tensor.name} in {tensor.file} is {tensor.shape}, but config.json implies "
+            f"{stored_shape}."
+        )
+
+    array = tensor.read(dtype)
+    if is_transposed:
+        array = _aligned_copy(array.T)
+    elif has_heads_first:
+        part_count, head_count = shape[:2]  # the three parts are the query, the key and the value
+        array = _aligned_copy(array.reshape(head_count, part_count, -1).swapaxes(0, 1))
+    return jax.device_put(array.reshape(shape), may_alias=True).block_until_ready()
+
+
+def _as_matrix_shape(layer: nn.Linear, place: Place) -> tuple[int, ...]:
+    """Returns the shape that PyTorch gives to a Linear's weight or bias.
+
+    A Linear may have several output axes and input axes, such as [head, dim]. PyTorch has one each.
+    """
+    shape = place.node.shape
+    output_size = math.prod(shape[: len(layer.outputs)])
+    if place.key == "bias":
+        return (output_size,)
+    return (output_size, math.prod(shape) // output_size)
+
+
+def _open(path: Path) -> safetensors.safe_open:
     try:
         return safetensors.safe_open(path, framework="numpy")
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is damaged or cut short. Download it again. ({error})") from error
 
 
-def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Memory that JAX can adopt on a CPU, without a copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Returns an empty array at an aligned address. On a CPU, JAX can use it without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.empty(size + _ALIGNMENT_BYTES, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT_BYTES
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = {}
-    for path in files:
-        with _open(path) as file:
-            for name in file.keys():  # noqa: SIM118
-                view, short = file.get_slice(name), _short_name(name, family)
-                if short in tensors and tensors[short].name != name:
-                    raise ValueError(
-                        f"{path.parent} has both {tensors[short].name} and {name}, which are two "
-                        "names for one weight. Save the model again with only one of them."
-                    )
-                tensors[short] = Tensor(path, name, tuple(view.get_shape()), view.get_dtype())
-    return {name: tensor for name, tensor in tensors.items() if not _RECOMPUTED.search(name)}
-
-
-def _short_name(name: str, family: Family) -> str:
-    """A tensor's name without the parts that vary between checkpoints of one model."""
-    steps = [step for step in name.split(".") if step not in _WRAPPERS]
-    short = ".".join(steps).removeprefix(family.prefix)
-    return _HEAD if short == "embed_out.weight" else short
-
-
-def _their_name(place: Place, family: Family) -> str:
-    *keys, field = place.path.split(".")
-    if keys == ["unembed"]:
-        return _HEAD
-    block, layer = (keys[1], keys[2:]) if keys[:1] == ["blocks"] else ("", keys or [field])
-    return family.layers[".".join(layer)].format(block) + (
-        ".bias" if field == "bias" else ".weight"
-    )
-
-
-def _drop_tied_head(tensors: dict[str, Tensor], table: str) -> None:
-    """Some checkpoints store a tied table under both of its names, and some under either."""
-    if head := tensors.pop(_HEAD, None):
-        kept = tensors.setdefault(table, head)
-        for start in range(0, head.shape[0], 1024):
-            ours, theirs = (it.rows(start, start + 1024) for it in (head, kept))
-            if head.shape != kept.shape or not np.array_equal(ours, theirs):
-                raise ValueError(
-                    f"{head.name} differs from {kept.name}, but config.json ties them. "
-                    "Set tie_word_embeddings to false there."
-                )
-
-
-def read_weights(
-    files: list[Path], family: Family, config: TransformerConfig, dtype: Any
-) -> Transformer:
-    outline = jax.eval_shape(lambda: Transformer.init(config, jax.random.key(0)))
-    names = {place: _their_name(place, family) for place in Place(outline).leaves()}
-    tensors = _list_tensors(files, family)
-    if config.tied:
-        _drop_tied_head(tensors, f"{family.layers['embedding']}.weight")
-    for place, name in names.items():
-        if name not in tensors:
-            raise ValueError(f"{files[0].parent} has no tensor {name}, which {place.path} needs.")
-    if extra := sorted({*tensors} - {*names.values()}):
-        raise ValueError(
-            f"{files[0].parent} has {len(extra)} tensors that config.json gives no use for, such "
-            f"as {tensors[extra[0]].name}. Leaving them out would give another model."
-        )
-    return rewrite(outline, names, lambda at, _: _load(at, tensors[names[at]], family, dtype))
-
-
-def _load(place: Place, tensor: Tensor, family: Family, dtype: Any) -> jax.Array:
-    layer, shape = place.parent and place.parent.node, place.node.shape
-    stored, transposed, heads_first = shape, False, False
-    if isinstance(layer, nn.Linear):  # its named axes are merged in the checkpoint
-        outputs = math.prod(shape[: len(layer.outputs)])
-        stored = (outputs,) if place.key == "bias" else (outputs, math.prod(shape) // outputs)
-        transposed = family.transposed and place.path.startswith("blocks")
-        heads_first = family.heads_first and "part" in layer.outputs
-    if tensor.shape != (implied := stored[::-1] if transposed else stored):
-        raise ValueError(
-            f"{tensor.name} in {tensor.file} is {tensor.shape}, but config.json implies {implied}."
-        )
-    array = tensor.read(dtype)
-    if transposed or heads_first:
-        view = array.T if transposed else array.reshape(shape[1], 3, -1).swapaxes(0, 1)
-        array = _aligned(view.shape, dtype)
-        array[...] = view
-    return jax.device_put(array.reshape(shape), may_alias=True).block_until_ready()
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = _aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy

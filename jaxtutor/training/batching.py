@@ -13,7 +13,7 @@ import numpy as np
 from jaxtutor.data.batch_format import as_arrays, as_tokens, check_iterable
 from jaxtutor.data.batches import IterableBatches, TextBatches, TrainingBatches
 from jaxtutor.data.text import TextData
-from jaxtutor.data.tokenizers import MOST_SPARE_TOKENS, CharTokenizer, same_vocabulary
+from jaxtutor.data.tokenizers import MAX_UNUSED_IDS, CharTokenizer, same_vocabulary
 from jaxtutor.effects.standalone import with_effects_handled, without_side_results
 from jaxtutor.nn.inference import inference
 from jaxtutor.training.objective import LossFunction, next_token_loss
@@ -144,7 +144,7 @@ def _shape_of_logits(model: Any, tokens: np.ndarray) -> tuple[int, ...]:
 
 def _check_vocabulary(vocab: int, data: TextData) -> None:
     # A vocabulary may be padded to a round size. A far larger one belongs to another tokenizer.
-    if not 0 <= vocab - data.vocab_size <= MOST_SPARE_TOKENS:
+    if not 0 <= vocab - data.vocab_size <= MAX_UNUSED_IDS:
         raise ValueError(
             f"The data has a vocabulary of {data.vocab_size}, and the model has {vocab}. Build the "
             "model with vocab=data.vocab_size, or pass the model's own tokenizer= to TextData."

@@ -1,18 +1,12 @@
 """Keeps the list of the classes and functions that a saved model may name."""
 
-import dataclasses
 import functools
-import gc
-import sys
-import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from jaxtutor.tree import attributes
-from jaxtutor.tree.interop import saving
 from jaxtutor.tree.interop.functions import default_activations
 
 T = TypeVar("T")
@@ -74,63 +68,3 @@ def _jax_functions() -> dict[str, Callable[..., Any]]:
         functions[f"jax.checkpoint_policies:{name}"] = getattr(jax.checkpoint_policies, name)
     functions["jax.lax:stop_gradient"] = jax.lax.stop_gradient
     return functions
-
-
-def is_record(cls: Any) -> bool:
-    """Whether a class is just its fields, and so can be rebuilt without running its code."""
-    if not isinstance(cls, type):
-        return False
-    if issubclass(cls, tuple):
-        return hasattr(cls, "_fields")
-    if not dataclasses.is_dataclass(cls):
-        return False
-    return name_of(cls) in _registered or jax.tree_util.is_tree_node(cls) or _is_settings(cls)
-
-
-def _is_settings(cls: type) -> bool:
-    """Whether a dataclass that is no pytree only holds values, as a model's config does."""
-    is_callable = any("__call__" in vars(base) for base in cls.__mro__)
-    is_layer = is_callable or saving.is_linen_module(cls)
-    return attributes.is_made_of_attributes(cls) and not (is_layer or is_ours(cls))
-
-
-def is_rebuildable(cls: type) -> bool:
-    """Whether a file may hold an object of this class as a list of its attributes."""
-    is_model_part = jax.tree_util.is_tree_node(cls) or saving.is_model_part(cls)
-    is_allowed = is_model_part or is_record(cls) or cls is types.SimpleNamespace
-    return is_allowed and attributes.is_made_of_attributes(cls)
-
-
-def is_label(cls: type) -> bool:
-    """Whether a file may hold the class itself, as a setting such as `dtype=float` does."""
-    return cls in (bool, int, float, complex, list, dict) or saving.is_label(cls)
-
-
-def find_class(name: str, is_allowed: Callable[[type], bool] = is_record) -> type | None:
-    """The class of this name, if it is already defined and is of the kind that is allowed."""
-    found = _registered.get(name)
-    if found is None:
-        found = _local_class(name) if "<locals>" in name else _global_class(name)
-    return found if isinstance(found, type) and is_allowed(found) else None
-
-
-def _global_class(name: str) -> Any:
-    module, _, qualified = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)  # getattr could trigger a lazy import
-    return found
-
-
-def _local_class(name: str) -> type | None:
-    """The class that a function made under this name. Two such may differ, so it must be alone."""
-    gc.collect()  # a class that is no longer used stays until then
-    classes: dict[int, type] = {}
-    waiting: list[type] = [object]
-    while waiting:
-        cls = waiting.pop()
-        if id(cls) not in classes:
-            classes[id(cls)] = cls
-            waiting.extend(type.__subclasses__(cls))
-    matches = [cls for cls in classes.values() if f"{cls.__module__}:{cls.__qualname__}" == name]
-    return matches[0] if len(matches) == 1 else None

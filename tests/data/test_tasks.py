@@ -49,7 +49,7 @@ def test_a_short_task_has_every_example_and_holds_out_a_tenth():
 
 
 def test_the_seed_chooses_the_examples():
-    first, again, other = (jt.TextData.task("sort", 2, seed=it).fingerprint for it in (0, 0, 1))
+    first, again, other = (jt.TextData.task("sort", 2, seed=seed).fingerprint for seed in (0, 0, 1))
     assert first == again != other
 
 
@@ -76,20 +76,22 @@ def test_each_held_out_answer_is_scored_once():
     data = jt.TextData.task("add", length=1)
     wanted = [(f"{line}\n", f"{line[4:]}\n") for line in lines(data, data.validation)]
     batches = list(data.held_out(4, 64))
-    assert [it["tokens"].shape for it in batches] == [(4, 7)] * 3
-    assert [line for it in batches for line in scored_lines(data, it)] == wanted
+    assert [batch["tokens"].shape for batch in batches] == [(4, 7)] * 3
+    assert [line for batch in batches for line in scored_lines(data, batch)] == wanted
     assert scored_lines(data, *data.held_out(8, 64, limit=15)) == wanted[::2]
     assert data.tokenizer.decode(data.prompt) == wanted[0][0][:4]
 
 
 def test_the_bigram_loss_is_on_the_answers_too():
     def pairs(ids):
-        return [f"{line}\n"[at : at + 2] for line in lines(data, ids) for at in (2, 3, 4)]
+        return [f"{line}\n"[start : start + 2] for line in lines(data, ids) for start in (2, 3, 4)]
 
     data = jt.TextData.task("sort", length=2)
     counts = collections.Counter(pairs(data.train))
     firsts = collections.Counter(pair[0] for pair in pairs(data.train))
-    losses = [math.log((firsts[it[0]] + 13) / (counts[it] + 1)) for it in pairs(data.validation)]
+    losses = [
+        math.log((firsts[pair[0]] + 13) / (counts[pair] + 1)) for pair in pairs(data.validation)
+    ]
     assert data.bigram_loss() == pytest.approx(np.mean(losses))
 
 

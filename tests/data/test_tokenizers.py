@@ -1,4 +1,4 @@
-"""Special tokens, spare tokens, and comparing vocabularies."""
+"""Special tokens, unused ids, and comparing vocabularies."""
 
 import hashlib
 from pathlib import Path
@@ -11,13 +11,12 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 
 import jaxtutor as jt
 from jaxtutor.data import reading
+from jaxtutor.data.special_tokens import encode_prompt, special_ids
 from jaxtutor.data.tokenizers import (
     ByteTokenizer,
     CharTokenizer,
     PretrainedTokenizer,
-    encode_prompt,
     same_vocabulary,
-    special_ids,
 )
 from jaxtutor.explorer.session import Subject
 from jaxtutor.training.display import samples
@@ -82,7 +81,7 @@ def test_prompts_and_long_texts_get_the_ids_that_transformers_gives(template, mo
     except ImportError:
         lacking("needs the `reference` extra")
     theirs = PreTrainedTokenizerFast(tokenizer_object=library_tokenizer(template))
-    monkeypatch.setattr(reading, "CHUNK", 1000)
+    monkeypatch.setattr(reading, "CHUNK_SIZE", 1000)
     text = "a cat sat " * 500
     for tokenizer in (theirs, our_tokenizer(template)):
         assert encode_prompt(tokenizer, "a cat") == theirs("a cat").input_ids
@@ -100,14 +99,14 @@ def test_the_explorer_adds_the_start_token_and_leaves_it_out_of_its_box(small):
     assert (prompt.ids.tolist(), prompt.text) == ([START, A, SAT], "a sat")
 
 
-def test_the_explorer_labels_a_spare_token_with_its_number(small):
+def test_the_explorer_labels_an_unused_id_with_its_number(small):
     subject = Subject(small, (np.array([CAT, 7]),), tokenizer=our_tokenizer())
     assert subject.scene.needs_prompt().labels == ["cat", "#7"]
 
 
 @pytest.mark.parametrize("typed", ["", "<s>"])
 def test_a_text_to_train_on_gets_each_special_token_once(typed, monkeypatch):
-    monkeypatch.setattr(reading, "CHUNK", 1000)
+    monkeypatch.setattr(reading, "CHUNK_SIZE", 1000)
     Path("text").write_text(typed + " ".join(["a cat sat"] * 400))
     data = jt.TextData.from_file("text", our_tokenizer("<s> $A </s>"))
     assert [*data.train, *data.validation] == [START, *[A, CAT, SAT] * 400, END]
@@ -116,7 +115,7 @@ def test_a_text_to_train_on_gets_each_special_token_once(typed, monkeypatch):
 @pytest.mark.parametrize("typed", ["", "<s>"])
 def test_special_tokens_leave_alone_the_fingerprint_that_checkpoints_store(typed):
     data = jt.TextData.from_text(typed + " ".join(["a cat sat"] * 13), our_tokenizer("<s> $A </s>"))
-    ids = [START] * bool(typed) + [A, CAT, SAT] * 13
+    ids = ([START] if typed else []) + [A, CAT, SAT] * 13
     split = len(ids) * 9 // 10
     header = "TextData", (split, len(ids) - split, 6), "<unk><s></s> a cat sat"
     assert data.fingerprint == hashlib.sha256(ascii(header).encode() + bytes(ids)).hexdigest()
@@ -141,7 +140,7 @@ def test_a_live_sample_continues_a_prompt_that_has_the_start_token():
         (our_tokenizer(), 700, "�"),
     ],
 )
-def test_a_spare_token_decodes_as_the_replacement_character(tokenizer, ids, expected):
+def test_an_unused_id_decodes_as_the_replacement_character(tokenizer, ids, expected):
     assert tokenizer.decode(ids) == expected
     for outside in (-1, tokenizer.vocab_size + 1024):
         with pytest.raises(ValueError, match=f"{outside} is outside"):

@@ -63,7 +63,8 @@ def forward(tensors, ids, ablated=()):
             q, k, v = qkv[head::HEADS]
             weights = np.tril(np.exp(q @ k.T / np.sqrt(WIDTH / HEADS)))
             patterns[i, head] = weights / weights.sum(1, keepdims=True)
-            outputs.append(patterns[i, head] @ v * ((i, head) not in ablated))
+            output = patterns[i, head] @ v
+            outputs.append(np.zeros_like(output) if (i, head) in ablated else output)
         x = x + affine(f"h.{i}.attn.c_proj", np.hstack(outputs), np.dot)
         h = affine(f"h.{i}.mlp.c_fc", norm(f"h.{i}.ln_2", x), np.dot)
         h = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))

@@ -29,7 +29,7 @@ def again(tree, **options):
 
 def test_a_tied_and_edited_model_gives_the_same_logits_in_a_new_process(model):
     edited = jt.lora(jt.lora(model, "embedding", 2, key=KEY), "**.qkv", 2, key=KEY, parts=[0])
-    edited = jt.select(edited, "**@LoRA.up").apply(lambda up: up + 0.1)
+    edited = jt.select(edited, "**@LoRA.up").apply(lambda weight: weight + 0.1)
     edited = jt.ablate(jt.ablate_heads(edited, [(0, 1)]), "blocks.1.mlp@MLP", positions=0)
     edited = jt.linearize(edited, "blocks.2.mlp", TOKENS)
     edited = fx.Seed(jt.select(edited, "embed.dropout.rate").set(0.5), KEY)
@@ -45,7 +45,9 @@ print(json.dumps([model({TOKENS}).tolist(), tokenizer.encode("cab"), jt.count_pa
 
 
 def test_a_pretrained_tokenizer_and_a_capturing_stack_round_trip(modern, gpt2):
-    stack = jt.select(modern, "blocks").apply(lambda it: nn.Stack.of(map(nn.Checkpoint, it)))
+    stack = jt.select(modern, "blocks").apply(
+        lambda blocks: nn.Stack.of(map(nn.Checkpoint, blocks))
+    )
     saved = jt.capture(stack, "**.pattern")
     loaded, tokenizer = again((saved, gpt2[1]))
     assert not jt.diff(saved, loaded) and jax.tree.structure(saved) == jax.tree.structure(loaded)
@@ -60,7 +62,9 @@ def test_odd_values_round_trip():
         "a": shared,
         (1, "b"): collections.OrderedDict(z=shared, y=None),
         "view": np.arange(6).reshape(2, 3).T,
-        "arrays": [jnp.ones(2, it) for it in (jnp.bfloat16, jnp.float8_e4m3fn, jnp.int4, complex)],
+        "arrays": [
+            jnp.ones(2, dtype) for dtype in (jnp.bfloat16, jnp.float8_e4m3fn, jnp.int4, complex)
+        ],
         "scalars": [
             jnp.full(2, 2.0),
             jnp.float32(2),
@@ -77,7 +81,7 @@ def test_odd_values_round_trip():
     loaded = again(tree)
     assert not jt.diff(tree, loaded)
     assert loaded["a"] is loaded[1, "b"]["z"]
-    assert [it.weak_type for it in loaded["scalars"][:2]] == [True, False]
+    assert [scalar.weak_type for scalar in loaded["scalars"][:2]] == [True, False]
 
 
 def double(x):
@@ -177,7 +181,7 @@ def test_loading_runs_no_constructor():
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda it: it[:-3], lambda it: it[:-1] + b"\x01", lambda _: b""]
+    "damage", [lambda content: content[:-3], lambda content: content[:-1] + b"\x01", lambda _: b""]
 )
 def test_a_damaged_file_is_named(tmp_path, damage):
     path = tmp_path / "model"
@@ -196,7 +200,26 @@ def test_a_failed_save_leaves_the_older_file_and_nothing_else(tmp_path, monkeypa
     monkeypatch.setattr(safetensors.numpy, "save_file", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         jt.save({"w": 2}, "model")
-    assert jt.load("model") == {"w": 1} and [it.name for it in tmp_path.iterdir()] == ["model"]
+    assert jt.load("model") == {"w": 1} and [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_importing_load_defines_every_class_and_function_that_a_model_may_hold():
+    script = """
+import jaxtutor as jt
+from jaxtutor.tree import registry
+
+jt.load
+at_first = set(registry._registered)
+for name in jt.__all__:
+    getattr(jt, name)
+for name in set(registry._registered) - at_first:
+    print(registry.registered(name).__module__)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    # These packages use their nodes only while they run, and never put one in the user's model.
+    internal = ("jaxtutor.generation.", "jaxtutor.training.", "jaxtutor.explorer.")
+    assert [module for module in result.stdout.split() if not module.startswith(internal)] == []
 
 
 def test_a_file_in_format_1_still_loads():

@@ -1,11 +1,13 @@
-"""Reads a table however a spreadsheet saved it, and writes it back as CSV in the same way."""
+"""Reads a table from a CSV or .xlsx file, and writes it back as CSV in the style that it came in.
 
-import codecs
+The style is the delimiter, the line ends, the encoding and the decimal mark. These differ between
+spreadsheet programs and between countries.
+"""
+
 import csv
 import dataclasses
 import functools
 import io
-import json
 import re
 import unicodedata
 import warnings
@@ -14,145 +16,230 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxtutor.classroom import limits
+from jaxtutor.system.decoding import decode_text
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d\d?)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
-_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,200 may be 1200 or 1.2
+# In these three patterns, group 1 is the separator.
+_WITH_THOUSANDS_SEPARATOR = re.compile(r"[-+]?[1-9]\d{0,2}([., '])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
+_AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,200 may be 1200 or 1.2
+_DECIMAL_PART = re.compile(r"([.,])\d*$")
+
+_DELIMITERS = ",;\t|"
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_DELIMITER_LINE = re.compile(r"sep=.(\r\n|\r|\n)")  # a first line that tells Excel the delimiter
+
+# The first bytes of a workbook.
+_XLSX_SIGNATURE = b"PK\x03\x04"
+_OLD_OR_LOCKED_WORKBOOK_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 FindHeader = Callable[[list[list[str]]], int | None]
-"""Returns the index of the row of titles, or None if these rows have none."""
+"""A function that takes a table's rows, and returns the index of the header row or None."""
 
 
 class SheetError(OSError):
-    """A table can't be used. The message says why."""
+    """An error for a table that can't be used. Its message says why."""
 
 
 @dataclasses.dataclass
 class Sheet:
-    """The cells of a table, with all that it takes to write them as they were saved."""
+    """The cells of a table, and the style in which its file was saved.
+
+    Attributes:
+        rows: Every row of the file, including any above the header row.
+        header: The index of the header row, which holds the titles of the columns.
+        delimiter: The character between two cells.
+        newline: The characters that end a row.
+        encoding: The encoding of the file.
+        prefix: The text before the first row: a byte order mark, Excel's "sep=" line, or both.
+    """
 
     rows: list[list[str]]
-    header: int  # the index of the row of titles
+    header: int
     delimiter: str = ","
     newline: str = "\r\n"
     encoding: str = "utf-8"
-    prefix: str = ""  # a byte order mark, and Excel's "sep=" line
+    prefix: str = ""
 
     @property
     def titles(self) -> list[str]:
+        """The titles of the columns, without the spaces around them."""
         return [title.strip() for title in self.rows[self.header]]
 
     @property
     def body(self) -> list[list[str]]:
-        return [row for row in self.rows[self.header + 1 :] if any(map(str.strip, row))]
-
-    @functools.cached_property
-    def _evident_decimal_mark(self) -> str | None:
-        cells = [text.strip() for row in self.body for text in row]
-        numbers = [it for it in cells if to_number(it) is not None and not _AMBIGUOUS.fullmatch(it)]
-        marks = [found[1] for it in numbers if (found := re.search(r"([.,])\d*$", it))]
-        return max(".,", key=marks.count) if marks else None
+        """The rows below the header row, except the blank ones."""
+        below_header = self.rows[self.header + 1 :]
+        return [row for row in below_header if any(text.strip() for text in row)]
 
     @property
     def decimal_mark(self) -> str:
-        return self._evident_decimal_mark or ("," if self.delimiter == ";" else ".")
+        """The point or the comma that starts the decimals of this table's numbers."""
+        if self._decimal_mark_in_cells:
+            return self._decimal_mark_in_cells
+        # Spreadsheets put semicolons between cells in the countries that write a decimal comma.
+        return "," if self.delimiter == ";" else "."
+
+    @functools.cached_property
+    def _decimal_mark_in_cells(self) -> str | None:
+        """The commonest decimal mark in the unambiguous numbers, or None if they have none."""
+        marks = []
+        for row in self.body:
+            for text in map(str.strip, row):
+                if to_number(text) is None or _AMBIGUOUS_NUMBER.fullmatch(text):
+                    continue
+                if decimals := _DECIMAL_PART.search(text):
+                    marks.append(decimals[1])
+        return max(".,", key=marks.count) if marks else None
 
     def number(self, text: str) -> float | None:
-        """Reads a cell as a number. The sheet's other numbers say what "1,200" means."""
-        found = _AMBIGUOUS.fullmatch(text.strip())
-        if not found or found[1] == self.decimal_mark:
+        """Returns the number in a cell, or None if the cell holds no number.
+
+        "1,200" may mean 1200 or 1.2. The table's other numbers decide which, and if they can't,
+        this raises a SheetError.
+        """
+        ambiguous = _AMBIGUOUS_NUMBER.fullmatch(text.strip())
+        if not ambiguous or ambiguous[1] == self.decimal_mark:
             return to_number(text)
-        if self._evident_decimal_mark is None:
+        without_separator = text.replace(ambiguous[1], "")
+        if self._decimal_mark_in_cells is None:
             raise SheetError(
-                f"the cell {text!r} could be {text.replace(found[1], '')} or {to_number(text):g}. "
+                f"the cell {text!r} could be {without_separator} or {to_number(text):g}. "
                 "Write it with no separator of thousands, or with two or four decimals."
             )
-        return to_number(text.replace(found[1], ""))
+        return to_number(without_separator)
 
     def encode(self) -> bytes:
-        text = io.StringIO()
-        for row in self.rows:  # only with this terminator are both kinds of line break quoted
-            csv.writer(line := io.StringIO(), delimiter=self.delimiter).writerow(row)
-            text.write(line.getvalue().removesuffix("\r\n") + self.newline)
-        return (self.prefix + text.getvalue()).encode(self.encoding, "surrogateescape")
+        """Returns the content of a CSV file that holds this table, in the style that it came in."""
+        lines = [_csv_line(row, self.delimiter) + self.newline for row in self.rows]
+        text = self.prefix + "".join(lines)
+        return text.encode(self.encoding, "surrogateescape")
 
 
 def cell(row: list[str], column: int) -> str:
-    """A spreadsheet may leave off the empty cells that end a row."""
+    """Returns the text of a cell, without the spaces around it.
+
+    A column past the end of the row gives "", since a spreadsheet may leave out a row's last cells
+    when they are empty.
+    """
     return row[column].strip() if column < len(row) else ""
 
 
 def to_number(text: str) -> float | None:
-    """Reads a number with either decimal mark, and perhaps with its thousands set apart."""
-    text = unicodedata.normalize("NFKC", text).strip()
-    if (grouped := _GROUPED.fullmatch(text)) and not _AMBIGUOUS.fullmatch(text):
-        text = text.replace(grouped[1], "")
-    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+    """Returns the number in a text, or None if the text is not a number.
 
-
-def read_sheet(path: Path, content: bytes, find_header: FindHeader) -> Sheet | None:
-    """Returns the table in which `find_header` finds a row of titles, if there is one.
-
-    `content` is that of a CSV or .xlsx file, and `path` names it in messages.
+    The decimal mark may be a point or a comma, and thousands may be separated, as in "1 200,5".
+    The ambiguous "1,200" is read as 1.2. `Sheet.number` reads it with the help of its table.
     """
-    if len(content) > limits.SHEET_BYTES:
-        raise SheetError(f"{path} is over the limit of {limits.SHEET_BYTES // limits.MB} MB.")
-    if content.startswith(b"PK\x03\x04"):
-        return _read_workbook(path, content, find_header)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise SheetError(f"{path} is an old or locked workbook. Save it as CSV or .xlsx.")
-    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    encoding = marks.get(content[:2]) or json.detect_encoding(content).removesuffix("-sig")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:  # Excel's "CSV". Any other code page's bytes also survive the trip.
-        encoding, text = "cp1252", content.decode("cp1252", "surrogateescape")
-    prefix = re.match(r"\ufeff?(sep=.(\r\n|\r|\n))?", text)[0]  # type: ignore[index]
-    newline = re.search(r"\r\n|\r|\n", text + "\r\n")[0]  # type: ignore[index]
-    for delimiter in ",;\t|":
-        try:
-            rows = [*csv.reader(io.StringIO(text[len(prefix) :], newline=""), delimiter=delimiter)]
-        except csv.Error:
-            continue
-        if (header := find_header(rows)) is not None:
-            return Sheet(rows, header, delimiter, newline, encoding, prefix)
-    return None
-
-
-def _read_workbook(path: Path, content: bytes, find_header: FindHeader) -> Sheet | None:
-    import openpyxl  # it takes a moment, and most rosters are CSV
-
-    try:
-        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist())
-        if unpacked > limits.SHEET_BYTES:
-            raise ValueError(f"it unpacks to over {limits.SHEET_BYTES // limits.MB} MB")
-        with warnings.catch_warnings(action="ignore"):  # about styles, which play no part
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            tables = {}
-            for page in book.worksheets:
-                page.reset_dimensions()  # some programs record a wrong size
-                tables[page.title] = [list(map(_cell_text, row)) for row in page.values]
-    except Exception as error:  # a damaged workbook can fail in a dozen ways
-        raise SheetError(f"{path} can't be read as .xlsx ({error}). Save it as CSV.") from error
-    headers = {title: find_header(rows) for title, rows in tables.items()}
-    found = {title: header for title, header in headers.items() if header is not None}
-    if len(found) > 1:
-        raise SheetError(f"{path} has such a table in each of {', '.join(found)}. Keep only one.")
-    for title, header in found.items():
-        # What stands above the titles was added by hand, and an LMS would refuse it.
-        rows = [row for row in tables[title][header:] if any(row)]
-        width = max(map(len, rows))
-        return Sheet([row + [""] * (width - len(row)) for row in rows], 0)
-    return None
-
-
-def _cell_text(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    return "" if value is None else str(value)
+    text = unicodedata.normalize("NFKC", text).strip()
+    separated = _WITH_THOUSANDS_SEPARATOR.fullmatch(text)
+    if separated and not _AMBIGUOUS_NUMBER.fullmatch(text):
+        text = text.replace(separated[1], "")
+    if not _NUMBER.fullmatch(text):
+        return None
+    return float(text.replace(",", "."))
 
 
 def row_with(titles: set[str], rows: list[list[str]]) -> int | None:
-    """Returns the index of the first row that has all these titles, which are in lower case."""
-    found = (at for at, row in enumerate(rows) if titles <= {it.strip().lower() for it in row})
-    return next(found, None)
+    """Returns the index of the first row that has all of these lower-case titles, or None."""
+    for index, row in enumerate(rows):
+        if titles <= {text.strip().lower() for text in row}:
+            return index
+    return None
+
+
+def read_sheet(path: Path, content: bytes, find_header: FindHeader) -> Sheet | None:
+    """Reads a table from the content of a CSV or .xlsx file.
+
+    Args:
+        path: The file's path, which is used only in messages.
+        content: The file's bytes.
+        find_header: Recognises the wanted table by its header row.
+
+    Returns:
+        The table, or None if `find_header` finds no header row in the file.
+    """
+    if len(content) > limits.SHEET_BYTES:
+        raise SheetError(f"{path} is over the limit of {limits.SHEET_BYTES // limits.MB} MB.")
+    if content.startswith(_OLD_OR_LOCKED_WORKBOOK_SIGNATURE):
+        raise SheetError(f"{path} is an old or locked workbook. Save it as CSV or .xlsx.")
+    if content.startswith(_XLSX_SIGNATURE):
+        return _read_workbook(path, content, find_header)
+    return _read_csv(content, find_header)
+
+
+def _read_csv(content: bytes, find_header: FindHeader) -> Sheet | None:
+    """Tries each delimiter, and returns the table of the first one that gives a header row."""
+    decoded = decode_text(content)
+    text = decoded.text
+    prefix = decoded.mark.decode(decoded.encoding, "ignore")
+    first_line_end = _LINE_END.search(text)
+    newline = first_line_end[0] if first_line_end else "\r\n"
+    if delimiter_line := _DELIMITER_LINE.match(text):
+        prefix += delimiter_line[0]
+        text = text[delimiter_line.end() :]
+
+    for delimiter in _DELIMITERS:
+        try:
+            rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter))
+        except csv.Error:
+            continue
+        header = find_header(rows)
+        if header is not None:
+            return Sheet(rows, header, delimiter, newline, decoded.encoding, prefix)
+    return None
+
+
+def _csv_line(row: list[str], delimiter: str) -> str:
+    """Returns a row as a line of CSV, with no line end."""
+    line = io.StringIO()
+    # Only with its default line end, "\r\n", does the writer quote both kinds of line break.
+    csv.writer(line, delimiter=delimiter).writerow(row)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _read_workbook(path: Path, content: bytes, find_header: FindHeader) -> Sheet | None:
+    """Returns the table of the one worksheet that has a header row."""
+    try:
+        worksheets = _worksheet_rows(content)
+    except Exception as error:  # a damaged workbook can raise many kinds of error
+        raise SheetError(f"{path} can't be read as .xlsx ({error}). Save it as CSV.") from error
+
+    tables = {}
+    for name, rows in worksheets.items():
+        header = find_header(rows)
+        if header is not None:
+            # Rows above the header were added by hand, and an LMS would refuse them.
+            tables[name] = [row for row in rows[header:] if any(row)]
+    if not tables:
+        return None
+    if len(tables) > 1:
+        raise SheetError(f"{path} has such a table in each of {', '.join(tables)}. Keep only one.")
+
+    [rows] = tables.values()
+    width = max(len(row) for row in rows)
+    return Sheet([row + [""] * (width - len(row)) for row in rows], header=0)
+
+
+def _worksheet_rows(content: bytes) -> dict[str, list[list[str]]]:
+    """Returns the rows of each worksheet of an .xlsx file, by the worksheet's name."""
+    import openpyxl  # the import is slow, and most rosters are CSV
+
+    entries = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    if sum(entry.file_size for entry in entries) > limits.SHEET_BYTES:
+        raise ValueError(f"it unpacks to over {limits.SHEET_BYTES // limits.MB} MB")
+
+    rows_by_name = {}
+    with warnings.catch_warnings(action="ignore"):  # they are about styles, which we don't read
+        workbook = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        for worksheet in workbook.worksheets:
+            worksheet.reset_dimensions()  # some programs record a wrong size
+            rows_by_name[worksheet.title] = [list(map(_cell_text, row)) for row in worksheet.values]
+    return rows_by_name
+
+
+def _cell_text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.15g}"  # Excel keeps 15 digits
+    return str(value)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxtutor.data.special_tokens import special_tokens
 from jaxtutor.data.text import TaskData, TextData
-from jaxtutor.data.tokenizers import special_tokens
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.generation.sampler import Sampler
 from jaxtutor.nn.inference import inference
