@@ -203,23 +203,27 @@ def test_a_failed_save_leaves_the_older_file_and_nothing_else(tmp_path, monkeypa
     assert jt.load("model") == {"w": 1} and [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
-def test_importing_load_defines_every_class_and_function_that_a_model_may_hold():
-    script = """
-import jaxtutor as jt
-from jaxtutor.tree import registry
-
-jt.load
-at_first = set(registry._registered)
-for name in jt.__all__:
-    getattr(jt, name)
-for name in set(registry._registered) - at_first:
-    print(registry.registered(name).__module__)
+# Files store these names, so each must keep its name wherever its module moves.
+SAVED_NAMES = """
+Ablate After Ask Attention Before Block Branch ByteTokenizer Capture CharTokenizer Checkpoint
+Collect Dropout Embed Emit Frozen Identity Lambda LayerNorm Linear Linearized LoRA MLP
+ParallelBlock Patch PretrainedTokenizer Product Provide QKV RMSNorm Random Residual RoPE Seed
+Sequential SoftCap Softmax Stack State Stateful Sum Transformer TransformerConfig Unembed Window
+exact_gelu
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    # These packages use their nodes only while they run, and never put one in the user's model.
-    internal = ("jaxtutor.generation.", "jaxtutor.training.", "jaxtutor.explorer.")
-    assert [module for module in result.stdout.split() if not module.startswith(internal)] == []
+
+
+def test_importing_load_is_enough_to_define_what_a_saved_model_may_name():
+    script = """
+import sys
+from jaxtutor import load
+from jaxtutor.tree.registry import registered
+
+print(*[name for name in sys.argv[1:] if registered(f"jaxtutor:{name}") is None])
+"""
+    command = [sys.executable, "-c", script, *SAVED_NAMES.split()]
+    missing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert missing.split() == []
 
 
 def test_a_file_in_format_1_still_loads():
