@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxtutor.data.batch_format import check_iterable
-from jaxtutor.data.text import TextData
+from jaxtutor.data.text import TextBatch, TextData
 from jaxtutor.tree.sharding import checksum
 
 
@@ -46,7 +46,7 @@ class TextBatches(NamedTuple):
     seed: int
 
     @property
-    def first(self) -> dict[str, np.ndarray]:
+    def first(self) -> TextBatch:
         """The batch of the first step."""
         return self._batch_at(0)
 
@@ -55,7 +55,7 @@ class TextBatches(NamedTuple):
         for index in itertools.count(step):
             yield PositionedBatch(self._batch_at(index), DataPosition())
 
-    def _batch_at(self, index: int) -> dict[str, np.ndarray]:
+    def _batch_at(self, index: int) -> TextBatch:
         rng = np.random.default_rng([self.seed, index])
         return self.data.batch(rng, self.batch_size, self.context)
 
