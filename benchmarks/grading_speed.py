@@ -28,10 +28,10 @@ import nbformat
 import psutil
 
 from jaxtutor.classroom.exports import nbgrader
-from jaxtutor.course import catalog
-from jaxtutor.course.catalog import Lesson
+from jaxtutor.course.course import load_course
+from jaxtutor.course.lesson import BUILT_IN, Lesson
 
-COURSE = catalog.load_course(catalog.BUILT_IN)
+COURSE = load_course(BUILT_IN)
 
 
 def cpu_name() -> str:

@@ -4,6 +4,7 @@ from unittest import mock
 
 from jaxtutor.course import catalog
 from jaxtutor.course.authoring import notebook
+from jaxtutor.course.lesson import lessons_in
 from jaxtutor.course.workspace import write_lessons
 
 SETTINGS = """
@@ -59,7 +60,7 @@ def write_lesson(course, name, title, **factors):
 
 def release(course, version):
     (course / "course.toml").write_text(SETTINGS.format(version=version))
-    for lesson in catalog.lessons_in(course):
+    for lesson in lessons_in(course):
         lesson.notebook.write_text(notebook.build(lesson))
 
 

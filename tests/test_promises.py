@@ -14,6 +14,7 @@ import jaxtutor as jt
 from docs import reference
 from jaxtutor.cli.dispatch import build_parser
 from jaxtutor.course import catalog, progress
+from jaxtutor.course.lesson import BUILT_IN, lessons_in
 from jaxtutor.server.routes import ROUTES
 from tests.classroom.support import grade, ipynb, write_files
 from tests.support import PROMISES
@@ -34,7 +35,7 @@ def surface():
     for route, handler in ROUTES.items():
         methods = {"get", "post", "delete"} & set(vars(handler))
         yield from (f"{method.upper()} /jaxtutor/{route}" for method in sorted(methods))
-    for lesson in catalog.lessons_in(catalog.BUILT_IN):
+    for lesson in lessons_in(BUILT_IN):
         yield from (f"exercise {lesson.name} {exercise}" for exercise in lesson.exercise_ids)
 
 

@@ -1,1 +1,5 @@
-"""Lessons, exercises and progress. A learner needs only `jt.check`, `jt.hint` and `jt.progress`."""
+"""The course: its lessons, the checks of their exercises, and a learner's progress.
+
+Start with exercise.py, which is what a lesson's author writes, and learner.py, which has the
+functions that a learner calls.
+"""

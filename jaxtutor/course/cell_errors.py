@@ -1,27 +1,41 @@
-"""Puts a plain explanation under a cell's error."""
+"""Shows a plain explanation under the traceback of a notebook's cell."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from jaxtutor.course.explanations import explanation
+from jaxtutor.course.explanations import explain
 from jaxtutor.course.messages import Message
 from jaxtutor.system.jupyter import current_shell
 
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import ExecutionResult
 
-def _after_cell(result: Any) -> None:
-    from IPython.display import display
-
-    error = getattr(result, "error_in_exec", None)
-    if error is not None and (words := explanation(error)):
-        display(Message(f"What this error means\n{words}"))
+_AFTER_EACH_CELL = "post_run_cell"  # the name of IPython's event
 
 
 def explain_errors(on: bool = True) -> None:
-    """From now on, a common JAX error in a cell has an explanation under its traceback.
+    """Makes the notebook show an explanation under the traceback of each common JAX error.
 
-    Every lesson calls this. Outside IPython and Jupyter it does nothing.
+    Every lesson calls this function. Outside IPython and Jupyter, it does nothing.
+
+    Args:
+        on: Whether to turn the explanations on or off.
 
     >>> jt.explain_errors(False)  # turns it off again
     """
     shell = current_shell()
-    if shell and on != (_after_cell in shell.events.callbacks["post_run_cell"]):
-        (shell.events.register if on else shell.events.unregister)("post_run_cell", _after_cell)
+    if shell is None:
+        return
+    is_already_on = _explain_error_of_cell in shell.events.callbacks[_AFTER_EACH_CELL]
+    if on and not is_already_on:
+        shell.events.register(_AFTER_EACH_CELL, _explain_error_of_cell)
+    elif is_already_on and not on:
+        shell.events.unregister(_AFTER_EACH_CELL, _explain_error_of_cell)
+
+
+def _explain_error_of_cell(result: "ExecutionResult | None") -> None:
+    from IPython.display import display
+
+    if result is None or result.error_in_exec is None:
+        return
+    if explanation := explain(result.error_in_exec):
+        display(Message(f"What this error means\n{explanation}"))

@@ -1,216 +1,146 @@
-"""Plain words for the errors that people new to JAX meet."""
+"""Explains, in plain words, the errors that people who are new to JAX often meet."""
 
-import re
+from jaxtutor.course.jax_errors import CommonJaxError, recognise_error
 
-_TRACED = (
+_ABOUT_TRACING = (
     "Under `jit`, `vmap` or `scan`, your function runs on stand-ins that have a shape but no values"
 )
 
-# The name of an error's class, a pattern in its message, and what to say. The first match counts.
-_KNOWN: list[tuple[str, str, str]] = [
-    (
-        "TypeError",
-        "immutable",
-        "A JAX array never changes. `x = x.at[i].set(value)` makes a new one with that change.",
+_EXPLANATIONS = {
+    CommonJaxError.ARRAY_ASSIGNMENT: (
+        "A JAX array never changes. `x = x.at[i].set(value)` makes a new one with that change."
     ),
-    (
-        "TracerBoolConversionError",
-        "",
-        f"{_TRACED}, so `if`, `while`, `and`, `or`, `min` and `max` can't decide anything. Compute "
-        "both sides and choose with `jnp.where`, or mark a setting as static.",
+    CommonJaxError.TRACER_AS_BOOL: (
+        f"{_ABOUT_TRACING}, so `if`, `while`, `and`, `or`, `min` and `max` can't decide anything. "
+        "Compute both sides and choose with `jnp.where`, or mark a setting as static."
     ),
-    (
-        "ValueError",
-        "truth value of an array",
+    CommonJaxError.ARRAY_AS_BOOL: (
         "`if`, `and`, `or` and a chain such as `0 <= x < n` need one True or False, and an array "
-        "has one for each item. Use `jnp.where`, `&` and `|`, with each comparison in brackets.",
+        "has one for each item. Use `jnp.where`, `&` and `|`, with each comparison in brackets."
     ),
-    (
-        "TracerArrayConversionError",
-        "",
-        f"{_TRACED}, and NumPy needs values. Use `jnp` in place of `np`, and make an array into a "
-        "JAX one with `jnp.asarray` before you index it with a traced value.",
+    CommonJaxError.TRACER_IN_NUMPY: (
+        f"{_ABOUT_TRACING}, and NumPy needs values. Use `jnp` in place of `np`, and make an array "
+        "into a JAX one with `jnp.asarray` before you index it with a traced value."
     ),
-    (
-        "TracerIntegerConversionError",
-        "",
-        f"{_TRACED}, but `range` or a list's index needs a Python integer. Take it from a shape, "
-        "mark the argument as static, or loop with `jax.lax.fori_loop`.",
+    CommonJaxError.TRACER_AS_INTEGER: (
+        f"{_ABOUT_TRACING}, but `range` or a list's index needs a Python integer. Take it from a "
+        "shape, mark the argument as static, or loop with `jax.lax.fori_loop`."
     ),
-    (
-        "NonConcreteBooleanIndexError",
-        "",
+    CommonJaxError.TRACED_BOOLEAN_INDEX: (
         "The length of `x[mask]` depends on the values, and compiled code needs every shape in "
-        "advance. Keep the shape, and blank the rest with `jnp.where(mask, x, 0)`.",
+        "advance. Keep the shape, and blank the rest with `jnp.where(mask, x, 0)`."
     ),
-    (
-        "ConcretizationTypeError",
-        "",
-        f"{_TRACED}, but `float`, `int`, `.item()` or a size such as that of `jnp.arange(n)` needs "
-        "one. Keep it as an array, take a size from a shape, or mark the argument as static.",
+    CommonJaxError.TRACER_AS_CONCRETE_VALUE: (
+        f"{_ABOUT_TRACING}, but `float`, `int`, `.item()` or a size such as that of "
+        "`jnp.arange(n)` needs one. Keep it as an array, take a size from a shape, or mark the "
+        "argument as static."
     ),
-    (
-        "TypeError",
-        "Shapes must be",
+    CommonJaxError.TRACED_SHAPE: (
         "A shape must be made of Python integers that are known before the function runs. Take it "
-        "from another array's `.shape`, or mark the argument as static.",
+        "from another array's `.shape`, or mark the argument as static."
     ),
-    (
-        "IndexError",
-        "static start/stop/step|[Ss]lice entries must be static",
+    CommonJaxError.TRACED_SLICE: (
         "The ends of a slice decide its shape, so they can't be traced values. For a window of "
-        "fixed size that moves, use `jax.lax.dynamic_slice_in_dim(x, start, size)`.",
+        "fixed size that moves, use `jax.lax.dynamic_slice_in_dim(x, start, size)`."
     ),
-    (
-        "UnexpectedTracerError",
-        "",
+    CommonJaxError.LEAKED_TRACER: (
         "A value from inside `jit`, `grad` or `scan` was kept outside, as in a global or a list. "
-        "It was only a stand-in, and means nothing afterwards. Return it from the function.",
+        "It was only a stand-in, and means nothing afterwards. Return it from the function."
     ),
-    (
-        "TypeError",
-        "scalar-output",
+    CommonJaxError.GRAD_OF_NON_SCALAR: (
         "`grad` needs a function that returns one number. Sum or average the result. To return "
-        "something more, return `(loss, more)` and pass `has_aux=True`.",
+        "something more, return `(loss, more)` and pass `has_aux=True`."
     ),
-    (
-        "TypeError",
-        "real- or complex-valued",
+    CommonJaxError.GRAD_OF_INTEGER: (
         "`grad` works on floats, and got an integer. Write `2.0` for `2`, or choose another "
-        "argument with `argnums`: the default is the first.",
+        "argument with `argnums`: the default is the first."
     ),
-    (
-        "ValueError",
-        "Non-hashable",
-        "A static argument is a key to the compiled versions, so it must be hashable. Pass a tuple "
-        "in place of a list, and don't mark an array as static.",
+    CommonJaxError.UNHASHABLE_STATIC_ARGUMENT: (
+        "A static argument is a key to the compiled versions, so it must be hashable. Pass a "
+        "tuple in place of a list, and don't mark an array as static."
     ),
-    (
-        "TypeError",
-        "abstract array|not a valid JAX type",
+    CommonJaxError.NOT_A_JAX_TYPE: (
         "A transformed function takes and returns arrays, numbers and pytrees of them. Mark a "
-        "string or a function as static, and register a class of your own as a pytree.",
+        "string or a function as static, and register a class of your own as a pytree."
     ),
-    (
-        "TypeError",
-        "requires ndarray",
+    CommonJaxError.LIST_AS_ARRAY: (
         "`jnp` functions take plain arrays, not lists or other objects. Make a list into one with "
-        "`jnp.array` or `jnp.stack`.",
+        "`jnp.array` or `jnp.stack`."
     ),
-    (
-        "ValueError",
-        "inconsistent sizes",
+    CommonJaxError.VMAP_SIZES_DIFFER: (
         "`vmap` walks along one axis of every argument at once, so those must be equally long. "
-        "Give `None` in `in_axes` for an argument that all the calls share.",
+        "Give `None` in `in_axes` for an argument that all the calls share."
     ),
-    (
-        "ValueError",
-        "vmap.*rank should be at least",
+    CommonJaxError.VMAP_AXIS_MISSING: (
         "`vmap` was asked to map over an axis that an argument lacks, as a single number does. "
-        "Give `None` for that argument in `in_axes`.",
+        "Give `None` for that argument in `in_axes`."
     ),
-    (
-        "TypeError",
-        "carry input",
+    CommonJaxError.CARRY_CHANGES: (
         "A loop's carry must keep its structure, shapes and dtypes from step to step. Start it as "
-        "it will end: `jnp.zeros_like(x)`, say, and not `0`.",
+        "it will end: `jnp.zeros_like(x)`, say, and not `0`."
     ),
-    (
-        "TypeError",
-        "scan.*pair",
-        "The body of a `scan` returns a pair, `(carry, output)`. The output may be `None`.",
+    CommonJaxError.SCAN_BODY_RETURNS_NO_PAIR: (
+        "The body of a `scan` returns a pair, `(carry, output)`. The output may be `None`."
     ),
-    (
-        "TypeError",
-        "branch(es)? .*must have|true_fun and false_fun",
-        "Either branch might run, so both must return the same structure, shapes and dtypes.",
+    CommonJaxError.BRANCHES_DIFFER: (
+        "Either branch might run, so both must return the same structure, shapes and dtypes."
     ),
-    (
-        "ValueError",
-        "Reverse-mode",
+    CommonJaxError.GRAD_OF_WHILE_LOOP: (
         "`grad` has to store every step, so it must know their number in advance, which a "
-        "`while_loop` does not. Use `jax.lax.scan` with a fixed length.",
+        "`while_loop` does not. Use `jax.lax.scan` with a fixed length."
     ),
-    (
-        "TypeError",
-        "forward-mode.*custom_vjp",
+    CommonJaxError.JVP_OF_CUSTOM_VJP: (
         "This function, like `odeint`, defines its derivative for reverse mode only. Use `grad`, "
-        "`vjp` or `jacrev` in place of `jvp` or `jacfwd`.",
+        "`vjp` or `jacrev` in place of `jvp` or `jacfwd`."
     ),
-    (
-        "ValueError",
-        "pytree structure|Dict key mismatch|arity mismatch|Expected (dict|list|tuple), got",
+    CommonJaxError.TREE_STRUCTURES_DIFFER: (
         "Trees that are walked together must have the same containers and keys. Compare "
-        "`jax.tree.structure` of each. `None` counts as an empty container, not as a leaf.",
+        "`jax.tree.structure` of each. `None` counts as an empty container, not as a leaf."
     ),
-    (
-        "TypeError",
-        "PRNG key",
-        "A random function takes a key first, and a seed is not one. Use `jax.random.key(seed)`.",
+    CommonJaxError.NOT_A_PRNG_KEY: (
+        "A random function takes a key first, and a seed is not one. Use `jax.random.key(seed)`."
     ),
-    (
-        "ValueError",
-        "single key",
+    CommonJaxError.SEVERAL_PRNG_KEYS: (
         "That is several keys, as `jax.random.split` returns. Unpack them or pick one, or use "
-        "`jax.vmap` to draw with each.",
+        "`jax.vmap` to draw with each."
     ),
-    (
-        "KeyReuseError",
-        "",
-        "A key was used twice, which gives related numbers. Split it, and use each part once.",
+    CommonJaxError.PRNG_KEY_REUSED: (
+        "A key was used twice, which gives related numbers. Split it, and use each part once."
     ),
-    (
-        "TypeError",
-        "contracting dimensions",
+    CommonJaxError.MATMUL_SIZES_DIFFER: (
         "A matrix product needs its inner sizes to match: `(n, k) @ (k, m)`. Print both shapes. "
-        "One may be transposed, or have an axis more or fewer than you think.",
+        "One may be transposed, or have an axis more or fewer than you think."
     ),
-    (
-        "TypeError|ValueError",
-        "[Ii]ncompatible shapes",
-        "Broadcasting lines shapes up from the right, and each pair of sizes must be equal or hold "
-        "a 1. Print both shapes, and add an axis with `[:, None]` or `keepdims=True`.",
+    CommonJaxError.SHAPES_DO_NOT_BROADCAST: (
+        "Broadcasting lines shapes up from the right, and each pair of sizes must be equal or "
+        "hold a 1. Print both shapes, and add an axis with `[:, None]` or `keepdims=True`."
     ),
-    (
-        "ValueError",
-        "requires the current value of parameters",
-        "Weight decay needs the weights. Pass them too: `optimizer.update(grads, state, params)`.",
+    CommonJaxError.OPTIMIZER_NEEDS_PARAMS: (
+        "Weight decay needs the weights. Pass them too: `optimizer.update(grads, state, params)`."
     ),
-    (
-        "RuntimeError|ValueError",
-        "(Array|[Bb]uffer) has been deleted",
+    CommonJaxError.DONATED_ARRAY_USED: (
         "This array was donated to a compiled function, which reused its memory. Go on with what "
-        "that function returned, or don't donate it.",
+        "that function returned, or don't donate it."
     ),
-    (
-        "NameError",
-        "unbound axis",
+    CommonJaxError.UNBOUND_AXIS_NAME: (
         "A collective such as `psum` works only inside the `vmap` or `shard_map` that names its "
-        "axis. Pass `axis_name=` there, spelt the same.",
+        "axis. Pass `axis_name=` there, spelt the same."
     ),
-    (
-        "ValueError|IndivisibleError",
-        "evenly divi|should be divisible by",
+    CommonJaxError.UNEVEN_SHARDING: (
         "Each device gets an equal part of a split axis, so their number must divide its length. "
-        "Pad the axis, or split another.",
+        "Pad the axis, or split another."
     ),
-    (
-        "RuntimeError",
-        "before backends",
+    CommonJaxError.DEVICES_SET_TOO_LATE: (
         "The number of devices is fixed at JAX's first operation. Restart the kernel, and set it "
-        "before anything else.",
+        "before anything else."
     ),
-    (
-        "AttributeError",
-        r"tree_multimap|jax\.tree_map|'jax' has no attribute 'tree_map'",
-        "That name is from an older JAX. Use `jax.tree.map`, which takes one tree or several.",
+    CommonJaxError.OLD_NAME_OF_TREE_MAP: (
+        "That name is from an older JAX. Use `jax.tree.map`, which takes one tree or several."
     ),
-]
+}
 
 
-def explanation(error: BaseException) -> str | None:
-    classes = {cls.__name__ for cls in type(error).__mro__}
-    for names, pattern, words in _KNOWN:
-        if classes & set(names.split("|")) and re.search(pattern, str(error), re.DOTALL):
-            return words
-    return None
+def explain(error: BaseException) -> str | None:
+    """Returns what a common JAX error means and how to fix it, or None for any other error."""
+    common_error = recognise_error(error)
+    return _EXPLANATIONS[common_error] if common_error else None

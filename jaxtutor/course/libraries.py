@@ -1,27 +1,38 @@
-"""The other libraries that a lesson compares with, and can do without."""
+"""Tells a lesson whether an optional library, such as PyTorch, can be imported."""
 
 import importlib
 
 
 def installed(*libraries: str) -> bool:
-    """Whether these libraries can be imported. If not, it prints how to install them.
+    """Returns whether all of these libraries can be imported.
 
-    A cell that compares the learner's answer with another library asks this first.
+    A lesson's cell calls this before it compares the learner's answer with another library.
+
+    Args:
+        *libraries: The names that the libraries are imported by, such as "torch".
+
+    Returns:
+        True if every import works. Otherwise it prints an install command, and returns False.
 
     >>> jt.installed("numpy", "abacus")
     This comparison is skipped. To run it, install what it needs: %pip install abacus
     False
     """
-    missing: list[str] = []
+    to_install = []
+    needs_upgrade = False
     for name in libraries:
         try:
             importlib.import_module(name)
-        except Exception as error:  # a library that lags behind JAX can fail in any way
-            if not (isinstance(error, ModuleNotFoundError) and error.name == name):
+        except Exception as error:  # a library that is too old for this JAX can fail in any way
+            to_install.append(name)
+            is_absent = isinstance(error, ModuleNotFoundError) and error.name == name
+            if not is_absent:
                 print(f"{name} is installed, but fails to load: {type(error).__name__}: {error}")
-                missing.insert(0, "--upgrade")
-            missing.append(name)
-    if missing:
-        command = " ".join(["%pip install", *dict.fromkeys(missing)])
-        print(f"This comparison is skipped. To run it, install what it needs: {command}")
-    return not missing
+                needs_upgrade = True
+    if not to_install:
+        return True
+
+    command = "%pip install --upgrade" if needs_upgrade else "%pip install"
+    names = " ".join(dict.fromkeys(to_install))
+    print(f"This comparison is skipped. To run it, install what it needs: {command} {names}")
+    return False

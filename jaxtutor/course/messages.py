@@ -1,47 +1,26 @@
-"""What the course says to a learner, as text in a terminal and as a small card in a notebook."""
+"""The course's messages to a learner. Each is text in a terminal, and a card in a notebook."""
 
 import dataclasses
 import re
-from html import escape
+from collections.abc import Sequence
 from typing import Self
 
 import jaxtutor
-from jaxtutor.course.checking.evidence import Evidence
+from jaxtutor.course.checking.failed_case import FailedCase
+from jaxtutor.rendering.templates import render
 
-_GREEN, _RED, _GREY, _BLUE = "#12966b", "#e0443a", "#858585", "#2b87c8"
-
-
-def _card(message: str, colour: str, more_html: str = "") -> str:
-    title, *lines = (
-        re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(line)) for line in message.split("\n")
-    )
-    body = "".join(f'<div style="white-space:pre-wrap">{line or " "}</div>' for line in lines)
-    style = f"border-left:4px solid {colour};padding:4px 12px;line-height:1.7"
-    return (
-        f'<div class="jt-card tex2jax_ignore" style="{style}"><b>{title}</b>{body}{more_html}</div>'
-    )
-
-
-def _verbatim(text: str) -> str:
-    style = "margin:0;padding:0;white-space:pre;overflow-x:auto;line-height:1.35;background:none"
-    return f'<pre style="{style}">{escape(text)}</pre>'
-
-
-def _panels(texts: dict[str, str]) -> str:
-    """Side by side where they fit."""
-    style = "display:inline-block;vertical-align:top;max-width:100%;margin:6px 28px 2px 0"
-    return "".join(
-        f'<div style="{style}"><i>{escape(title)}</i>{_verbatim(text)}</div>'
-        for title, text in texts.items()
-    )
+_BETWEEN_BACKTICKS = re.compile(r"`([^`]+)`")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Result:
-    """What `jt.check` returns. It is true if the answer passed.
+    """The verdict and the feedback that `jt.check` returns. It is true if the answer passed.
 
-    `message` is the feedback, and `mistake` is the name of the mistake, if it was recognised.
-    `answered` is false for a starter that has not been filled in.
+    Attributes:
+        passed: Whether the answer passed every check.
+        message: The feedback, as text.
+        mistake: The name of the answer's mistake, or None if no known mistake was recognised.
+        answered: False if the answer is still the starter, which has not been filled in.
 
     >>> result = jt.check("set_row", lambda x, i, row: x)
     >>> result.passed, result.answered
@@ -54,49 +33,89 @@ class Result:
     message: str
     mistake: str | None = None
     answered: bool = True
-    _evidence: Evidence | None = dataclasses.field(default=None, compare=False)
+    _failed_case: FailedCase | None = dataclasses.field(default=None, compare=False)
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        parts = self._evidence.inputs() | self._evidence.outputs() if self._evidence else {}
-        return "\n\n".join([self.message, *(f"{name}:\n{text}" for name, text in parts.items())])
+        paragraphs = [self.message]
+        for row in self._rows_of_values():
+            paragraphs += [f"{label}:\n{text}" for label, text in row.items()]
+        return "\n\n".join(paragraphs)
 
     def _repr_html_(self) -> str:
-        colour = _GREEN if self.passed else _RED if self.answered else _GREY
-        rows = [self._evidence.inputs(), self._evidence.outputs()] if self._evidence else []
-        return _card(self.message, colour, "".join(f"<div>{_panels(row)}</div>" for row in rows))
+        if self.passed:
+            edge_colour = "green"
+        elif self.answered:
+            edge_colour = "red"
+        else:
+            edge_colour = "grey"
+        return _card_as_html(self.message, edge_colour, rows_of_values=self._rows_of_values())
 
     def _ipython_display_(self) -> None:
+        """Shows the card. If the wrong result is a tree of arrays, it also opens the explorer."""
         from IPython.display import display
 
         display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
-        if self._evidence and (trees := self._evidence.trees()):
+        failed_case = self._failed_case
+        if failed_case and failed_case.has_trees_of_arrays():
             display(Message("The explorer shows what changes from the expected result to yours."))
-            display(jaxtutor.show(jaxtutor.diff(*trees)))
+            display(jaxtutor.show(jaxtutor.diff(failed_case.expected, failed_case.actual)))
+
+    def _rows_of_values(self) -> list[dict[str, str]]:
+        """Returns a row with the failed case's inputs and a row with its outputs, as texts."""
+        if self._failed_case is None:
+            return []
+        return [self._failed_case.describe_inputs(), self._failed_case.describe_outputs()]
 
 
 class Message(str):
-    """Text that a notebook shows without quotes."""
+    """A string that a notebook shows as a card, and a terminal shows without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return _card(self, _BLUE)
+        return _card_as_html(self, "blue")
 
 
-class Solution(Message):
-    """Words, and then code that is shown just as it is."""
+class WorkedSolution(Message):
+    """A message that has an explanation, and then code that is shown exactly as it is written."""
 
-    _parts: tuple[str, str]
+    _explanation: str
+    _code: str
 
-    def __new__(cls, words: str, code: str = "") -> Self:
-        self = super().__new__(cls, f"{words}\n\n{code}")
-        self._parts = words, code
+    def __new__(cls, explanation: str, code: str = "") -> Self:
+        self = super().__new__(cls, f"{explanation}\n\n{code}")
+        self._explanation = explanation
+        self._code = code
         return self
 
     def _repr_html_(self) -> str:
-        words, code = self._parts
-        return _card(words, _BLUE, f'<div style="margin:8px 0">{_verbatim(code)}</div>')
+        return _card_as_html(self._explanation, "blue", code=self._code)
+
+
+def _card_as_html(
+    text: str,
+    edge_colour: str,
+    *,
+    rows_of_values: Sequence[dict[str, str]] = (),
+    code: str | None = None,
+) -> str:
+    """Returns the HTML of a card.
+
+    Args:
+        text: The message. Its first line is the title, and words between backticks are code.
+        edge_colour: The name of a colour in the palette.
+        rows_of_values: Rows to show under the message. Each row has texts, by their labels.
+        code: A block of code to show last.
+    """
+    html = render(
+        "course/templates/card.html",
+        lines=[_BETWEEN_BACKTICKS.split(line) for line in text.split("\n")],
+        edge_colour=edge_colour,
+        rows_of_values=rows_of_values,
+        code=code,
+    )
+    return str(html)

@@ -1,37 +1,60 @@
-"""A learner's progress, as text."""
+"""Describes a learner's progress as text, for `jt.progress()` and `jaxtutor progress`."""
 
 from pathlib import Path
-from typing import Any
 
 from jaxtutor.course import catalog, progress
+from jaxtutor.course.progress import ProgressEntry, blank_entry
 
-_MOST_NAMED = 3  # of the lessons that are not begun
+_MOST_LESSONS_NAMED = 3  # in the line about the lessons that are not begun
 
 
 def summary(workspace: Path) -> str:
-    recorded = progress.read(workspace)
-    lessons = {
-        lesson.name: {name: recorded.get(key, progress.BLANK) for name, key in keys.items()}
-        for lesson, keys in catalog.current(workspace).progress_keys().items()
-    }
-    entries = [entry for row in lessons.values() for entry in row.values()]
-    lines = [f"{sum(entry['passed'] for entry in entries)} of {len(entries)} exercises passed"]
+    """Returns a workspace's progress as text: a total, and a line for each lesson that is begun."""
+    lessons = _entries_by_lesson(workspace)
+    all_entries = [entry for entries in lessons.values() for entry in entries.values()]
+    passed_count = sum(entry["passed"] for entry in all_entries)
+
+    lines = [f"{passed_count} of {len(all_entries)} exercises passed"]
     not_begun = []
-    for lesson, row in lessons.items():
-        if any(entry != progress.BLANK for entry in row.values()):
-            lines.append(f"{lesson}:  {'   '.join(map(_marked, row, row.values()))}")
-        elif row:
-            not_begun.append(lesson)
-    if any(entry.get("solution") for entry in entries):
+    for lesson_name, entries in lessons.items():
+        if any(entry != blank_entry() for entry in entries.values()):
+            exercises = [_describe_exercise(name, entry) for name, entry in entries.items()]
+            lines.append(f"{lesson_name}:  {'   '.join(exercises)}")
+        elif entries:
+            not_begun.append(lesson_name)
+    if any(entry.get("solution") for entry in all_entries):
         lines.append("* You saw the worked solution before you passed.")
     if not_begun:
-        named, others = ", ".join(not_begun[:_MOST_NAMED]), len(not_begun[_MOST_NAMED:])
-        lines.append(f"Not begun: {named} and {others} more" if others else f"Not begun: {named}")
-    for damaged in progress.set_aside(workspace):
-        lines.append(f"A damaged progress file is kept as {damaged.name}")
+        lines.append(_describe_not_begun(not_begun))
+    for damaged_file in progress.set_aside(workspace):
+        lines.append(f"A damaged progress file is kept as {damaged_file.name}")
     return "\n".join(lines)
 
 
-def _marked(exercise: str, entry: dict[str, Any]) -> str:
-    mark = "✓" if entry["passed"] else "✗" if entry["attempts"] else "○"
-    return f"{mark} {exercise}{'*' if entry.get('solution') else ''}"
+def _entries_by_lesson(workspace: Path) -> dict[str, dict[str, ProgressEntry]]:
+    """Returns the progress on every exercise of the course, by lesson name and by exercise id."""
+    recorded = progress.read(workspace)
+    lessons = {}
+    for lesson, keys in catalog.current(workspace).progress_keys().items():
+        lessons[lesson.name] = {
+            exercise_id: recorded.get(key, blank_entry()) for exercise_id, key in keys.items()
+        }
+    return lessons
+
+
+def _describe_exercise(exercise_id: str, entry: ProgressEntry) -> str:
+    if entry["passed"]:
+        symbol = "✓"
+    elif entry["attempts"]:
+        symbol = "✗"
+    else:
+        symbol = "○"
+    footnote = "*" if entry.get("solution") else ""
+    return f"{symbol} {exercise_id}{footnote}"
+
+
+def _describe_not_begun(lesson_names: list[str]) -> str:
+    line = f"Not begun: {', '.join(lesson_names[:_MOST_LESSONS_NAMED])}"
+    if len(lesson_names) > _MOST_LESSONS_NAMED:
+        line += f" and {len(lesson_names) - _MOST_LESSONS_NAMED} more"
+    return line

@@ -1,4 +1,4 @@
-"""Runs `jaxtutor grade` in a process of its own, one notebook at a time."""
+"""Runs `jaxtutor grade` in a process of its own, on one notebook at a time."""
 
 import asyncio
 import contextlib
@@ -7,82 +7,115 @@ import os
 import subprocess
 import sys
 import tempfile
-from typing import IO, Any
+from http import HTTPStatus
+from typing import IO, NamedTuple, cast
 
 from jaxtutor.course.progress import OWN_WORK_VARIABLE, WORKSPACE_VARIABLE
-from jaxtutor.server.workspace import Refusal, Workspace
+from jaxtutor.server.protocol import GradeReport, GradingStatus
+from jaxtutor.server.workspace import RequestRefused, Workspace
 
-GRADER = [sys.executable, "-m", "jaxtutor", "grade"]
-PATIENCE = 10.0
-"""The seconds that a grader has to end its kernel, before it is killed."""
+GRADE_COMMAND = [sys.executable, "-m", "jaxtutor", "grade"]
+
+SECONDS_TO_STOP = 10.0
+"""How long a grader that is asked to stop may take to end its kernel, before it is killed."""
+
+_SECONDS_BETWEEN_POLLS = 0.1
 
 
-def grading_command(workspace: Workspace, address: str) -> list[str]:
-    notebook = workspace.confine(workspace.root / address)
+def grading_command(workspace: Workspace, jupyter_path: str) -> list[str]:
+    """Returns the command that grades a notebook. The notebook must be in the workspace."""
+    notebook = workspace.root / jupyter_path
+    workspace.require_inside(notebook)
     if notebook.suffix != ".ipynb" or not notebook.is_file():
-        raise Refusal(404, f"There is no notebook at {address}.")
-    return [*GRADER, str(notebook.resolve()), "--json", "--course", str(workspace.course().folder)]
+        raise RequestRefused(HTTPStatus.NOT_FOUND, f"There is no notebook at {jupyter_path}.")
+    course_folder = workspace.course().folder
+    return [*GRADE_COMMAND, str(notebook.resolve()), "--json", "--course", str(course_folder)]
 
 
-class Grader:
-    """No request waits for a grade, which can take minutes, since a proxy would give up."""
+class _RunningGrader(NamedTuple):
+    process: subprocess.Popen[bytes]
+    report_task: asyncio.Task[None]  # ends after the process has, once its report has been read
+
+
+class BackgroundGrader:
+    """Grades a notebook in the background, while the panel asks for the status from time to time.
+
+    Grading can take minutes, and a proxy would give up on a request that waited so long.
+
+    Attributes:
+        status: The grading that is running or that ended last, or None after `clear`.
+    """
 
     def __init__(self) -> None:
-        self.latest: dict[str, Any] | None = None
-        self._job: tuple[subprocess.Popen[bytes], asyncio.Task[None]] | None = None
+        self.status: GradingStatus | None = None
+        self._running: _RunningGrader | None = None
 
-    def start(self, address: str, command: list[str]) -> None:
-        if self._job:
-            raise Refusal(409, "A notebook is being graded. Wait for it, or stop it.")
-        # Not pipes, which a kernel that outlived its grader would keep open for ever.
-        output, errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        environment = {key: it for key, it in os.environ.items() if key != WORKSPACE_VARIABLE}
+    def start(self, jupyter_path: str, command: list[str]) -> None:
+        """Starts the command that grades a notebook. It refuses if another is still running."""
+        if self._running:
+            message = "A notebook is being graded. Wait for it, or stop it."
+            raise RequestRefused(HTTPStatus.CONFLICT, message)
+        # These are files and not pipes. A kernel that outlived its grader would keep a pipe open.
+        stdout = tempfile.TemporaryFile()  # noqa: SIM115 (`_wait_for_report` closes both)
+        stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        environment = {**os.environ, OWN_WORK_VARIABLE: "1"}
+        environment.pop(WORKSPACE_VARIABLE, None)
         process = subprocess.Popen(
             command,
-            # Away from the workspace, where a learner's random.py would stand in for Python's.
+            # In the workspace, a learner's random.py would be imported in place of Python's own.
             cwd=sys.prefix,
-            env=environment | {OWN_WORK_VARIABLE: "1"},
+            env=environment,
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=errors,
-            start_new_session=True,  # at Ctrl+C, Jupyter asks before it stops anything
+            stdout=stdout,
+            stderr=stderr,
+            # Ctrl+C must not reach the grader, because Jupyter asks before it stops anything.
+            start_new_session=True,
         )
-        self.latest = {"path": address, "running": True}
-        self._job = process, asyncio.create_task(self._collect(process, output, errors))
-
-    async def _collect(
-        self, process: subprocess.Popen[bytes], output: IO[bytes], errors: IO[bytes]
-    ) -> None:
-        while process.poll() is None:
-            await asyncio.sleep(0.1)
-        self._job = None
-        with output, errors:
-            if self.latest:
-                report = _report(_text(output), _text(errors), process.returncode)
-                self.latest |= {"running": False, "report": report}
+        self.status = {"path": jupyter_path, "running": True}
+        report_task = asyncio.create_task(self._wait_for_report(process, stdout, stderr))
+        self._running = _RunningGrader(process, report_task)
 
     async def clear(self) -> None:
         """Stops the grader if it is running, and forgets its report."""
-        self.latest = None
-        if self._job:
-            process, collecting = self._job
-            process.terminate()
-            await asyncio.wait([collecting], timeout=PATIENCE)
-            process.kill()  # which does nothing to one that has ended
-            await asyncio.wait([collecting])
+        self.status = None
+        if self._running is None:
+            return
+        process, report_task = self._running
+        process.terminate()
+        await asyncio.wait([report_task], timeout=SECONDS_TO_STOP)
+        process.kill()  # this does nothing to a process that has ended
+        await asyncio.wait([report_task])
+
+    async def _wait_for_report(
+        self, process: subprocess.Popen[bytes], stdout: IO[bytes], stderr: IO[bytes]
+    ) -> None:
+        while process.poll() is None:
+            await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
+        self._running = None
+        with stdout, stderr:
+            if self.status is None:  # the learner has stopped it
+                return
+            report = _parse_report(_read_text(stdout), _read_text(stderr), process.returncode)
+            self.status = {"path": self.status["path"], "running": False, "report": report}
 
 
-def _text(file: IO[bytes]) -> str:
+def _read_text(file: IO[bytes]) -> str:
     file.seek(0)
     return file.read().decode(errors="replace").strip()
 
 
-def _report(output: str, errors: str, code: int) -> dict[str, Any]:
-    """The grader's row, or one like it that says why there is none."""
+def _parse_report(stdout: str, stderr: str, exit_code: int) -> GradeReport:
+    """Returns the report that the grader printed, or else one that says why there is none."""
     with contextlib.suppress(ValueError):
-        match json.loads(output):
+        match json.loads(stdout):
             case [{"exercises": list()} as row]:
-                return row
-    reason = errors.splitlines()[-1] if errors else f"It ended with code {code}."
+                return cast(GradeReport, row)
+    reason = stderr.splitlines()[-1] if stderr else f"It ended with code {exit_code}."
     note = f"The grader gave no report. {reason}"
-    return {"status": "grader error", "score": None, "note": note, "exercises": []}
+    return {
+        "status": "grader error",
+        "score": None,
+        "note": note,
+        "general_note": note,
+        "exercises": [],
+    }

@@ -1,93 +1,122 @@
-"""The course and the learner's progress, as the panel shows them."""
+"""Describes the course and the learner's progress, for the panel to show."""
 
 import contextlib
 import functools
 import json
 import os
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from jaxtutor.course import catalog, progress
-from jaxtutor.course.catalog import Lesson
-from jaxtutor.server.workspace import Refusal, Workspace, is_inside
+from jaxtutor.course.lesson import Lesson, TitleAndHints
+from jaxtutor.course.progress import ProgressEntry
+from jaxtutor.server.protocol import CourseOverview, ExerciseOverview, LessonOverview
+from jaxtutor.server.workspace import RequestRefused, Workspace, is_inside
 
-Json = dict[str, Any]
 
+def describe(workspace: Workspace) -> CourseOverview:
+    """Returns all that the panel shows, except the grading, which the caller fills in.
 
-def describe(workspace: Workspace) -> Json:
-    """It has only the hints that the learner has asked for."""
+    It has only those hints that the learner has asked for.
+    """
     folder = workspace.folder
     course = catalog.current(folder)
     entries = progress.read(folder) if workspace.exists else {}
-    routes = course.routes().items()
-    # Lessons from one folder share a version, and each reading of it parses their course.toml.
-    homes = {it.folder.parent: it for it in course.lessons}
-    versions = {home: it.version for home, it in homes.items()}
+
+    lessons = []
+    # The lessons in one folder share a version, and each reading of it parses their course.toml.
+    versions: dict[Path, str] = {}
+    for lesson, keys in course.progress_keys().items():
+        course_folder = lesson.folder.parent
+        if course_folder not in versions:
+            versions[course_folder] = lesson.version
+        exercises = [
+            _describe_exercise(lesson, exercise_id, key, entries.get(key, progress.blank_entry()))
+            for exercise_id, key in keys.items()
+        ]
+        lessons.append(_describe_lesson(workspace, lesson, versions[course_folder], exercises))
+
     return {
-        "workspace": workspace.address(folder),
+        "workspace": workspace.jupyter_path(folder),
         "ready": workspace.exists,
         "title": course.settings.title,
         "solutions": course.settings.solutions,
-        "last": progress.field(folder, "last"),
+        "last": progress.last_worked_on(folder),
         "damaged": [path.name for path in progress.set_aside(folder)],
-        "routes": [{"title": title, "lessons": [it.name for it in on]} for title, on in routes],
-        "lessons": [
-            _describe_lesson(workspace, lesson, versions[lesson.folder.parent], keys, entries)
-            for lesson, keys in course.progress_keys().items()
+        "routes": [
+            {"title": title, "lessons": [lesson.name for lesson in route]}
+            for title, route in course.routes().items()
         ],
+        "lessons": lessons,
+        "grading": None,
     }
 
 
 def _describe_lesson(
-    workspace: Workspace, lesson: Lesson, version: str, keys: dict[str, str], entries: Json
-) -> Json:
+    workspace: Workspace, lesson: Lesson, version: str, exercises: list[ExerciseOverview]
+) -> LessonOverview:
     path = workspace.folder / lesson.notebook.name
-    is_ours = is_inside(path, workspace.folder) and path.is_file()
+    may_be_read = is_inside(path, workspace.folder) and path.is_file()
     return {
         "name": lesson.name,
         "title": lesson.title,
-        "path": workspace.address(path),
+        "path": workspace.jupyter_path(path),
         "missing": not os.path.lexists(path),
         "version": version,
-        "notebook_version": _notebook_version(path, _stamp(path)) if is_ours else None,
-        "exercises": [_describe_exercise(lesson, name, key, entries) for name, key in keys.items()],
+        "notebook_version": _notebook_version(path, _stamp_of(path)) if may_be_read else None,
+        "exercises": exercises,
     }
 
 
-def _describe_exercise(lesson: Lesson, name: str, key: str, entries: Json) -> Json:
-    title, hints = _outline(lesson, name, _stamp(lesson.file(name)))
-    entry = entries.get(key, progress.BLANK)
-    seen = hints[: max(entry["hints"], 0)]
-    return {
-        "id": name,
-        **({} if key == name else {"key": key}),
+def _describe_exercise(
+    lesson: Lesson, exercise_id: str, key: str, entry: ProgressEntry
+) -> ExerciseOverview:
+    title, hints = _title_and_hints(lesson, exercise_id, _stamp_of(lesson.file(exercise_id)))
+    hints_seen = hints[: max(entry["hints"], 0)]
+    overview: ExerciseOverview = {
+        "id": exercise_id,
         "title": title,
         "passed": entry["passed"],
         "attempts": entry["attempts"],
-        "hints": seen,
-        "hints_left": len(hints) - len(seen),
+        "hints": hints_seen,
+        "hints_left": len(hints) - len(hints_seen),
     }
+    if key != exercise_id:
+        overview["key"] = key
+    return overview
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    """The panel asks every few seconds, so a file is parsed again only when this changes."""
+class _FileStamp(NamedTuple):
+    """Changes whenever a file does.
+
+    The panel asks for an overview every few seconds. The two cached functions below take a stamp
+    as an argument, so that they parse a file again only after it has changed.
+    """
+
+    modified: int
+    size: int
+
+
+def _stamp_of(path: Path) -> _FileStamp:
     status = path.stat()
-    return status.st_mtime_ns, status.st_size
+    return _FileStamp(status.st_mtime_ns, status.st_size)
 
 
 @functools.lru_cache(1024)
-def _outline(lesson: Lesson, name: str, stamp: tuple[int, int]) -> tuple[str, list[str]]:
+def _title_and_hints(lesson: Lesson, exercise_id: str, stamp: _FileStamp) -> TitleAndHints:
     try:
-        return lesson.outline(name)
+        return lesson.read_title_and_hints(exercise_id)
     except SyntaxError as error:
-        raise Refusal(409, f"{lesson.file(name)}, line {error.lineno}: {error.msg}") from error
+        message = f"{lesson.file(exercise_id)}, line {error.lineno}: {error.msg}"
+        raise RequestRefused(HTTPStatus.CONFLICT, message) from error
 
 
 @functools.lru_cache(256)
-def _notebook_version(path: Path, stamp: tuple[int, int]) -> str | None:
-    """Empty for a lesson that records no version, and None for anything that is no lesson."""
+def _notebook_version(path: Path, stamp: _FileStamp) -> str | None:
+    """Returns a notebook's version: "" if it records none, and None if it is not a lesson's."""
     with contextlib.suppress(OSError, ValueError, RecursionError):
         match json.loads(path.read_bytes()):
-            case {"metadata": {"jaxtutor": dict(ours)}}:
-                return str(ours.get("course_version", ""))
+            case {"metadata": {"jaxtutor": dict(metadata)}}:
+                return str(metadata.get("course_version", ""))
     return None

@@ -7,8 +7,8 @@ import shutil
 import zipfile
 
 from jaxtutor.cli import main
-from jaxtutor.course import catalog
 from jaxtutor.course.authoring import notebook
+from jaxtutor.course.lesson import Lesson
 
 EXERCISE = '''"""Times {factor}.
 
@@ -72,7 +72,7 @@ CANVAS = (
 def write_course(folder):
     """Writes a course whose lessons are 01-sums (double, triple) and 02-signs (negate)."""
     for name, factors in {"01-sums": FACTORS, "02-signs": {"negate": -1}}.items():
-        lesson = catalog.Lesson(folder / name)
+        lesson = Lesson(folder / name)
         (lesson.folder / "exercises").mkdir(parents=True)
         cells = [f"# %%\n{IMPORTS}", *(f'# %% exercise="{exercise}"' for exercise in factors)]
         (lesson.folder / "lesson.py").write_text("\n\n".join(cells) + "\n")

@@ -25,13 +25,13 @@ def solution(name):
 
 def assert_same_values_and_gradients(ours, theirs, arrays, *settings):
     torch = import_torch()
-    tensors = [torch.tensor(it, dtype=torch.float32, requires_grad=True) for it in arrays]
+    tensors = [torch.tensor(array, dtype=torch.float32, requires_grad=True) for array in arrays]
     expected = theirs(*tensors, *settings)
     weights = np.random.default_rng(1).normal(size=expected.shape).astype(np.float32)
     slopes = torch.autograd.grad(expected, tensors, torch.tensor(weights))
 
     with jax.default_matmul_precision("highest"):
-        result, pull_back = jax.vjp(lambda *it: ours(*it, *settings), *map(jnp.asarray, arrays))
+        result, pull_back = jax.vjp(lambda *args: ours(*args, *settings), *map(jnp.asarray, arrays))
         found = [result, *pull_back(weights)]
     for got, right in zip(found, [expected.detach(), *slopes], strict=True):
         np.testing.assert_allclose(got, right.numpy(), rtol=1e-5, atol=2e-5)

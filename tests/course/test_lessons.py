@@ -12,9 +12,10 @@ import jaxtutor as jt
 from jaxtutor.cli import main
 from jaxtutor.course import catalog, loading, progress
 from jaxtutor.course.authoring import notebook
+from jaxtutor.course.lesson import BUILT_IN, lessons_in
 from tests.support import NO_OPTIMISER, lacking
 
-LESSONS = catalog.lessons_in(catalog.BUILT_IN)
+LESSONS = lessons_in(BUILT_IN)
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
 
 
@@ -33,7 +34,7 @@ def test_a_lesson_has_its_parts_and_the_map_agrees_with_it(lesson):
     names = {other.notebook.name for other in LESSONS}
     assert set(re.findall(r"\]\(([^)]+\.ipynb)", source)) <= names
 
-    course_map = (catalog.BUILT_IN / "README.md").read_text("utf-8")
+    course_map = (BUILT_IN / "README.md").read_text("utf-8")
     (row,) = (line for line in course_map.splitlines() if f"/{lesson.notebook.name})" in line)
     *_, exercises, minutes, _ = (cell.strip() for cell in row.split("|"))
     assert int(exercises) == len(lesson.exercise_ids)
@@ -60,7 +61,7 @@ def test_the_exercises_verify(lesson, capsys):
     ],
 )
 def test_verify_catches_an_unsound_exercise(workspace, monkeypatch, capsys, old, new, complaint):
-    lesson = shutil.copytree(catalog.BUILT_IN / "01-arrays", workspace / "01-arrays")
+    lesson = shutil.copytree(BUILT_IN / "01-arrays", workspace / "01-arrays")
     (lesson / "lesson.py").write_text('# %% exercise="set_row"\n')
     for path in lesson.glob("exercises/*.py"):
         if path.stem != "set_row":
@@ -94,10 +95,12 @@ def test_an_untouched_notebook_runs_offline_and_says_what_is_unanswered(lesson, 
 
 # These have an environment of their own, since one is large and the other needs an older JAX.
 APART = {"10-onnx": "jax2onnx", "28-from-pytorch": "torch"}
-SOLVED = [pytest.param(it, set(APART.values()), id=it.name) for it in LESSONS] + [
-    pytest.param(it, set(), id=f"{it.name}-with-{APART[it.name]}", marks=pytest.mark.reference)
-    for it in LESSONS
-    if it.name in APART
+SOLVED = [pytest.param(lesson, set(APART.values()), id=lesson.name) for lesson in LESSONS] + [
+    pytest.param(
+        lesson, set(), id=f"{lesson.name}-with-{APART[lesson.name]}", marks=pytest.mark.reference
+    )
+    for lesson in LESSONS
+    if lesson.name in APART
 ]
 
 

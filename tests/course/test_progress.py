@@ -58,8 +58,8 @@ def test_kernels_that_write_at_once_lose_nothing(workspace):
     code = (
         "from pathlib import Path; from jaxtutor.course import progress\n"
         "for _ in range(40):\n"
-        "    with progress.updating(Path()) as entries:\n"
-        "        entries.setdefault('softmax', dict(progress.BLANK))['attempts'] += 1"
+        "    with progress.editing_entry(Path(), 'softmax') as entry:\n"
+        "        progress.count_attempt(entry, passed=False)"
     )
     kernels = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(4)]
     assert [kernel.wait() for kernel in kernels] == [0] * 4
@@ -88,7 +88,7 @@ def test_a_damaged_file_is_set_aside_and_reported(workspace, text):
 def test_a_damaged_file_still_names_its_course(workspace):
     whole = progress.encode({"exercises": {}, "course": '../"Jörg\'s" course', "last": "double"})
     (workspace / FILE).write_bytes(whole[:-20])
-    assert progress.field(workspace, "course") == '../"Jörg\'s" course'
+    assert progress.recorded_course(workspace) == '../"Jörg\'s" course'
     with pytest.warns(UserWarning, match="is damaged"):
         assert progress.read(workspace) == {}
     assert json.loads((workspace / FILE).read_bytes())["course"] == '../"Jörg\'s" course'
@@ -105,8 +105,8 @@ def test_a_file_that_windows_holds_for_a_moment_is_waited_for(workspace, monkeyp
 
     (workspace / FILE).write_text(STORED)
     monkeypatch.setattr(Path, method, held)
-    with progress.updating(workspace) as entries:
-        entries["softmax"]["hints"] += 1
+    with progress.editing_entry(workspace, "softmax") as entry:
+        entry["hints"] += 1
     assert not refusals and progress.read(workspace)["softmax"]["hints"] == 2
 
 

@@ -45,8 +45,10 @@ def test_each_notebook_is_checked_and_recorded_under_its_own_lesson(mine, worksp
         "hints": ["Each row needs a mean of its own."]
     }
     lessons = overview.describe(place)["lessons"]
-    shown = [it for lesson in lessons for it in lesson["exercises"] if it["id"] == "softmax"]
-    assert [(it["passed"], len(it["hints"])) for it in shown] == [(False, 0), (True, 1)]
+    exercises = [exercise for lesson in lessons for exercise in lesson["exercises"]]
+    shown = [exercise for exercise in exercises if exercise["id"] == "softmax"]
+    states = [(exercise["passed"], len(exercise["hints"])) for exercise in shown]
+    assert states == [(False, 0), (True, 1)]
 
 
 @pytest.mark.lessons

@@ -20,7 +20,7 @@ import pytest
 from jaxtutor.server import grading
 from jaxtutor.server.actions import add_lessons, give_hint
 from jaxtutor.server.overview import describe
-from jaxtutor.server.workspace import Refusal, Workspace
+from jaxtutor.server.workspace import RequestRefused, Workspace
 from tests.small_course import release, write_course, write_lesson, write_workspace
 from tests.support import ROOT
 
@@ -39,7 +39,7 @@ class ByHeader(Authorizer):
     def is_authorized(self, handler, user, action, resource):
         return handler.request.headers.get("Deny") != f"{action} {resource}"
 
-grading.GRADER[:] = [sys.executable]
+grading.GRADE_COMMAND[:] = [sys.executable]
 ServerApp.launch_instance(authorizer_class=ByHeader)
 """
 
@@ -69,22 +69,22 @@ class Server:
 
     def start(self):
         folder = self.root.parent
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        with socket.socket() as connection:
+            connection.bind(("127.0.0.1", 0))
+            self.port = connection.getsockname()[1]
         flags = [f"--port={self.port}", "--ip=127.0.0.1", "--allow-root", "--no-browser"]
         flags += [f"--IdentityProvider.token={TOKEN}", "--ServerApp.base_url=/user/ada/"]
         flags += [f"--ServerApp.root_dir={self.root}"]
         flags += [f"--config={ROOT / 'extension/plugin/server.json'}"]
-        env = {key: it for key, it in os.environ.items() if not key.startswith("JAXTUTOR_")}
+        env = {key: value for key, value in os.environ.items() if not key.startswith("JAXTUTOR_")}
         env |= {"JUPYTER_NO_CONFIG": "1", "JUPYTER_RUNTIME_DIR": str(folder / "runtime")}
         self.process = subprocess.Popen([sys.executable, "-c", SERVER, *flags], env=env, cwd=folder)
         until(self.is_up)
 
     def is_up(self):
         assert self.process.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        with socket.socket() as connection:
+            return connection.connect_ex(("127.0.0.1", self.port)) == 0
 
     def ask(self, method, route, body=None, token=TOKEN, base="/user/ada/", **headers):
         """The status, and the answer if it is JSON."""
@@ -206,7 +206,7 @@ def test_the_course_comes_with_its_progress_and_only_the_hints_that_were_seen(le
     assert seen["routes"] == [{"title": "<u>Only the second</u>", "lessons": ["02-second"]}]
     first, _ = seen["lessons"]
     assert (first["title"], first["path"]) == ("<s>First</s>", f"{learner.name}/01-first.ipynb")
-    assert [tuple(it.values()) for it in first["exercises"]] == [
+    assert [tuple(exercise.values()) for exercise in first["exercises"]] == [
         ("double", "<b>Times</b> 2", True, 2, [], 3),
         ("triple", "<b>Times</b> 3", False, 0, ["<img src=x> Think."], 2),
         ("tenfold", "<b>Times</b> 10", False, 0, [], 3),
@@ -235,7 +235,10 @@ def test_a_reset_keeps_a_copy_each_time_and_leaves_other_lessons_alone(learner):
     for work in ("my first go", "my second go"):
         notebook.write_text(work)
         copies.append(learner.server.root / learner.post("reset", lesson="01-first")[1]["copy"])
-    assert [(it / notebook.name).read_text() for it in copies] == ["my first go", "my second go"]
+    assert [(copy / notebook.name).read_text() for copy in copies] == [
+        "my first go",
+        "my second go",
+    ]
     assert json.loads((copies[0] / "progress.json").read_text())["exercises"]["double"]["passed"]
     assert notebook.read_text() == fresh
     assert learner.entries() == {"double": entry(), "negate": entry(True, 1)}
@@ -244,7 +247,9 @@ def test_a_reset_keeps_a_copy_each_time_and_leaves_other_lessons_alone(learner):
 def test_a_newer_release_adds_its_lessons_and_overwrites_nothing(learner):
     def versions():
         lessons = learner.see()["lessons"]
-        return [(it["missing"], it["notebook_version"], it["version"]) for it in lessons]
+        return [
+            (lesson["missing"], lesson["notebook_version"], lesson["version"]) for lesson in lessons
+        ]
 
     notebook = learner.folder / "01-first.ipynb"
     answered = notebook.read_text().replace("raise NotImplementedError", "return 2 * x")
@@ -278,7 +283,7 @@ def test_a_progress_file_from_a_newer_release_is_left_alone(learner):
     assert (learner.folder / PROGRESS).read_text() == '{"version": 99}'
 
 
-def test_a_fault_in_the_course_is_named(learner):
+def test_an_error_in_the_course_is_named(learner):
     (learner.course / "01-first/01-first.ipynb").unlink()
     status, answer = learner.post("reset", lesson="01-first")
     assert status == 409 and "no notebook for 01-first" in answer["message"]
@@ -357,7 +362,7 @@ def test_the_workspace_is_the_nearest_or_the_named_or_the_last_used(tmp_path, mo
     monkeypatch.setenv("JAXTUTOR_WORKSPACE", str(root / "old"))
     assert (found(), found("a.ipynb"), found("old/inner/a.ipynb")) == ("old", "old", "old/inner")
     monkeypatch.setenv("JAXTUTOR_WORKSPACE", str(tmp_path))
-    with pytest.raises(Refusal, match="outside Jupyter's folder"):
+    with pytest.raises(RequestRefused, match="outside Jupyter's folder"):
         found()
 
 
@@ -397,14 +402,14 @@ def test_one_notebook_is_graded_at_a_time_and_that_can_be_stopped(learner):
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no signal that can be ignored")
 def test_a_grader_that_will_not_stop_is_killed(tmp_path, monkeypatch):
     async def start_and_stop():
-        grader = grading.Grader()
+        grader = grading.BackgroundGrader()
         grader.start("mine.ipynb", [sys.executable, str(tmp_path / "deaf.py")])
         until((tmp_path / "started").exists)
         await grader.clear()
         grader.start("mine.ipynb", [sys.executable, "-c", ""])  # refused if the first runs on
         await grader.clear()
 
-    monkeypatch.setattr(grading, "PATIENCE", 0.1)
+    monkeypatch.setattr(grading, "SECONDS_TO_STOP", 0.1)
     (tmp_path / "deaf.py").write_text(WAITS.format(handler="signal.SIG_IGN"))
     with concurrent.futures.ThreadPoolExecutor() as pool:  # Playwright may have a loop in this one
         pool.submit(asyncio.run, start_and_stop()).result()
@@ -414,7 +419,7 @@ def test_an_empty_folder_gets_a_workspace_only_when_that_is_asked_for(tmp_path):
     workspace = Workspace.find(tmp_path, None)
     seen = describe(workspace)
     assert (seen["ready"], seen["workspace"]) == (False, "jaxtutor-workspace")
-    with pytest.raises(Refusal, match="no workspace yet"):
+    with pytest.raises(RequestRefused, match="no workspace yet"):
         give_hint(workspace, "softmax")
     assert not contents(tmp_path)
     assert "jaxtutor-workspace/01-arrays.ipynb" in add_lessons(workspace)["added"]

@@ -3,11 +3,12 @@
 import dataclasses
 
 from jaxtutor.course import materials
-from jaxtutor.course.catalog import Course, Lesson
-from jaxtutor.course.settings import Settings
+from jaxtutor.course.course import Course
+from jaxtutor.course.lesson import Lesson
+from jaxtutor.course.settings import CourseSettings
 
 
-def settings_for_export(course: Course, lessons: list[Lesson]) -> Settings:
+def settings_for_export(course: Course, lessons: list[Lesson]) -> CourseSettings:
     """Returns a course's settings, changed to fit a folder that holds a copy of these lessons."""
     return dataclasses.replace(
         course.settings,

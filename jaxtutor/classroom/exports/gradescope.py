@@ -18,7 +18,8 @@ import jaxtutor
 from jaxtutor.classroom.exports import gradescope_autograder
 from jaxtutor.classroom.exports.course_settings import settings_for_export
 from jaxtutor.course import materials
-from jaxtutor.course.catalog import Course, Lesson
+from jaxtutor.course.course import Course
+from jaxtutor.course.lesson import Lesson
 from jaxtutor.course.settings import write_settings
 
 # The smallest of Gradescope's memory settings that holds the grader and a notebook at its limit.

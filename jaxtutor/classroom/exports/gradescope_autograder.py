@@ -24,7 +24,7 @@ from jaxtutor.classroom.intake.naming import Student
 from jaxtutor.classroom.limits import Limits
 from jaxtutor.classroom.marks import Mark, MarkState
 from jaxtutor.classroom.runner import grading, sandbox
-from jaxtutor.course.catalog import Course, load_course
+from jaxtutor.course.course import Course, load_course
 
 TIME_LIMIT_MINUTES = 8  # Gradescope's own limit is ten minutes, after which everything scores 0
 _NOTEBOOK_LIMITS = Limits(gigabytes=2)

@@ -11,7 +11,9 @@ from jaxtutor.classroom.exports.draft_folder import draft_folder
 from jaxtutor.classroom.exports.handout_exercises import WithheldChecks, write_exercises
 from jaxtutor.course import materials
 from jaxtutor.course.authoring import demonstrations, notebook
-from jaxtutor.course.catalog import Course, Lesson, course_flag
+from jaxtutor.course.catalog import course_flag
+from jaxtutor.course.course import Course
+from jaxtutor.course.lesson import Lesson
 from jaxtutor.course.settings import FILE_NAME, write_settings
 
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from jaxtutor.classroom.source_analysis.shareable_code import NeedsSecret, ShareableCode
 from jaxtutor.course import loading
-from jaxtutor.course.catalog import Lesson
 from jaxtutor.course.checking import answer_key, judging
-from jaxtutor.course.checking.probe import probe
+from jaxtutor.course.checking.running import ask_about
 from jaxtutor.course.exercise import Exercise, Mistake
+from jaxtutor.course.lesson import Lesson
 from jaxtutor.course.loading import Role
 from jaxtutor.course.settings import CourseError
 
@@ -92,7 +92,7 @@ def _write_record(
         secret_descriptions = hidden_descriptions - _descriptions_of_checks(visible)
         mistakes = _visible_mistakes(visible, whole, secret_descriptions)
         has_hidden_checks = bool(hidden_descriptions)
-        record = answer_key.record(visible, whole, mistakes, has_hidden_checks)
+        record = answer_key.key_as_json(visible, whole, mistakes, has_hidden_checks)
     except Exception as error:
         raise CourseError(
             f"{lesson.file(name)} can't be handed out: with only what learners get, it raises "
@@ -125,13 +125,13 @@ def _visible_mistakes(
     Each mistake keeps only those of its examples that a visible check catches.
     """
     reference = whole.answers["reference"]
-    key = answer_key.of_answer(visible, reference)
-    for mismatch in judging.mismatches(visible, probe(visible, reference), key):
+    key = answer_key.key_from_reference(visible, reference)
+    for mismatch in judging.run_checks(visible, ask_about(visible, reference), key):
         if mismatch:
             raise ValueError(f"its reference fails. {mismatch.detail}")
 
     def fails_a_visible_check(answer: object) -> bool:
-        return any(judging.mismatches(visible, probe(visible, answer), key))
+        return any(judging.run_checks(visible, ask_about(visible, answer), key))
 
     mistakes = []
     for mistake in whole.mistakes:

@@ -8,8 +8,9 @@ from jaxtutor.classroom.exports import handout
 from jaxtutor.classroom.exports.draft_folder import draft_folder
 from jaxtutor.course import materials, progress
 from jaxtutor.course.authoring import notebook
-from jaxtutor.course.catalog import Course, Lesson
+from jaxtutor.course.course import Course
 from jaxtutor.course.exercise import Exercise
+from jaxtutor.course.lesson import Lesson
 
 _NOTEBOOK_FORMAT = 4
 _HANDOUT_FOLDER = "course"  # inside each assignment

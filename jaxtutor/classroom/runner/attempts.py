@@ -20,6 +20,7 @@ from jaxtutor.classroom.runner.pipe_messages import (
 from jaxtutor.classroom.runner.plain_data import NotPlainData
 from jaxtutor.course.checking import judging, outcomes
 from jaxtutor.course.checking.judging import Verdict
+from jaxtutor.course.checking.questions import Question, Topic
 
 _MAX_MESSAGE_CHARACTERS = 3000
 
@@ -56,7 +57,7 @@ def judge_attempt(
             notebook, and returns whether each holds. That run can read the lesson's secrets, so it
             is made only for an answer that passes all the other checks.
     """
-    remote = _RemoteProbe(checks, send)
+    remote = _RemoteAnswer(checks, send)
     verdict = judging.judge(checks.exercise, remote.ask, seed)
     if verdict.passed and remote.postponed_rules:
         remote.postponed_rules |= test_in_unsealed_run(list(remote.postponed_rules))
@@ -65,8 +66,8 @@ def judge_attempt(
     return Judgement(mark, _passes_visible_checks(checks, verdict))
 
 
-class _RemoteProbe:
-    """A `Probe` for an answer that is in the worker. It asks the worker each question only once.
+class _RemoteAnswer:
+    """Replies to questions about an answer that is in the worker. It sends each question once.
 
     Attributes:
         postponed_rules: The rules that need an unsealed run, by index, and whether each holds.
@@ -76,17 +77,17 @@ class _RemoteProbe:
     def __init__(self, checks: ExerciseChecks, send: SendRequest) -> None:
         self._checks = checks
         self._send = send
-        self._worker_outcomes: dict[str, outcomes.Outcome] = {}
+        self._worker_outcomes: dict[Question, outcomes.Outcome] = {}
         self._proxy_verdicts: dict[int, bool | None] = {}
         self.postponed_rules: dict[int, bool] = {}
 
-    def ask(self, question: str) -> outcomes.Outcome:
-        """Answers one of the questions that `Probe` lists, such as "case 2"."""
-        match question.split():
-            case ["rule", index]:
-                return self._ask_about_rule(int(index))
-            case ["sign", index]:
-                return self._ask_about_sign(int(index))
+    def ask(self, question: Question) -> outcomes.Outcome:
+        """Returns the outcome of one question about the answer."""
+        match question.topic:
+            case Topic.RULE:
+                return self._ask_about_rule(question.index)
+            case Topic.SIGN:
+                return self._ask_about_sign(question.index)
             case _:
                 return self._ask_worker(question)
 
@@ -94,7 +95,7 @@ class _RemoteProbe:
         worker_rules = self._checks.worker_rules
         if index in worker_rules:
             # The worker's copy lacks the secret rules, so it numbers the others differently.
-            return self._ask_worker(f"rule {worker_rules.index(index)}")
+            return self._ask_worker(Question(Topic.RULE, worker_rules.index(index)))
         if index not in self._proxy_verdicts:
             self._proxy_verdicts[index] = self._test_through_proxy(index)
         verdict = self._proxy_verdicts[index]
@@ -106,7 +107,7 @@ class _RemoteProbe:
         worker_signs = self._checks.worker_signs
         if index not in worker_signs:
             return False  # a sign only improves the feedback, so the grader can do without it
-        return self._ask_worker(f"sign {worker_signs.index(index)}")
+        return self._ask_worker(Question(Topic.SIGN, worker_signs.index(index)))
 
     def _test_through_proxy(self, index: int) -> bool | None:
         """Returns whether a secret rule holds, or None if it can't be tested through a proxy."""
@@ -118,10 +119,10 @@ class _RemoteProbe:
         except NotPlainData:
             return None
 
-    def _ask_worker(self, question: str) -> outcomes.Outcome:
+    def _ask_worker(self, question: Question) -> outcomes.Outcome:
         if question not in self._worker_outcomes:
             try:
-                reply = self._send(AskQuestion(question))
+                reply = self._send(AskQuestion(question.encode()))
                 encoded = reply.outcome if isinstance(reply, QuestionAnswered) else None
                 self._worker_outcomes[question] = outcomes.decode(encoded)
             except (ValueError, TypeError, KeyError) as error:

@@ -20,12 +20,14 @@ from jaxtutor.classroom.runner.opened_files import recording_opened_files
 from jaxtutor.classroom.source_analysis.shareable_code import NeedsSecret, ShareableCode
 from jaxtutor.course import loading, materials
 from jaxtutor.course.authoring import demonstrations
-from jaxtutor.course.catalog import Course, Lesson
 from jaxtutor.course.checking import outcomes
-from jaxtutor.course.checking.answer_key import key_of, questions
+from jaxtutor.course.checking.answer_key import behaviour_questions, key_of
 from jaxtutor.course.checking.jax_settings import standard_settings
-from jaxtutor.course.checking.probe import cases, probe
+from jaxtutor.course.checking.questions import Question, Topic
+from jaxtutor.course.checking.running import ask_about, make_cases
+from jaxtutor.course.course import Course
 from jaxtutor.course.exercise import Exercise
+from jaxtutor.course.lesson import Lesson
 from jaxtutor.course.loading import ExerciseFile, Role
 from jaxtutor.course.settings import CourseError
 
@@ -89,12 +91,12 @@ class LessonChecks:
         for checks in self.exercises.values():
             exercise = checks.exercise
             key = key_of(exercise, self.seed)
-            all_questions = questions(exercise, key)
-            if exercise.forbidden and key.labels:
-                all_questions.append("borrowed")
-            all_questions += [f"sign {index}" for index in checks.worker_signs]
+            all_questions = behaviour_questions(exercise, key)
+            if exercise.forbidden and key.case_labels:
+                all_questions.append(Question(Topic.FORBIDDEN_CALL))
+            all_questions += [Question(Topic.SIGN, index) for index in checks.worker_signs]
             for answer in _right_answers(exercise):
-                ask = probe(exercise, answer, self.seed)
+                ask = ask_about(exercise, answer, self.seed)
                 for question in all_questions:
                     ask(question)
 
@@ -146,7 +148,7 @@ def prepare(course: Course, lesson: Lesson, seed: int, scratch: Path, seal: bool
 def _prepare_exercise(file: ExerciseFile, copy_path: Path, seed: int, seal: bool) -> ExerciseChecks:
     """Writes the worker's copy of one exercise to `copy_path`, and says where each check runs."""
     exercise = file.exercise
-    is_function = key_of(exercise, seed).reference("kind") == "function"
+    is_function = key_of(exercise, seed).expects_function
     pickled_cases = _pickle_cases(exercise, seed)
     with standard_settings():
         visible_cases = list(exercise.make_cases(np.random.default_rng(seed)))
@@ -183,7 +185,7 @@ def _prepare_exercise(file: ExerciseFile, copy_path: Path, seed: int, seal: bool
 
 def _pickle_cases(exercise: Exercise, seed: int) -> bytes | None:
     """Returns all the cases without their descriptions, or None if they are not plain data."""
-    unlabelled = [("", arguments) for _, arguments in cases(exercise, seed)]
+    unlabelled = [("", arguments) for _, arguments in make_cases(exercise, seed)]
     return pickle.dumps(unlabelled) if plain_data.is_plain_data(unlabelled) else None
 
 
@@ -227,9 +229,9 @@ def _right_answers(exercise: Exercise) -> list[object]:
 def _hash_of_expected_results(exercise: Exercise, seed: int) -> str:
     """Returns a hash of the reference's results. Raises an error if it fails its own checks."""
     key = key_of(exercise, seed)
-    results = [key.reference(question) for question in questions(exercise, key)]
+    results = [key.reference(question) for question in behaviour_questions(exercise, key)]
     for result in results:
-        if isinstance(result, outcomes.Failure):
+        if isinstance(result, outcomes.Raised):
             raise RuntimeError(f"its reference fails, as {result.text}")
         if result is False:
             raise RuntimeError("its reference breaks one of its rules")

@@ -78,9 +78,9 @@ class WorkerJob:
 
 @dataclasses.dataclass(frozen=True)
 class AskQuestion:
-    """A request to ask the answer's `Probe` a question. The reply is a `QuestionAnswered`."""
+    """A question about the answer. The reply is a `QuestionAnswered`."""
 
-    question: str
+    question: str  # from `Question.encode`
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import jaxtutor
-from jaxtutor.course import catalog
+from jaxtutor.course.lesson import BUILT_IN
 
 # The parts of each operating system that Python and its libraries read.
 _SYSTEM_PATHS = {
@@ -62,7 +62,7 @@ def sandbox_paths(
 
     # Another copy of jaxtutor may be installed, besides the one that is running.
     installed_lessons = [folder / "jaxtutor" / "lessons" for folder in installation]
-    private = [*private, catalog.BUILT_IN, *installed_lessons]
+    private = [*private, BUILT_IN, *installed_lessons]
     private = [path.resolve() for path in private if path.exists()]
     return SandboxPaths(
         home=home.resolve(),

@@ -17,7 +17,7 @@ from jaxtutor.classroom.source_analysis.name_usage import (
     analyse,
     applies_to_whole_module,
 )
-from jaxtutor.course.loading import ExerciseFile, Part, Role, parts_of
+from jaxtutor.course.loading import ExerciseFile, ExercisePart, Role, parts_of
 
 _SECRET_ROLES = {Role.SOLUTION, Role.MISTAKE, Role.EXAMPLE}
 # Code that reads one of these attributes of `exercise` can reach a secret.
@@ -127,7 +127,7 @@ class ShareableCode:
                 assigned |= statement.when_run.binds
         return (assigned & self._names_read_by(hidden_code)) - self._names_read_by(self._shared)
 
-    def code_of(self, part: Part) -> list[ast.stmt]:
+    def code_of(self, part: ExercisePart) -> list[ast.stmt]:
         """Returns the statements that a part of the exercise needs, including secret ones."""
         return [self._tree.body[index] for index in sorted(self._needed_for_part(part))]
 
@@ -161,7 +161,7 @@ class ShareableCode:
                 unvisited += new
         return needed
 
-    def _needed_for_part(self, part: Part) -> set[int]:
+    def _needed_for_part(self, part: ExercisePart) -> set[int]:
         return self._with_dependencies([self._file.origins[part]])
 
     def _needed_for_expression(self, expression: ast.expr) -> set[int]:

@@ -1,13 +1,21 @@
-"""Starts a lesson that already verifies, for its author to change."""
+"""Writes a new lesson that already passes `jaxtutor verify`, for its author to change."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxtutor.course import catalog
 from jaxtutor.course.authoring import notebook
-from jaxtutor.course.settings import FILE_NAME, CourseError, Settings, read_settings, write_settings
+from jaxtutor.course.catalog import course_flag
+from jaxtutor.course.lesson import Lesson
+from jaxtutor.course.settings import (
+    FILE_NAME,
+    CourseError,
+    CourseSettings,
+    read_settings,
+    write_settings,
+)
 
+# In both templates, TITLE and EXERCISE are replaced with the lesson's title and the exercise's id.
 _LESSON = '''\
 # %% [markdown]
 """
@@ -108,26 +116,44 @@ def hidden_cases(rng):
 
 
 def scaffold(folder: Path) -> Iterator[str]:
-    """Yields what it wrote, and what to do next."""
-    course, lesson = folder.parent, catalog.Lesson(folder.resolve())
+    """Writes a new lesson with one exercise. It also writes a course.toml if there is none.
+
+    Args:
+        folder: The new lesson's folder, inside the course's folder.
+
+    Yields:
+        A line for each file that it writes, and then lines that say what to do next.
+    """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", folder.name):
         raise CourseError(f"name the lesson with letters, digits and hyphens, not {folder.name!r}.")
     if folder.exists():
         raise CourseError(f"{folder} is already there.")
+    course_folder = folder.parent
+    settings_file = course_folder / FILE_NAME
+    course_lists_its_lessons = bool(read_settings(course_folder).lessons)
+    lesson = Lesson(folder.resolve())
     words = re.findall("[a-z0-9]+", folder.name.lower())
-    name, topic = "_".join(["centre", *words]), " ".join(words[words[0].isdigit() :]) or words[0]
-    listed = read_settings(course).lessons
+    exercise_id = "_".join(["centre", *words])
 
-    lesson.file(name).parent.mkdir(parents=True)
-    if not (course / FILE_NAME).exists():
-        write_settings(course, Settings(course.resolve().name))
-        yield f"wrote {course / FILE_NAME}"
-    for file, template in {"lesson.py": _LESSON, f"exercises/{name}.py": _EXERCISE}.items():
-        text = template.replace("EXERCISE", name).replace("TITLE", topic.capitalize())
-        (folder / file).write_bytes(text.encode())
-        yield f"wrote {folder / file}"
+    lesson.file(exercise_id).parent.mkdir(parents=True)
+    if not settings_file.exists():
+        write_settings(course_folder, CourseSettings(title=course_folder.resolve().name))
+        yield f"wrote {settings_file}"
+    templates = {"lesson.py": _LESSON, f"exercises/{exercise_id}.py": _EXERCISE}
+    for file_name, template in templates.items():
+        text = template.replace("EXERCISE", exercise_id).replace("TITLE", _title_from(words))
+        (folder / file_name).write_bytes(text.encode())
+        yield f"wrote {folder / file_name}"
     lesson.notebook.write_bytes(notebook.build(lesson).encode())
     yield f"wrote {folder / lesson.notebook.name}"
-    if listed:
-        yield f"Add it to `lessons` in {course / FILE_NAME}."
-    yield f"After each change, run: jaxtutor verify --update {catalog.course_flag(course)}"
+
+    if course_lists_its_lessons:
+        yield f"Add it to `lessons` in {settings_file}."
+    yield f"After each change, run: jaxtutor verify --update {course_flag(course_folder)}"
+
+
+def _title_from(words: list[str]) -> str:
+    """Returns a title for the words of a lesson's name. It leaves out the number at the start."""
+    if len(words) > 1 and words[0].isdigit():
+        words = words[1:]
+    return " ".join(words).capitalize()

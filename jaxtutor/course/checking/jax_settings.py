@@ -1,9 +1,8 @@
-"""The settings of JAX under which every check runs, in a notebook and in the grader alike."""
+"""Fixes the settings of JAX under which every check runs, in a notebook and in the grader."""
 
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 
@@ -11,13 +10,13 @@ from jaxtutor.tree.sharding import no_mesh
 
 # Each of these is a context manager of `jax`, and holds for one thread.
 _THREAD_SETTINGS = {
-    # They change the numbers.
+    # These change the numbers.
     "enable_x64": False,
     "default_matmul_precision": "highest",  # an accelerator's default is far coarser
     "default_prng_impl": "threefry2x32",
     "threefry_partitionable": True,
     "enable_custom_prng": False,
-    # They change which programs run without an error.
+    # These change which programs run without an error.
     "disable_jit": False,
     "numpy_rank_promotion": "allow",
     "numpy_dtype_promotion": "standard",
@@ -45,13 +44,16 @@ _PROCESS_SETTINGS = {
 }
 
 _lock = threading.Lock()
-_running = 0  # the checks, in all threads, that now need the settings of the process
-_put_aside: dict[str, Any] = {}
+_running_checks = 0  # counted over all threads
+_users_settings: dict[str, object] = {}  # the process settings to restore after the last check
 
 
 @contextlib.contextmanager
 def standard_settings() -> Iterator[None]:
-    """Puts aside the settings of JAX that a notebook may have changed, and that alter a verdict."""
+    """Runs a block with standard values for the settings of JAX that could change a verdict.
+
+    A notebook may have changed those settings. Its values are restored when the block ends.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(_standard_process_settings())
         for name, value in _THREAD_SETTINGS.items():
@@ -64,18 +66,19 @@ def standard_settings() -> Iterator[None]:
 @contextlib.contextmanager
 def _standard_process_settings() -> Iterator[None]:
     """The first check to start changes the settings, and the last one to end puts them back."""
-    global _running
+    global _running_checks
     with _lock:
-        if _running == 0:
+        if _running_checks == 0:
             for name, value in _PROCESS_SETTINGS.items():
                 if hasattr(jax.config, name):
-                    _put_aside[name] = getattr(jax.config, name)
+                    _users_settings[name] = getattr(jax.config, name)
                     jax.config.update(name, value)
-        _running += 1
+        _running_checks += 1
     try:
         yield
     finally:
         with _lock:
-            _running -= 1
-            while _running == 0 and _put_aside:
-                jax.config.update(*_put_aside.popitem())
+            _running_checks -= 1
+            while _running_checks == 0 and _users_settings:
+                name, users_value = _users_settings.popitem()
+                jax.config.update(name, users_value)

@@ -13,7 +13,7 @@ import textwrap
 import pytest
 
 from jaxtutor.classroom.runner import processes
-from jaxtutor.course import catalog
+from jaxtutor.course.lesson import BUILT_IN
 from tests.classroom.support import DOUBLE, grade, ipynb, own_copy, states, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the actions are specific to Linux")
@@ -44,7 +44,7 @@ def other_pid():
 
 def test_a_submission_reaches_nothing_outside_its_folder(course, workspace, other_pid):
     write_files(workspace, {f"mine/{name}.txt": "secret" for name in ("a", "b", "c", "d")})
-    built_in = catalog.BUILT_IN / "01-arrays/exercises/softmax.py"
+    built_in = BUILT_IN / "01-arrays/exercises/softmax.py"
     a, b, c, d = (repr(str(path)) for path in sorted(workspace.glob("mine/*")))
     with (
         tempfile.TemporaryDirectory() as short,  # a socket's path has at most 108 characters

@@ -8,7 +8,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor.course.checking import judging
 from jaxtutor.course.checking.compare import difference
-from jaxtutor.course.checking.evidence import Evidence
+from jaxtutor.course.checking.failed_case import FailedCase
 from jaxtutor.course.checking.outcomes import flatten
 from jaxtutor.course.exercise import Exercise
 
@@ -70,7 +70,7 @@ def test_a_mistake_is_named_even_beside_a_second_one():
         (jnp.ones(3), "pass the function itself"),
     ],
 )
-def test_an_unknown_fault_is_described_and_not_given_a_name(answer, words):
+def test_an_unknown_mistake_is_described_and_not_given_a_name(answer, words):
     result = jt.check("softmax", answer)
     assert not result.passed and result.mistake is None and words in result.message
     assert repr(result).startswith(result.message) and "jt-card" in result._repr_html_()
@@ -135,10 +135,12 @@ def test_a_failure_shows_the_input_yours_the_expected_result_and_the_difference(
 
 def test_of_a_large_tree_the_leaves_that_differ_are_shown():
     expected = [np.zeros(2)] * 20
-    shown = Evidence({"f": [np.polyval, lambda: 0]}, [*expected[:19], np.ones(2)], expected)
-    assert shown.outputs()["yours − expected"].endswith("[19]  f32[2] [1. 1.]\n… and 12 more")
-    assert shown.inputs() == {"input f": "[function polyval, function <lambda>]"}
-    gap = Evidence({"tree": {"a": np.zeros(1), "b": None}}, 0, 1).inputs()["input tree"]
+    shown = FailedCase({"f": [np.polyval, lambda: 0]}, [*expected[:19], np.ones(2)], expected)
+    assert shown.describe_outputs()["yours − expected"].endswith(
+        "[19]  f32[2] [1. 1.]\n… and 12 more"
+    )
+    assert shown.describe_inputs() == {"input f": "[function polyval, function <lambda>]"}
+    gap = FailedCase({"tree": {"a": np.zeros(1), "b": None}}, 0, 1).describe_inputs()["input tree"]
     assert gap.endswith("['b']  None")
 
 

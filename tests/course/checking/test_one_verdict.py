@@ -14,7 +14,7 @@ import jaxtutor as jt
 from jaxtutor.course import loading
 from jaxtutor.course.checking import judging, outcomes
 from jaxtutor.course.checking.compare import difference
-from jaxtutor.course.checking.evidence import Evidence
+from jaxtutor.course.checking.failed_case import FailedCase
 from jaxtutor.course.checking.outcomes import flatten
 
 SETTINGS = {
@@ -131,8 +131,8 @@ def test_complex_values_are_compared_whole(kind):
 
 
 def test_a_failure_shows_the_imaginary_part_of_the_difference():
-    evidence = Evidence({}, jnp.array([1 - 2j]), jnp.array([1 + 2j]))
-    assert "0.-4.j" in evidence.outputs()["yours − expected"]
+    failed_case = FailedCase({}, jnp.array([1 - 2j]), jnp.array([1 + 2j]))
+    assert "0.-4.j" in failed_case.describe_outputs()["yours − expected"]
 
 
 def test_a_dataclass_that_was_edited_is_judged_by_its_new_code():
@@ -164,6 +164,8 @@ def test_a_dense_layer_that_is_rebuilt_with_swapped_fields_does_not_pass():
             return x @ self.weight.T + self.bias
 
     jax.tree_util.register_pytree_node(
-        Dense, lambda it: ((it.weight, it.bias), None), lambda _, arrays: Dense(*arrays[::-1])
+        Dense,
+        lambda layer: ((layer.weight, layer.bias), None),
+        lambda _, arrays: Dense(*arrays[::-1]),
     )
     assert "back in their own fields" in jt.check("Dense", Dense).message

@@ -20,11 +20,13 @@ from jaxtutor.classroom.runner.pipe_messages import (
     WorkerJob,
 )
 from jaxtutor.classroom.runner.pipes import GraderConnection
-from jaxtutor.course import catalog, loading
+from jaxtutor.course import loading
 from jaxtutor.course.checking import outcomes
 from jaxtutor.course.checking.jax_settings import standard_settings
-from jaxtutor.course.checking.probe import Probe, probe
+from jaxtutor.course.checking.questions import Ask, Question, Topic
+from jaxtutor.course.checking.running import ask_about
 from jaxtutor.course.exercise import Exercise
+from jaxtutor.course.lesson import Lesson
 
 
 class AnswerServer:
@@ -63,20 +65,21 @@ class AnswerServer:
 
     def _serve_requests(self, exercise_id: str, answer: object) -> AttemptFeedback:
         """Replies to each request about the answer, until the grader sends its feedback."""
-        ask: Probe | None = None  # it is made only if the grader has a question
+        ask: Ask | None = None  # it is made only if the grader has a question
         while True:
             request = self._grader.receive()
             match request:
-                case AskQuestion(question):
+                case AskQuestion(encoded_question):
                     if ask is None:
-                        ask = probe(self._visible_exercise(exercise_id), answer, self._job.seed)
-                    self._grader.send(QuestionAnswered(outcomes.encode(ask(question))))
+                        ask = ask_about(self._visible_exercise(exercise_id), answer, self._job.seed)
+                    outcome = ask(Question.decode(encoded_question))
+                    self._grader.send(QuestionAnswered(outcomes.encode(outcome)))
                 case CallAnswer():
                     self._grader.send(answer_proxy.call_answer(answer, request))
                 case AskSecretRule(rule_index) if self._job.unsealed_paths:
                     real_lesson_folder = self._job.unsealed_paths[0]
                     whole_exercise = self._load(real_lesson_folder, exercise_id)
-                    outcome = probe(whole_exercise, answer)(f"rule {rule_index}")
+                    outcome = ask_about(whole_exercise, answer)(Question(Topic.RULE, rule_index))
                     self._grader.send(QuestionAnswered(outcome is True))
                 case AttemptFeedback():
                     return request
@@ -104,7 +107,7 @@ class AnswerServer:
     def _load(self, lesson_folder: Path, exercise_id: str) -> Exercise:
         try:
             with standard_settings():
-                return loading.load(catalog.Lesson(lesson_folder).file(exercise_id)).exercise
+                return loading.load(Lesson(lesson_folder).file(exercise_id)).exercise
         except Exception as error:
             self._exit_with_course_error(error)
 

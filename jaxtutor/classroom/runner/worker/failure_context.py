@@ -6,7 +6,7 @@ from jaxtutor.classroom.intake.notebooks import defined_names
 from jaxtutor.classroom.runner.notebook_statements import NotebookStatement
 from jaxtutor.classroom.runner.pipe_messages import FailureContext, WorkerJob
 from jaxtutor.classroom.runner.worker.execution_plan import ExecutionPlan
-from jaxtutor.course.checking.probe import failure
+from jaxtutor.course.checking.answer_errors import describe_error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,9 +28,9 @@ class StatementError:
     @classmethod
     def from_exception(cls, error: BaseException) -> "StatementError":
         """Summarises an exception."""
-        described = failure(error, None, "")  # it belongs to no answer and to no exercise
+        described = describe_error(error)
         missing_name = error.name if isinstance(error, NameError) else None
-        return cls(described.text, missing_name, is_from_starter=bool(described.unwritten))
+        return cls(described.text, missing_name, is_from_starter=bool(described.starter_advice))
 
 
 def failure_context(

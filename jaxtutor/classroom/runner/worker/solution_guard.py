@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from jaxtutor.course import catalog
+from jaxtutor.course.lesson import AUDIT_EVENT
 
 # In an audit hook, frame 0 is the hook, and frame 1 is the function that raised the event.
 _FRAME_OF_CALLER = 2
@@ -35,7 +35,7 @@ class SolutionGuard:
     def _on_audit_event(self, event: str, args: tuple[object, ...]) -> None:
         if event == "open" and isinstance(args[0], str | os.PathLike):
             self._refuse_if_exercise_file(os.fspath(args[0]))
-        elif event == catalog.AUDIT_EVENT:  # something has asked the catalog for an exercise
+        elif event == AUDIT_EVENT:  # something has asked the catalog for an exercise
             caller = Path(sys._getframe(_FRAME_OF_CALLER).f_code.co_filename)
             # An exercise's own file may ask for a helper of an earlier exercise.
             if not caller.is_relative_to(self._checks_folder):

@@ -1,4 +1,4 @@
-"""Each mistake is really made, so that a change in JAX's wording shows here."""
+"""Each error is really provoked, so these tests fail when JAX changes the text of a message."""
 
 import dataclasses
 
@@ -12,7 +12,8 @@ from IPython.utils.capture import capture_output
 from jax import grad, jit, lax, vmap
 from jax.experimental.ode import odeint
 
-from jaxtutor.course import explanations
+from jaxtutor.course.explanations import explain
+from jaxtutor.course.jax_errors import CommonJaxError, recognise_error
 
 X = jnp.arange(3.0)
 
@@ -99,14 +100,23 @@ MISTAKES = [
 def test_a_common_mistake_is_explained(mistake, words):
     with pytest.raises(Exception) as caught:
         mistake()
-    assert words in (explanations.explanation(caught.value) or ""), repr(caught.value)
+    assert words in (explain(caught.value) or ""), repr(caught.value)
+
+
+def test_every_known_error_is_provoked_by_one_of_these_mistakes():
+    recognised = set()
+    for mistake, _ in MISTAKES:
+        with pytest.raises(Exception) as caught:
+            mistake()
+        recognised.add(recognise_error(caught.value))
+    assert recognised == set(CommonJaxError)
 
 
 @pytest.mark.parametrize("mistake", [lambda: 1 / 0, lambda: 1 + "a", lambda: [][0], lambda: X.no])
 def test_an_ordinary_error_gets_no_explanation(mistake):
     with pytest.raises(Exception) as caught:
         mistake()
-    assert explanations.explanation(caught.value) is None
+    assert explain(caught.value) is None
 
 
 def test_a_cells_error_is_explained_once_and_only_after_opting_in(workspace):
