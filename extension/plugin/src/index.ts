@@ -1,4 +1,4 @@
-// Each feature is a plugin in a module of its own, so that one can fail or be disabled alone.
+// Each feature is a plugin in its own module, so that one can fail or be disabled without the other.
 
 import { coursePanel } from "./course/plugin";
 import { insertCell } from "./insert-cell";

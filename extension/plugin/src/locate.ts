@@ -1,9 +1,9 @@
-// Finds the cell whose output holds an element.
+// Finds the notebook cell whose output holds an element.
 
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import type { INotebookTracker, NotebookPanel } from "@jupyterlab/notebook";
 
-export interface Place {
+export interface CellLocation {
   panel: NotebookPanel;
   index: number;
 }
@@ -11,27 +11,28 @@ export interface Place {
 /** The content of the tab that "Create New View for Cell Output" opens. Its class is private. */
 interface OutputView {
   path?: string;
-  index?: number; // -1 once the cell has been moved or deleted
+  /** The index of its cell. It is -1 after that cell has been moved or deleted. */
+  index?: number;
 }
 
-/** The element's own cell, or failing that the active cell of the likeliest notebook. */
-export function locate(
+/** Returns the element's own cell, or else the active cell of the most likely notebook. */
+export function locateCell(
   element: Node,
   shell: JupyterFrontEnd.IShell,
-  notebooks: INotebookTracker,
-): Place | null {
-  const holds = (widget: { node: Node }) => widget.node.contains(element);
-  const own = notebooks.find(holds);
-  if (own) return placeIn(own, own.content.widgets.findIndex(holds));
+  tracker: INotebookTracker,
+): CellLocation | null {
+  const holdsElement = (widget: { node: Node }) => widget.node.contains(element);
+  const ownPanel = tracker.find(holdsElement);
+  if (ownPanel) return cellOrActiveCell(ownPanel, ownPanel.content.widgets.findIndex(holdsElement));
 
-  const tab = [...shell.widgets("main")].find(holds);
-  const view = (tab as { content?: OutputView } | undefined)?.content;
-  const viewed = notebooks.find((panel) => panel.context.path === view?.path);
-  if (viewed) return placeIn(viewed, view?.index);
+  const tab = [...shell.widgets("main")].find(holdsElement);
+  const outputView = (tab as { content?: OutputView } | undefined)?.content;
+  const panelOfView = tracker.find((panel) => panel.context.path === outputView?.path);
+  if (panelOfView) return cellOrActiveCell(panelOfView, outputView?.index);
 
-  return notebooks.currentWidget && placeIn(notebooks.currentWidget);
+  return tracker.currentWidget ? cellOrActiveCell(tracker.currentWidget) : null;
 }
 
-function placeIn(panel: NotebookPanel, index = -1): Place {
+function cellOrActiveCell(panel: NotebookPanel, index = -1): CellLocation {
   return { panel, index: index >= 0 ? index : panel.content.activeCellIndex };
 }

@@ -1,85 +1,106 @@
-// What a learner can ask for. The panel's buttons and the palette's commands both come here.
+// What a learner can ask for. The panel's buttons and the palette's commands both call these.
 
 import { Dialog, InputDialog, showDialog, showErrorMessage } from "@jupyterlab/apputils";
 
-import { insertNearest } from "../insert-cell";
-import { type Exercise, keyOf, type Lesson } from "./api";
-import { jumpTo, jumpToTop, nearest } from "./cells";
-import type { Host } from "./host";
+import { insertCodeOfNearestExplorer } from "../insert-cell";
+import { jumpToExercise, jumpToTop, nearestExercise } from "./cells";
+import { allExercises, type Destination, nextDestination, progressKey } from "./destinations";
 import type { CourseModel } from "./model";
-import { nextStop, type Stop, stops } from "./next";
+import type { Notebooks } from "./notebooks";
+import type { ExerciseOverview, LessonOverview } from "./protocol";
 
-/** Runs an action, and tells the learner if it fails. */
-export async function attempt(action: () => unknown): Promise<void> {
+/** Runs an action, and shows its error in a dialog if it fails. */
+export async function runAndShowErrors(action: () => unknown): Promise<void> {
   try {
     await action();
   } catch (error) {
     const { name, message } = error as Error;
-    // The learner has declined to save over a file that changed on disk, and knows it.
-    if (name !== "ModalCancelError") await showErrorMessage("jaxtutor", message);
+    // The learner chose not to save over a file that had changed on disk, so this is no surprise.
+    if (name === "ModalCancelError") return;
+    await showErrorMessage("jaxtutor", message);
   }
 }
 
-export class Actions {
+export class CourseActions {
   constructor(
     private readonly model: CourseModel,
-    private readonly host: Host,
+    private readonly notebooks: Notebooks,
   ) {}
 
-  get next(): Stop | undefined {
-    return nextStop(this.model.lessonsOn(this.model.route), this.model.course?.last ?? null);
+  /** Where "Continue" goes. It is undefined if every exercise on the route has been passed. */
+  get next(): Destination | undefined {
+    const lessons = this.model.lessonsOn(this.model.route);
+    return nextDestination(lessons, this.model.course?.last ?? null);
   }
 
   /** Sets up the workspace, or adds the notebooks that it lacks. */
   async addLessons(): Promise<void> {
-    await this.model.send("POST", "lessons");
+    await this.model.post("lessons", {});
   }
 
-  async open({ lesson, exercise }: Stop): Promise<void> {
+  /** Opens a lesson's notebook, and scrolls to the exercise if one is given. */
+  async open({ lesson, exercise }: Destination): Promise<void> {
     if (lesson.missing) await this.addLessons();
-    const panel = await this.host.open(lesson.path, exercise?.id);
-    if (panel && exercise && !(await jumpTo(panel.content, exercise))) {
+    const panel = await this.notebooks.open(lesson.path, exercise?.id);
+    if (!panel || !exercise) return;
+    const wasFound = await jumpToExercise(panel.content, exercise);
+    if (!wasFound) {
       const remedy = "Reset the lesson to get them. A copy of your work is kept.";
       throw new Error(`${lesson.path} has no cells for ${exercise.id}. ${remedy}`);
     }
   }
 
-  async resume(): Promise<void> {
+  async openNext(): Promise<void> {
     if (this.next) await this.open(this.next);
   }
 
+  /** Shows a list of all the exercises, and opens the one that the learner picks. */
   async pickExercise(): Promise<void> {
-    const all = stops(this.model.lessonsOn(undefined));
-    const items = all.map((it) => `${it.lesson.title}: ${it.exercise.title} (${it.exercise.id})`);
-    const current = all.findIndex((stop) => keyOf(stop.exercise) === this.model.course?.last);
-    const title = "Go to an exercise";
-    const { value } = await InputDialog.getItem({ title, items, current: Math.max(current, 0) });
-    const stop = all[items.indexOf(value ?? "")];
-    if (stop) await this.open(stop);
+    const exercises = allExercises(this.model.course?.lessons ?? []);
+    const items = exercises.map(
+      ({ lesson, exercise }) => `${lesson.title}: ${exercise.title} (${exercise.id})`,
+    );
+    const lastKey = this.model.course?.last;
+    const lastIndex = exercises.findIndex(({ exercise }) => progressKey(exercise) === lastKey);
+    const { value } = await InputDialog.getItem({
+      title: "Go to an exercise",
+      items,
+      current: Math.max(lastIndex, 0),
+    });
+    const picked = exercises[items.indexOf(value ?? "")];
+    if (picked) await this.open(picked);
   }
 
-  async hint(exercise: Exercise): Promise<void> {
-    await this.model.send("POST", "hint", { exercise: keyOf(exercise) });
-    this.model.unfold("hints", keyOf(exercise));
+  /** Shows one more hint for an exercise. */
+  async giveHint(exercise: ExerciseOverview): Promise<void> {
+    const key = progressKey(exercise);
+    await this.model.post("hint", { exercise: key });
+    this.model.setExpanded("hints", key, true);
   }
 
-  async hintHere(): Promise<void> {
-    const [lesson, panel] = [this.model.lessonInView, this.host.current];
-    const exercise = lesson && panel && nearest(panel.content, lesson.exercises);
+  /** Shows one more hint for the exercise that is nearest to the active cell. */
+  async giveHintNearActiveCell(): Promise<void> {
+    const lesson = this.model.lessonInView;
+    const panel = this.notebooks.inView;
+    const exercise = lesson && panel && nearestExercise(panel.content, lesson.exercises);
     if (!exercise) throw new Error("Open a lesson, and click on one of an exercise's cells.");
-    if (!this.model.lessonsOn(this.model.route).includes(lesson))
-      this.model.choose({ route: undefined });
-    this.model.unfold("lessons", lesson.name);
-    await this.hint(exercise);
+    // The hint appears under its lesson, so the panel must list that lesson.
+    const isListed = this.model.lessonsOn(this.model.route).includes(lesson);
+    if (!isListed) this.model.savePreferences({ route: undefined });
+    this.model.setExpanded("lessons", lesson.name, true);
+    await this.giveHint(exercise);
   }
 
+  /** Adds a cell with the code of the edits in the nearest explorer. */
   insertCode(): void {
-    const notebook = this.host.current?.content;
-    if (!notebook || !insertNearest(notebook))
+    const notebook = this.notebooks.inView?.content;
+    if (!notebook || !insertCodeOfNearestExplorer(notebook)) {
       throw new Error("No explorer in this notebook has edits. Run jt.show(model), and edit it.");
+    }
   }
 
-  async reset(lesson: Lesson | undefined): Promise<void> {
+  /** Asks the learner to confirm, and then gives them a fresh notebook and kernel for a lesson. */
+  async reset(lesson: LessonOverview | undefined): Promise<void> {
     if (!lesson) throw new Error("Open the lesson that you want to reset.");
     const { button } = await showDialog({
       title: `Reset ${lesson.title}?`,
@@ -91,16 +112,15 @@ export class Actions {
     });
     if (!button.accept) return;
 
-    const panel = this.host.find(lesson.path);
-    const context = panel?.context;
-    if (context?.model.dirty) await context.save(); // so that the copy has the latest work
-    const { copy } = await this.model.send<{ copy: string }>("POST", "reset", {
-      lesson: lesson.name,
-    });
-    await context?.revert();
-    if (panel) jumpToTop(panel.content); // or it can be left scrolled to where nothing is drawn
-    if (this.model.course?.grading?.path === lesson.path) await this.clearGrade();
-    await this.host.restartKernel(lesson.path); // or the old answers would live on
+    const panel = this.notebooks.findOpen(lesson.path);
+    if (panel?.context.model.dirty) await panel.context.save(); // the copy needs the latest work
+    const { copy } = await this.model.post("reset", { lesson: lesson.name });
+    if (panel) {
+      await panel.context.revert();
+      jumpToTop(panel.content); // otherwise it can stay scrolled to a place where nothing is drawn
+    }
+    if (this.model.course?.grading?.path === lesson.path) await this.model.clearGrade();
+    await this.notebooks.restartKernel(lesson.path); // the kernel still has the old answers
     await showDialog({
       title: `${lesson.title} was reset`,
       body: `Your earlier work is in “${copy}”.`,
@@ -108,15 +128,12 @@ export class Actions {
     });
   }
 
+  /** Saves the notebook that is in view, and starts to grade it. */
   async grade(): Promise<void> {
-    const context = this.host.current?.context;
+    const context = this.notebooks.inView?.context;
     if (!context) throw new Error("Open the notebook that you want graded.");
-    if (context.contentsModel?.writable !== false) await context.save();
-    await this.model.send("POST", "grade", { path: context.localPath });
-  }
-
-  /** Stops the grader, or puts its report away. */
-  async clearGrade(): Promise<void> {
-    await this.model.send("DELETE", "grade");
+    const isReadOnly = context.contentsModel?.writable === false;
+    if (!isReadOnly) await context.save();
+    await this.model.post("grade", { path: context.localPath });
   }
 }

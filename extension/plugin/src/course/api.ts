@@ -1,81 +1,69 @@
-// What jaxtutor/server answers, and how to ask it.
+// Sends requests to jaxtutor/server. The types of the messages are in protocol.ts.
 
 import { URLExt } from "@jupyterlab/coreutils";
 import { ServerConnection } from "@jupyterlab/services";
 
-export interface Exercise {
-  id: string;
-  key?: string; // given only if an earlier lesson has the same id
-  title: string;
-  passed: boolean;
-  attempts: number;
-  hints: string[]; // those seen so far
-  hints_left: number;
+import type {
+  AddedLessons,
+  CourseOverview,
+  ErrorReply,
+  GradeRequest,
+  HintReply,
+  HintRequest,
+  ResetReply,
+  ResetRequest,
+  WorkspaceRequest,
+} from "./protocol";
+
+/** The body and the reply of each route that takes a POST. */
+export interface PostRoutes {
+  lessons: { body: WorkspaceRequest; reply: AddedLessons };
+  hint: { body: HintRequest; reply: HintReply };
+  reset: { body: ResetRequest; reply: ResetReply };
+  grade: { body: GradeRequest; reply: unknown };
 }
 
-/** Names an exercise in the whole course. */
-export const keyOf = (exercise: Exercise) => exercise.key ?? exercise.id;
+type Server = ServerConnection.ISettings;
 
-export interface Lesson {
-  name: string;
-  title: string;
-  path: string;
-  missing: boolean;
-  version: string;
-  notebook_version: string | null;
-  exercises: Exercise[];
-}
-
-export interface Mark {
-  id: string;
-  state: string;
-  score: number;
-  max_score: number;
-  message: string | null;
-}
-
-export interface Report {
-  lesson?: string | null;
-  status: string;
-  score: number | null;
-  max_score?: number | null;
-  note: string | null;
-  exercises: Mark[];
-}
-
-export interface Grading {
-  path: string;
-  running: boolean;
-  report?: Report;
-}
-
-export interface Course {
-  workspace: string;
-  ready: boolean;
-  title: string;
-  solutions: boolean;
-  last: string | null;
-  damaged: string[];
-  routes: { title: string; lessons: string[] }[];
-  lessons: Lesson[];
-  grading: Grading | null;
-}
-
-const NO_ROUTES =
+const EXTENSION_NOT_LOADED =
   "This Jupyter server has not loaded jaxtutor. Restart it, or run " +
   "`jupyter server extension enable jaxtutor` and then restart it.";
 
-export async function request<T>(
-  server: ServerConnection.ISettings,
+/** Fetches the course and the progress, for the workspace that holds the notebook at `near`. */
+export function getCourse(server: Server, near: string): Promise<CourseOverview> {
+  // An open panel must not count as activity, or JupyterHub could never stop an idle server.
+  const query = URLExt.objectToQueryString({ near, no_track_activity: 1 });
+  return request(server, "GET", `course${query}`);
+}
+
+/** Asks the server to change something in a workspace. */
+export function post<Route extends keyof PostRoutes>(
+  server: Server,
+  route: Route,
+  body: PostRoutes[Route]["body"],
+): Promise<PostRoutes[Route]["reply"]> {
+  return request(server, "POST", route, body);
+}
+
+/** Stops the grader, or makes the server forget its report. */
+export function deleteGrade(server: Server): Promise<unknown> {
+  return request(server, "DELETE", "grade");
+}
+
+/** Returns the JSON of the reply. If the request fails, it throws a message for the learner. */
+async function request<Reply>(
+  server: Server,
   method: string,
   route: string,
   body?: object,
-): Promise<T> {
-  const url = URLExt.join(server.baseUrl, "jaxtutor") + `/${route}`;
-  const init = { method, body: body && JSON.stringify(body) };
-  const response = await ServerConnection.makeRequest(url, init, server);
-  const answer = await response.json().catch(() => null);
-  if (response.ok && answer) return answer;
-  const fallback = response.status === 404 ? NO_ROUTES : `The server answered ${response.status}.`;
-  throw new Error(answer?.message ?? fallback);
+): Promise<Reply> {
+  const url = `${URLExt.join(server.baseUrl, "jaxtutor")}/${route}`;
+  const options = { method, body: body && JSON.stringify(body) };
+  const response = await ServerConnection.makeRequest(url, options, server);
+  const reply: unknown = await response.json().catch(() => null);
+  if (response.ok && reply) return reply as Reply;
+
+  const fallback =
+    response.status === 404 ? EXTENSION_NOT_LOADED : `The server answered ${response.status}.`;
+  throw new Error((reply as ErrorReply | null)?.message ?? fallback);
 }

@@ -1,52 +1,85 @@
-// The commands of the palette.
+// Adds the course's commands to Jupyter, and to its command palette.
 
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import type { ICommandPalette } from "@jupyterlab/apputils";
 
-import { type Actions, attempt } from "./actions";
+import { type CourseActions, runAndShowErrors } from "./actions";
 import type { CourseModel } from "./model";
 import { courseIcon } from "./view/icon";
 
-export const SHOW = "jaxtutor:show-panel";
+export const SHOW_PANEL_COMMAND = "jaxtutor:show-panel";
+
+type CommandOptions = Parameters<JupyterFrontEnd["commands"]["addCommand"]>[1];
+
+interface WorkspaceCommand {
+  label: string;
+  isEnabled?: () => boolean;
+  action: () => unknown;
+}
 
 export function addCommands(
   app: JupyterFrontEnd,
   palette: ICommandPalette | null,
   model: CourseModel,
-  actions: Actions,
-  show: (takeFocus?: boolean) => void,
+  actions: CourseActions,
+  showPanel: (takeFocus?: boolean) => void,
 ): void {
-  const register = (command: string, options: Parameters<typeof app.commands.addCommand>[1]) => {
+  function addCommand(command: string, options: CommandOptions): void {
     app.commands.addCommand(command, options);
     palette?.addItem({ command, category: "jaxtutor" });
-  };
-  const add = (name: string, label: string, action: () => unknown, isEnabled = () => true) => {
-    const execute = async () => {
-      // The panel may have been closed for a while, and it is where anything amiss is reported.
-      const course = await model.refresh().catch(() => null);
-      if (!course?.ready || model.damaged.length) show();
-      if (course?.ready) await attempt(action);
-    };
-    register(`jaxtutor:${name}`, { label, isEnabled, execute });
-  };
-  const inPanel = (action: () => unknown) => () => (show(), action());
-  const hasNotebook = () => model.inView !== null;
+  }
 
-  register(SHOW, {
+  /** Adds a command that needs a workspace. If there is a problem, it shows the panel. */
+  function addWorkspaceCommand(command: string, { label, isEnabled, action }: WorkspaceCommand) {
+    const execute = async () => {
+      // The model is not refreshed while the panel is closed, so it may be out of date.
+      const course = await model.refresh().catch(() => null);
+      if (!course?.ready || model.damagedFiles.length > 0) showPanel();
+      if (course?.ready) await runAndShowErrors(action);
+    };
+    addCommand(command, { label, isEnabled, execute });
+  }
+
+  const hasNotebookInView = () => model.notebookInView !== null;
+
+  addCommand(SHOW_PANEL_COMMAND, {
     label: (args) => (args.isLauncher ? "JAX Course" : "Show the Course Panel"),
     caption: "Lessons, progress, hints and grading",
     icon: (args) => (args.isLauncher ? courseIcon : undefined),
-    execute: () => show(true),
+    execute: () => showPanel(true),
   });
-  register("jaxtutor:insert-code", {
+  addCommand("jaxtutor:insert-code", {
     label: "Insert the Explorer's Code as a Cell",
-    isEnabled: hasNotebook,
-    execute: () => attempt(() => actions.insertCode()), // which needs no workspace
+    isEnabled: hasNotebookInView,
+    execute: () => runAndShowErrors(() => actions.insertCode()),
   });
-  add("continue", "Continue the Course", () => (actions.next ? actions.resume() : show()));
-  add("go-to-exercise", "Go to an Exercise…", () => actions.pickExercise());
-  const [hint, grade] = [inPanel(() => actions.hintHere()), inPanel(() => actions.grade())];
-  add("hint", "Give Me a Hint", hint, hasNotebook);
-  add("grade", "Grade My Notebook", grade, hasNotebook);
-  add("reset", "Reset This Lesson…", () => actions.reset(model.lessonInView), hasNotebook);
+  addWorkspaceCommand("jaxtutor:continue", {
+    label: "Continue the Course",
+    action: () => (actions.next ? actions.openNext() : showPanel()),
+  });
+  addWorkspaceCommand("jaxtutor:go-to-exercise", {
+    label: "Go to an Exercise…",
+    action: () => actions.pickExercise(),
+  });
+  addWorkspaceCommand("jaxtutor:hint", {
+    label: "Give Me a Hint",
+    isEnabled: hasNotebookInView,
+    action: () => {
+      showPanel();
+      return actions.giveHintNearActiveCell();
+    },
+  });
+  addWorkspaceCommand("jaxtutor:grade", {
+    label: "Grade My Notebook",
+    isEnabled: hasNotebookInView,
+    action: () => {
+      showPanel();
+      return actions.grade();
+    },
+  });
+  addWorkspaceCommand("jaxtutor:reset", {
+    label: "Reset This Lesson…",
+    isEnabled: hasNotebookInView,
+    action: () => actions.reset(model.lessonInView),
+  });
 }

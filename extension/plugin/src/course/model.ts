@@ -1,121 +1,147 @@
-// The course as the server last described it, and what the learner has chosen in the panel.
+// The panel's state: the course as the server last described it, and the learner's own choices.
 
-import { URLExt } from "@jupyterlab/coreutils";
 import type { ServerConnection } from "@jupyterlab/services";
 import { VDomModel } from "@jupyterlab/ui-components";
 import { Poll } from "@lumino/polling";
 
-import { type Course, type Lesson, request } from "./api";
+import * as api from "./api";
+import type { CourseOverview, LessonOverview } from "./protocol";
 
-/** The notebook in view. A renamed copy still names its lesson in its metadata. */
-export interface InView {
+export interface NotebookInView {
   path: string;
+  /** The lesson that its metadata names. A renamed copy of a notebook still has this. */
   lesson?: string;
 }
 
-export class CourseModel extends VDomModel {
-  course: Course | null = null;
-  problem: string | null = null;
-  inView: InView | null = null;
-  /** Nothing is asked unprompted while this is false. */
-  isWatched = false;
-  /** The lessons whose exercises are listed, and the exercises whose hints are. */
-  readonly unfolded = { lessons: new Set<string>(), hints: new Set<string>() };
+/** The choices that the browser remembers. They are stored under these names. */
+interface Preferences {
+  /** The title of the chosen route. */
+  route?: string;
+  /** The damaged progress files whose notice the learner has dismissed. */
+  dismissed?: string[];
+}
 
-  private near = "";
-  private turn = 0;
-  private revealed?: string;
-  private readonly chosen: { route?: string; dismissed?: string[] };
+export class CourseModel extends VDomModel {
+  course: CourseOverview | null = null;
+  /** Why the last refresh failed, or null if it worked. */
+  error: string | null = null;
+  notebookInView: NotebookInView | null = null;
+  /** The model polls the server only while this is true. */
+  isPanelVisible = false;
+  /** The lessons whose exercises are shown, by name, and the exercises whose hints are, by key. */
+  readonly expanded = { lessons: new Set<string>(), hints: new Set<string>() };
+
+  /** The server finds the workspace from this path. */
+  private lastNotebookPath = "";
+  private refreshCount = 0;
+  private autoExpandedLesson?: string;
+  private readonly preferences: Preferences;
   private readonly poll = new Poll({
     factory: () => this.refresh(),
     frequency: { interval: 2000, backoff: true, max: 30_000 },
-    standby: () => !this.isWatched || document.hidden,
+    standby: () => !this.isPanelVisible || document.hidden,
   });
 
   constructor(private readonly server: ServerConnection.ISettings) {
     super();
     try {
-      this.chosen = { ...JSON.parse(localStorage.getItem(this.storageKey) ?? "{}") };
+      this.preferences = { ...JSON.parse(localStorage.getItem(this.storageKey) ?? "{}") };
     } catch {
-      this.chosen = {};
+      this.preferences = {};
     }
   }
 
+  /** The title of the chosen route. It is undefined if the course has no such route. */
   get route(): string | undefined {
-    return this.course?.routes.find((route) => route.title === this.chosen.route)?.title;
+    return this.course?.routes.find((route) => route.title === this.preferences.route)?.title;
   }
 
-  get lessonInView(): Lesson | undefined {
+  get lessonInView(): LessonOverview | undefined {
     const lessons = this.course?.lessons ?? [];
-    return (
-      lessons.find((lesson) => lesson.path === this.inView?.path) ??
-      lessons.find((lesson) => lesson.name === this.inView?.lesson)
-    );
+    const byPath = lessons.find((lesson) => lesson.path === this.notebookInView?.path);
+    return byPath ?? lessons.find((lesson) => lesson.name === this.notebookInView?.lesson);
   }
 
-  /** The damaged progress files that the learner has not yet acknowledged. */
-  get damaged(): string[] {
-    return this.course?.damaged.filter((name) => !this.chosen.dismissed?.includes(name)) ?? [];
+  /** The damaged progress files whose notice the learner has not dismissed. */
+  get damagedFiles(): string[] {
+    const dismissed = this.preferences.dismissed ?? [];
+    return this.course?.damaged.filter((name) => !dismissed.includes(name)) ?? [];
   }
 
-  /** A route's lessons in its order, or all of them. */
-  lessonsOn(route: string | undefined): Lesson[] {
+  /** Returns the lessons of a route, in its order. With no route, it returns every lesson. */
+  lessonsOn(routeTitle: string | undefined): LessonOverview[] {
     const lessons = this.course?.lessons ?? [];
-    const names = this.course?.routes.find((it) => it.title === route)?.lessons;
-    return names?.flatMap((name) => lessons.filter((lesson) => lesson.name === name)) ?? lessons;
+    const route = this.course?.routes.find(({ title }) => title === routeTitle);
+    if (!route) return lessons;
+    return route.lessons.flatMap((name) => lessons.filter((lesson) => lesson.name === name));
   }
 
-  choose(choice: typeof this.chosen): void {
-    Object.assign(this.chosen, choice);
+  savePreferences(changes: Preferences): void {
+    Object.assign(this.preferences, changes);
     try {
-      localStorage.setItem(this.storageKey, JSON.stringify(this.chosen));
+      localStorage.setItem(this.storageKey, JSON.stringify(this.preferences));
     } catch {
       // Without storage, the choice lasts until the page is closed.
     }
-    this.changed();
+    this.redraw();
   }
 
-  unfold(kind: keyof typeof this.unfolded, name: string, isOpen = true): void {
-    this.unfolded[kind][isOpen ? "add" : "delete"](name);
-    this.changed();
+  setExpanded(kind: keyof typeof this.expanded, name: string, isExpanded: boolean): void {
+    if (isExpanded) this.expanded[kind].add(name);
+    else this.expanded[kind].delete(name);
+    this.redraw();
   }
 
-  follow(inView: InView | null): void {
-    this.inView = inView;
-    this.near = inView?.path ?? this.near;
-    this.changed();
-    this.nudge();
+  setNotebookInView(notebook: NotebookInView | null): void {
+    this.notebookInView = notebook;
+    if (notebook) this.lastNotebookPath = notebook.path;
+    this.redraw();
+    this.refreshIfVisible();
   }
 
-  /** Asks now, and not at the next tick, if anyone is looking. */
-  nudge(): void {
-    if (this.isWatched) void this.poll.refresh();
+  /** Refreshes now, without waiting for the next poll. It does nothing if the panel is hidden. */
+  refreshIfVisible(): void {
+    if (this.isPanelVisible) void this.poll.refresh();
   }
 
-  async refresh(): Promise<Course> {
-    const turn = ++this.turn;
-    // Watching is not working: JupyterHub must still be able to stop an idle server.
-    const query = URLExt.objectToQueryString({ near: this.near, no_track_activity: 1 });
+  /** Fetches the course from the server, and redraws the panel. */
+  async refresh(): Promise<CourseOverview> {
+    // Replies can arrive out of order. An old reply must not replace a newer one.
+    this.refreshCount += 1;
+    const ownNumber = this.refreshCount;
+    const isLatest = () => ownNumber === this.refreshCount;
     try {
-      const course = await request<Course>(this.server, "GET", `course${query}`);
-      if (turn === this.turn) [this.course, this.problem] = [course, null];
-      this.course ??= course;
+      const course = await api.getCourse(this.server, this.lastNotebookPath);
+      if (isLatest()) this.error = null;
+      if (isLatest() || this.course === null) this.course = course;
       return course;
     } catch (error) {
-      if (turn === this.turn) this.problem = (error as Error).message;
+      if (isLatest()) this.error = (error as Error).message;
       throw error;
     } finally {
-      this.changed();
+      this.redraw();
     }
   }
 
-  /** Has the server do something in the workspace on show, and then shows the outcome. */
-  async send<T>(method: string, route: string, fields: object = {}): Promise<T> {
-    const body = { workspace: this.course?.workspace, ...fields };
+  /** Asks the server to change something in the workspace that the panel shows. */
+  post<Route extends keyof api.PostRoutes>(
+    route: Route,
+    fields: Omit<api.PostRoutes[Route]["body"], "workspace">,
+  ): Promise<api.PostRoutes[Route]["reply"]> {
+    const body = { workspace: this.course?.workspace, ...fields } as api.PostRoutes[Route]["body"];
+    return this.refreshAfter(api.post(this.server, route, body));
+  }
+
+  /** Stops the grader, or closes its report. */
+  async clearGrade(): Promise<void> {
+    await this.refreshAfter(api.deleteGrade(this.server));
+  }
+
+  private async refreshAfter<Reply>(request: Promise<Reply>): Promise<Reply> {
     try {
-      return await request<T>(this.server, method, route, body);
+      return await request;
     } finally {
-      await this.refresh().catch(() => undefined); // which the panel reports
+      await this.refresh().catch(() => undefined); // the panel shows that error itself
     }
   }
 
@@ -123,13 +149,17 @@ export class CourseModel extends VDomModel {
     return `jaxtutor:${this.server.baseUrl}`;
   }
 
-  private changed(): void {
-    const name = this.lessonInView?.name;
-    if (name && name !== this.revealed) {
-      if (this.revealed) this.unfolded.lessons.delete(this.revealed);
-      this.unfolded.lessons.add(name);
-      this.revealed = name;
-    }
+  private redraw(): void {
+    this.expandLessonInView();
     this.stateChanged.emit();
+  }
+
+  /** When another lesson comes into view, this expands it, and collapses the one before. */
+  private expandLessonInView(): void {
+    const name = this.lessonInView?.name;
+    if (!name || name === this.autoExpandedLesson) return;
+    if (this.autoExpandedLesson) this.expanded.lessons.delete(this.autoExpandedLesson);
+    this.expanded.lessons.add(name);
+    this.autoExpandedLesson = name;
   }
 }

@@ -9,12 +9,12 @@ import { ICommandPalette } from "@jupyterlab/apputils";
 import { ILauncher } from "@jupyterlab/launcher";
 import { INotebookTracker, NotebookActions } from "@jupyterlab/notebook";
 
-import { Actions, attempt } from "./actions";
-import { addCommands, SHOW } from "./commands";
-import { ARRIVED_FOR, Host, isOrdinaryPage } from "./host";
+import { CourseActions, runAndShowErrors } from "./actions";
+import { addCommands, SHOW_PANEL_COMMAND } from "./commands";
+import { allExercises, isBegun } from "./destinations";
 import { CourseModel } from "./model";
-import { isTouched, stops } from "./next";
-import { Panel } from "./view/panel";
+import { isOrdinaryPage, Notebooks, REQUESTED_EXERCISE } from "./notebooks";
+import { CoursePanel } from "./view/panel";
 
 export const coursePanel: JupyterFrontEndPlugin<void> = {
   id: "jaxtutor:course-panel",
@@ -24,49 +24,69 @@ export const coursePanel: JupyterFrontEndPlugin<void> = {
   optional: [ICommandPalette, ILauncher, ILayoutRestorer],
   activate(
     app: JupyterFrontEnd,
-    notebooks: INotebookTracker,
+    tracker: INotebookTracker,
     palette: ICommandPalette | null,
     launcher: ILauncher | null,
     restorer: ILayoutRestorer | null,
   ) {
-    const host = new Host(app, notebooks);
+    const notebooks = new Notebooks(app, tracker);
     const model = new CourseModel(app.serviceManager.serverSettings);
-    const actions = new Actions(model, host);
-    const panel = new Panel(model, actions);
-    const show = (takeFocus = false) => panel.reveal(app.shell, takeFocus);
+    const actions = new CourseActions(model, notebooks);
+    const panel = new CoursePanel(model, actions);
+    const showPanel = (takeFocus = false) => panel.reveal(app.shell, takeFocus);
 
     app.shell.add(panel, "left", { rank: 150 });
     restorer?.add(panel, panel.id);
-    addCommands(app, palette, model, actions, show);
-    launcher?.add({ command: SHOW, category: "Other", rank: 0, args: { isLauncher: true } });
-
-    const follow = () => {
-      const notebook = host.current;
-      const lesson = notebook?.model?.getMetadata("jaxtutor")?.lesson;
-      model.follow(notebook && { path: notebook.context.localPath, lesson });
-    };
-    app.shell.currentChanged?.connect(follow);
-    notebooks.currentChanged.connect(follow);
-    notebooks.widgetAdded.connect((_, { context }) => {
-      void context.ready.then(follow);
-      context.pathChanged.connect(follow);
+    addCommands(app, palette, model, actions, showPanel);
+    launcher?.add({
+      command: SHOW_PANEL_COMMAND,
+      category: "Other",
+      rank: 0,
+      args: { isLauncher: true },
     });
-    NotebookActions.executed.connect(() => model.nudge());
+
+    const updateNotebookInView = () => {
+      const notebook = notebooks.inView;
+      const lesson = notebook?.model?.getMetadata("jaxtutor")?.lesson;
+      model.setNotebookInView(notebook ? { path: notebook.context.localPath, lesson } : null);
+    };
+    app.shell.currentChanged?.connect(updateNotebookInView);
+    tracker.currentChanged.connect(updateNotebookInView);
+    tracker.widgetAdded.connect((_, { context }) => {
+      void context.ready.then(updateNotebookInView);
+      context.pathChanged.connect(updateNotebookInView);
+    });
+    // The cell may have run a check, which changes the progress.
+    NotebookActions.executed.connect(() => model.refreshIfVisible());
 
     void app.restored
-      .then(() => host.pageOpened())
-      .then(follow)
-      .then(() => greet(model, actions, show));
+      .then(() => notebooks.waitUntilPageIsReady())
+      .then(updateNotebookInView)
+      .then(() => openAtStartup(model, actions, showPanel));
   },
 };
 
-/** Opens the panel unasked for a new learner, for damage, and on a page that the panel opened. */
-async function greet(model: CourseModel, actions: Actions, show: () => void): Promise<void> {
+/**
+ * Opens the panel by itself in three cases: for a new learner, after a progress file was damaged,
+ * and on a page that the panel opened. On such a page, it also goes to the requested exercise.
+ */
+async function openAtStartup(
+  model: CourseModel,
+  actions: CourseActions,
+  showPanel: () => void,
+): Promise<void> {
   const course = await model.refresh().catch(() => null);
   if (!course?.ready) return;
-  const all = stops(course.lessons);
-  const isNew = !course.last && !all.some((stop) => isTouched(stop.exercise));
-  if ((isNew && isOrdinaryPage()) || model.damaged.length || ARRIVED_FOR !== null) show();
-  const stop = all.find((it) => it.exercise.id === ARRIVED_FOR);
-  if (stop && model.inView?.path === stop.lesson.path) await attempt(() => actions.open(stop));
+  const exercises = allExercises(course.lessons);
+  const isNewLearner = !course.last && !exercises.some(({ exercise }) => isBegun(exercise));
+  const wasOpenedByPanel = REQUESTED_EXERCISE !== null;
+  if ((isNewLearner && isOrdinaryPage()) || model.damagedFiles.length > 0 || wasOpenedByPanel) {
+    showPanel();
+  }
+
+  const requested = exercises.find(
+    ({ lesson, exercise }) =>
+      exercise.id === REQUESTED_EXERCISE && lesson.path === model.notebookInView?.path,
+  );
+  if (requested) await runAndShowErrors(() => actions.open(requested));
 }

@@ -1,13 +1,21 @@
-// The grader at work, and then its report.
+// Shows that a notebook is being graded, and then the grader's report.
 
 import { PathExt } from "@jupyterlab/coreutils";
 import React from "react";
 
-import type { Grading, Mark, Report } from "../api";
-import { stops } from "../next";
-import { Button, Glyph, type Props, Prose, useReveal } from "./parts";
+import { allExercises } from "../destinations";
+import type { ExerciseGrade, GradeReport, GradingStatus } from "../protocol";
+import {
+  Button,
+  type ExerciseStatus,
+  type SectionProps,
+  StatusIcon,
+  TextWithCode,
+  useScrollIntoView,
+} from "./components";
 
-const STATES: Record<string, string> = {
+/** The words for the grader's states. Any other state is shown by its own name. */
+const STATE_LABELS: Record<string, string> = {
   unanswered: "not answered",
   timeout: "ran out of time",
   memory: "ran out of memory",
@@ -17,76 +25,79 @@ const STATES: Record<string, string> = {
   error: "could not be graded",
 };
 
-// For an exercise that has passed a check, and now fails.
+// These two are for an exercise that has passed a check, and that the grader now fails.
 const MAY_BE_BUSY = "It passed a check earlier. If your computer was busy, grade it again.";
 const MAY_HAVE_CHANGED =
   "It passed a check earlier, but only what the notebook holds now is graded.";
 
-const points = (value?: number | null) => Number(value?.toFixed(2) ?? 0);
-
-/** For the sake of grades.csv, a note repeats some of the messages that are listed below it. */
-function ownNote({ note, exercises }: Report): string {
-  const without = (text: string, mark: Mark) => text.replace(`${mark.id}: ${mark.message}`, "");
-  return exercises.reduce(without, note ?? "").trim();
+function roundPoints(points?: number | null): number {
+  return Number((points ?? 0).toFixed(2));
 }
 
-export function Grade({ grading, ...props }: Props & { grading: Grading }) {
+function headline({ running, report }: GradingStatus): string {
+  if (running) return "Grading in a fresh kernel…";
+  if (!report || report.score === null) return "Not graded";
+  return `${roundPoints(report.score)} of ${roundPoints(report.max_score)} points`;
+}
+
+function statusOf(grade: ExerciseGrade): ExerciseStatus {
+  if (grade.state === "passed") return "passed";
+  return grade.state === "unanswered" ? "untried" : "failed";
+}
+
+export function GradeSection({ grading, ...props }: SectionProps & { grading: GradingStatus }) {
   const { path, running, report } = grading;
-  const ref = useReveal<HTMLElement>(`${running} ${path}`);
-  const score = report?.score ?? null;
-  const note = report && ownNote(report);
-  const verdict =
-    score === null ? "Not graded" : `${points(score)} of ${points(report?.max_score)} points`;
+  const ref = useScrollIntoView<HTMLElement>(`${running} ${path}`);
   return (
     <section className="jt-course-grade" aria-label="Grade" ref={ref}>
       <header>
-        <strong role="status">{running ? "Grading in a fresh kernel…" : verdict}</strong>
-        <Button className="jt-course-link" action={() => props.actions.clearGrade()}>
+        <strong role="status">{headline(grading)}</strong>
+        <Button className="jt-course-link" action={() => props.model.clearGrade()}>
           {running ? "Stop" : "Close"}
         </Button>
       </header>
       <small>{PathExt.basename(path)}, as it was saved</small>
       {running && <progress aria-label="Grading" />}
-      {note && (
+      {report?.general_note && (
         <p>
-          <Prose text={note} />
+          <TextWithCode text={report.general_note} />
         </p>
       )}
       <ul>
-        {report?.exercises.map((mark) => (
-          <MarkItem key={mark.id} mark={mark} lesson={report.lesson} {...props} />
+        {report?.exercises.map((grade) => (
+          <GradeItem key={grade.id} grade={grade} report={report} {...props} />
         ))}
       </ul>
     </section>
   );
 }
 
-function MarkItem(props: Props & { mark: Mark; lesson: Report["lesson"] }) {
-  const { mark, lesson, course, actions } = props;
-  const graded = course.lessons.filter((it) => it.name === lesson);
-  const stop = stops(graded).find((it) => it.exercise.id === mark.id);
-  const kind =
-    mark.state === "passed" ? "passed" : mark.state === "unanswered" ? "untried" : "failed";
-  const label = STATES[mark.state] ?? mark.state;
-  // The later lines for an unanswered exercise are advice on running its check.
-  const message = kind === "untried" ? mark.message?.split("\n")[0] : mark.message;
+function GradeItem(props: SectionProps & { grade: ExerciseGrade; report: GradeReport }) {
+  const { grade, report, course, actions } = props;
+  const destination = allExercises(course.lessons).find(
+    ({ lesson, exercise }) => lesson.name === report.lesson && exercise.id === grade.id,
+  );
+  const status = statusOf(grade);
+  const label = STATE_LABELS[grade.state] ?? grade.state;
+  // An unanswered exercise gets only its headline. The other lines are about running its check.
+  const message = status === "untried" ? grade.message?.split("\n")[0] : grade.message;
   return (
-    <li data-exercise={mark.id}>
-      <Button className="jt-course-row" action={() => stop && actions.open(stop)}>
-        <Glyph kind={kind} label={label} />
-        <span className="jt-course-name">{mark.id}</span>
+    <li data-exercise={grade.id}>
+      <Button className="jt-course-row" action={() => destination && actions.open(destination)}>
+        <StatusIcon status={status} label={label} />
+        <span className="jt-course-name">{grade.id}</span>
         <span className="jt-course-tally">
-          {points(mark.score)}/{points(mark.max_score)}
+          {roundPoints(grade.score)}/{roundPoints(grade.max_score)}
         </span>
       </Button>
-      {kind !== "passed" && (
+      {status !== "passed" && (
         <p>
-          <Prose text={message || label} />
+          <TextWithCode text={message || label} />
         </p>
       )}
-      {kind !== "passed" && stop?.exercise.passed && (
+      {status !== "passed" && destination?.exercise.passed && (
         <p>
-          <em>{mark.state === "timeout" ? MAY_BE_BUSY : MAY_HAVE_CHANGED}</em>
+          <em>{grade.state === "timeout" ? MAY_BE_BUSY : MAY_HAVE_CHANGED}</em>
         </p>
       )}
     </li>

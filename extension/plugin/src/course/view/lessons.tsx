@@ -1,35 +1,38 @@
-// The routes, their lessons, and each lesson's exercises with their hints.
+// The choice of a route, and the list of that route's lessons.
 
 import { caretDownIcon, caretRightIcon } from "@jupyterlab/ui-components";
 import React from "react";
 
-import { attempt } from "../actions";
-import { type Exercise, keyOf, type Lesson } from "../api";
+import { runAndShowErrors } from "../actions";
+import type { LessonOverview } from "../protocol";
+import { Button, PassedCount, type SectionProps } from "./components";
+import { ExerciseItem } from "./exercise";
 import { isOutdated } from "./notices";
-import { Button, Glyph, type Props, Prose, Tally, useReveal } from "./parts";
 
-export function Routes({ course, model }: Props) {
-  if (!course.routes.length) return null;
+export function Routes({ course, model }: SectionProps) {
+  if (course.routes.length === 0) return null;
+  // The first choice is no route, which lists every lesson.
+  const choices = [undefined, ...course.routes.map((route) => route.title)];
   return (
     <section role="radiogroup" aria-label="Routes">
       <h3>Routes</h3>
-      {[undefined, ...course.routes.map((route) => route.title)].map((route, index) => (
+      {choices.map((route, index) => (
         <label className="jt-course-row" key={index}>
           <input
             type="radio"
             name="jt-course-route"
             checked={route === model.route}
-            onChange={() => model.choose({ route })}
+            onChange={() => model.savePreferences({ route })}
           />
           <span className="jt-course-name">{route ?? "Every lesson"}</span>
-          <Tally lessons={model.lessonsOn(route)} />
+          <PassedCount lessons={model.lessonsOn(route)} />
         </label>
       ))}
     </section>
   );
 }
 
-export function Lessons(props: Props) {
+export function Lessons(props: SectionProps) {
   return (
     <section>
       <h3>Lessons</h3>
@@ -42,37 +45,43 @@ export function Lessons(props: Props) {
   );
 }
 
-/** The arrow keys step through the rows, which is quicker than Tab through every button. */
+/** Moves between rows with the arrow keys, Home and End. Tab would stop at every button. */
 function moveFocus(event: React.KeyboardEvent<HTMLElement>): void {
   const rows = [...event.currentTarget.querySelectorAll<HTMLElement>("button.jt-course-row")];
   const item = (event.target as Element).closest("li:has(> .jt-course-row)");
-  const at = rows.findIndex((row) => row.parentElement === item);
-  const to = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key];
-  if (to === undefined) return;
-  rows[to]?.focus();
+  const current = rows.findIndex((row) => row.parentElement === item);
+  const targets: Record<string, number> = {
+    ArrowDown: current + 1,
+    ArrowUp: current - 1,
+    Home: 0,
+    End: rows.length - 1,
+  };
+  const target = targets[event.key];
+  if (target === undefined) return;
+  rows[target]?.focus();
   event.preventDefault();
 }
 
-function LessonItem({ lesson, ...props }: Props & { lesson: Lesson }) {
+function LessonItem({ lesson, ...props }: SectionProps & { lesson: LessonOverview }) {
   const { model, actions } = props;
-  const isOpen = model.unfolded.lessons.has(lesson.name);
-  const caret = isOpen ? caretDownIcon : caretRightIcon;
+  const isExpanded = model.expanded.lessons.has(lesson.name);
+  const caret = isExpanded ? caretDownIcon : caretRightIcon;
   return (
     <li data-lesson={lesson.name} aria-current={lesson === model.lessonInView}>
       <button
         type="button"
         className="jt-course-row"
-        aria-expanded={isOpen}
-        onClick={() => model.unfold("lessons", lesson.name, !isOpen)}
-        onDoubleClick={() => void attempt(() => actions.open({ lesson }))}
+        aria-expanded={isExpanded}
+        onClick={() => model.setExpanded("lessons", lesson.name, !isExpanded)}
+        onDoubleClick={() => void runAndShowErrors(() => actions.open({ lesson }))}
       >
         <caret.react tag="span" className="jt-course-glyph" />
         <span className="jt-course-name">
           {lesson.title} {isOutdated(lesson) && <small>other version</small>}
         </span>
-        <Tally lessons={[lesson]} />
+        <PassedCount lessons={[lesson]} />
       </button>
-      {isOpen && (
+      {isExpanded && (
         <div className="jt-course-lesson">
           <ul>
             {lesson.exercises.map((exercise) => (
@@ -85,65 +94,6 @@ function LessonItem({ lesson, ...props }: Props & { lesson: Lesson }) {
           </div>
         </div>
       )}
-    </li>
-  );
-}
-
-function ExerciseItem(props: Props & { lesson: Lesson; exercise: Exercise }) {
-  const { course, model, actions, lesson, exercise } = props;
-  const { id, title, passed, attempts, hints, hints_left } = exercise;
-  const key = keyOf(exercise);
-  const isOpen = model.unfolded.hints.has(key) && hints.length > 0;
-  const ref = useReveal<HTMLLIElement>(isOpen && hints.length);
-  // Looking again at hints already seen must not use up another.
-  const toggle = () =>
-    hints.length ? model.unfold("hints", key, !isOpen) : actions.hint(exercise);
-  return (
-    <li className="jt-course-exercise" data-exercise={id} ref={ref}>
-      <Button
-        className="jt-course-row"
-        title={`Go to ${id}`}
-        action={() => actions.open({ lesson, exercise })}
-      >
-        <Glyph
-          kind={passed ? "passed" : attempts ? "failed" : "untried"}
-          label={passed ? "passed" : attempts ? "not passed yet" : "not tried"}
-        />
-        <span className="jt-course-name">
-          <Prose text={title} />
-        </span>
-      </Button>
-      {hints.length + hints_left > 0 && (
-        <Button
-          className="jt-course-link"
-          aria-label={`Hints for ${id}`}
-          aria-expanded={isOpen}
-          action={toggle}
-        >
-          {isOpen ? "Hide" : hints.length > 1 ? "Hints" : "Hint"}
-        </Button>
-      )}
-      <div className="jt-course-hints" aria-live="polite">
-        {isOpen && (
-          <>
-            <ol>
-              {hints.map((hint, index) => (
-                <li key={index}>
-                  <Prose text={hint} />
-                </li>
-              ))}
-            </ol>
-            {!hints_left && course.solutions && (
-              <p>
-                Still stuck? <code>jt.solution("{id}")</code> shows a worked solution.
-              </p>
-            )}
-            <Button disabled={!hints_left} action={() => actions.hint(exercise)}>
-              {hints_left ? `Next hint (${hints_left} left)` : "No more hints"}
-            </Button>
-          </>
-        )}
-      </div>
     </li>
   );
 }

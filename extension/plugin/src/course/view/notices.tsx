@@ -1,37 +1,44 @@
-// What the learner should know before going on.
+// The notices about a damaged progress file, missing lessons, and a notebook of another version.
 
 import React from "react";
 
-import type { Lesson } from "../api";
-import { Button, Notice, type Props } from "./parts";
+import type { LessonOverview } from "../protocol";
+import { Button, Notice, type SectionProps } from "./components";
 
-export const isOutdated = (lesson: Lesson) =>
-  lesson.notebook_version !== null && lesson.notebook_version !== lesson.version;
+/** Returns whether the learner's notebook is from another version of the course. */
+export function isOutdated(lesson: LessonOverview): boolean {
+  return lesson.notebook_version !== null && lesson.notebook_version !== lesson.version;
+}
 
-export function Notices({ course, model, actions }: Props) {
-  const missing = course.lessons.filter((lesson) => lesson.missing).length;
+export function Notices({ course, model, actions }: SectionProps) {
+  const missingCount = course.lessons.filter((lesson) => lesson.missing).length;
   const lesson = model.lessonInView;
   return (
     <>
-      {model.damaged.length > 0 && (
-        <Notice isAlarm>
+      {model.damagedFiles.length > 0 && (
+        <Notice isAlert>
           <p>
-            Your progress file was damaged, and is kept as <code>{model.damaged.join(", ")}</code>.
-            Your notebooks are unharmed. Run their checks again to rebuild your progress.
+            Your progress file was damaged, and is kept as{" "}
+            <code>{model.damagedFiles.join(", ")}</code>. Your notebooks are unharmed. Run their
+            checks again to rebuild your progress.
           </p>
-          <Button action={() => model.choose({ dismissed: course.damaged })}>Dismiss</Button>
+          <Button action={() => model.savePreferences({ dismissed: course.damaged })}>
+            Dismiss
+          </Button>
         </Notice>
       )}
-      {missing > 0 && (
+      {missingCount > 0 && (
         <Notice>
           <p>
-            {missing > 1 ? `${missing} lessons are` : "1 lesson is"} not in your workspace yet.
-            Adding never changes a notebook that you have.
+            {missingCount > 1 ? `${missingCount} lessons are` : "1 lesson is"} not in your workspace
+            yet. Adding never changes a notebook that you have.
           </p>
-          <Button action={() => actions.addLessons()}>Add {missing > 1 ? "them" : "it"}</Button>
+          <Button action={() => actions.addLessons()}>
+            Add {missingCount > 1 ? "them" : "it"}
+          </Button>
         </Notice>
       )}
-      {lesson && isOutdated(lesson) && lesson.path === model.inView?.path && (
+      {lesson && isOutdated(lesson) && lesson.path === model.notebookInView?.path && (
         <Notice>
           <p>
             This notebook is from{" "}

@@ -1,26 +1,26 @@
-// The side panel.
+// The course panel's widget, and the buttons at its top.
 
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { VDomRenderer } from "@jupyterlab/ui-components";
 import type { Message } from "@lumino/messaging";
 import React from "react";
 
-import type { Actions } from "../actions";
+import type { CourseActions } from "../actions";
+import { allExercises, isBegun } from "../destinations";
 import type { CourseModel } from "../model";
-import { isTouched, stops } from "../next";
-import { Grade } from "./grade";
+import { Button, Notice, type SectionProps, TextWithCode } from "./components";
+import { GradeSection } from "./grade";
 import { courseIcon } from "./icon";
 import { Lessons, Routes } from "./lessons";
 import { Notices } from "./notices";
 import "./panel.css";
-import { Button, Notice, type Props, Prose } from "./parts";
 
-export class Panel extends VDomRenderer<CourseModel> {
-  private takesFocus = true;
+export class CoursePanel extends VDomRenderer<CourseModel> {
+  private takesFocusWhenActivated = true;
 
   constructor(
     model: CourseModel,
-    private readonly actions: Actions,
+    private readonly actions: CourseActions,
   ) {
     super(model);
     this.id = "jaxtutor-course";
@@ -32,57 +32,59 @@ export class Panel extends VDomRenderer<CourseModel> {
     this.node.setAttribute("aria-label", "JAX Course");
   }
 
-  /** A learner who has not asked for the panel itself can go on typing in the notebook. */
+  /** Shows the panel. Without `takeFocus`, the learner can go on typing in the notebook. */
   reveal(shell: JupyterFrontEnd.IShell, takeFocus: boolean): void {
     if (this.isVisible && !takeFocus) return;
-    this.takesFocus = takeFocus;
+    this.takesFocusWhenActivated = takeFocus;
     if (this.isVisible) this.activate();
     else shell.activateById(this.id);
   }
 
   protected onActivateRequest(): void {
-    if (this.takesFocus && !this.node.contains(document.activeElement)) this.node.focus();
-    this.takesFocus = true;
+    if (this.takesFocusWhenActivated && !this.node.contains(document.activeElement))
+      this.node.focus();
+    this.takesFocusWhenActivated = true;
   }
 
   protected onAfterAttach(message: Message): void {
     super.onAfterAttach(message);
-    this.onAfterShow(); // which is not sent to a panel that is on show from the start
+    this.onAfterShow(); // Lumino does not call it for a panel that is visible from the start
   }
 
   protected onAfterShow(): void {
-    this.model.isWatched = this.isVisible;
-    this.model.nudge();
+    this.model.isPanelVisible = this.isVisible;
+    this.model.refreshIfVisible();
   }
 
   protected onAfterHide(): void {
-    this.model.isWatched = false;
+    this.model.isPanelVisible = false;
   }
 
   protected render() {
-    const { course, problem } = this.model;
+    const { course, error } = this.model;
     const props = course && { course, model: this.model, actions: this.actions };
     return (
       <>
         <h2>{course?.title ?? "jaxtutor"}</h2>
-        {problem && (
-          <Notice isAlarm>
+        {error && (
+          <Notice isAlert>
             <p>
-              <Prose text={problem} />
+              <TextWithCode text={error} />
             </p>
           </Notice>
         )}
-        {props && (course.ready ? <Ready {...props} /> : <Welcome {...props} />)}
+        {props && (course.ready ? <Dashboard {...props} /> : <Welcome {...props} />)}
       </>
     );
   }
 }
 
-function Welcome({ course, actions }: Props) {
+/** What the panel shows until the workspace is set up. */
+function Welcome({ course, actions }: SectionProps) {
   return (
     <div className="jt-course-top">
       <p>
-        This course has {course.lessons.length} lessons, with {stops(course.lessons).length}{" "}
+        This course has {course.lessons.length} lessons, with {allExercises(course.lessons).length}{" "}
         exercises that check your answers.
       </p>
       <p>
@@ -96,21 +98,22 @@ function Welcome({ course, actions }: Props) {
   );
 }
 
-function Ready(props: Props) {
+/** What the panel shows for a workspace that is set up. */
+function Dashboard(props: SectionProps) {
   const { course, model, actions } = props;
   return (
     <>
       <div className="jt-course-top">
-        <Continue {...props} />
+        <ContinueButton {...props} />
         <Button
-          disabled={!model.inView || course.grading?.running}
+          disabled={!model.notebookInView || course.grading?.running}
           title="Saves the notebook in view, and runs the course's grader on it in a fresh kernel"
           action={() => actions.grade()}
         >
           Grade my notebook
         </Button>
         <Button
-          disabled={!model.inView}
+          disabled={!model.notebookInView}
           title="Adds a cell that repeats your edits in the explorer nearest the active cell"
           action={() => actions.insertCode()}
         >
@@ -118,21 +121,21 @@ function Ready(props: Props) {
         </Button>
       </div>
       <Notices {...props} />
-      {course.grading && <Grade grading={course.grading} {...props} />}
+      {course.grading && <GradeSection grading={course.grading} {...props} />}
       <Routes {...props} />
       <Lessons {...props} />
     </>
   );
 }
 
-function Continue({ course, model, actions }: Props) {
+function ContinueButton({ course, model, actions }: SectionProps) {
   const { next } = actions;
   if (!next) return <p>You have passed every exercise{model.route && " on this route"}.</p>;
-  const hasBegun = stops(course.lessons).some((stop) => isTouched(stop.exercise));
+  const title = next.exercise ? `${next.lesson.title}: ${next.exercise.title}` : next.lesson.title;
+  const hasBegun = allExercises(course.lessons).some(({ exercise }) => isBegun(exercise));
   return (
-    <Button className="jt-course-primary" action={() => actions.resume()}>
-      <strong>{hasBegun ? "Continue" : "Start"}</strong>{" "}
-      <span>{[next.lesson.title, next.exercise?.title].filter(Boolean).join(": ")}</span>
+    <Button className="jt-course-primary" action={() => actions.openNext()}>
+      <strong>{hasBegun ? "Continue" : "Start"}</strong> <span>{title}</span>
     </Button>
   );
 }
