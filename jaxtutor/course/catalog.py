@@ -10,7 +10,6 @@ from jaxtutor.course import loading, progress
 from jaxtutor.course.course import Course, load_course
 from jaxtutor.course.exercise import Exercise
 from jaxtutor.course.lesson import AUDIT_EVENT, BUILT_IN
-from jaxtutor.course.lesson import Lesson as Lesson
 from jaxtutor.course.settings import CourseError
 
 VARIABLE = "JAXTUTOR_COURSE"

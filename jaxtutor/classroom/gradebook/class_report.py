@@ -9,7 +9,7 @@ from jaxtutor.classroom.gradebook.page_rendering import render_page
 from jaxtutor.classroom.gradebook.rows import GradebookRow, count_statuses, format_number
 from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.marks import Mark, MarkState
-from jaxtutor.course.catalog import Course
+from jaxtutor.course.course import Course
 
 FILE_NAME = "report.html"
 

@@ -4,7 +4,7 @@ import collections
 
 from jaxtutor.classroom.gradebook.page_rendering import render_page
 from jaxtutor.classroom.gradebook.rows import GradebookRow
-from jaxtutor.course.catalog import Course
+from jaxtutor.course.course import Course
 
 
 def render_feedback_pages(course: Course, rows: list[GradebookRow]) -> dict[str, bytes]:

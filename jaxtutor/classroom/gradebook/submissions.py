@@ -14,7 +14,7 @@ from jaxtutor.classroom.hashing import short_hash
 from jaxtutor.classroom.intake import notebooks
 from jaxtutor.classroom.intake.files import UnreadableFile
 from jaxtutor.classroom.intake.naming import NamingScheme, Student
-from jaxtutor.course.catalog import Course
+from jaxtutor.course.course import Course
 
 # Canvas renames a second upload of helper.py to helper-1.py.
 _CANVAS_COPY_NUMBER = re.compile(r"-\d+(?=\.\w+$)")

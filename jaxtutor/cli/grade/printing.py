@@ -10,7 +10,7 @@ from jaxtutor.classroom.gradebook.outputs import OutputWriter
 from jaxtutor.classroom.gradebook.rows import GradebookRow, count_statuses, format_number
 from jaxtutor.classroom.gradebook.status import RowStatus
 from jaxtutor.classroom.marks import MarkState
-from jaxtutor.course.catalog import Course
+from jaxtutor.course.course import Course
 
 # Every control character except the line break, and whatever UTF-8 can't encode.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -67,6 +67,7 @@ def _row_as_json(row: GradebookRow) -> dict[str, object]:
         {**dataclasses.asdict(mark), "score": row.points(mark), "max_score": row.max_points(mark)}
         for mark in row.marks
     ]
+    general_notes = [note.text for note in row.grader_notes if not note.repeats_feedback]
     return {
         "student": row.label.name,
         "lesson": row.lesson,
@@ -75,6 +76,7 @@ def _row_as_json(row: GradebookRow) -> dict[str, object]:
         "max_score": row.auto_max_score,
         "file": row.path,
         "note": row.note_text,
+        "general_note": " ".join(general_notes),
         "exercises": exercises,
     }
 

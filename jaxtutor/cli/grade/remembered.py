@@ -11,7 +11,8 @@ from jaxtutor.classroom.gradebook.submissions import Submissions
 from jaxtutor.classroom.limits import Limits
 from jaxtutor.cli.grade.flags import GradeFlags
 from jaxtutor.course import catalog
-from jaxtutor.course.catalog import Course
+from jaxtutor.course.course import Course, load_course
+from jaxtutor.course.lesson import BUILT_IN
 from jaxtutor.course.settings import CourseError
 
 
@@ -32,18 +33,18 @@ def choose_course(ledger: Ledger, flags: GradeFlags) -> Course:
 
 def _load_remembered_course(remembered_path: str, grading_folder: Path) -> Course:
     if not remembered_path:
-        return catalog.load_course(catalog.BUILT_IN)
+        return load_course(BUILT_IN)
     folder = grading_folder.resolve() / remembered_path
     if not folder.is_dir():
         raise CourseError(
             f"{grading_folder} was graded with the course in {folder.resolve()}, which "
             "is not there. Say where it is now, with --course."
         )
-    return catalog.load_course(folder.resolve())
+    return load_course(folder.resolve())
 
 
 def _path_to_remember(course: Course, grading_folder: Path) -> str:
-    if course.folder == catalog.BUILT_IN:
+    if course.folder == BUILT_IN:
         return ""
     # A course next to the grading folder gets a relative path, so the two can be moved together.
     if course.folder.is_relative_to(grading_folder.parent):

@@ -5,7 +5,7 @@ import pytest
 
 import jaxtutor
 from jaxtutor.classroom.runner import checks
-from jaxtutor.course import catalog
+from jaxtutor.course.course import load_course
 from tests.classroom.support import DOUBLE, edit, grade, ipynb, own_copy, write_files
 
 
@@ -81,7 +81,7 @@ def test_the_digest_of_a_lesson_is_the_one_that_grading_folders_have_stored(work
     """If this fails, every stored mark is made again. Change the digest only to cause that."""
     monkeypatch.setattr(jaxtutor, "__version__", "0.1.0")
     monkeypatch.setattr(jax, "__version__", "0.12.2")
-    course = catalog.load_course(write_files(workspace / "known", COURSE_WITH_KNOWN_DIGEST))
+    course = load_course(write_files(workspace / "known", COURSE_WITH_KNOWN_DIGEST))
     (lesson,) = course.lessons
     prepared = checks.prepare(course, lesson, seed=3, scratch=workspace / "scratch", seal=True)
     assert prepared.digest == "6be57fc979417ac0"

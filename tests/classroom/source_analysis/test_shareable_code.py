@@ -3,10 +3,11 @@
 import pytest
 
 from jaxtutor.classroom.source_analysis.shareable_code import ShareableCode
-from jaxtutor.course import catalog, loading
+from jaxtutor.course import loading
+from jaxtutor.course.lesson import BUILT_IN, lessons_in
 from jaxtutor.course.loading import Role
 
-LESSONS = catalog.lessons_in(catalog.BUILT_IN)
+LESSONS = lessons_in(BUILT_IN)
 
 
 @pytest.mark.lessons

@@ -7,6 +7,7 @@ import psutil
 
 from jaxtutor.classroom.runner import grading
 from jaxtutor.cli import main
+from jaxtutor.server.protocol import ExerciseGrade, GradeReport
 from tests.classroom.support import DOUBLE, TRIPLE, grade, ipynb, read_grades, write_files
 
 
@@ -70,3 +71,5 @@ def test_a_course_picks_built_in_lessons_and_weights_them(workspace, capsys):
     main(["grade", "solved/01-arrays.ipynb", "--json", "--course", "mine"])
     (row,) = json.loads(capsys.readouterr().out)
     assert (row["status"], row["score"], row["max_score"]) == ("graded", 6.5, 6.5)
+    assert set(GradeReport.__annotations__) <= set(row)  # the course panel reads these
+    assert set(ExerciseGrade.__annotations__) <= set(row["exercises"][0])

@@ -17,8 +17,8 @@ from jaxtutor.classroom.runner.notebook_statements import fingerprints
 from jaxtutor.classroom.runner.pipe_messages import WorkerJob
 from jaxtutor.classroom.runner.worker.execution_plan import ExecutionPlan
 from jaxtutor.cli import main
-from jaxtutor.course import catalog
 from jaxtutor.course.authoring import demonstrations, notebook
+from jaxtutor.course.lesson import BUILT_IN, Lesson, lessons_in
 from tests.classroom.support import IMPORTS, TRIPLE, edit, grade, own_copy, write_files
 
 TRAINING = "trained = os._exit(800)\nprint(trained, table, Box)"
@@ -53,7 +53,7 @@ def write_lesson(folder, training=TRAINING):
     (folder / "01-sums/lesson.py").write_text(
         text + '# %% exercise="double"\n\n# %% exercise="triple"\n'
     )
-    return catalog.Lesson(folder / "01-sums")
+    return Lesson(folder / "01-sums")
 
 
 def answered(lesson, factor, change=lambda source: source):
@@ -113,9 +113,7 @@ class FakeShell:
 
 @pytest.mark.lessons
 @pytest.mark.parametrize("is_known", [True, False], ids=["this version", "an unknown version"])
-@pytest.mark.parametrize(
-    "lesson", catalog.lessons_in(catalog.BUILT_IN), ids=lambda lesson: lesson.name
-)
+@pytest.mark.parametrize("lesson", lessons_in(BUILT_IN), ids=lambda lesson: lesson.name)
 def test_of_its_demonstrations_a_solved_lesson_runs_only_definitions_and_settings(lesson, is_known):
     cells = read_notebook(notebook.build(lesson, solved=True).encode()).cells
     known = fingerprints(demonstrations.known_code(lesson)) if is_known else frozenset()
