@@ -109,7 +109,7 @@ def report_sizes(lab: Lab, notebook: Path, peak_before: int) -> None:
 def report_scrolling(lab: Lab) -> None:
     """Opens every row of the explorer, scrolls through them, and prints the time of a frame."""
     view = lab.page.locator(".jt-explorer")
-    lab.run("view._subject.check()")
+    lab.run("view._session.check_values()")
     press(view, "Open all")
     lab.page.wait_for_function("document.querySelector('.jt-canvas').clientHeight > 400_000")
     gaps = sorted(view.locator(".jt-tree").evaluate(SCROLL))
@@ -142,7 +142,7 @@ def main(repeats: int) -> None:
                     times[call].append(timed(labs[call], call))
                     if call != "explorer":
                         clear(theirs)
-                ours.run("view._subject.check()")
+                ours.run("view._session.check_values()")
             medians = {call: statistics.median(found) for call, found in times.items()}
             explorer[tree] = medians["explorer"]
             words = (

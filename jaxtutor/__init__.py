@@ -47,7 +47,7 @@ _HOMES = {
     "save": "io.saving",
     "select": "tree.select",
     "show": "explorer.show",
-    "show_by_default": "explorer.default",
+    "show_by_default": "explorer.default_display",
     "solution": "course.learner",
     "stream": "generation.generate",
     "sweep": "surgery.sweep",
@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from jaxtutor.course.learner import check, hint, passed, progress, solution
     from jaxtutor.course.libraries import installed
     from jaxtutor.data.text import TextData
-    from jaxtutor.explorer.default import show_by_default
+    from jaxtutor.explorer.default_display import show_by_default
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.generation.generate import generate, stream

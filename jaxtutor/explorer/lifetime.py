@@ -1,64 +1,50 @@
-"""Frees a view's weights once its cell has been rerun, unless the user still holds the view.
+"""Frees a view's weights once its cell is run again, unless the user still holds the view.
 
-Left alone, ipywidgets keeps every widget for ever, and IPython keeps every cell's last value.
+Otherwise they would stay for ever, because IPython keeps the last value of every cell in `Out`.
 """
 
 import gc
-import weakref
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
-from ipywidgets.widgets import widget as registry
-
+from jaxtutor.system import jupyter_internals
 from jaxtutor.system.jupyter import current_shell
 
-_on_show: dict[str | None, list[tuple[Any, int]]] = defaultdict(list)
-"""By cell id: the views in its output, each with the number of the run that showed it."""
+
+class _ShownView(NamedTuple):
+    view: object
+    output_number: int  # the key in `Out` of the run that showed it
 
 
-def hold_weakly(view: Any) -> None:
-    handle = weakref.WeakMethod(view._handle_msg)
-    view.comm.on_msg(lambda message: (method := handle()) and method(message))
-    registry._instances[view.model_id] = weakref.proxy(view)
-    weakref.finalize(view, registry._instances.pop, view.model_id, None)
+_views_by_cell: dict[str | None, list[_ShownView]] = defaultdict(list)
 
 
-def hold_for_cell(view: Any) -> None:
-    """Keeps a view alive while an output shows it. With no cell id, that is until it is closed."""
+def keep_while_shown(view: object) -> None:
+    """Keeps a view alive while the running cell shows it. With no cell id, until it is closed."""
     shell = current_shell()
-    if shell and _before_cell not in shell.events.callbacks["pre_run_cell"]:
+    if shell and not jupyter_internals.is_registered(shell, "pre_run_cell", _before_cell):
         shell.events.register("pre_run_cell", _before_cell)
-    _on_show[_request_metadata(shell).get("cellId")].append((view, _run_number(shell)))
+    cell_id = jupyter_internals.cell_ids(shell).running
+    output_number = jupyter_internals.output_number(shell) if shell else 0
+    _views_by_cell[cell_id].append(_ShownView(view, output_number))
 
 
-def release(view: Any) -> None:
-    for views in _on_show.values():
-        views[:] = [entry for entry in views if entry[0] is not view]
-
-
-def _request_metadata(shell: Any) -> dict[str, Any]:
-    return shell.get_parent().get("metadata", {}) if hasattr(shell, "get_parent") else {}
-
-
-def _run_number(shell: Any) -> int:
-    return shell.displayhook.prompt_count if shell else 0
+def release(view: object) -> None:
+    """Stops keeping a view alive."""
+    for shown_views in _views_by_cell.values():
+        shown_views[:] = [shown for shown in shown_views if shown.view is not view]
 
 
 def _before_cell(_info: Any) -> None:
     shell = current_shell()
-    metadata = _request_metadata(shell)
-    cells = [metadata.get("cellId"), *metadata.get("deletedCells", ())]
-    gone = [entry for cell in cells if cell for entry in _on_show.pop(cell, ())]
-    for view, number in gone:
-        _forget_output(shell, view, number)
-    if gone:
-        del gone, view
+    running, deleted = jupyter_internals.cell_ids(shell)
+    cells = [cell for cell in (running, *deleted) if cell and _views_by_cell.get(cell)]
+    for cell in cells:
+        _release_cell(shell, cell)
+    if cells:
         gc.collect()  # a widget refers to itself, and the collector can't see how large it is
 
 
-def _forget_output(shell: Any, view: Any, number: int) -> None:
-    """Drops `Out[number]`, if it is the view."""
-    if shell.user_ns["Out"].get(number) is view:
-        del shell.user_ns["Out"][number]
-        for names in (shell.user_ns, shell.user_ns_hidden):
-            names.pop(f"_{number}", None)
+def _release_cell(shell: Any, cell_id: str) -> None:
+    for view, output_number in _views_by_cell.pop(cell_id, ()):
+        jupyter_internals.forget_output(shell, output_number, view)

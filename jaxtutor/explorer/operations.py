@@ -1,225 +1,281 @@
-"""Everything that the browser can ask for. It sends a name and JSON arguments, and never code."""
+"""Defines everything that the browser can ask for. It sends a name and arguments, and never code.
 
-import functools
+Each operation takes the session, and then the arguments that `ExplorerOperations` in protocol.py
+lists for it. In those arguments, a row is given by its id.
+"""
+
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from jaxtutor.explorer import actions, language, scope, search
-from jaxtutor.explorer.activations import Part
-from jaxtutor.explorer.details import details
-from jaxtutor.explorer.row import Row
-from jaxtutor.explorer.run import error_text
-from jaxtutor.explorer.scene import sides
-from jaxtutor.explorer.session import Subject
-from jaxtutor.explorer.targets import twins
+from jaxtutor.explorer import protocol
+from jaxtutor.explorer.edit.actions import perform
+from jaxtutor.explorer.inspection import Inspection
+from jaxtutor.explorer.inspector import row_details
+from jaxtutor.explorer.outline.counterparts import counterparts_of
+from jaxtutor.explorer.outline.row import Row
+from jaxtutor.explorer.outline.search import needs_values, search
+from jaxtutor.explorer.run.activations import OutputArray
+from jaxtutor.explorer.run.errors import error_text
+from jaxtutor.explorer.run.language import thumbnails
+from jaxtutor.explorer.session import ExplorerSession
+from jaxtutor.explorer.values.changes import describe_change
+from jaxtutor.explorer.values.treescope_view import treescope_html
 from jaxtutor.tree.shapes import shape_text
 
-MAX_LISTED, MAX_UNFOLDED = 2000, 20_000
+MAX_LISTED_ROWS = 2000
+MAX_UNFOLDED_ROWS = 20_000
+MAX_LISTED_ARRAYS = 200
+MAX_TILES = 64
+CHECK_SECONDS = 0.15
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPERATIONS: dict[str, Callable[..., Any]] = {}
-"""By name. Their types are `Operations` in extension/src/types.ts."""
+"""Every operation, by its name."""
 
 
-def operation(function: Callable[..., Any]) -> Callable[..., Any]:
+def answer(session: ExplorerSession, request: protocol.OperationRequest) -> protocol.OperationReply:
+    """Does one operation. An error is sent as a reply too, since no cell is there to show it."""
+    try:
+        name = request["operation"]
+        if name not in OPERATIONS:
+            raise LookupError(f"There is no operation {name!r}.")
+        arguments = cast(dict[str, Any], request["arguments"])
+        return {"ticket": request["ticket"], "result": OPERATIONS[name](session, **arguments)}
+    except Exception as error:
+        return {"ticket": request["ticket"], "error": error_text(error)}
+
+
+def _operation(function: Function) -> Function:
+    """Lets the browser call a function by its name."""
     OPERATIONS[function.__name__] = function
     return function
 
 
-def _runs_the_model(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes an operation give what the model gives now. Its tiles then come from that run."""
-
-    @functools.wraps(function)
-    def afresh(subject: Subject, *args: Any, **kwargs: Any) -> Any:
-        subject.scene.forget_stale_results()
-        return function(subject, *args, **kwargs)
-
-    return afresh
+def _rows(session: ExplorerSession, ids: list[str]) -> list[Row]:
+    """Returns the rows that have these ids, with each group replaced by its members."""
+    return [member for row_id in ids for member in session.inspection.grouped[row_id].members()]
 
 
-def _rows(subject: Subject, ids: list[str]) -> list[Row]:
-    rows = [subject.scene.groups[id] for id in ids]
-    return [it for row in rows for it in ([row] if row.chain else row.children)]
+def _up_to_date(session: ExplorerSession) -> Inspection:
+    """Returns the inspection without its stale results, for an operation that runs the model.
+
+    `describe` and `tiles` do not call this, so they read from the run that was last shown.
+    """
+    session.inspection.forget_stale_runs()
+    return session.inspection
 
 
-def _labels(parts: list[Part]) -> list[str]:
-    return [f"{part.label} {shape_text(part.array, part.axes)}".strip() for part in parts[:200]]
+def _labels(arrays: list[OutputArray]) -> list[str]:
+    listed = arrays[:MAX_LISTED_ARRAYS]
+    return [f"{label} {shape_text(array, axes)}".strip() for label, array, axes in listed]
 
 
-@operation
-def ping(subject: Subject) -> None:
-    """Any answer shows that the kernel is there."""
+@_operation
+def ping(session: ExplorerSession) -> None:
+    """Does nothing. The reply shows that the kernel is there."""
 
 
-@operation
-def children(subject: Subject, row: str) -> Any:
-    groups = subject.scene.groups
-    return subject.scene.branches_json([(groups[row], groups.lines(groups[row]))])
+# The tree
 
 
-@operation
-def unfold(subject: Subject, row: str) -> Any:
-    groups = subject.scene.groups
-    return subject.scene.branches_json(groups.below(groups[row], MAX_UNFOLDED))
+@_operation
+def children(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
+    """Opens one row."""
+    grouped = session.inspection.grouped
+    parent = grouped[row]
+    return session.inspection.describe_branches([(parent, grouped.shown_children(parent))])
 
 
-@operation
-def reveal(subject: Subject, row: str) -> Any:
-    groups = subject.scene.groups
-    return subject.scene.branches_json(groups.above(groups[row]))
+@_operation
+def unfold(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
+    """Opens a row and the rows below it."""
+    grouped = session.inspection.grouped
+    return session.inspection.describe_branches(grouped.open_below(grouped[row], MAX_UNFOLDED_ROWS))
 
 
-@operation
-def check(subject: Subject) -> bool:
-    """Looks for NaN a little longer, and says whether every array has been seen."""
-    subject.check(seconds=0.15)
-    return subject.scene.health.is_done
+@_operation
+def reveal(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
+    """Opens the rows above a row."""
+    grouped = session.inspection.grouped
+    return session.inspection.describe_branches(grouped.open_down_to(grouped[row]))
 
 
-@operation
-def find(subject: Subject, text: str) -> Any:
-    if search.needs_values(text):
-        subject.check()
-    found = search.search(subject.scene.outline, text)
-    rows = [subject.scene.row_json(row) for row in found[:MAX_LISTED]]
+@_operation
+def check(session: ExplorerSession) -> bool:
+    """Looks for NaN and inf a little longer, and returns whether every array has been checked."""
+    session.check_values(CHECK_SECONDS)
+    return session.inspection.finite_check.is_done
+
+
+@_operation
+def find(session: ExplorerSession, text: str) -> protocol.SearchResults:
+    """Returns the rows that match a query."""
+    if needs_values(text):
+        session.check_values()
+    found = search(session.inspection.outline, text)
+    rows = [session.inspection.describe_row(row) for row in found[:MAX_LISTED_ROWS]]
     return {"rows": rows, "total": len(found)}
 
 
-@operation
-def inspect(subject: Subject, rows: list[str]) -> Any:
-    return details(subject.scene, _rows(subject, rows), subject.history.state, subject.variable())
+@_operation
+def inspect(session: ExplorerSession, rows: list[str]) -> protocol.RowDetails:
+    """Returns what the inspector shows for the picked rows."""
+    picked = _rows(session, rows)
+    return row_details(session.inspection, picked, session.history.current, session.variable_name())
 
 
-@operation
-def counterparts(subject: Subject, row: str) -> list[str]:
-    return [twin.id for twin in twins(subject.scene.outline, *_rows(subject, [row]))[0]]
+@_operation
+def counterparts(session: ExplorerSession, row: str) -> list[str]:
+    """Returns the ids of the same row in every block, or in other numbered siblings."""
+    [picked] = _rows(session, [row])
+    found = counterparts_of(session.inspection.outline, picked)
+    return [counterpart.id for counterpart in found.rows]
 
 
-@operation
-def describe(subject: Subject, source: dict[str, Any]) -> Any:
-    return subject.scene.shown(source).describe()
+# Values
 
 
-@operation
-def tiles(subject: Subject, source: dict[str, Any], starts: list[list[int]], **plane: Any) -> Any:
-    shown = subject.scene.shown(source)
-    return [shown.tile(index, **plane) for index in starts[:64]]
+@_operation
+def describe(session: ExplorerSession, source: protocol.ArraySource) -> protocol.ArraySummary:
+    """Returns the statistics, the histogram and the axes of an array."""
+    return session.inspection.view_of(source).summary()
 
 
-@operation
-def treescope(subject: Subject, source: dict[str, Any]) -> str:
-    if source["kind"] != "node":
-        return scope.render(subject.scene.shown(source).array)
-    return scope.render(subject.scene.groups[source["row"]].chain[0].node)
+@_operation
+def tiles(
+    session: ExplorerSession,
+    source: protocol.ArraySource,
+    starts: list[list[int]],
+    down: int,
+    across: int,
+    stride: tuple[int, int],
+) -> list[protocol.TileData]:
+    """Returns some tiles of an array's heatmap."""
+    view = session.inspection.view_of(source)
+    plane: protocol.HeatmapPlane = {"down": down, "across": across, "stride": stride}
+    return [view.tile(start, plane) for start in starts[:MAX_TILES]]
 
 
-@operation
-@_runs_the_model
-def activation(subject: Subject, row: str) -> list[str]:
-    return _labels(subject.scene.activation(row))
+@_operation
+def treescope(session: ExplorerSession, source: protocol.ArraySource) -> str:
+    """Returns treescope's HTML for an array, or for any node of the tree."""
+    if source["kind"] == "node":
+        return treescope_html(session.inspection.grouped[source["row"]].outer_place.node)
+    return treescope_html(session.inspection.view_of(source).array)
 
 
-@operation
-@_runs_the_model
-def original(subject: Subject) -> list[str]:
-    return _labels(subject.scene.original_output)
+# Edits
 
 
-@operation
-def edit(subject: Subject, action: str, rows: list[str], options: dict[str, Any]) -> None:
-    subject.history.commit(actions.perform(subject.history, action, _rows(subject, rows), options))
-    subject.refresh()
+@_operation
+def edit(
+    session: ExplorerSession,
+    action: protocol.EditAction,
+    rows: list[str],
+    options: protocol.EditOptions,
+) -> None:
+    """Edits some rows."""
+    applied = perform(session.history, action, _rows(session, rows), options)
+    session.history.commit(applied)
+    session.refresh()
 
 
-@operation
-def undo(subject: Subject) -> None:
-    subject.history.undo()
-    subject.refresh()
+@_operation
+def undo(session: ExplorerSession) -> None:
+    """Takes back the last action."""
+    session.history.undo()
+    session.refresh()
 
 
-@operation
-def redo(subject: Subject) -> None:
-    subject.history.redo()
-    subject.refresh()
+@_operation
+def redo(session: ExplorerSession) -> None:
+    """Repeats the action that was last taken back."""
+    session.history.redo()
+    session.refresh()
 
 
-@operation
-def prompt(subject: Subject, text: str) -> None:
-    subject.read(text)
+@_operation
+def changes(session: ExplorerSession) -> protocol.ChangeList:
+    """Returns what the edits have changed, or the changes in the diff that is shown."""
+    found = session.inspection.changes
+    listed = [describe_change(change) for change in found[:MAX_LISTED_ROWS]]
+    return {"changes": listed, "total": len(found)}
 
 
-@operation
-def example(subject: Subject, index: int) -> None:
-    subject.choose(index)
+# Runs
 
 
-@operation
-@_runs_the_model
-def predictions(subject: Subject) -> Any:
-    return subject.scene.predictions()
+@_operation
+def prompt(session: ExplorerSession, text: str) -> None:
+    """Gives a language model a new prompt."""
+    session.set_prompt(text)
 
 
-@operation
-@_runs_the_model
-def attention(subject: Subject) -> Any:
-    return language.grid(subject.scene.patterns)
+@_operation
+def example(session: ExplorerSession, index: int) -> None:
+    """Chooses a sequence of the batch."""
+    session.choose_example(index)
 
 
-@operation
-def lens(subject: Subject) -> Any:
-    return subject.scene.needs_prompt().lens(subject.scene.tree)
+@_operation
+def activation(session: ExplorerSession, row: str) -> list[str]:
+    """Runs the model, and returns a label for each array in one layer's output."""
+    return _labels(_up_to_date(session).activation(row))
 
 
-@operation
-@_runs_the_model
-def steps(subject: Subject) -> Any:
-    return subject.scene.steps.to_json()
+@_operation
+def original(session: ExplorerSession) -> list[str]:
+    """Runs the model as it was before the edits, and returns a label for each array it gives."""
+    return _labels(_up_to_date(session).original_output)
 
 
-@operation
-def changes(subject: Subject) -> Any:
-    found = subject.scene.changes
-    rows = [
-        {
-            "path": it.path,
-            "kind": it.kind,
-            "text": it.summary(),
-            "size": it.size,
-            "sides": sides(it),
-        }
-        for it in found[:MAX_LISTED]
-    ]
-    return {"changes": rows, "total": len(found)}
+@_operation
+def predictions(session: ExplorerSession) -> protocol.PredictionComparison:
+    """Returns a language model's losses and its most likely tokens."""
+    return _up_to_date(session).predictions()
 
 
-@operation
-@_runs_the_model
-def costs(subject: Subject) -> Any:
-    return subject.scene.program.costs()
+@_operation
+def attention(session: ExplorerSession) -> list[protocol.AttentionThumbnails]:
+    """Returns a small picture of every attention head."""
+    return [thumbnails(pattern) for pattern in _up_to_date(session).attention_patterns]
 
 
-@operation
-@_runs_the_model
-def jaxpr(subject: Subject) -> Any:
-    return subject.scene.program.jaxpr()
+@_operation
+def lens(session: ExplorerSession) -> protocol.LensTable:
+    """Returns the logit lens."""
+    return session.inspection.require_prompt().lens(session.inspection.tree)
 
 
-@operation
-@_runs_the_model
-def stablehlo(subject: Subject) -> str:
-    return subject.scene.program.stablehlo()
+@_operation
+def steps(session: ExplorerSession) -> protocol.StepList:
+    """Returns the requests of one run, in order."""
+    return _up_to_date(session).recording.describe()
 
 
-@operation
-@_runs_the_model
-def memory(subject: Subject) -> Any:
-    return subject.scene.program.memory()
+# The compiled program
 
 
-def answer(subject: Subject, request: Any) -> dict[str, Any]:
-    """The reply to one request. An error is a reply too, since it would reach no cell."""
-    try:
-        if request["operation"] not in OPERATIONS:
-            raise LookupError(f"There is no operation {request['operation']!r}.")
-        return {"result": OPERATIONS[request["operation"]](subject, **request["arguments"])}
-    except Exception as error:
-        return {"error": error_text(error)}
+@_operation
+def costs(session: ExplorerSession) -> protocol.CostTree:
+    """Returns each layer's FLOPs and memory."""
+    return _up_to_date(session).program.describe_costs()
+
+
+@_operation
+def jaxpr(session: ExplorerSession) -> protocol.RowTree:
+    """Returns the jaxpr, folded by layer."""
+    return _up_to_date(session).program.describe_jaxpr()
+
+
+@_operation
+def stablehlo(session: ExplorerSession) -> str:
+    """Returns the program that JAX would give to the compiler."""
+    return _up_to_date(session).program.stablehlo()
+
+
+@_operation
+def memory(session: ExplorerSession) -> protocol.CompiledMemory:
+    """Compiles the call, and returns the memory that it needs."""
+    return _up_to_date(session).program.compiled_memory()

@@ -1,4 +1,4 @@
-"""What an explorer is showing: a tree, its edits and its input. No widget is involved."""
+"""Holds the state of one explorer: a tree, its edits and its input. It needs no widget."""
 
 import itertools
 import math
@@ -8,24 +8,45 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.explorer import edits, language
-from jaxtutor.explorer.history import History
-from jaxtutor.explorer.pieces import why_unreadable
-from jaxtutor.explorer.run import Input
-from jaxtutor.explorer.scene import Scene
+from jaxtutor.explorer.edit.edits import source_code
+from jaxtutor.explorer.edit.history import EditHistory
+from jaxtutor.explorer.inspection import Inspection
+from jaxtutor.explorer.outline.outline import Outline
+from jaxtutor.explorer.protocol import LanguageModelData, StructureData
+from jaxtutor.explorer.run.language import Prompt, token_ids
+from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.explorer.values.chunks import why_unreadable
 from jaxtutor.transformer.model import find_transformer
-from jaxtutor.tree.diff import Diff
+from jaxtutor.tree.changes import Diff
 from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.walk import type_name
 
-ROWS_SENT = 1500
-"""This many rows travel with the widget, so that folding a model needs no kernel."""
+ROWS_SENT_AT_FIRST = 1500
+"""This many rows are sent with the widget, so that folding a model needs no kernel."""
+
+_ARRAYS_ASKED_FOR_DEVICES = 200
 
 
-class Subject:
+class ExplorerSession:
+    """Holds what an explorer shows. Its arguments are those of `jt.show`.
+
+    Attributes:
+        history: The edits.
+        inspection: The current tree and input, and what is known about them.
+        version: A number that goes up whenever there is a new inspection.
+        flag_version: A number that goes up whenever the check for NaN has flagged more rows.
+    """
+
+    history: EditHistory
+    inspection: Inspection
+
     def __init__(
-        self, tree: Any, args: tuple[Any, ...] = (), kwargs: Any = None, tokenizer: Any = None
+        self,
+        tree: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+        tokenizer: Any = None,
     ) -> None:
         if tokenizer is None and args and _is_tokenizer(args[-1]):
             args, tokenizer = args[:-1], args[-1]
@@ -34,140 +55,175 @@ class Subject:
                 f"A tokenizer has encode and decode, which {type_name(tokenizer)} lacks."
             )
         model = tree.after if isinstance(tree, Diff) else tree
-        if kwargs and "tokens" in kwargs and not args and find_transformer(model):
-            args = (kwargs.pop("tokens"),)
-        if args or kwargs or tokenizer is not None:
-            _check_runs(model)
-        reads_text = tokenizer is not None or find_transformer(model)
-        if args and isinstance(args[0], str) and reads_text:
-            args = (language.tokens_of(args[0], tokenizer), *args[1:])
-        self._tokenizer, self._example = tokenizer, 0
-        self._given = Input(args, kwargs or {}) if args or kwargs else None
-        self.version = self.findings = 0
-        self.scene: Scene
-        self.start(tree)
+        self._tokenizer = tokenizer
+        self._input = _first_input(model, args, dict(kwargs or {}), tokenizer)
+        self._example = 0
+        self.version = 0
+        self.flag_version = 0
+        self.show_tree(tree)
 
-    def start(self, tree: Any) -> None:
-        """Shows another tree, with no edits."""
-        self.diff = tree if isinstance(tree, Diff) else None
-        self._baseline, tree = (tree.before, tree.after) if self.diff is not None else (tree, tree)
-        self.history, self._name = History(tree), _name_of(tree)
-        reads_text = self._tokenizer is not None or find_transformer(tree)
-        self._is_language = _runs(tree) and reads_text
-        self._give(self._given)
+    def show_tree(self, tree: Any) -> None:
+        """Starts again with another tree or diff, and with no edits. The input is kept."""
+        self._diff = tree if isinstance(tree, Diff) else None
+        if self._diff is None:
+            self._baseline = tree
+        else:
+            self._baseline = self._diff.before
+            tree = self._diff.after
+        self.history = EditHistory(tree)
+        self._name = _name_in_notebook(tree)
+        self._is_language_model = _is_runnable(tree) and _takes_tokens(tree, self._tokenizer)
+        self._set_input(self._input)
 
-    def _give(self, given: Input | None) -> None:
-        self._prompt = None
-        if given and given.args and self._is_language:
-            try:
-                self._prompt = language.Prompt(given, self._tokenizer, self._example)
-                tokens, *rest = given.args
-                if isinstance(tokens, list):  # as an array, it is an input of the jaxpr
-                    given = Input((np.array(tokens), *rest), given.kwargs)
-            except (ValueError, TypeError):  # the run will say what is wrong with it
-                pass
-        self._given = given
-        self.refresh()
+    def set_prompt(self, text: str) -> None:
+        """Makes a text, or a list of token ids, the model's first argument."""
+        if not self._is_language_model:
+            raise ValueError("Only a language model takes a prompt.")
+        tokens = token_ids(text, self._tokenizer)
+        self._example = 0
+        # A transformer's only other argument is a padding mask, which was for the old tokens.
+        if self._input is None or find_transformer(self.inspection.tree):
+            self._set_input(ModelInput((tokens,)))
+        else:
+            self._set_input(ModelInput((tokens, *self._input.args[1:]), self._input.kwargs))
+
+    def choose_example(self, index: int) -> None:
+        """Shows another sequence of the batch."""
+        examples = range(self.inspection.require_prompt().example_count)
+        self._example = examples[index]  # which raises an IndexError if there is no such sequence
+        self._set_input(self._input)
 
     def refresh(self) -> None:
-        state = self.history.state
-        tree, edited = self.history.tree_of(state), [it for step in state for it in step.edit.paths]
-        edited += [change.path for change in self.diff or ()]
-        given, earlier = self._given if _runs(tree) else None, getattr(self, "scene", None)
-        self.scene = Scene(tree, self._baseline, given, self._prompt, edited, earlier, self.diff)
+        """Makes a new inspection, after the edits or the input have changed."""
+        applied = self.history.current
+        tree = self.history.tree_after(applied)
+        edited_paths = [path for edit, _ in applied for path in edit.flagged_paths]
+        edited_paths += [change.path for change in self._diff or ()]
+        self.inspection = Inspection(
+            tree,
+            baseline=self._baseline,
+            model_input=self._input if _is_runnable(tree) else None,
+            prompt=self._prompt,
+            edited_paths=edited_paths,
+            previous=self.inspection if self.version else None,
+            known_diff=self._diff,
+        )
         self.version += 1
 
-    def read(self, text: str) -> None:
-        if not self._is_language:
-            raise ValueError("Only a language model takes a prompt.")
-        tokens = language.tokens_of(text, self._tokenizer)
-        old = self._given or Input(())
-        # A transformer's other argument is a padding mask, which was for the old tokens.
-        rest = Input(()) if find_transformer(self.scene.tree) else old
-        self._example = 0
-        self._give(Input((tokens, *rest.args[1:]), rest.kwargs))
-
-    def choose(self, example: int) -> None:
-        self._example = range(self.scene.needs_prompt().examples)[example]
-        self._give(self._given)
-
-    def check(self, seconds: float = math.inf) -> None:
-        self.findings += self.scene.health.check(seconds)
+    def check_values(self, seconds: float = math.inf) -> None:
+        """Looks for NaN and inf for about this long, or until every array has been checked."""
+        if self.inspection.finite_check.run(seconds):
+            self.flag_version += 1
 
     def code(self) -> str:
-        return edits.source(step.edit for step in self.history.state)
+        """Returns the source of a function `edit(model)` that repeats the edits."""
+        return source_code([edit for edit, _ in self.history.current])
 
-    def variable(self) -> str:
-        """What to call the tree in code."""
-        return "view.tree" if self.history.state else self._name or self.scene.outline.root.label
+    def variable_name(self) -> str:
+        """Returns what to call the current tree in code that the user copies."""
+        if self.history.current:
+            return "view.tree"
+        return self._name or self.inspection.outline.root.label
 
-    def structure(self, picked: list[str]) -> dict[str, Any]:
-        """This is `Structure` in extension/src/types.ts."""
-        scene, outline, shapes = self.scene, self.scene.outline, self.scene.shapes
-        failed = shapes.failed if shapes else None
-        run = shapes and {
-            "error": shapes.error,
-            "failedRow": failed and failed.id,
-            "note": shapes.note,
-        }
-        wanted = [failed, *map(outline.rows.get, picked[-1:])]
-        ways = [scene.groups.above(row) for row in wanted if row]
-        branches = itertools.chain(scene.groups.first(ROWS_SENT), *ways)
+    def describe_structure(self, picked_ids: list[str]) -> StructureData:
+        """Returns the top of the tree, and the way down to the last pick and to a failure."""
+        inspection = self.inspection
+        outline = inspection.outline
+        failed_row = inspection.shapes.failed_row if inspection.shapes else None
+        picked_row = outline.rows.get(picked_ids[-1]) if picked_ids else None
+        ways_down = [
+            inspection.grouped.open_down_to(row) for row in (failed_row, picked_row) if row
+        ]
+        open_rows = itertools.chain(inspection.grouped.open_first(ROWS_SENT_AT_FIRST), *ways_down)
         return {
             "version": self.version,
             "name": self._name,
-            "root": scene.row_json(outline.root),
-            "branches": scene.branches_json(branches),
+            "root": inspection.describe_row(outline.root),
+            "branches": inspection.describe_branches(open_rows),
             "bytes": outline.bytes,
-            "devices": _devices(scene),
-            "requestCounts": dict(sorted(outline.requests.items())),
-            "isChecked": scene.health.is_done,
-            "editCount": len(self.history.state),
-            "canUndo": bool(self.history.earlier),
-            "canRedo": bool(self.history.undone),
-            "isDiff": self.diff is not None,
-            "isRunnable": _runs(scene.tree),
-            "run": run,
-            "language": self._language() if self._is_language else None,
+            "devices": _device_names(outline),
+            "requestCounts": dict(sorted(outline.request_counts.items())),
+            "isChecked": inspection.finite_check.is_done,
+            "editCount": len(self.history.current),
+            "canUndo": self.history.can_undo,
+            "canRedo": self.history.can_redo,
+            "isDiff": self._diff is not None,
+            "isRunnable": _is_runnable(inspection.tree),
+            "run": inspection.shapes.status() if inspection.shapes else None,
+            "language": self._describe_language_model() if self._is_language_model else None,
         }
 
-    def _language(self) -> dict[str, Any]:
-        it = self._prompt
+    def _describe_language_model(self) -> LanguageModelData:
         return {
             "hasTokenizer": self._tokenizer is not None,
-            "hasLens": find_transformer(self.scene.tree) is not None,
-            "prompt": it and {"text": it.text, "example": it.example, "exampleCount": it.examples},
+            "hasLens": find_transformer(self.inspection.tree) is not None,
+            "prompt": self._prompt.describe() if self._prompt else None,
         }
+
+    def _set_input(self, model_input: ModelInput | None) -> None:
+        self._prompt: Prompt | None = None
+        if model_input and model_input.args and self._is_language_model:
+            try:
+                self._prompt = Prompt(model_input, self._tokenizer, self._example)
+            except (ValueError, TypeError):
+                pass  # the call of the model will say what is wrong with the input
+            else:
+                tokens, *other_args = model_input.args
+                if isinstance(tokens, list):  # only an array becomes an input of the jaxpr
+                    model_input = ModelInput((np.array(tokens), *other_args), model_input.kwargs)
+        self._input = model_input
+        self.refresh()
+
+
+def _first_input(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tokenizer: Any
+) -> ModelInput | None:
+    """Checks the arguments of `jt.show`. A language model's token ids are put first."""
+    if "tokens" in kwargs and not args and find_transformer(model):
+        args = (kwargs.pop("tokens"),)
+    if args or kwargs or tokenizer is not None:
+        _check_runnable(model)
+    if args and isinstance(args[0], str) and _takes_tokens(model, tokenizer):
+        args = (token_ids(args[0], tokenizer), *args[1:])
+    return ModelInput(args, kwargs) if args or kwargs else None
 
 
 def _is_tokenizer(value: Any) -> bool:
-    return (
-        not isinstance(value, str | bytes)
-        and all(hasattr(value, it) for it in ("encode", "decode"))
-        and not jax.tree_util.is_tree_node(type(value))
-    )
+    if isinstance(value, str | bytes):
+        return False
+    has_methods = hasattr(value, "encode") and hasattr(value, "decode")
+    return has_methods and not jax.tree_util.is_tree_node(type(value))  # or it is an autoencoder
 
 
-def _runs(tree: Any) -> bool:
+def _takes_tokens(model: Any, tokenizer: Any) -> bool:
+    return tokenizer is not None or find_transformer(model) is not None
+
+
+def _is_runnable(tree: Any) -> bool:
     return is_callable(tree) and not is_torch_module(tree)
 
 
-def _check_runs(model: Any) -> None:
+def _check_runnable(model: Any) -> None:
     if is_torch_module(model):
         raise TypeError("A PyTorch module can be looked at, but not run. Use jt.show(module).")
-    if not _runs(model):
+    if not _is_runnable(model):
         hint = " load_pretrained returns (model, tokenizer)." if isinstance(model, tuple) else ""
         raise TypeError(f"A {type_name(model)} can't be called, so it takes no input.{hint}")
 
 
-def _name_of(tree: Any) -> str | None:
-    """The newest variable of the notebook that holds this very object."""
-    names = [name for name, it in list(vars(sys.modules["__main__"]).items()) if it is tree]
-    return next((name for name in reversed(names) if not name.startswith("_")), None)
+def _name_in_notebook(tree: Any) -> str | None:
+    """Returns the newest public variable of the notebook that holds this very object."""
+    variables = list(vars(sys.modules["__main__"]).items())
+    for name, value in reversed(variables):
+        if value is tree and not name.startswith("_"):
+            return name
+    return None
 
 
-def _devices(scene: Scene) -> list[str]:
-    arrays = (row.node for row in scene.outline.arrays[:200] if isinstance(row.node, jax.Array))
-    return sorted(
-        {str(it) for array in arrays if not why_unreadable(array) for it in array.devices()}
-    )
+def _device_names(outline: Outline) -> list[str]:
+    """Returns the devices that hold the tree's first arrays."""
+    names: set[str] = set()
+    for row in outline.array_rows[:_ARRAYS_ASKED_FOR_DEVICES]:
+        if isinstance(row.node, jax.Array) and not why_unreadable(row.node):
+            names.update(str(device) for device in row.node.devices())
+    return sorted(names)

@@ -1,190 +1,242 @@
-"""The explorer without a kernel: a foldable tree in plain HTML.
+"""Shows a tree without a kernel: as HTML that folds, or as text for a terminal."""
 
-An untrusted notebook loses scripts, `<style>` and `<svg>`. So folding is `<details>`, colours are
-inline and readable on both light and dark, and a wire is a border that runs down from its handler.
-"""
+from typing import Any, NamedTuple
 
-from html import escape
-from typing import Any
+from jaxtutor.explorer.inspection import Inspection
+from jaxtutor.explorer.outline.row import Row
+from jaxtutor.explorer.protocol import RowFlag, RowRole
+from jaxtutor.explorer.session import ExplorerSession
+from jaxtutor.rendering.palette import colour
+from jaxtutor.rendering.templates import render
 
-from jaxtutor.explorer.row import Row
-from jaxtutor.explorer.scene import Scene
-from jaxtutor.explorer.session import Subject
+MAX_NOTEBOOK_ROWS = 600
+MAX_NOTEBOOK_BYTES = 91_000
+MAX_PAGE_ROWS = 20_000
+MAX_TEXT_LINES = 40
+MAX_DEPTH = 60  # browsers flatten elements that are nested much deeper
 
-NOTEBOOK_ROWS, NOTEBOOK_BYTES, PAGE_ROWS = 600, 90_000, 20_000
-TEXT_LINES = 40
-MAX_DEPTH = 60  # browsers flatten elements that nest much deeper
 
-_LOOKS = {
-    "Ask": ("#2b87c8", "○", "solid"),
-    "Emit": ("#12966b", "▷", "dashed"),
-    "Random": ("#b87a00", "◇", "dotted"),
-    "State": ("#a865c9", "⬡", "double"),
+class _EffectStyle(NamedTuple):
+    colour: str
+    symbol: str
+    line_style: str  # as CSS names the style of a border
+
+
+_EFFECT_STYLES: dict[str | None, _EffectStyle] = {
+    "Ask": _EffectStyle(colour("blue"), "○", "solid"),
+    "Emit": _EffectStyle(colour("green"), "▷", "dashed"),
+    "Random": _EffectStyle(colour("amber"), "◇", "dotted"),
+    "State": _EffectStyle(colour("purple"), "⬡", "double"),
 }
-_OTHER = ("#c2568c", "☆", "solid")
-_GREY, _RED = "#858585", "#e0443a"
-_ALARMS = {"nan", "inf", "failed", "static", "truncated", "unchecked"}
+_OTHER_EFFECT_STYLE = _EffectStyle(colour("pink"), "☆", "solid")
 
-# JupyterLab shows an error where a widget has lost its kernel. The snapshot says it better.
-_STYLE = (
-    "<style>.jp-OutputArea-child:has(.jt-snapshot)+.jp-OutputArea-child:not(:has(.jt-explorer))"
-    ":has(.jupyter-widgets),.jp-OutputArea-child:has(.jt-snapshot):has(+* .jt-explorer)"
-    "{display:none!important}.jt-snapshot summary{display:list-item;cursor:pointer}"
-    ".jt-snapshot p{margin:0!important;padding-left:14px;line-height:inherit;text-align:left}"
-    ".jt-snapshot em{font-style:normal;margin:0 3px;padding:1px 6px;border-radius:4px;"
-    "background:#8882}</style>"
-)
+_WARNING_FLAGS = {
+    RowFlag.NAN,
+    RowFlag.INF,
+    RowFlag.FAILED,
+    RowFlag.STATIC,
+    RowFlag.TRUNCATED,
+    RowFlag.UNCHECKED,
+}
 
 
-def count_text(count: int) -> str:
-    """124439808 as 124.4M."""
-    for size, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
-        if count >= size * 0.99995:
-            return f"{count / size:.1f}{suffix}"
-    return str(count)
+class _Phrase(NamedTuple):
+    text: str
+    colour: str | None
 
 
-def _tint(text: str, colour: str) -> str:
-    return f" <span style='color:{colour}'>{escape(text, quote=False)}</span>" if text else ""
+class _SnapshotRow(NamedTuple):
+    """A row as the template gets it.
 
+    Attributes:
+        label: The row's label.
+        badge: Its type, if it has one.
+        phrases: The rest of its text.
+        child_count: How many children it has.
+        children: The rows to draw below it. There are none if they have been left out.
+        is_open: Whether it starts unfolded.
+        wire: For a handler, the style of the line that runs down beside its body.
+    """
 
-def _words(row: Row, scene: Scene) -> list[tuple[str, str | None]]:
-    """What follows a row's label, in pieces that each have a colour or none."""
-    fields = scene.row_json(row)
-    flags, output = fields.get("flags", []), fields.get("outputShape")
-    facts = [output and f"→ {output}", row.text, *(it for it in flags if it not in _ALARMS)]
-    facts += [f"{count_text(row.params)} parameters"] * bool(row.params and row.children)
-    words = [
-        (
-            "■ " * (row.role == "handler") + row.type,
-            row.effect and _LOOKS.get(row.effect, _OTHER)[0],
-        ),
-        (" · ".join(filter(None, facts)), _GREY),
-        (" · ".join(flag for flag in flags if flag in _ALARMS), _RED),
-    ]
-    for (handler, effect), count in (row.wires or {}).items():
-        colour, glyph, _ = _LOOKS.get(effect, _OTHER)
-        if handler is None:
-            words.append((f"⚠ {count} {effect} with no handler", _RED))
-        elif row.role == "request":
-            words.append((f"{glyph} → {scene.outline.rows[handler].place.typed_path}", colour))
-        else:
-            words.append((f"{glyph} {count} {effect}", colour))
-    if scene.shapes and scene.shapes.failed is row:
-        words.append((scene.shapes.error or "", _RED))
-    return [(text, colour) for text, colour in words if text]
-
-
-def _line(row: Row, scene: Scene) -> str:
-    words = [
-        _tint(text, colour) if colour else f" {escape(text)}" for text, colour in _words(row, scene)
-    ]
-    if row.type:
-        words[0] = f" <em>{words[0].strip()}</em>"
-    return f"<b>{escape(row.label)}</b>{''.join(words)}"
-
-
-def as_text(scene: Scene) -> str:
-    """For a terminal: the top of the tree, and the first of each run of rows that are alike."""
-    lines = _changes(scene, TEXT_LINES)
-    branches: dict[Row, list[Row]] = {}
-    queue = [scene.outline.root]
-    for row in queue:
-        below = scene.groups.lines(row) if row.children else []
-        below = below if row.chain else below[:1]
-        if row.parent is None or len(queue) + len(below) <= TEXT_LINES:
-            branches[row] = below
-            queue += below
-    stack = [(scene.outline.root, 0)]
-    while stack:
-        row, depth = stack.pop()
-        arrow = " " if not row.children else "▾" if row in branches else "▸"
-        words = [row.label, *(text for text, _ in _words(row, scene))]
-        lines.append(f"{'  ' * depth}{arrow} {'  '.join(filter(None, words))}")
-        stack += [(line, depth + 1) for line in reversed(branches.get(row, []))]
-    return "\n".join(lines)
-
-
-def _changes(scene: Scene, limit: int) -> list[str]:
-    if scene.baseline is scene.tree:
-        return []
-    more = len(scene.changes) - limit
-    lines = [*map(repr, scene.changes[:limit]), *[f"… and {more:,} more changes"] * (more > 0)]
-    return lines or ["No differences."]
-
-
-def _tree(scene: Scene, limit: int) -> str:
-    """The rows nearest to the root, with a mark wherever some are left out."""
-    branches = dict(
-        scene.groups.first(limit)
-        if limit < PAGE_ROWS
-        else scene.groups.below(scene.outline.root, limit)
-    )
-
-    def render(row: Row, depth: int, is_open: bool) -> str:
-        if not row.children:
-            return f"<p>{_line(row, scene)}</p>"
-        lines = branches.get(row, []) if depth < MAX_DEPTH else []
-        inner = "".join(render(line, depth + 1, not line.label) for line in lines)
-        if not lines:
-            inner = (
-                f"<p>{_tint(f'… {len(row.children)} more, left out of this snapshot', _GREY)}</p>"
-            )
-        style = "margin-left:20px"
-        if row.role == "handler":
-            colour, _, dashes = _LOOKS.get(row.effect or "", _OTHER)
-            style = f"margin-left:4px;padding-left:13px;border-left:3px {dashes} {colour}"
-        return (
-            f"<details{' open' * is_open}><summary>{_line(row, scene)}</summary>"
-            f"<div style='{style}'>{inner}</div></details>"
-        )
-
-    changes = (f"<p>{escape(line)}</p>" for line in _changes(scene, limit // 3))
-    return "".join(changes) + render(scene.outline.root, 0, True)
-
-
-def _framed(tree: str, css_class: str = "") -> str:
-    note = _tint("A snapshot. jt.show in a running notebook gives the live explorer.", _GREY)
-    classes = f"jt-snapshot mathjax_ignore tex2jax_ignore {css_class}"  # a key may hold a $
-    style = "font-size:13px;line-height:25px;white-space:nowrap;overflow-x:auto"
-    return f"<div class='{classes}' style='{style}'>{_STYLE}{tree}<p>{note}</p></div>"
-
-
-def snapshot(scene: Scene, css_class: str = "") -> str:
-    """Small enough to be saved in a notebook."""
-    limit = NOTEBOOK_ROWS
-    while len((tree := _tree(scene, limit)).encode()) > NOTEBOOK_BYTES and limit:
-        limit = limit * 2 // 3
-    return _framed(tree, css_class)
-
-
-class Still:
-    """Stands in for the explorer where there are no widgets."""
-
-    def __init__(self, subject: Subject) -> None:
-        subject.check()
-        self._scene, self.tree, self.code = subject.scene, subject.scene.tree, subject.code()
-
-    def _repr_html_(self) -> str:
-        return snapshot(self._scene)
-
-    def __repr__(self) -> str:
-        return as_text(self._scene)
+    label: str
+    badge: _Phrase | None
+    phrases: list[_Phrase]
+    child_count: int
+    children: list["_SnapshotRow"]
+    is_open: bool
+    wire: _EffectStyle | None
 
 
 def to_html(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> str:
-    """A page that shows any object and its wiring, with no kernel, script or network.
+    """Returns a web page that shows any object and its wiring. It needs no script or network.
 
-    It takes what `jt.show` takes, and an input adds each layer's shape.
+    Args:
+        tree: What to show.
+        *args: An input to call the model with. It adds the shape of each layer's output.
+        tokenizer: With a tokenizer, the input can be text.
+        **kwargs: The keyword arguments of that call.
+
+    Returns:
+        The page's HTML.
 
     >>> "Transformer" in jt.to_html(model)
     True
     """
-    subject = Subject(tree, args, kwargs, tokenizer)
-    subject.check()
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxtutor</title>'
-        '<meta name="color-scheme" content="light dark">'
-        '<body style="font-family:system-ui,sans-serif">'
-        f"{_framed(_tree(subject.scene, PAGE_ROWS))}</body></html>"
+    session = ExplorerSession(tree, args, kwargs, tokenizer)
+    session.check_values()
+    inspection = session.inspection
+    open_rows = dict(inspection.grouped.open_below(inspection.outline.root, MAX_PAGE_ROWS))
+    return _render("explorer/templates/page.html", inspection, open_rows, MAX_PAGE_ROWS)
+
+
+def snapshot_html(inspection: Inspection, css_class: str = "") -> str:
+    """Returns HTML that is small enough to be saved in a notebook.
+
+    Args:
+        inspection: What to show.
+        css_class: A class for the outermost element, by which a live view can hide it.
+    """
+    limit = MAX_NOTEBOOK_ROWS
+    while True:
+        open_rows = dict(inspection.grouped.open_first(limit))
+        html = _render("explorer/templates/snapshot.html", inspection, open_rows, limit, css_class)
+        if len(html.encode()) <= MAX_NOTEBOOK_BYTES or limit == 0:
+            return html
+        limit = limit * 2 // 3
+
+
+def snapshot_text(inspection: Inspection) -> str:
+    """Returns the top of the tree as plain text. Of each group, only the first row is shown."""
+    root = inspection.outline.root
+    open_rows: dict[Row, list[Row]] = {}
+    queue = [root]
+    for row in queue:
+        children = inspection.grouped.shown_children(row) if row.children else []
+        if row.is_group:
+            children = children[:1]
+        if row is root or len(queue) + len(children) <= MAX_TEXT_LINES:
+            open_rows[row] = children
+            queue += children
+
+    lines = _change_lines(inspection, MAX_TEXT_LINES)
+    stack = [(root, "")]
+    while stack:
+        row, indent = stack.pop()
+        arrow = "▾" if row in open_rows else "▸"
+        phrases = [_badge(row), *_phrases(row, inspection)]
+        texts = [row.label, *(phrase.text for phrase in phrases if phrase)]
+        line = "  ".join(text for text in texts if text)
+        lines.append(f"{indent}{arrow if row.children else ' '} {line}")
+        stack += [(child, indent + "  ") for child in reversed(open_rows.get(row, []))]
+    return "\n".join(lines)
+
+
+class StaticExplorer:
+    """Takes the explorer's place where no widgets are installed. It has `tree` and `code`."""
+
+    def __init__(self, session: ExplorerSession) -> None:
+        session.check_values()
+        self._inspection = session.inspection
+        self.tree = session.inspection.tree
+        self.code = session.code()
+
+    def _repr_html_(self) -> str:
+        return snapshot_html(self._inspection)
+
+    def __repr__(self) -> str:
+        return snapshot_text(self._inspection)
+
+
+def _render(
+    template: str,
+    inspection: Inspection,
+    open_rows: dict[Row, list[Row]],
+    row_limit: int,
+    css_class: str = "",
+) -> str:
+    root = _snapshot_row(inspection.outline.root, inspection, open_rows, depth=0)
+    changes = _change_lines(inspection, row_limit // 3)
+    return str(render(template, root=root, changes=changes, css_class=css_class))
+
+
+def _snapshot_row(
+    row: Row, inspection: Inspection, open_rows: dict[Row, list[Row]], depth: int
+) -> _SnapshotRow:
+    children = open_rows.get(row, []) if depth < MAX_DEPTH else []
+    return _SnapshotRow(
+        label=row.label,
+        badge=_badge(row),
+        phrases=_phrases(row, inspection),
+        child_count=len(row.children),
+        children=[_snapshot_row(child, inspection, open_rows, depth + 1) for child in children],
+        is_open=depth == 0 or not row.label,  # a handler's body has no label
+        wire=_style_of(row.effect) if row.role == RowRole.HANDLER else None,
     )
+
+
+def _style_of(effect: str | None) -> _EffectStyle:
+    return _EFFECT_STYLES.get(effect, _OTHER_EFFECT_STYLE)
+
+
+def _badge(row: Row) -> _Phrase | None:
+    """Returns a row's type. That of a request or a handler has the colour of its effect."""
+    text = row.type_label
+    if not text:
+        return None
+    if row.role == RowRole.HANDLER:
+        text = f"■ {text}"
+    return _Phrase(text, _style_of(row.effect).colour if row.effect else None)
+
+
+def _phrases(row: Row, inspection: Inspection) -> list[_Phrase]:
+    """Returns what follows a row's type: facts, warnings, wires, and the error if it failed."""
+    flags = row.flags
+    output_shape = inspection.output_shape(row)
+    facts = [f"→ {output_shape}" if output_shape else "", row.text]
+    facts += [flag for flag in flags if flag not in _WARNING_FLAGS]
+    if row.params and row.children:
+        facts.append(f"{_short_count(row.params)} parameters")
+    warnings = [flag for flag in flags if flag in _WARNING_FLAGS]
+
+    phrases = [
+        _Phrase(" · ".join(fact for fact in facts if fact), colour("grey")),
+        _Phrase(" · ".join(warnings), colour("red")),
+        *_wire_phrases(row, inspection),
+    ]
+    if inspection.shapes and inspection.shapes.failed_row is row:
+        phrases.append(_Phrase(inspection.shapes.error or "", colour("red")))
+    return [phrase for phrase in phrases if phrase.text]
+
+
+def _wire_phrases(row: Row, inspection: Inspection) -> list[_Phrase]:
+    """Names the handler of a request, or counts the requests that leave any other row."""
+    phrases = []
+    for (handler_id, effect), count in (row.wires or {}).items():
+        style = _style_of(effect)
+        if handler_id is None:
+            phrases.append(_Phrase(f"⚠ {count} {effect} with no handler", colour("red")))
+        elif row.role == RowRole.REQUEST:
+            handler_path = inspection.outline.rows[handler_id].place.typed_path
+            phrases.append(_Phrase(f"{style.symbol} → {handler_path}", style.colour))
+        else:
+            phrases.append(_Phrase(f"{style.symbol} {count} {effect}", style.colour))
+    return phrases
+
+
+def _change_lines(inspection: Inspection, limit: int) -> list[str]:
+    """Returns a line for each of the first changes, or none if no trees are being compared."""
+    if not inspection.is_edited:
+        return []
+    changes = inspection.changes
+    lines = [repr(change) for change in changes[:limit]]
+    if len(changes) > limit:
+        lines.append(f"… and {len(changes) - limit:,} more changes")
+    return lines or ["No differences."]
+
+
+def _short_count(count: int) -> str:
+    """Writes 124439808 as 124.4M."""
+    for unit, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if count >= unit * 0.99995:  # so that 999,999 is 1.0M, and not 1000.0k
+            return f"{count / unit:.1f}{suffix}"
+    return str(count)

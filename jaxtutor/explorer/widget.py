@@ -1,4 +1,4 @@
-"""The explorer widget. It keeps its traits in step with a `Subject`, and passes requests to it."""
+"""Defines the explorer's widget, which connects an `ExplorerSession` to the browser."""
 
 import gc
 import sys
@@ -12,40 +12,41 @@ import anywidget
 import traitlets
 
 from jaxtutor.explorer import lifetime
+from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.operations import answer
-from jaxtutor.explorer.scene import Scene
-from jaxtutor.explorer.session import Subject
-from jaxtutor.explorer.snapshot import as_text, snapshot
+from jaxtutor.explorer.outline.outline import Outline
+from jaxtutor.explorer.protocol import OperationReply, OperationRequest
+from jaxtutor.explorer.session import ExplorerSession
+from jaxtutor.explorer.snapshot import snapshot_html, snapshot_text
+from jaxtutor.system import jupyter_internals
 from jaxtutor.tree.select import Selection, select, select_each
 
 _STATIC = Path(__file__).parent / "static"
+_TICKETS_REMEMBERED = 200
 
 
-class _ByIdentity(traitlets.Any):
-    """A trait for pytrees, on which `==` may raise or compare every weight."""
+class _IdentityTrait(traitlets.Any):
+    """A trait that compares values with `is`. On pytrees, `==` may raise, or read every weight."""
 
-    allow_none = False  # or else None would skip the validators
+    allow_none = False  # otherwise None would skip the validators
 
     def set(self, obj: Any, value: Any) -> None:
-        assert self.name is not None
-        old = obj._trait_values.get(self.name)
-        obj._trait_values[self.name] = new = self._validate(obj, value)
-        if new is not old:
-            obj._notify_trait(self.name, old, new)
+        jupyter_internals.set_trait_by_identity(self, obj, value)
 
 
-class _Tree(_ByIdentity):
+class _TreeTrait(_IdentityTrait):
+    """Redraws the view if it is set to the same tree, which NNX may have changed in place."""
+
     def __set__(self, view: Any, tree: Any) -> None:
-        """Setting the same tree again shows what has changed inside it, as after an NNX step."""
-        if view._subject and tree is view.tree:
-            view._subject.refresh()
-            view._publish(view._subject)
+        if view._session and tree is view.tree:
+            view._session.refresh()
+            view._update_traits(view._session)
         else:
             super().__set__(view, tree)
 
 
 class Explorer(anywidget.AnyWidget):
-    """A live view of a pytree, which `jt.show` returns. It is an ipywidgets widget.
+    """The live view of a pytree that `jt.show` returns. It is an ipywidgets widget.
 
     >>> view = jt.show(model)
     >>> view.observe(lambda change: print(change.new.paths), "selection")
@@ -56,130 +57,155 @@ class Explorer(anywidget.AnyWidget):
     _esm = (_STATIC / "explorer.js").read_text("utf-8")
     _css = (_STATIC / "explorer.css").read_text("utf-8")
 
-    tree = _Tree()
-    """The tree with the edits made so far. Setting it shows another, with no edits."""
-    selection = _ByIdentity()
+    tree = _TreeTrait()
+    """The tree with the edits made so far. Set it to show another tree, with no edits."""
+    selection = _IdentityTrait()
     """The picked nodes of `tree`. Set it to a selection, a pattern, a type or a list of paths."""
     code = traitlets.Unicode(read_only=True).tag(sync=True)
-    """The source of an `edit(model)` that turns the original into `tree`."""
+    """The source of a function `edit(model)` that turns the original tree into `tree`."""
 
+    # These and `code` are `ExplorerTraits` in protocol.py.
     _structure = traitlets.Dict().tag(sync=True)
     _picked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
-    _subject: Subject | None = None
-    _shown: Scene | None = None
+    _session: ExplorerSession | None = None  # it is None once the view is closed
+    _shown_inspection: Inspection | None = None
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, session: ExplorerSession) -> None:
         super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}")
-        self._lock = threading.RLock()  # with subshells, requests come on a thread of their own
-        self._answered: deque[Any] = deque(maxlen=200)
-        self._subject = subject
-        self._publish(subject)
-        self.on_msg(self._reply)
-        lifetime.hold_weakly(self)
+        self._lock = threading.RLock()  # with subshells, requests arrive on a thread of their own
+        self._tickets_of_changes: deque[str] = deque(maxlen=_TICKETS_REMEMBERED)
+        self._session = session
+        self._update_traits(session)
+        self.on_msg(self._on_request)
+        jupyter_internals.let_widget_be_collected(self)
 
-    def _publish(self, subject: Subject) -> None:
-        """An observer of any trait sees the new value of all."""
-        scene, picked = subject.scene, list(self._picked)
+    def _update_traits(self, session: ExplorerSession) -> None:
+        """Copies the session's state into the traits. No observer runs until all are set."""
+        inspection = session.inspection
+        picked_ids = list(self._picked)
         with self.hold_sync(), self.hold_trait_notifications():
-            self._structure = subject.structure(picked)
-            self.set_trait("code", subject.code())
-            if self._shown is not scene:
-                self.selection = _selection(subject, picked, self.selection)
-            self.set_trait("tree", scene.tree)
-            self._shown = scene
+            self._structure = dict(session.describe_structure(picked_ids))
+            self.set_trait("code", session.code())
+            if self._shown_inspection is not inspection:
+                self.selection = _selection_of(inspection.outline, picked_ids, self.selection)
+            self.set_trait("tree", inspection.tree)
+            self._shown_inspection = inspection
 
     @traitlets.observe("tree")
-    def _on_tree(self, _: Any) -> None:
+    def _on_tree_set(self, _change: Any) -> None:
         with self._lock:
-            if self._subject and self.tree is not self._subject.scene.tree:
-                self._subject.start(self.tree)
-                self._publish(self._subject)
+            if self._session and self.tree is not self._session.inspection.tree:
+                self._session.show_tree(self.tree)
+                self._update_traits(self._session)
 
     @traitlets.validate("selection")
     def _as_selection(self, proposal: Any) -> Selection | None:
-        if self._subject is None:
+        """Turns whatever `selection` is set to into a selection of the current tree."""
+        if self._session is None:
             return None
-        value, tree = proposal["value"], self._subject.scene.tree
-        if isinstance(value, Selection) and value._tree is tree:
-            return value
-        if not isinstance(value, Selection | list | None):
+        value = proposal["value"]
+        tree = self._session.inspection.tree
+        if isinstance(value, Selection):
+            if value._tree is tree:
+                return value
+            paths = value.paths
+        elif value is None or isinstance(value, list):
+            paths = value or []
+        else:
             return select(tree, value)
-        paths = value.paths if isinstance(value, Selection) else value or []
-        parts = select_each(tree, paths)
-        return Selection(tree, tuple(place for part in parts for place in part._places))
+        # `select` would sort the paths, and the inspector shows the one that was picked last.
+        places = [place for selection in select_each(tree, paths) for place in selection._places]
+        return Selection(tree, tuple(places))
 
     @traitlets.observe("selection")
-    def _on_selection(self, _: Any) -> None:
-        if self._subject and self.selection is not None:
-            self._picked = _ids(self._subject, self.selection)
+    def _on_selection_set(self, _change: Any) -> None:
+        if self._session and self.selection is not None:
+            self._picked = _row_ids(self._session.inspection.outline, self.selection)
 
     @traitlets.observe("_picked")
-    def _on_picked(self, _: Any) -> None:
-        if self._subject and _ids(self._subject, self.selection) != self._picked:
-            self.selection = _selection(self._subject, self._picked)
+    def _on_rows_picked(self, _change: Any) -> None:
+        if self._session is None:
+            return
+        outline = self._session.inspection.outline
+        if _row_ids(outline, self.selection) != self._picked:
+            self.selection = _selection_of(outline, self._picked)
 
-    def _reply(self, _widget: Any, request: Any, _buffers: Any) -> None:
+    def _on_request(self, _widget: Any, request: OperationRequest, _buffers: Any) -> None:
+        """Answers the browser. If the operation changed anything, the traits are updated first."""
         with self._lock:
-            subject, ticket = self._subject, request.get("ticket")
-            if subject is None:
+            session = self._session
+            if session is None:
                 return
-            self.send({"ticket": ticket, "started": True})
-            before = subject.version, subject.findings
-            # After a lost connection the browser asks again, but an edit must happen once.
-            reply = {"result": None} if ticket in self._answered else answer(subject, request)
-            if subject.version != before[0]:
-                self._answered.append(ticket)
+            ticket = request["ticket"]
+            self.send(OperationReply(ticket=ticket, started=True))
+
+            old_version = session.version
+            old_flag_version = session.flag_version
+            if ticket in self._tickets_of_changes:
+                # After a lost connection the browser asks again, but an edit must happen only once.
+                reply = OperationReply(ticket=ticket, result=None)
+            else:
+                reply = answer(session, request)
+            if session.version != old_version:
+                self._tickets_of_changes.append(ticket)
             try:
-                if (subject.version, subject.findings) != before:
-                    self._publish(subject)
-            finally:  # a user's observer may raise
-                self.send({"ticket": ticket, **reply})
+                if session.version != old_version or session.flag_version != old_flag_version:
+                    self._update_traits(session)
+            finally:  # one of the user's observers may raise
+                self.send(reply)
 
     def close(self) -> None:
-        """Lets go of the tree, even though the notebook's `Out` may keep the view."""
-        was_open, self._subject = self._subject is not None, None
-        self._shown = None
-        self._trait_values.update(tree=None, selection=None)
+        """Closes the view and frees its tree, even if the notebook's `Out` still holds the view."""
+        was_open = self._session is not None
+        self._session = None
+        self._shown_inspection = None
+        jupyter_internals.clear_traits(self, "tree", "selection")
         if getattr(self, "comm", None) is not None:
             lifetime.release(self)
             super().close()
             self.layout.close()
         if was_open and not sys.is_finalizing():
-            gc.collect()  # rows refer to their parents
+            gc.collect()  # rows and their parents refer to each other
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        if self._subject is None:
+        if self._session is None:
             print(self)
             return
-        lifetime.hold_for_cell(self)
-        # Two outputs, since a saved widget's own HTML is ignored once its kernel has gone.
-        html = snapshot(self._subject.scene, self._snapshot_class)
+        lifetime.keep_while_shown(self)
+        # The snapshot is an output of its own, because a saved widget's HTML is never shown.
+        html = snapshot_html(self._session.inspection, self._snapshot_class)
         display({"text/html": html, "text/plain": repr(self)}, raw=True)
-        if bundle := self._repr_mimebundle_():
-            display({**bundle[0], "text/plain": ""}, metadata=bundle[1], raw=True)
+        data, metadata = jupyter_internals.widget_output(self)
+        display(data, metadata=metadata, raw=True)
 
     def _repr_html_(self) -> str | None:
-        """For a host with no widgets."""
-        return snapshot(self._subject.scene) if self._subject else None
+        """Returns the snapshot, for a host that has no widgets."""
+        return snapshot_html(self._session.inspection) if self._session else None
 
     def __repr__(self) -> str:
-        return as_text(self._subject.scene) if self._subject else "Explorer(closed)"
+        return snapshot_text(self._session.inspection) if self._session else "Explorer(closed)"
 
 
-def _selection(subject: Subject, ids: list[str], old: Selection | None = None) -> Selection:
-    """The rows' nodes. Where `old` picked one inside its wrappers, as by type, so does this."""
-    outline = subject.scene.outline
-    inner = {at.bare_path: at.path for at in old._places if at.is_wrapped} if old else {}
-    rows = [outline.rows[id] for id in ids if id in outline.rows]
-    places = [
-        next((at for at in row.chain if at.path == inner.get(row.id)), row.chain[0]) for row in rows
-    ]
-    return Selection(subject.scene.tree, tuple(places))
+def _selection_of(outline: Outline, row_ids: list[str], old: Selection | None = None) -> Selection:
+    """Returns a selection of the outermost node in each of some rows.
+
+    If the old selection had picked a node inside a row's wrappers, the new one picks that again.
+    """
+    old_places = old._places if old else ()
+    inner_paths = {place.bare_path: place.path for place in old_places if place.is_wrapped}
+    places = []
+    for row_id in row_ids:
+        if row := outline.rows.get(row_id):
+            inner = (place for place in row.chain if place.path == inner_paths.get(row_id))
+            places.append(next(inner, row.outer_place))
+    return Selection(outline.tree, tuple(places))
 
 
-def _ids(subject: Subject, selection: Selection) -> list[str]:
-    return list(dict.fromkeys(subject.scene.outline.row_of(at).id for at in selection._places))
+def _row_ids(outline: Outline, selection: Selection) -> list[str]:
+    """Returns the ids of the rows that show a selection's nodes, in order and without repeats."""
+    ids = [outline.row_of(place).id for place in selection._places]
+    return list(dict.fromkeys(ids))

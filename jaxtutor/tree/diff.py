@@ -13,7 +13,8 @@ from jaxtutor.tree.arrays import keys_as_integers
 from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.changes import Change, Diff, describe, element_count
 from jaxtutor.tree.interop.comparing import hidden_settings
-from jaxtutor.tree.interop.pytorch import contents, is_tensor, is_torch_module, on_host
+from jaxtutor.tree.interop.contents import contents
+from jaxtutor.tree.interop.pytorch import is_tensor, is_torch_module, on_host
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, flatten_one_level, type_name
 

@@ -18,7 +18,7 @@ from jaxtutor.data.tokenizers import (
     PretrainedTokenizer,
     same_vocabulary,
 )
-from jaxtutor.explorer.session import Subject
+from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.training.display import samples
 from tests.support import lacking
 
@@ -92,16 +92,16 @@ def test_prompts_and_long_texts_get_the_ids_that_transformers_gives(template, mo
 
 
 def test_the_explorer_adds_the_start_token_and_leaves_it_out_of_its_box(small):
-    subject = Subject(small, ("a cat",), tokenizer=our_tokenizer())
-    assert subject.scene.needs_prompt().ids.tolist() == [START, A, CAT]
-    subject.read("<s>a sat")
-    prompt = subject.scene.needs_prompt()
+    session = ExplorerSession(small, ("a cat",), tokenizer=our_tokenizer())
+    assert session.inspection.require_prompt().ids.tolist() == [START, A, CAT]
+    session.set_prompt("<s>a sat")
+    prompt = session.inspection.require_prompt()
     assert (prompt.ids.tolist(), prompt.text) == ([START, A, SAT], "a sat")
 
 
 def test_the_explorer_labels_an_unused_id_with_its_number(small):
-    subject = Subject(small, (np.array([CAT, 7]),), tokenizer=our_tokenizer())
-    assert subject.scene.needs_prompt().labels == ["cat", "#7"]
+    session = ExplorerSession(small, (np.array([CAT, 7]),), tokenizer=our_tokenizer())
+    assert session.inspection.require_prompt().labels == ["cat", "#7"]
 
 
 @pytest.mark.parametrize("typed", ["", "<s>"])

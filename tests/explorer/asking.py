@@ -10,11 +10,11 @@ _tickets = itertools.count()
 
 
 def reply(view, operation, **arguments):
-    """The kernel's answer, after a trip through JSON."""
+    """Returns the kernel's reply, after a trip through JSON."""
     sent = []
     view.send = sent.append
     request = {"ticket": str(next(_tickets)), "operation": operation, "arguments": arguments}
-    view._reply(view, request, [])
+    view._on_request(view, request, [])
     return json.loads(json.dumps(sent[-1], allow_nan=False))
 
 
@@ -29,7 +29,7 @@ def edit(view, action, *rows, **options):
 
 
 def rows(view):
-    """The rows that travel with the widget, by id."""
+    """Returns the rows that are sent with the widget, by their ids."""
     structure = json.loads(json.dumps(view._structure, allow_nan=False))
     below = [row for _, lines in structure["branches"] for row in lines]
     return {row["id"]: row for row in [structure["root"], *below]}
@@ -44,11 +44,11 @@ def found(view, query):
 
 
 def tile(view, source, start, down=0, across=1, stride=(1, 1)):
-    [it] = ask(
+    [data] = ask(
         view, "tiles", source=source, starts=[start], down=down, across=across, stride=stride
     )
-    values = np.frombuffer(base64.b64decode(it["data"]), "<f8" if it["isFloat64"] else "<f4")
-    return values.reshape(it["height"], it["width"])
+    values = np.frombuffer(base64.b64decode(data["data"]), "<f8" if data["isFloat64"] else "<f4")
+    return values.reshape(data["height"], data["width"])
 
 
 def replayed(view, original):

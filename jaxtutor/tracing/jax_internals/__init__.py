@@ -6,6 +6,7 @@
 | `caches`          | which traces JAX keeps, and how to make it forget them          |
 | `jaxprs`          | how to read and evaluate the equations of a jaxpr               |
 | `control_flow`    | the parameters of `jit`, `scan`, `cond` and their kind          |
+| `costs`           | what an equation costs, and how often it runs its body          |
 | `new_primitive`   | how to define a primitive that has a side effect                |
 | `primitive_names` | what the primitives for arrays do, by their names               |
 | `symbolic_sizes`  | the methods of a symbolic size that guess their answer          |

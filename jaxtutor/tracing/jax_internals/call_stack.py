@@ -88,3 +88,8 @@ def branches_of_failed_cond(error: Exception) -> tuple[Any, ...]:
 def is_about_mapped_output(error: ValueError) -> bool:
     """Returns whether a vmap raised the error because an output with `out_axes=None` was mapped."""
     return "got axis spec None but output was batched" in str(error)
+
+
+def is_note_about_hidden_frames(note: str) -> bool:
+    """Returns whether a note on an error is JAX's remark that it has shortened the traceback."""
+    return "For simplicity, JAX" in note

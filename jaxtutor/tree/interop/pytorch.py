@@ -1,95 +1,123 @@
-"""Looks inside objects that JAX takes for leaves, such as PyTorch modules. They can only be read.
+"""Reads PyTorch's modules and tensors, so that they can be shown and compared.
 
-No library is imported here: if the user holds one of its objects, it is already loaded.
+PyTorch is never imported here. If the user holds one of its objects, it is already loaded.
 """
 
-import dataclasses
-import inspect
-import itertools
 import sys
-from collections import deque
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
-from jaxtutor.tree.arrays import is_array
-from jaxtutor.tree.interop.variables import loaded_classes, variable_classes
-from jaxtutor.tree.node import Node
+from jaxtutor.tree.interop.variables import loaded_classes
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
+    """Returns whether a value is a PyTorch tensor."""
     return "torch" in sys.modules and isinstance(value, loaded_classes("torch", "Tensor"))
 
 
-def is_torch_module(value: Any) -> bool:
+def is_torch_module(value: object) -> bool:
+    """Returns whether a value is a `torch.nn.Module`."""
     return "torch" in sys.modules and isinstance(value, loaded_classes("torch.nn", "Module"))
 
 
-def box_classes() -> tuple[type, ...]:
-    """Nodes that only put a label on one array."""
-    named = loaded_classes("penzai.core.named_axes", "NamedArray", "NamedArrayView")
-    frozen = loaded_classes("penzai.core.variables", "ParameterValue", "StateVariableValue")
-    return variable_classes() + named + frozen
-
-
-def on_host(value: Any) -> np.ndarray:
-    if not is_tensor(value):
-        return np.asarray(value)
-    tensor = value.detach().cpu().resolve_conj()
-    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4  # NumPy has no bfloat16
-    return (tensor.float() if is_narrow else tensor).numpy()
-
-
 class TensorType(NamedTuple):
-    """What `shape_text` needs to know of a tensor."""
+    """A tensor's shape, and its dtype under the name that NumPy would give it."""
 
     shape: tuple[int, ...]
     dtype: str
 
     @classmethod
-    def of(cls, tensor: Any) -> "TensorType":
-        is_lazy = isinstance(
-            tensor, loaded_classes("torch.nn.parameter", "UninitializedTensorMixin")
-        )
-        return cls((0,) if is_lazy else (*tensor.shape,), str(tensor.dtype).removeprefix("torch."))
+    def of(cls, tensor: Any) -> Self:
+        """Returns a tensor's type. A lazy layer's tensor has no shape yet, and counts as empty."""
+        lazy_classes = loaded_classes("torch.nn.parameter", "UninitializedTensorMixin")
+        shape = (0,) if isinstance(tensor, lazy_classes) else tuple(tensor.shape)
+        return cls(shape, str(tensor.dtype).removeprefix("torch."))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the tensor has no elements."""
+        return 0 in self.shape
 
 
-def contents(node: Any) -> Iterable[tuple[Any, Any]]:
-    """The parts of a leaf, by key. Of an arbitrary object, only if there are arrays among them."""
-    if is_torch_module(node):
-        parts = {**node._parameters, **node._buffers, **node._modules}
-        return [(int(k) if k.isdecimal() else k, it) for k, it in parts.items() if it is not None]
-    if isinstance(node, Mapping):
-        return node.items()
-    if isinstance(node, list | tuple | deque):
-        return enumerate(node)
-    if inspect.isclass(node) or inspect.ismodule(node) or inspect.isroutine(node):
-        return ()
-    if issubclass(type(node), loaded_classes("flax.linen", "Module")):
-        names = [it.name for it in dataclasses.fields(node) if it.name not in ("parent", "name")]
-        bound = [("variables", node.variables)] if node.scope else []
-        return [*((name, getattr(node, name)) for name in names), *bound]
-    if dataclasses.is_dataclass(node):
-        return [(it.name, getattr(node, it.name)) for it in dataclasses.fields(node) if it.repr]
-    attributes = getattr(node, "__dict__", {})
-    public = {name: it for name, it in attributes.items() if not name.startswith("_")}
-    return public.items() if holds_arrays(public) else ()
+def on_host(value: Any) -> np.ndarray:
+    """Returns a tensor, or any other array, as a NumPy array."""
+    if not is_tensor(value):
+        return np.asarray(value)
+    tensor = value.detach().cpu().resolve_conj()
+    if tensor.is_floating_point() and tensor.element_size() < 4:
+        tensor = tensor.float()  # NumPy has no bfloat16
+    return tensor.numpy()
 
 
-def holds_arrays(tree: Any, larger_than: int = -1) -> bool:
-    """Whether a layer or an array is among the first thousand nodes of a tree."""
-    queue = [tree]
-    for node in itertools.islice(queue, 1000):
-        if is_array(node) or is_tensor(node):
-            shape = node.shape if is_array(node) else TensorType.of(node).shape
-            if np.prod(shape) > larger_than:
-                return True
-        elif is_torch_module(node) or isinstance(node, (Node, *variable_classes())):
-            return True
-        elif type(node) in (dict, list, tuple):
-            queue.extend(itertools.islice(node.values() if type(node) is dict else node, 100))
-        elif jax.tree_util.is_tree_node(type(node)):
-            queue.extend(itertools.islice(jax.tree_util.flatten_one_level(node)[0], 100))
-    return False
+def is_meta_tensor(tensor: Any) -> bool:
+    """Returns whether a tensor has only a shape and a dtype, and no values."""
+    return tensor.is_meta
+
+
+def is_sparse_or_quantized(tensor: Any) -> bool:
+    """Returns whether a tensor's values are stored in a form that NumPy can't read."""
+    return tensor.is_quantized or not _is_strided(tensor)
+
+
+def tensor_identity(tensor: Any) -> Hashable:
+    """Returns a value that is equal for two tensors only if they are the same weight.
+
+    `id` is not enough, because a state dict holds a tied weight as two tensors over one memory.
+    """
+    if not TensorType.of(tensor).is_empty and _is_strided(tensor) and tensor.data_ptr():
+        return tensor.data_ptr(), tensor.shape, tensor.stride()
+    return id(tensor)
+
+
+def is_weight_tensor(tensor: Any, holder: object) -> bool:
+    """Returns whether a tensor counts as a parameter.
+
+    Args:
+        tensor: The tensor.
+        holder: The object that holds it. A module declares its parameters. Any other holder, such
+            as a state dict, does not, so there every floating-point tensor counts.
+    """
+    if _is_declared_parameter(tensor):
+        return True
+    return tensor.is_floating_point() and not is_torch_module(holder)
+
+
+def is_frozen_tensor(tensor: Any) -> bool:
+    """Returns whether a tensor is a parameter whose gradient has been turned off."""
+    return _is_declared_parameter(tensor) and not tensor.requires_grad
+
+
+def device_of_tensor(tensor: Any) -> str:
+    """Returns the name of a tensor's device, such as "cuda:0"."""
+    return str(tensor.device)
+
+
+def module_items(module: Any) -> list[tuple[int | str, Any]]:
+    """Returns a module's own parameters, buffers and submodules, as `(key, value)` pairs."""
+    # The public methods would list a tied weight only once.
+    members = {**module._parameters, **module._buffers, **module._modules}
+    return [
+        (int(name) if name.isdecimal() else name, member)
+        for name, member in members.items()
+        if member is not None
+    ]
+
+
+def module_summary(module: Any) -> str:
+    """Returns the settings that a module prints, such as "in_features=3, out_features=4"."""
+    return module.extra_repr()
+
+
+def code_for_submodule(quoted_name: str) -> str:
+    """Returns the code that leads from a module to a submodule that no attribute or index gives."""
+    return f".get_submodule({quoted_name})"
+
+
+def _is_strided(tensor: Any) -> bool:
+    return str(tensor.layout) == "torch.strided"
+
+
+def _is_declared_parameter(tensor: Any) -> bool:
+    return isinstance(tensor, loaded_classes("torch.nn", "Parameter"))

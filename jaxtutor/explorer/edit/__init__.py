@@ -1,0 +1,1 @@
+"""Edits the tree, keeps the history of the edits, and writes them as Python code."""

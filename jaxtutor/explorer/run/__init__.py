@@ -1,0 +1,1 @@
+"""Calls the model on its input, to find shapes, activations, predictions and costs."""
