@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from jaxtutor.course.explanations import explain
 from jaxtutor.course.messages import Message
 from jaxtutor.system.jupyter import current_shell
+from jaxtutor.system.jupyter_internals import is_registered
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionResult
@@ -25,7 +26,7 @@ def explain_errors(on: bool = True) -> None:
     shell = current_shell()
     if shell is None:
         return
-    is_already_on = _explain_error_of_cell in shell.events.callbacks[_AFTER_EACH_CELL]
+    is_already_on = is_registered(shell, _AFTER_EACH_CELL, _explain_error_of_cell)
     if on and not is_already_on:
         shell.events.register(_AFTER_EACH_CELL, _explain_error_of_cell)
     elif is_already_on and not on:

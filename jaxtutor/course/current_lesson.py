@@ -8,6 +8,7 @@ from pathlib import Path
 from jaxtutor.course.course import Course
 from jaxtutor.course.lesson import Lesson
 from jaxtutor.system.jupyter import current_shell
+from jaxtutor.system.jupyter_internals import sources_of_run_cells
 
 
 def lesson_of(exercise_id: str, course: Course) -> Lesson:
@@ -53,7 +54,7 @@ def _count_cells_run(lesson: Lesson) -> int:
     shell = current_shell()
     if shell is None or not lesson.notebook.exists():
         return 0
-    sources_run = {source.strip() for source in shell.history_manager.input_hist_raw}
+    sources_run = {source.strip() for source in sources_of_run_cells(shell)}
     cells = json.loads(lesson.notebook.read_bytes())["cells"]
     sources_in_lesson = {"".join(cell["source"]).strip() for cell in cells}
     return len(sources_run & sources_in_lesson)

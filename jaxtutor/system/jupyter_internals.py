@@ -79,8 +79,12 @@ def cell_ids(shell: Any) -> CellIds:
     return CellIds(metadata.get("cellId"), list(metadata.get("deletedCells", ())))
 
 
-def has_user_attending(shell: Any) -> bool:
-    """Returns false if a program such as nbclient or nbval runs the cell. Those take no input."""
+def has_a_viewer(shell: Any) -> bool:
+    """Returns whether a person may be watching the cell run.
+
+    Tools such as nbclient and nbval say that they take no input. Under them, a widget would only
+    leave its state behind in the notebook.
+    """
     return _running_request(shell).get("content", {}).get("allow_stdin", True)
 
 
@@ -100,7 +104,7 @@ def output_number(shell: Any) -> int:
 def remember_output(shell: Any, number: int, value: object) -> None:
     """Keeps a value as IPython keeps a cell's: as `_`, as `_number`, and as `Out[number]`."""
     shell.user_ns.update({"_": value, f"_{number}": value})
-    shell.user_ns.get("_oh", {})[number] = value  # this is `Out`, even if that name is reused
+    shell.history_manager.output_hist[number] = value
 
 
 def forget_output(shell: Any, number: int, value: object) -> None:

@@ -78,8 +78,8 @@ def test_a_widgets_output_names_the_widget_and_has_no_text():
 def test_a_kernel_tells_what_was_sent_with_the_running_cell():
     code = """
 import json
-from jaxtutor.system.jupyter_internals import cell_ids, has_user_attending
-print(json.dumps([cell_ids(get_ipython()), has_user_attending(get_ipython())]))
+from jaxtutor.system.jupyter_internals import cell_ids, has_a_viewer
+print(json.dumps([cell_ids(get_ipython()), has_a_viewer(get_ipython())]))
 """
     with run_kernel() as client:
         content = {"code": code, "silent": False, "allow_stdin": False}
@@ -94,7 +94,7 @@ print(json.dumps([cell_ids(get_ipython()), has_user_attending(get_ipython())]))
 
 def test_outside_a_kernel_there_are_no_cell_ids(shell):
     assert jupyter_internals.cell_ids(shell) == jupyter_internals.cell_ids(None) == (None, [])
-    assert jupyter_internals.has_user_attending(shell)
+    assert jupyter_internals.has_a_viewer(shell)
 
 
 def test_a_cells_value_is_kept_under_its_output_number_until_it_is_forgotten(shell):

@@ -16,6 +16,7 @@ import traitlets
 from IPython import get_ipython
 from IPython.display import display
 
+from jaxtutor.system.jupyter_internals import has_a_viewer, widget_output
 from jaxtutor.training.display import picture
 from jaxtutor.training.display.charts import ChartMaker, LineChart, RunCharts
 from jaxtutor.training.display.protocol import (
@@ -59,7 +60,7 @@ class LiveView:
         charts = self._chart_maker.charts(status)
         if self._picture_time is None:
             self._draw_saved_picture(status, charts)
-            if _has_a_viewer():
+            if has_a_viewer(get_ipython()):
                 self._open_widget(_live_update(status, charts))
             return
         if time.monotonic() - self._picture_time >= PICTURE_SECONDS:
@@ -85,8 +86,8 @@ class LiveView:
 
     def _open_widget(self, update: LiveUpdate) -> None:
         self._widget = TrainingWidget(**TrainingTraits(_picture_class=self._id, _update=update))
-        bundle, metadata = self._widget._repr_mimebundle_() or ({}, {})
-        self._set_output("live", {**bundle, "text/plain": ""}, metadata=metadata)
+        bundle, metadata = widget_output(self._widget)
+        self._set_output("live", bundle, metadata=metadata)
 
     def _close_widget(self) -> None:
         widget = self._widget
@@ -99,16 +100,6 @@ class LiveView:
 
     def _set_output(self, name: str, bundle: dict[str, Any], **options: Any) -> None:
         display(bundle, raw=True, display_id=f"{self._id}-{name}", **options)
-
-
-def _has_a_viewer() -> bool:
-    """Returns whether a person may be watching the cell run.
-
-    Tools such as nbclient and nbval say that they take no input. Under them, a widget would only
-    leave its state behind in the notebook.
-    """
-    request = getattr(get_ipython(), "parent_header", None) or {}
-    return request.get("content", {}).get("allow_stdin", True)
 
 
 def _live_update(status: TrainingStatus, charts: RunCharts) -> LiveUpdate:

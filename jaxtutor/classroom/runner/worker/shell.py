@@ -12,6 +12,7 @@ from IPython.utils.text import SList
 from traitlets.config import Config
 
 from jaxtutor.classroom.runner.notebook_statements import NotebookStatement
+from jaxtutor.system.jupyter_internals import remember_output
 
 
 class NotebookShell(InteractiveShell):
@@ -61,7 +62,7 @@ class NotebookShell(InteractiveShell):
             if code.co_flags & inspect.CO_COROUTINE:
                 value = await value
         if statement.output_number is not None and value is not None:
-            self._store_output(statement.output_number, value)
+            remember_output(self, statement.output_number, value)
 
     def _compile_statement(self, statement: NotebookStatement) -> CodeType:
         node = statement.analysis.node
@@ -69,10 +70,3 @@ class NotebookShell(InteractiveShell):
             if isinstance(node, ast.Expr):  # in this mode, running it gives its value
                 return self.compile(ast.Expression(node.value), statement.cell_file_name, "eval")
             return self.compile(ast.Module([node], []), statement.cell_file_name, "exec")
-
-    def _store_output(self, number: int, value: object) -> None:
-        """Keeps a cell's value as a kernel does. For cell 3, that is as `_`, `_3` and `Out[3]`."""
-        self.user_ns["_"] = value
-        self.user_ns[f"_{number}"] = value
-        assert self.history_manager is not None
-        self.history_manager.output_hist[number] = value
