@@ -53,6 +53,7 @@ def find_axis(names: tuple[str, ...], wanted: str) -> int | None:
         names: The names of the last axes of an array.
         wanted: The name to look for. "position" finds an axis named "seq" or "query".
 
+    >>> from jaxtutor.surgery.axes import find_axis
     >>> find_axis(("head", "query", "key"), "position")
     -2
     """
