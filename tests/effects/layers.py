@@ -45,10 +45,10 @@ class Count(nn.Layer):
 
 
 class Inside(nn.Layer):
-    """Calls `how(layer, x)`, which uses the layer inside some plain JAX transformation."""
+    """Calls `caller(layer, x)`, which uses the layer inside some plain JAX transformation."""
 
     layer: nn.Layer
-    how: object = nn.static()
+    caller: object = nn.static()
 
     def __call__(self, x):
-        return self.how(self.layer, x)
+        return self.caller(self.layer, x)

@@ -47,13 +47,13 @@ LONG_LIVED = {
 }
 
 
-@pytest.mark.parametrize("how", LONG_LIVED.values(), ids=LONG_LIVED)
-def test_no_cache_keeps_a_provided_array_that_was_replaced(how):
+@pytest.mark.parametrize("caller", LONG_LIVED.values(), ids=LONG_LIVED)
+def test_no_cache_keeps_a_provided_array_that_was_replaced(caller):
     references = []
     for number in range(4):
         factor = jnp.full(SIZE, float(number))
         references.append(weakref.ref(factor))
-        y = fx.Provide(Inside(Scale(), how), {"factor": factor})(jnp.full(SIZE, 2.0))
+        y = fx.Provide(Inside(Scale(), caller), {"factor": factor})(jnp.full(SIZE, 2.0))
         assert y[0] == 2 * number
     gc.collect()
     assert [reference() for reference in references[:-1]] == [None] * 3
@@ -89,11 +89,11 @@ def cond_and_checkpoint(f, x):
     return lax.cond(x > 0, f, f, jax.checkpoint(lambda x: scan(f, x))(x))
 
 
-@pytest.mark.parametrize("how", [scan, cond_and_checkpoint])
-def test_an_eager_call_of_handlers_around_control_flow_compiles_once(how, compilations):
+@pytest.mark.parametrize("caller", [scan, cond_and_checkpoint])
+def test_an_eager_call_of_handlers_around_control_flow_compiles_once(caller, compilations):
     def run(number):
         layers = nn.Sequential([Noise(), Count(fx.State(jnp.float32(number))), Report()])
-        model = fx.Collect(fx.Stateful(fx.Seed(Inside(layers, how), jax.random.key(number))))
+        model = fx.Collect(fx.Stateful(fx.Seed(Inside(layers, caller), jax.random.key(number))))
         (_, new), _ = model(jnp.float32(1 / number))
         return float(new.body.layer[1].calls.value)
 
@@ -133,8 +133,8 @@ def new_box_class():
     return Box
 
 
-@pytest.mark.parametrize("how", [jax.jit(call), LONG_LIVED["scan"]], ids=["jit", "scan"])
-def test_state_of_a_class_that_was_defined_again_comes_back_in_the_new_class(how):
+@pytest.mark.parametrize("caller", [jax.jit(call), LONG_LIVED["scan"]], ids=["jit", "scan"])
+def test_state_of_a_class_that_was_defined_again_comes_back_in_the_new_class(caller):
     class Doubles(nn.Layer):
         state: fx.State
 
@@ -145,7 +145,7 @@ def test_state_of_a_class_that_was_defined_again_comes_back_in_the_new_class(how
 
     for _ in range(20):
         kind = new_box_class()
-        _, new = fx.Stateful(Inside(Doubles(fx.State(kind(jnp.ones(())))), how))(1.0)
+        _, new = fx.Stateful(Inside(Doubles(fx.State(kind(jnp.ones(())))), caller))(1.0)
         assert type(new.layer.state.value) is kind
         assert new.layer.state.value.content == 2
 

@@ -152,7 +152,8 @@ def test_scopes_and_source_lines_survive_a_handler():
     jaxpr = jax.make_jaxpr(fx.Seed(Inside(Noise(), scoped), KEY))(1.0)
     [sine] = [eqn for eqn in jaxpr.eqns if eqn.primitive.name == "sin"]
     assert str(sine.source_info.name_stack) == "mine"
-    assert any(f.function_name.endswith("scoped") for f in sine.source_info.traceback.frames)
+    frames = sine.source_info.traceback.frames
+    assert any(frame.function_name.endswith("scoped") for frame in frames)
 
 
 def test_handled_state_compiles_to_the_cost_of_a_hand_threaded_cache():
@@ -161,7 +162,10 @@ def test_handled_state_compiles_to_the_cost_of_a_hand_threaded_cache():
 
     def handled(cache):
         def fill(state, _):
-            lax.scan(lambda c, i: (c, state.set(write(state.get(), i))), None, jnp.arange(64))
+            def step(carry, index):
+                return carry, state.set(write(state.get(), index))
+
+            lax.scan(step, None, jnp.arange(64))
 
         return fx.Stateful(Inside(fx.State(cache), fill))(None)[1].layer.value
 
@@ -170,9 +174,8 @@ def test_handled_state_compiles_to_the_cost_of_a_hand_threaded_cache():
 
     def cost(function):
         compiled = jax.jit(function).lower(jnp.zeros((64, 256))).compile()
-        return compiled.cost_analysis()[
-            "bytes accessed"
-        ], compiled.memory_analysis().temp_size_in_bytes
+        bytes_accessed = compiled.cost_analysis()["bytes accessed"]
+        return bytes_accessed, compiled.memory_analysis().temp_size_in_bytes
 
     assert cost(handled) == cost(by_hand)
 

@@ -63,8 +63,8 @@ def test_a_step_that_breaks_the_rules_is_told_which():
         def __call__(self, amount):
             return self.perform(amount, in_vmap="each")
 
-    def run(step, how=lambda f, x: f(x)):
-        handler = Budget(Inside(Each(), how), 0)
+    def run(step, caller=lambda f, x: f(x)):
+        handler = Budget(Inside(Each(), caller), 0)
         handler.thread(lambda wired: wired.body(jnp.ones(2)), step, 0.0, in_while=True)
 
     with pytest.raises(TypeError, match=r"returns an fx\.Reply"):

@@ -90,9 +90,9 @@ class Effect:
     handle: Callable  # calls a body under the handler
     by_hand: Callable  # the same as applying the layer several times, in plain Python
 
-    def around(self, how):
-        """A function in which the handler is outside the transformation `how`."""
-        return lambda x: self.handle(Inside(self.layer, how), x)
+    def around(self, caller):
+        """Returns a function in which the handler is outside `caller`'s transformation."""
+        return lambda x: self.handle(Inside(self.layer, caller), x)
 
 
 EFFECTS = {
@@ -251,10 +251,10 @@ def test_moving_the_handler_inside_gives_what_a_plain_loop_gives(effect, transfo
 
 
 @each_effect
-@pytest.mark.parametrize("how", [twice, jit_and_checkpoint, cond])
-def test_a_handler_in_a_shard_map_keeps_a_state_for_each_shard(effect, how):
+@pytest.mark.parametrize("caller", [twice, jit_and_checkpoint, cond])
+def test_a_handler_in_a_shard_map_keeps_a_state_for_each_shard(effect, caller):
     assert_same_values_and_gradient(
-        lambda pair: shard_map(effect.around(how), pair), expected_pair(effect, shard_map)
+        lambda pair: shard_map(effect.around(caller), pair), expected_pair(effect, shard_map)
     )
 
 
@@ -275,10 +275,10 @@ def test_a_while_loop_works_in_a_shard_map_and_in_lanes_that_stop_apart(name):
 
 
 @pytest.mark.parametrize("transformation", [shard_map, lanes_choose, custom_vjp])
-@pytest.mark.parametrize("how", [scan, jit_and_checkpoint])
-def test_handlers_that_were_moved_inside_work_together_and_under_another(transformation, how):
+@pytest.mark.parametrize("caller", [scan, jit_and_checkpoint])
+def test_handlers_that_were_moved_inside_work_together_and_under_another(transformation, caller):
     def inside(x):
-        body = Inside(nn.Sequential([Total(fx.State(1.0)), Report()]), how)
+        body = Inside(nn.Sequential([Total(fx.State(1.0)), Report()]), caller)
         return fx.Collect(fx.Stateful(body))(x)[0][0]
 
     def by_hand(x):

@@ -21,11 +21,15 @@ def thrice(f, x):
 
 
 def scan(f, x):
-    return lax.scan(lambda c, _: (f(c), None), x, length=3)[0]
+    return lax.scan(lambda carry, _: (f(carry), None), x, length=3)[0]
 
 
 def while_loop(f, x):
-    return lax.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, f(c[1])), (0, x))[1]
+    def step(carry):
+        count, x = carry
+        return count + 1, f(x)
+
+    return lax.while_loop(lambda carry: carry[0] < 3, step, (0, x))[1]
 
 
 def vmap(f, x):
@@ -76,45 +80,45 @@ PROGRAMS = {
 }
 
 
-def ask(how, x):
-    return fx.Provide(Inside(Scale(), how), {"factor": 2 * x})(x)
+def ask(caller, x):
+    return fx.Provide(Inside(Scale(), caller), {"factor": 2 * x})(x)
 
 
-def ask_by_hand(how, x):
-    return how(lambda y: 2 * x * y, x)
+def ask_by_hand(caller, x):
+    return caller(lambda y: 2 * x * y, x)
 
 
-def random(how, x):
-    return fx.Seed(Inside(Noise(), how), KEY, in_while=True)(x)
+def random(caller, x):
+    return fx.Seed(Inside(Noise(), caller), KEY, in_while=True)(x)
 
 
-def random_by_hand(how, x):
+def random_by_hand(caller, x):
     keys = (jax.random.fold_in(KEY, n) for n in itertools.count())
-    return how(lambda y: y * (1 + jax.random.uniform(next(keys))), x)
+    return caller(lambda y: y * (1 + jax.random.uniform(next(keys))), x)
 
 
-def state(how, x):
-    y, new = fx.Stateful(Inside(Count(fx.State(x)), how), in_while=True)(x)
+def state(caller, x):
+    y, new = fx.Stateful(Inside(Count(fx.State(x)), caller), in_while=True)(x)
     return jnp.stack([y, new.layer.calls.value])
 
 
-def state_by_hand(how, x):
+def state_by_hand(caller, x):
     calls = [x]
-    y = how(lambda y: (calls.append(calls[-1] + 1), calls[-1] * y)[1], x)
+    y = caller(lambda y: (calls.append(calls[-1] + 1), calls[-1] * y)[1], x)
     return jnp.stack([y, calls[-1]])
 
 
-def emit(how, x):
-    y, log = fx.Collect(Inside(Report(), how))(x)
+def emit(caller, x):
+    y, log = fx.Collect(Inside(Report(), caller))(x)
     return jnp.hstack([y, *log["layer.out"]])
 
 
-def emit_by_hand(how, x):
+def emit_by_hand(caller, x):
     # Under an inner grad the emitted values are those of the forward pass.
     seen = []
-    forward = sines if how in (sines, PROGRAMS["grad(scan(checkpoint))"][1]) else thrice
+    forward = sines if caller in (sines, PROGRAMS["grad(scan(checkpoint))"][1]) else thrice
     forward(lambda y: (seen.append(3 * y), y * y)[1], x)
-    return jnp.hstack([how(lambda y: y * y, x), *seen])
+    return jnp.hstack([caller(lambda y: y * y, x), *seen])
 
 
 EFFECTS = {
@@ -150,17 +154,20 @@ def test_vmap_shares_an_ask_and_stacks_emits():
 
 def test_every_lane_and_step_gets_its_own_key():
     def lanes(f, x):
-        return jax.vmap(jax.vmap(lambda _: lax.scan(lambda c, _: (c, f(1.0)), 0, length=4)[1]))(x)
+        def four_steps(_):
+            return lax.scan(lambda carry, _: (carry, f(1.0)), 0, length=4)[1]
+
+        return jax.vmap(jax.vmap(four_steps))(x)
 
     draws = fx.Seed(Inside(Noise(), lanes), KEY)(jnp.zeros((2, 3)))
     assert len(np.unique(draws)) == 2 * 3 * 4
 
 
-@pytest.mark.parametrize("how", ["vmap", "scan"])
-def test_stacked_layers_each_keep_their_own_state(how):
+@pytest.mark.parametrize("caller", ["vmap", "scan"])
+def test_stacked_layers_each_keep_their_own_state(caller):
     stacked = jax.vmap(lambda start: Count(fx.State(start)))(jnp.array([1.0, 10.0, 100.0]))
-    each = {"vmap": lambda f, layers: jax.vmap(f)(layers), "scan": lax.map}[how]
-    y, new = fx.Stateful(Inside(stacked, lambda s, x: each(lambda one: one(x), s)))(2.0)
+    each = {"vmap": lambda f, layers: jax.vmap(f)(layers), "scan": lax.map}[caller]
+    y, new = fx.Stateful(Inside(stacked, lambda layers, x: each(lambda one: one(x), layers)))(2.0)
     assert y.tolist() == [4, 22, 202]
     assert new.layer.calls.value.tolist() == [2, 11, 101]
 
@@ -206,7 +213,7 @@ def seeded(layer):
 
 
 @pytest.mark.parametrize(
-    "handler, layer, how, message",
+    "handler, layer, caller, message",
     [
         (fx.Collect, Report(), while_loop, "out is inside a while_loop.*Use lax.scan"),
         (fx.Collect, Report(), solve, "out is inside .*ODE solve"),
@@ -228,8 +235,8 @@ def seeded(layer):
         (lambda body: fx.Seed(body, KEY, in_while=True), Noise(), lanes_stop, "rng .*finished"),
     ],
 )
-def test_a_case_without_meaning_is_refused_by_its_full_path(handler, layer, how, message):
-    model = nn.Sequential([nn.Identity(), handler(Inside(layer, how))])
+def test_a_case_without_meaning_is_refused_by_its_full_path(handler, layer, caller, message):
+    model = nn.Sequential([nn.Identity(), handler(Inside(layer, caller))])
     with pytest.raises(fx.Refused, match=rf"^1\.layer\.{message}"):
         model(jnp.float32(1))
 
@@ -265,7 +272,7 @@ def noise_in_lanes(x):
 
 def stacked_state(x):
     stacked = jax.vmap(lambda start: Count(fx.State(start)))(x * jnp.arange(3.0))
-    y, new = fx.Stateful(Inside(stacked, lambda s, x: jax.vmap(lambda one: one(x))(s)))(x)
+    y, new = fx.Stateful(Inside(stacked, lambda layers, x: jax.vmap(lambda one: one(x))(layers)))(x)
     return jnp.stack([y, new.layer.calls.value])
 
 
@@ -312,9 +319,9 @@ def test_a_handled_model_is_the_vector_field_of_a_solve():
 def test_vmap_of_vmap_gives_each_stacked_layer_its_own_state():
     starts = jnp.arange(6.0).reshape(2, 3)
     stacked = jax.vmap(jax.vmap(lambda start: Count(fx.State(start))))(starts)
-    each = Inside(stacked, lambda s, x: jax.vmap(jax.vmap(lambda one: one(x)))(s))
+    each = Inside(stacked, lambda layers, x: jax.vmap(jax.vmap(lambda one: one(x)))(layers))
     y, new = fx.Stateful(each)(2.0)
     np.testing.assert_array_equal([y, new.layer.calls.value], [2 * (starts + 1), starts + 1])
-    shared = Inside(stacked, lambda s, x: vmap(lambda x: each.how(s, x), x))
+    shared = Inside(stacked, lambda layers, x: vmap(lambda x: each.caller(layers, x), x))
     with pytest.raises(fx.Refused, match="written by every lane"):
         fx.Stateful(shared)(2.0)
