@@ -65,12 +65,39 @@ def test_no_modules_import_each_other_even_inside_a_function():
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle, and names it
 
 
+def signs_of_jax_internals(path):
+    """Yields what a module does that could break with any new version of JAX."""
+    private_modules = ("jax._src", "jax.core", "jax.extend", "jax.interpreters", "jaxlib")
+    yield from (name for name in imports(path) if name.startswith(private_modules))
+
+    allowed = {"jax.core.Tracer", "jax.core.eval_jaxpr"}
+    attributes = {"get_bind_params", "source_info", "in_avals", "out_avals", "multiple_results"}
+    # These are the names of JAX's primitives and parameters that are not also everyday words.
+    names = {"remat2", "closed_call", "custom_jvp_call", "custom_vjp_call", "call_jaxpr", "eqns"}
+    names |= {"reduce_sum", "select_n", "random_bits", "convert_element_type"}
+    names |= {"broadcast_in_dim", "dynamic_slice", "dynamic_update_slice", "stop_gradient", "iota"}
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Constant) and node.value in names:
+            yield node.value
+        elif isinstance(node, ast.Attribute):
+            text = ast.unparse(node)
+            is_private = text.startswith(tuple(f"{module}." for module in private_modules))
+            if node.attr in attributes or (is_private and text not in allowed):
+                yield text
+
+
 def test_one_module_uses_jax_internals():
-    for path in MODULES.values():
-        for name in imports(path):
-            assert not name.startswith("jax._src"), path
-            if name.startswith(("jax.extend", "jax.interpreters")):
-                assert path.parent.name == "jax_internals"
+    inside, outside = [], []
+    for module, path in MODULES.items():
+        signs = inside if module.startswith("jaxtutor.tracing.jax_internals") else outside
+        signs += [(module, sign) for sign in signs_of_jax_internals(path)]
+    assert outside == []
+    assert inside and not any(sign.startswith("jax._src") for _, sign in inside)
+
+
+def test_each_module_of_jax_internals_has_its_own_tests():
+    for path in (ROOT / "jaxtutor/tracing/jax_internals").glob("[!_]*.py"):
+        assert (ROOT / f"tests/tracing/jax_internals/test_{path.name}").exists()
 
 
 def test_the_help_does_not_import_jax():

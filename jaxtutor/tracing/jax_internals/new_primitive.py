@@ -21,8 +21,8 @@ def effectful_primitive(
 ) -> core.Primitive:
     """Defines a primitive that can be traced, but not run. An interpreter must replace it.
 
-    Bind it with `shared_token()` as its first input. Each function below also gets the parameters
-    of that `bind`, by name.
+    Bind it with `shared_token()` as its first input. A rule that binds it again must pass on the
+    token that the rule was given. Each function below also gets the parameters of `bind`, by name.
 
     Args:
         name: Its name in a printed jaxpr.

@@ -37,11 +37,11 @@ class Marker:
 
     def vmap_rule(self, axis, operands, mapped_axes):
         self.seen.append((axis.size, list(mapped_axes[1:])))
-        return [self()], [None]
+        return self.primitive.bind(operands[0]), [None]
 
     def jvp_rule(self, operands, tangents):
         self.seen.append([is_differentiated(tangent) for tangent in tangents[1:]])
-        output = self()
+        [output] = self.primitive.bind(*operands)
         return [output], [zero_tangent(output)]
 
     def on_run(self, *args):
