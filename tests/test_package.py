@@ -1,4 +1,5 @@
 import ast
+import collections
 import graphlib
 import re
 import subprocess
@@ -127,3 +128,36 @@ jax.config.update("jax_num_cpu_devices", 3)
 assert len(jax.devices("cpu")) == 3
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_only_interop_names_the_modules_of_other_libraries():
+    libraries = {"flax", "equinox", "haiku", "penzai", "torch"}
+
+    def mentions(path):
+        nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+        constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        names = [*imports(path), *(text for text in constants if isinstance(text, str))]
+        return any(name.partition(".")[0] in libraries for name in names)
+
+    packages = {module.rpartition(".")[0] for module, path in MODULES.items() if mentions(path)}
+    assert packages == {"jaxtutor.tree.interop"}
+
+
+def test_a_class_name_has_one_meaning():
+    names = collections.Counter(
+        statement.name.lstrip("_")
+        for path in MODULES.values()
+        for statement in ast.parse(path.read_text("utf-8")).body
+        if isinstance(statement, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_pages_take_their_colours_from_the_palette():
+    templates = (ROOT / "jaxtutor").glob("**/templates/*")
+    with_colours = [
+        path.name
+        for path in [*MODULES.values(), *templates]
+        if re.search(r"#[0-9a-fA-F]{6}\b", path.read_text("utf-8"))
+    ]
+    assert with_colours == ["palette.py"]

@@ -84,7 +84,7 @@ class HandlerLink:
     def refused(self, problem: str) -> Refused:
         """Returns an error whose message is the request's path, followed by `problem`."""
         error = Refused(f"{self.path} {problem}")
-        error._trail = ErrorLocation(self.handler, self.address, problem)
+        error._location = ErrorLocation(self.handler, self.address, problem)
         return error
 
 

@@ -30,7 +30,7 @@ class LocatedError(Exception):
             super().__init__(culprit)
             return
         super().__init__(f"{type_name(culprit)} {problem}")
-        self._trail = ErrorLocation(culprit, problem=problem)
+        self._location = ErrorLocation(culprit, problem=problem)
 
 
 class ShapeError(LocatedError, ValueError):
@@ -87,7 +87,7 @@ class ErrorLocation:
 
 def location_of(error: BaseException) -> ErrorLocation | None:
     """Returns an error's location, or None if the error has not passed through any layer."""
-    return getattr(error, "_trail", None)
+    return getattr(error, "_location", None)
 
 
 def message_without_advice(error: BaseException) -> str:
@@ -111,7 +111,7 @@ def locate(error: Exception, layer: Any, args: tuple[Any, ...] = (), producer: A
     if location is None:
         inputs = ", ".join(shape_text(argument) for argument in args)
         location = ErrorLocation(layer, problem=f"called with ({inputs}).")
-        vars(error)["_trail"] = location
+        vars(error)["_location"] = location
 
     is_culprit = location.anchor is layer and not location.address
     if is_culprit and args and is_array(args[0]):
