@@ -122,7 +122,7 @@ class _RemoteAnswer:
     def _ask_worker(self, question: Question) -> outcomes.Outcome:
         if question not in self._worker_outcomes:
             try:
-                reply = self._send(AskQuestion(question.encode()))
+                reply = self._send(AskQuestion(question))
                 encoded = reply.outcome if isinstance(reply, QuestionAnswered) else None
                 self._worker_outcomes[question] = outcomes.decode(encoded)
             except (ValueError, TypeError, KeyError) as error:

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from jaxtutor.classroom.intake.notebooks import Cell
+from jaxtutor.course.checking.questions import Question
 
 END_OF_NOTEBOOK = -1
 """The statement index that a worker announces before it offers the learner's last definitions."""
@@ -80,7 +81,7 @@ class WorkerJob:
 class AskQuestion:
     """A question about the answer. The reply is a `QuestionAnswered`."""
 
-    question: str  # from `Question.encode`
+    question: Question
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Question:
     index: int = 0
 
     def encode(self) -> str:
-        """Returns text such as "case 2", for the grader's pipe and for a handout's answer key."""
+        """Returns text such as "case 2", under which a handout's answer key stores an outcome."""
         if self.topic in _NUMBERED_TOPICS:
             return f"{self.topic} {self.index}"
         return self.topic.value

@@ -69,10 +69,10 @@ class AnswerServer:
         while True:
             request = self._grader.receive()
             match request:
-                case AskQuestion(encoded_question):
+                case AskQuestion(question):
                     if ask is None:
                         ask = ask_about(self._visible_exercise(exercise_id), answer, self._job.seed)
-                    outcome = ask(Question.decode(encoded_question))
+                    outcome = ask(question)
                     self._grader.send(QuestionAnswered(outcomes.encode(outcome)))
                 case CallAnswer():
                     self._grader.send(answer_proxy.call_answer(answer, request))
