@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from jaxtutor.data.special_tokens import special_tokens
 from jaxtutor.data.text import TaskData, TextData
 from jaxtutor.effects.standalone import with_effects_handled
-from jaxtutor.generation.sampler import Sampler
+from jaxtutor.generation.sampler import NAN_TOKEN, Sampler
 from jaxtutor.nn.inference import inference
 from jaxtutor.tracing.compiling import Retraced
 from jaxtutor.tree.node import with_fields
@@ -95,7 +95,7 @@ def _fill_in(
         inputs = jax.lax.dynamic_slice_in_dim(ids, start, window)  # [window]
         logits = runnable(inputs[None])  # [1, window, vocab]
         token = sampler.pick(logits[0, position - start - 1], sampler_key)
-        token = jnp.maximum(token, 0)  # the sampler marks NaN logits with a negative id
+        token = jnp.where(token == NAN_TOKEN, 0, token)  # the id must be one that can be decoded
         return ids.at[position].set(token.astype(ids.dtype))
 
     return jax.lax.fori_loop(span[0], span[1], write_token, ids)
