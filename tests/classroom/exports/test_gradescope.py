@@ -37,6 +37,7 @@ def test_the_zip_has_the_packages_templates_and_data_but_no_built_in_lesson(arch
 
 
 def test_the_zip_asks_for_every_dependency_and_no_extra(archive):
+    """The zip takes its list from the installed package. Reinstall after adding a dependency."""
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text("utf-8"))
     declared = {Requirement(line).name for line in project["project"]["dependencies"]}
     lines = archive.read("requirements.txt").decode().splitlines()
