@@ -5,7 +5,6 @@ Assignments that were exported for nbgrader import `check` from this module, so 
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 from jaxtutor.course import catalog
 from jaxtutor.course.checking import judging
@@ -29,7 +28,7 @@ _passing: set[str] = set()
 """The progress keys of the exercises whose last check in this process passed."""
 
 
-def check(exercise: str, answer: Any) -> Result:
+def check(exercise: str, answer: object) -> Result:
     """Checks an answer to an exercise, and names its mistake if it makes a known one.
 
     The attempt is recorded in your progress, unless the answer is still the starter.

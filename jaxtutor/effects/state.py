@@ -10,6 +10,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxtutor.effects.handlers import Handler, Request, served_by
 from jaxtutor.effects.step_function import Call, Reply
@@ -100,7 +101,7 @@ class State(Request):
             )
         return self.value.layer_index
 
-    def _checked_value(self, value: Any) -> Any:
+    def _checked_value(self, value: object) -> Any:
         """Returns a new value with the old one's dtypes, or raises an error if it does not fit."""
         spec: TreeSpec = self.value.spec
         leaves, structure = TreeStructure.flatten(value)
@@ -125,7 +126,7 @@ class State(Request):
         return "wrap the model in fx.Stateful(model)"
 
 
-def _promotes_to(dtype: Any, leaf: Any) -> bool:
+def _promotes_to(dtype: DTypeLike, leaf: Any) -> bool:
     """Returns whether a leaf has this dtype, or one that JAX would convert to it by itself."""
     return jnp.result_type(leaf) == dtype or jnp.result_type(leaf, dtype) == dtype
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.sharding import explicit_sharding_of
@@ -50,7 +51,7 @@ class ArraySpec(NamedTuple):
     """
 
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: DTypeLike
     sharding: jax.NamedSharding | None
     varying_axes: frozenset[str]
 

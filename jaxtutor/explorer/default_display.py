@@ -25,7 +25,7 @@ class _ExplorerFormatter(IPythonDisplayFormatter):
         return True
 
 
-def _is_worth_exploring(value: Any) -> bool:
+def _is_worth_exploring(value: object) -> bool:
     try:
         return isinstance(value, Diff) or holds_arrays(value, larger_than=MAX_SIZE_SHOWN_AS_TEXT)
     except Exception:  # an object that can't be flattened still gets its usual display

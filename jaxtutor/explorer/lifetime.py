@@ -5,10 +5,13 @@ Otherwise they would stay for ever, because IPython keeps the last value of ever
 
 import gc
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxtutor.system import jupyter_internals
 from jaxtutor.system.jupyter import current_shell
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
 
 
 class _ShownView(NamedTuple):
@@ -45,6 +48,6 @@ def _before_cell(_info: Any) -> None:
         gc.collect()  # a widget refers to itself, and the collector can't see how large it is
 
 
-def _release_cell(shell: Any, cell_id: str) -> None:
+def _release_cell(shell: "InteractiveShell", cell_id: str) -> None:
     for view, output_number in _views_by_cell.pop(cell_id, ()):
         jupyter_internals.forget_output(shell, output_number, view)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.explorer.edit.edits import source_code
 from jaxtutor.explorer.edit.history import EditHistory
 from jaxtutor.explorer.inspection import Inspection
@@ -46,7 +47,7 @@ class ExplorerSession:
         tree: Any,
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
-        tokenizer: Any = None,
+        tokenizer: Tokenizer | None = None,
     ) -> None:
         if tokenizer is None and args and _is_tokenizer(args[-1]):
             args, tokenizer = args[:-1], args[-1]
@@ -176,7 +177,7 @@ class ExplorerSession:
 
 
 def _first_input(
-    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tokenizer: Any
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tokenizer: Tokenizer | None
 ) -> ModelInput | None:
     """Checks the arguments of `jt.show`. A language model's token ids are put first."""
     if "tokens" in kwargs and not args and find_transformer(model):
@@ -188,14 +189,14 @@ def _first_input(
     return ModelInput(args, kwargs) if args or kwargs else None
 
 
-def _is_tokenizer(value: Any) -> bool:
+def _is_tokenizer(value: object) -> bool:
     if isinstance(value, str | bytes):
         return False
     has_methods = hasattr(value, "encode") and hasattr(value, "decode")
     return has_methods and not jax.tree_util.is_tree_node(type(value))  # or it is an autoencoder
 
 
-def _takes_tokens(model: Any, tokenizer: Any) -> bool:
+def _takes_tokens(model: Any, tokenizer: Tokenizer | None) -> bool:
     return tokenizer is not None or find_transformer(model) is not None
 
 

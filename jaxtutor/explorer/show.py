@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
+from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.explorer.snapshot import StaticExplorer
 
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
     from jaxtutor.explorer.widget import Explorer
 
 
-def show(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> "Explorer":
+def show(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwargs: Any) -> "Explorer":
     """Returns an explorer for a model or any other object. Make it a cell's last line to see it.
 
     Args:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import RowFlag, RowRole
@@ -67,7 +68,7 @@ class _SnapshotRow(NamedTuple):
     wire: _EffectStyle | None
 
 
-def to_html(tree: Any, /, *args: Any, tokenizer: Any = None, **kwargs: Any) -> str:
+def to_html(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwargs: Any) -> str:
     """Returns a web page that shows any object and its wiring. It needs no script or network.
 
     Args:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxtutor.effects import State
 from jaxtutor.generation import decoding
@@ -59,7 +60,9 @@ class Continuation:
         padding_mask: The user's padding mask for them, or None.
     """
 
-    def __init__(self, options: GenerationOptions, ids: Any, padding_mask: Any) -> None:
+    def __init__(
+        self, options: GenerationOptions, ids: ArrayLike, padding_mask: ArrayLike | None
+    ) -> None:
         transformer = require_transformer(options.model)
         self._options = options
         self._context = transformer.config.context
@@ -268,7 +271,7 @@ class Continuation:
 
 
 def _checked_left_padding(
-    transformer: Transformer, padding_mask: Any, prompt: TokenArray
+    transformer: Transformer, padding_mask: ArrayLike | None, prompt: TokenArray
 ) -> TokenArray | None:
     """Returns the user's padding mask as an array, or raises an error if it can't be used."""
     if padding_mask is None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
+from numpy.typing import ArrayLike
 
 from jaxtutor.data.special_tokens import encode_prompt, special_ids
 from jaxtutor.data.tokenizers import (
@@ -36,7 +37,7 @@ def generate(
     top_p: float | None = None,
     stop: StopTokens = None,
     key: Array | None = None,
-    padding_mask: Any = None,
+    padding_mask: ArrayLike | None = None,
     slide: bool = False,
     cache: bool | None = None,
 ) -> Int[Array, "*batch new"]:

@@ -10,7 +10,7 @@ suspect, and is examined by tracing it.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -136,7 +136,7 @@ def _suspects_in(model: Any) -> Iterator[Place]:
             waiting.append((child, is_part_of_a_suspect))
 
 
-def _is_suspect(node: Any, config: TransformerConfig) -> bool:
+def _is_suspect(node: object, config: TransformerConfig) -> bool:
     """Returns whether a node is a layer or a function that is not trusted with a KV cache."""
     if not is_callable(node):
         return False
@@ -152,11 +152,11 @@ def _declares_kv_cache(layer_class: type) -> bool:
     return layer_class.supports_kv_cache and has_original_call(layer_class)
 
 
-def _is_built_in_attention(node: Any) -> bool:
+def _is_built_in_attention(node: object) -> bool:
     return type(node) is nn.Attention and _declares_kv_cache(nn.Attention)
 
 
-def _is_plain_activation(function: Any, config: TransformerConfig) -> bool:
+def _is_plain_activation(function: Callable[..., Any], config: TransformerConfig) -> bool:
     """Returns whether a function is an activation function that the user did not write.
 
     A Lambda can hold any function, so its class can't declare that it supports the cache.
@@ -166,7 +166,7 @@ def _is_plain_activation(function: Any, config: TransformerConfig) -> bool:
     return any(function is known for known in known_functions().values())
 
 
-def _is_edit_for_one_length(node: Any) -> bool:
+def _is_edit_for_one_length(node: object) -> bool:
     """Returns whether a node is one of our own edits, holding values for one length of text."""
     if isinstance(node, Provide):
         return any(name in node.values for name in POSITION_AXES_OF_ANSWERS)

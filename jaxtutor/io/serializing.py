@@ -4,7 +4,7 @@ import collections
 import enum
 import functools
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -164,7 +164,7 @@ class _Serializer:
         name = self._function_names[id(function)]
         return _Description({"kind": RecordKind.FUNCTION, "name": name})
 
-    def _name_function(self, function: Any, path: str) -> None:
+    def _name_function(self, function: Callable[..., Any], path: str) -> None:
         """Stores a user's function under its own name. Only a top-level `def` has a usable one."""
         name = getattr(function, "__qualname__", "")
         if not name.isidentifier() or not inspect.isfunction(inspect.unwrap(function)):
@@ -301,7 +301,7 @@ def _describe_object(node: Any, path: str) -> _Description | None:
     return _Description(record, list(values.items()))
 
 
-def _holds_only_its_fields(node: Any, path: str) -> bool:
+def _holds_only_its_fields(node: object, path: str) -> bool:
     """Returns whether a dataclass or a named tuple has its fields, and no other attributes.
 
     An NNX list, for example, is a dataclass that holds more. For one of jaxtutor's own nodes, an

@@ -294,7 +294,7 @@ def dot(a: NamedArray, b: NamedArray, *names: str) -> NamedArray:
     return nmap(contract, outer=True)(a.untag(*names), b.untag(*names))
 
 
-def _is_named(value: Any) -> bool:
+def _is_named(value: object) -> bool:
     return isinstance(value, NamedArray)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxtutor import nn
 from jaxtutor.nn.stack import stacks_above
@@ -29,7 +30,7 @@ def ablate(
     positions: Indices = None,
     heads: Indices = None,
     mean_over: Any = None,
-    padding_mask: Any = None,
+    padding_mask: ArrayLike | None = None,
 ) -> Model:
     """Returns a copy of the model in which the outputs of some layers are zero, or their mean.
 
@@ -62,7 +63,7 @@ def ablate_heads(
     heads: Iterable[tuple[int, int]],
     *,
     mean_over: Any = None,
-    padding_mask: Any = None,
+    padding_mask: ArrayLike | None = None,
 ) -> Model:
     """Returns a copy of the model in which the outputs of some heads are zero, or their mean.
 
@@ -147,7 +148,9 @@ def _heads_by_path(model: Any, pairs: Iterable[tuple[int, int]]) -> dict[str, se
     return heads_by_path
 
 
-def _mean_activations(model: Any, where: Where, tokens: Any, padding_mask: Any) -> dict[str, Array]:
+def _mean_activations(
+    model: Any, where: Where, tokens: ArrayLike, padding_mask: ArrayLike | None
+) -> dict[str, Array]:
     """Returns `{path: mean output}` for the layers at `where`, or `{}` if `tokens` is None."""
     if tokens is None:
         if padding_mask is not None:
@@ -161,7 +164,7 @@ def _mean_activations(model: Any, where: Where, tokens: Any, padding_mask: Any) 
     }
 
 
-def _mean_over_tokens(site: Place, activation: Any, padding_mask: Any) -> Array:
+def _mean_over_tokens(site: Place, activation: Any, padding_mask: ArrayLike | None) -> Array:
     """Averages an activation over its prompts and positions, leaving out the padding."""
     names = output_axes(site)
     if not is_array(activation) or names[0] != "seq":

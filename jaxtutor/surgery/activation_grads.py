@@ -190,5 +190,5 @@ def _gradients_for(records: Any, grads_of_zeros: Array) -> Any:
     return jax.tree.map(gradient_of, records, is_leaf=_is_record)
 
 
-def _is_record(node: Any) -> bool:
+def _is_record(node: object) -> bool:
     return isinstance(node, ActivationRecord)

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
+from numpy.typing import ArrayLike
 
 from jaxtutor import nn
 from jaxtutor.surgery.activation_grads import grads_at_sites
@@ -36,7 +37,11 @@ _TOLERANCE_IN_16_BITS = 0.05
 
 
 def logit_attribution(
-    model: Any, tokens: Any, target: Any, against: Any = None, padding_mask: Any = None
+    model: Any,
+    tokens: ArrayLike,
+    target: ArrayLike,
+    against: Any = None,
+    padding_mask: ArrayLike | None = None,
 ) -> dict[str, Array]:
     """Computes how much the embedding, each head and each MLP add directly to a token's logit.
 

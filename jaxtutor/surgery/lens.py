@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxtutor import nn
 from jaxtutor.surgery.capture import capture_sites
@@ -17,7 +18,7 @@ from jaxtutor.tree.walk import Place
 
 
 def logit_lens(
-    model: Any, tokens: Any, padding_mask: Any = None
+    model: Any, tokens: ArrayLike, padding_mask: ArrayLike | None = None
 ) -> dict[str, Float[Array, "*batch seq vocab"]]:
     """Computes the logits that a model would give if it skipped all blocks after a given one.
 
@@ -35,7 +36,9 @@ def logit_lens(
     return ByPath(lens_stages(model, tokens, padding_mask))
 
 
-def lens_stages(model: Any, tokens: Any, padding_mask: Any = None) -> Iterator[tuple[str, Array]]:
+def lens_stages(
+    model: Any, tokens: ArrayLike, padding_mask: ArrayLike | None = None
+) -> Iterator[tuple[str, Array]]:
     """Yields the paths and logits of `logit_lens` one at a time. All at once can take gigabytes."""
     model = as_plain_logit_model(model)
     require_transformer(model)

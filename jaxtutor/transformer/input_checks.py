@@ -1,11 +1,10 @@
 """Checks the tokens and the padding mask that a transformer is called with."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
+from numpy.typing import ArrayLike
 
 from jaxtutor import nn
 from jaxtutor.tree.arrays import is_tracer
@@ -13,7 +12,7 @@ from jaxtutor.tree.shapes import shape_text
 
 
 def checked_tokens(
-    model: nn.Layer, tokens: Any, *, vocab: int, context: int
+    model: nn.Layer, tokens: ArrayLike, *, vocab: int, context: int
 ) -> Int[Array, "*batch seq"]:
     """Returns the tokens as an int32 array, or raises a `ShapeError` if the model can't read them.
 
@@ -41,7 +40,7 @@ def checked_tokens(
     return jnp.asarray(ids.astype(np.int32), jnp.int32)
 
 
-def _as_array(model: nn.Layer, tokens: Any) -> Array | np.ndarray:
+def _as_array(model: nn.Layer, tokens: ArrayLike) -> Array | np.ndarray:
     """Converts tokens to an array. Unless they are traced, it is a NumPy array."""
     if isinstance(tokens, str):
         raise nn.ShapeError(model, "takes token ids, not text. Use tokenizer.encode(text).")
@@ -57,7 +56,7 @@ def _as_array(model: nn.Layer, tokens: Any) -> Array | np.ndarray:
         raise nn.ShapeError(model, problem) from None
 
 
-def _is_tokens_and_mask(value: Any) -> bool:
+def _is_tokens_and_mask(value: object) -> bool:
     """Returns whether a value looks like the pair that `jt.pad` returns."""
     if not isinstance(value, tuple) or not value:
         return False
@@ -65,7 +64,7 @@ def _is_tokens_and_mask(value: Any) -> bool:
 
 
 def checked_padding_mask(
-    model: nn.Layer, padding_mask: Any, tokens: Int[Array, "*batch seq"] | np.ndarray
+    model: nn.Layer, padding_mask: ArrayLike | None, tokens: Int[Array, "*batch seq"] | np.ndarray
 ) -> Bool[Array, "*batch seq"]:
     """Returns the mask as a boolean array, or raises a `ShapeError` if it does not fit the tokens.
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import ArrayLike
 
 from jaxtutor import nn
 from jaxtutor.effects import Ask, Handler
@@ -142,7 +143,7 @@ class Transformer(Handler):
         positions = jnp.maximum(mask.sum(axis=-1) - 1, 0)  # [..., query]
         return {"embedding": self.embedding, "slots": slots, "positions": positions, "mask": mask}
 
-    def _checked_tokens(self, tokens: Any) -> Int[Array, "*batch seq"]:
+    def _checked_tokens(self, tokens: ArrayLike) -> Int[Array, "*batch seq"]:
         """Returns the tokens as an array, or raises an error if this model can't read them."""
         vocab = self.embedding.shape[-2]
         return checked_tokens(self, tokens, vocab=vocab, context=self.config.context)

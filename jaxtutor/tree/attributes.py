@@ -72,7 +72,7 @@ def build(cls: type, attributes: dict[str, Any]) -> Any:
     return instance
 
 
-def _new_instance(cls: Any, contents: Any) -> Any:
+def _new_instance(cls: type, contents: Any) -> Any:
     """Makes an object that has no attributes yet. A container gets `contents` as its items.
 
     Only the methods of built-in classes are called, and never those that `cls` overrides.

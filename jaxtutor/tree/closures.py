@@ -49,7 +49,9 @@ def reachable_from(start: Any, should_open: Callable[[Any], bool]) -> Reachable:
     return found
 
 
-def with_own_models(function: Any, copy_models: Callable[[list[Any]], list[Any]]) -> Any:
+def with_own_models(
+    function: Callable[..., Any], copy_models: Callable[[list[Any]], list[Any]]
+) -> Any:
     """Returns a function with copies of the models in its closure, its defaults and its globals.
 
     Whatever holds such a model is copied too, whether it is a list, an object or another function.
@@ -57,7 +59,7 @@ def with_own_models(function: Any, copy_models: Callable[[list[Any]], list[Any]]
     """
     model_types = mutable_model_classes()
 
-    def is_model(value: Any) -> bool:
+    def is_model(value: object) -> bool:
         return issubclass(type(value), model_types)
 
     reachable = reachable_from(function, should_open=lambda value: not is_model(value))

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -44,15 +45,15 @@ def isolated_copy(tree: Any) -> Any:
     return with_own_variables(replace_at(tree, copies))
 
 
-def _is_callable_leaf(node: Any) -> bool:
+def _is_callable_leaf(node: object) -> bool:
     return callable(node) and jax.tree_util.all_leaves([node])
 
 
-def _is_jax_array(value: Any) -> bool:
+def _is_jax_array(value: object) -> bool:
     return isinstance(value, jax.Array) and not isinstance(value, variable_classes())
 
 
-def _copy_callable(function: Any) -> Any:
+def _copy_callable(function: Callable[..., Any]) -> Any:
     """Copies a Lambda, a method, a partial, a function or a callable object, if it needs a copy."""
     if isinstance(function, Lambda):
         inner = with_own_models(function.function, isolated_copy)

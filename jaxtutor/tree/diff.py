@@ -177,7 +177,7 @@ def _is_same_apart_from_fields(before: Any, after: Any, has_same_keys: bool) -> 
     return not has_same_keys or old_treedef == new_treedef
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind not in "OSUMm"  # objects, bytes, text, dates and durations
     if isinstance(value, int):

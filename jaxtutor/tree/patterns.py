@@ -181,7 +181,7 @@ def why_nothing_is_found(roots: Iterable[Place], pattern: str) -> str:
     return ""
 
 
-def _why_no_child(node: Any, step: str) -> str:
+def _why_no_child(node: object, step: str) -> str:
     if isinstance(node, Node):
         return node._why_no_child(step)
     if step in getattr(node, "__dict__", ()):

@@ -46,7 +46,7 @@ def _matching_arrays(place: Place, new_node: Any) -> list[tuple[Place, Any]]:
     return []
 
 
-def _is_like_an_array(value: Any) -> bool:
+def _is_like_an_array(value: object) -> bool:
     if isinstance(value, list):
         return all(isinstance(item, int | float) for item in value)
     return is_array(value) or isinstance(value, int | float)

@@ -300,7 +300,7 @@ class Selection:
         return edited(self._tree, self._places, lambda _, node: wrapper(node, as_layer(layer)))
 
 
-def _has_type(node: Any, kind: Types) -> bool:
+def _has_type(node: object, kind: Types) -> bool:
     # To `isinstance`, a wrapper looks like another library's layer inside it, but must not match.
     return issubclass(type(node), kind) if isinstance(node, Wrapper) else isinstance(node, kind)
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from jax.typing import DTypeLike
+
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place, type_name
@@ -25,7 +27,7 @@ def shape_text(value: Any, axes: Sequence[str] = ()) -> str:
 
 
 @functools.lru_cache(4096)
-def type_text(shape: tuple[int, ...], dtype: Any, axes: tuple[str, ...] = ()) -> str:
+def type_text(shape: tuple[int, ...], dtype: DTypeLike, axes: tuple[str, ...] = ()) -> str:
     """Returns a shape and a dtype as text. `axes` holds names for the last axes."""
     short_dtype = _WORD_BEFORE_BITS.sub(lambda word: _SHORT_NAMES.get(word[0], word[0]), str(dtype))
     padded_names = [""] * len(shape) + list(axes)

@@ -59,7 +59,7 @@ class FailedCase:
         return _is_tree_of_arrays(self.expected) and _is_tree_of_arrays(self.actual)
 
 
-def _is_tree_of_arrays(value: Any) -> bool:
+def _is_tree_of_arrays(value: object) -> bool:
     """Returns whether a value is a container of readable arrays, not all of which are scalars."""
     if is_array(value):
         return False

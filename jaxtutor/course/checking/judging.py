@@ -53,7 +53,7 @@ class Verdict:
         return Result(self.passed, message, mistake_name, self.answered)
 
 
-def check(exercise: Exercise, answer: Any) -> Result:
+def check(exercise: Exercise, answer: object) -> Result:
     """Runs an answer in this process, and judges it.
 
     Args:

@@ -74,7 +74,7 @@ Outcome = Returned | Raised | bool | str | None
 """The reply to a question about an answer. `Topic` says which type each question gets."""
 
 
-def has_numbers(leaf: Any) -> bool:
+def has_numbers(leaf: object) -> bool:
     """Returns whether a leaf holds numbers to read. A key, a tracer and a bare shape do not."""
     if isinstance(leaf, jax.Array):
         return not (is_prng_key(leaf) or is_tracer(leaf) or leaf.is_deleted())

@@ -92,7 +92,7 @@ def _accessor(parent: Any, key: Any, child: Any) -> str | None:
         return code_for_submodule(literal(str(key))) if is_torch_module(parent) else None
 
 
-def _is_attribute(parent: Any, key: Any, child: Any) -> bool:
+def _is_attribute(parent: object, key: Any, child: object) -> bool:
     is_name = isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key)
     if not is_name or isinstance(parent, Mapping):
         return False

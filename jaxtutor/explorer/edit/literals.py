@@ -16,7 +16,7 @@ _ALLOWED_REPLACEMENTS: dict[type, tuple[type, ...]] = {
 }
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     """Returns whether a value is plain, in which case its `repr` is code that rebuilds it."""
     if type(value) is tuple:
         return all(is_plain(item) for item in value)

@@ -147,7 +147,7 @@ class Outline:
                 if len(inside) == 1 and self._is_array_or_box(inside[0].node):
                     row.chain.extend(inside)
 
-    def _is_array_or_box(self, node: Any) -> bool:
+    def _is_array_or_box(self, node: object) -> bool:
         return is_array(node) or isinstance(node, self._box_classes)
 
     def _connect_request(self, row: Row) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxtutor.explorer.protocol import ArrayStatistics
 from jaxtutor.explorer.values.chunks import as_real, chunks_of
@@ -63,7 +64,7 @@ def statistics_and_histogram(array: Any) -> tuple[ArrayStatistics, list[int]]:
     return statistics, np.sum(histograms, axis=0, dtype=int).tolist()
 
 
-def _safe_scale(low: Any, high: Any, xp: ModuleType, dtype: Any) -> Any:
+def _safe_scale(low: Any, high: Any, xp: ModuleType, dtype: DTypeLike) -> Any:
     """Returns a number to divide the values by, so that their squares can't overflow."""
     largest_magnitude = xp.maximum(-low, high)
     # XLA divides by multiplying with the inverse, so that must be a normal number too.

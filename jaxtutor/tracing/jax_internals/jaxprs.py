@@ -6,7 +6,7 @@ equations. An equation applies one primitive to some atoms, and an atom is a var
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -111,7 +111,7 @@ def has_own_derivative_rule(jaxpr: Jaxpr) -> bool:
     return False
 
 
-def _is_defined_in_jax(rule: Any) -> bool:
+def _is_defined_in_jax(rule: Callable[..., Any]) -> bool:
     debug_info = getattr(rule, "debug_info", None)
     source = getattr(debug_info, "func_src_info", None) or ""  # as in "name at file.py:12"
     if "custom_derivatives" in source:  # `defjvps` has wrapped the rule, so it could be anyone's

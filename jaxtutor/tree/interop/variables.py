@@ -57,12 +57,12 @@ def clone_modules(modules: list[Any]) -> list[Any]:
     return sys.modules["flax.nnx"].clone(modules) if modules else []
 
 
-def is_callable(node: Any) -> bool:
+def is_callable(node: object) -> bool:
     """Returns whether a node is a layer or a function. An NNX variable only looks like one."""
     return callable(node) and not isinstance(node, variable_classes())
 
 
-def is_state_variable(node: Any) -> bool:
+def is_state_variable(node: object) -> bool:
     """Returns whether a node is a variable that is not trained, such as a running mean."""
     trained_classes = (
         *loaded_classes("flax.nnx", "Param"),
@@ -71,7 +71,7 @@ def is_state_variable(node: Any) -> bool:
     return isinstance(node, variable_classes()) and not isinstance(node, trained_classes)
 
 
-def holds_statistics(parent: Any, key: Any, node: Any) -> bool:
+def holds_statistics(parent: object, key: Any, node: object) -> bool:
     """Returns whether a node is where Linen, Equinox or Haiku keeps running statistics.
 
     Args:
