@@ -17,17 +17,13 @@ CHUNK_SIZE = 2**18
 
 _BINARY_CHECK_BYTES = 8192
 _BYTE_ORDER_MARK = "\ufeff"
-_FOLDER_ADVICE = (
-    " That applies to all files in a folder. If the others are UTF-8, save this one as UTF-8 too."
-)
 
 
 class TextFile(NamedTuple):
-    """Holds a file's path, the encoding to read it in, and whether the user named its folder."""
+    """Holds a file's path and the encoding to read it in."""
 
     path: Path
     encoding: str
-    is_from_folder: bool = False
 
 
 def read_files(files: list[TextFile]) -> Iterator[str]:
@@ -84,10 +80,8 @@ def _read_chunks(file: TextFile) -> Iterator[str]:
         except UnicodeDecodeError as error:
             # `error.start` counts from the last bytes that were read, not from the file's start.
             offset = byte_stream.tell() - len(error.object) + error.start
-            raise _encoding_error(
-                f"{file.path} is not {file.encoding} at byte {offset}.",
-                more_advice=_FOLDER_ADVICE if file.is_from_folder else "",
-            ) from error
+            problem = f"{file.path} is not {file.encoding} at byte {offset}."
+            raise _encoding_error(problem) from error
         except UnicodeError as error:  # the encoding is "utf-16", and no mark gives the byte order
             raise _encoding_error(f"{file.path} is not {file.encoding}: {error}.") from error
 

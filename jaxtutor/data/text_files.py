@@ -1,5 +1,6 @@
 """Chooses the files in a folder that make up a text, and warns about those that it leaves out."""
 
+import codecs
 import collections
 import enum
 import hashlib
@@ -7,8 +8,8 @@ import warnings
 from pathlib import Path
 
 from jaxtutor.data import folders
-from jaxtutor.data.reading import TextFile, is_binary, read_files, rechunk
-from jaxtutor.system.decoding import marked_encoding
+from jaxtutor.data.reading import CHUNK_SIZE, TextFile, is_binary, read_files, rechunk
+from jaxtutor.system.decoding import decode_text, marked_encoding
 
 _COMPARED_FIRST = 4096  # the number of characters that two files must share to be read in full
 _MAX_NAMES_IN_WARNING = 5
@@ -57,14 +58,18 @@ def _check_encoding(encoding: str) -> None:
 
 def _files_in_folder(folder: Path, encoding: str) -> list[TextFile]:
     files: list[TextFile] = []
+    read_as_utf8: list[Path] = []
     skipped: dict[_SkipReason, list[Path]] = collections.defaultdict(list)
     for path in folders.walk(folder):
         if reason := _reason_not_to_open(path):
             skipped[reason].append(path)
             continue
-        file = TextFile(path, marked_encoding(path) or encoding, is_from_folder=True)
+        file = TextFile(path, marked_encoding(path) or encoding)
         if is_binary(file):
             skipped[_SkipReason.BINARY].append(path)
+        elif _would_garble_utf8(file):
+            files.append(TextFile(path, "utf-8"))
+            read_as_utf8.append(path)
         else:
             files.append(file)
 
@@ -75,7 +80,24 @@ def _files_in_folder(folder: Path, encoding: str) -> list[TextFile]:
         )
     for reason, paths in skipped.items():
         _warn(reason.value.format(folder=folder, names=_first_names(paths, folder)))
+    if read_as_utf8:
+        _warn(
+            f"{read_as_utf8[0]} looks like UTF-8, and {encoding} would garble its accents. So "
+            f"these were read as UTF-8: {_first_names(read_as_utf8, folder)}."
+        )
     return files
+
+
+def _would_garble_utf8(file: TextFile) -> bool:
+    """Returns whether a file that is to be read in another encoding has accents in UTF-8.
+
+    A folder often mixes old files with new ones, and the user can name only one encoding for it.
+    """
+    if codecs.lookup(file.encoding).name.startswith("utf-8"):
+        return False
+    with file.path.open("rb") as stream:
+        first_lines = b"".join(stream.readlines(CHUNK_SIZE))
+    return not first_lines.isascii() and decode_text(first_lines).encoding == "utf-8"
 
 
 def _reason_not_to_open(path: Path) -> _SkipReason | None:

@@ -83,10 +83,13 @@ def test_an_empty_folder_and_a_missing_path_are_named():
         jt.TextData.from_file("absent")
 
 
-def test_a_folder_with_mixed_encodings_is_refused_with_advice():
+def test_a_folder_with_mixed_encodings_is_never_garbled():
     write_files({"new.txt": "café " * 9, "old.txt": ("thé " * 9).encode("cp1252")})
-    with pytest.raises(ValueError, match="old.txt is not utf-8.* all files in a folder"):
+    with pytest.raises(ValueError, match="old.txt is not utf-8"):
         jt.TextData.from_file("books")
+    with pytest.warns(UserWarning, match="new.txt looks like UTF-8"):
+        data = jt.TextData.from_file("books", encoding="cp1252")
+    assert whole(data) == "café " * 9 + "\n\n" + "thé " * 9
 
 
 def test_a_path_given_as_text_is_warned_of(tmp_path):

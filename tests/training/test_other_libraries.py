@@ -61,7 +61,8 @@ def test_training_resuming_evaluating_and_saving_agree_with_a_plain_loop(library
     close(run.metrics["gap"], history[:, 1])
     jax.tree.map(close, numbers(run.model), numbers(expected))
 
-    scores = [loss(in_inference_mode(library, expected), batch, KEY, False) for batch in BATCHES]
+    # These use the run's own weights, since a small running variance magnifies any rounding.
+    scores = [loss(in_inference_mode(library, run.model), batch, KEY, False) for batch in BATCHES]
     close(run.validation_loss, np.mean([value for value, _ in scores]))
     close(run.validation_metrics["gap"], np.mean([aux["gap"] for _, aux in scores]))
     close(loss(jt.inference(run.model), BATCHES[0], KEY, False)[0], scores[0][0])

@@ -140,17 +140,19 @@ def _moodle_roster(sheet: Sheet, path: Path, column_name: str | None) -> Roster:
     # In any language, the maximum is the last column that has the same number in every row, and
     # the grade is the column before it.
     constant_columns = [column for column in range(len(sheet.titles)) if _is_constant(column, rows)]
-    maximum_column = _find_column("Maximum Grade", sheet) or max(constant_columns, default=None)
+    maximum_column = _find_column("Maximum Grade", sheet)
+    if maximum_column is None:
+        maximum_column = max(constant_columns, default=None)
     grade_column = _find_column(column_name or "Grade", sheet)
     if grade_column is None and not column_name and maximum_column:
         grade_column = maximum_column - 1
 
     if grade_column is None:
         raise SheetError(f"{path} has no column {column_name or 'Grade'}. Name it with --column.")
-    if _find_column("Scale", sheet):
+    if _find_column("Scale", sheet) is not None:
         raise SheetError(f"{path} grades on a scale of words. Set the assignment to use points.")
     max_points = None
-    if maximum_column:
+    if maximum_column is not None:
         if maximum_column not in constant_columns:
             title = sheet.titles[maximum_column]
             raise SheetError(f"in {path}, {title} is not the same number in every row.")

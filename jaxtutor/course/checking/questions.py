@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Self
 
 from jaxtutor.course.checking.outcomes import Outcome
 
@@ -58,12 +57,6 @@ class Question:
         if self.topic in _NUMBERED_TOPICS:
             return f"{self.topic} {self.index}"
         return self.topic.value
-
-    @classmethod
-    def decode(cls, text: str) -> Self:
-        """Returns the question that `encode` wrote. Raises ValueError for any other text."""
-        topic, _, index = text.partition(" ")
-        return cls(Topic(topic), int(index or 0))
 
 
 Ask = Callable[[Question], Outcome]

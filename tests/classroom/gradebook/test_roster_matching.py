@@ -49,6 +49,13 @@ def test_a_groups_grade_goes_to_its_members_and_not_to_whoever_has_its_number(ti
     assert "Gone" in notices[0]
 
 
+def test_moodles_maximum_counts_even_in_the_first_column():
+    rows = [["Maximum Grade", "Identifier", "Full name", "Grade", "Year"]]
+    rows += [["8", "Participant 2", "Al Lee", "", "2026"]]
+    content, _ = fill(as_csv(rows), [gradebook_row("Al Lee", "2", scheme="moodle")])
+    assert content == as_csv(with_cell(rows, 1, 3, "2"))  # a quarter of the marks
+
+
 def test_blackboards_roster_is_filled_by_username():
     rows = [["Last Name", "First Name", "Username", "Lab [Total Pts: 20 Score] |551"]]
     rows += [["Roe", "Kim", "k_roe", ""], ["Roe", "Al", "roe", ""]]

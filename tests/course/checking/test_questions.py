@@ -18,17 +18,6 @@ def test_a_question_has_the_text_that_handouts_store(question, text):
     assert question.encode() == text
 
 
-@pytest.mark.parametrize("topic", Topic)
-def test_every_question_is_the_same_after_a_trip_as_text(topic):
-    assert Question.decode(Question(topic).encode()) == Question(topic)
-
-
-@pytest.mark.parametrize("text", ["", "colour", "case two"])
-def test_other_text_is_not_a_question(text):
-    with pytest.raises(ValueError):
-        Question.decode(text)
-
-
 def test_an_error_has_the_keys_that_handouts_store():
     stored = {"mark": "KeyError: 1", "text": "it raises KeyError: 1", "unwritten": None}
     raised = outcomes.Raised(fingerprint="KeyError: 1", text="it raises KeyError: 1")
