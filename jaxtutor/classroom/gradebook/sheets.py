@@ -164,10 +164,10 @@ def read_sheet(path: Path, content: bytes, find_header: FindHeader) -> Sheet | N
         raise SheetError(f"{path} is an old or locked workbook. Save it as CSV or .xlsx.")
     if content.startswith(_XLSX_SIGNATURE):
         return _read_workbook(path, content, find_header)
-    return _read_csv(content, find_header)
+    return _read_csv(path, content, find_header)
 
 
-def _read_csv(content: bytes, find_header: FindHeader) -> Sheet | None:
+def _read_csv(path: Path, content: bytes, find_header: FindHeader) -> Sheet | None:
     """Tries each delimiter, and returns the table of the first one that gives a header row."""
     decoded = decode_text(content)
     text = decoded.text
@@ -186,6 +186,11 @@ def _read_csv(content: bytes, find_header: FindHeader) -> Sheet | None:
         header = find_header(rows)
         if header is not None:
             return Sheet(rows, header, delimiter, newline, decoded.encoding, prefix)
+    if "\0" in text[:2]:
+        raise SheetError(
+            f"{path} starts with zero bytes, so it is binary, or UTF-16 with no byte order mark. "
+            'Save it as "CSV UTF-8".'
+        )
     return None
 
 

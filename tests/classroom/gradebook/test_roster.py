@@ -3,6 +3,7 @@ import io
 import openpyxl
 import pytest
 
+from jaxtutor.classroom.gradebook.sheets import SheetError
 from tests.classroom.gradebook.rosters import (
     CANVAS_TABLE,
     GERMAN_MOODLE_TABLE,
@@ -80,3 +81,9 @@ def test_a_workbook_gives_what_its_csv_does():
     book.save(content := io.BytesIO())
     filled_copy, _ = fill(content.getvalue(), [gradebook_row("zoe", "11")])
     assert filled_copy == as_csv(with_cell(CANVAS_TABLE, 2, 5, "2.5"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_mark_is_refused_by_name(encoding):
+    with pytest.raises(SheetError, match="UTF-16 with no byte order mark"):
+        fill(as_csv(CANVAS_TABLE, ",", "\n", encoding), [])
