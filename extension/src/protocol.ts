@@ -315,7 +315,7 @@ export interface LensTable {
   stages: Array<LensStageData>;
 }
 
-/** A value that a request sent to its handler, or got from it. */
+/** A value that a request sent or got in one step, which is one use of that request. */
 export interface StepValueData {
   direction: "sent" | "got";
   type: string;

@@ -59,8 +59,8 @@ class Request(Node):
                 With "each", the step function runs once for all lanes, and its arguments and its
                 result start with the axes `call.lanes`. "shared" is the same, except that lanes
                 which all send the same arguments share one result.
-            one_way: A promise that the arguments affect no result, now or later. Only then may
-                they be values that a `jax.grad` inside the handler is differentiating.
+            one_way: Pass True if the arguments only leave the model, as they do with `Emit`, and
+                never affect a result. That is needed to send values from inside a `jax.grad`.
 
         Returns:
             The `result` of the step function's reply, or the value from `Handler.answer`.
@@ -183,7 +183,7 @@ class Handler(Layer):
                 try:
                     return run_threaded(lambda: run(wired), links[places[0]], state)
                 except Refused as error:
-                    # A link knows only `active`. Point the error at the layer that this stands for.
+                    # The error points at `active`, which is not a layer. Point it at `wired`.
                     location = location_of(error)
                     if location and location.anchor == active:
                         location.anchor = wired

@@ -64,9 +64,10 @@ def evaluate(jaxpr: Jaxpr, handler: ActiveHandler, inputs: Sequence[Any], state:
 
 
 def _constants_for(jaxpr: Jaxpr, handler: ActiveHandler) -> Sequence[Any]:
-    """Returns a jaxpr's constants. The token becomes None if no other handler will need it.
+    """Returns a jaxpr's constants, with None for the token if no other handler will need it.
 
-    That keeps the token out of the compiled code.
+    This token is not text. It is JAX's name for a dummy value, which is the first input of every
+    `perform` equation (see primitive.py). Replacing it keeps it out of the compiled code.
     """
     constants = jaxprs.constants_of(jaxpr)
     if any(use.link.handler != handler for use in uses_in(jaxpr.eqns)):
@@ -229,7 +230,8 @@ def _switch_with_maybes(
         return state, outputs, logs
 
     def as_maybe(value: Any, number: int) -> Maybe:
-        # One from an inner cond is already right: if this branch did not run, its `taken` is zero.
+        # A `Maybe` pairs a logged value with whether its branch ran. One from an inner cond needs
+        # no change, because its `taken` is already zero if this branch did not run.
         return value if isinstance(value, Maybe) else Maybe(value, jnp.asarray(index == number))
 
     state, outputs, logs = _switch(index, branch, len(log_specs))

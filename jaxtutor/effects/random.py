@@ -63,8 +63,8 @@ class Seed(Wrapper, Handler):
     Attributes:
         key: The key from which all the others are derived.
         in_while: Whether to allow a Random inside a `while_loop`. It gets a new key at each step.
-        frozen: Whether each Random gets one key for the whole call instead. The vector field of
-            an ODE solve needs that.
+        frozen: Whether each Random gets one key for the whole call instead. Use it when repeated
+            calls must see the same noise, as they must in an ODE solver.
 
     >>> noisy = fx.Seed(nn.Dropout(0.5), jax.random.key(0))
     >>> sorted(set(noisy(jnp.ones(100)).tolist()))

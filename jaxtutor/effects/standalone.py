@@ -96,7 +96,7 @@ class OptionalEmit(Emit):
 
 
 def with_optional_emits(model: Model) -> Model:
-    """Returns the model with optional Emits, so that it runs with or without a Collect."""
+    """Makes each unhandled Emit an `OptionalEmit`, so the model runs with or without a Collect."""
     emits = [place for place in _unanswered(model) if type(place.node) is Emit]
     return rewrite(model, emits, lambda _, emit: OptionalEmit(emit.channel))
 

@@ -77,7 +77,7 @@ class RequestUse:
 
 
 class Call:
-    """Tells a handler's step function about the use of a request that it is replying to.
+    """Describes one use of a request to a step function: its path, its operation and its vmaps.
 
     >>> def count_lanes(state, call, value):
     ...     return fx.Reply(log=sum(call.lanes))

@@ -129,7 +129,8 @@ def start_handler(
             if signal.run is not untraced:  # it is meant for a handler further out
                 raise
 
-    while True:  # this ends, because each new start adds one of the mesh's axes to the state
+    # This ends, because each new attempt marks the state as varying along one more mesh axis.
+    while True:
         try:
             return attempt(handler, state)
         except StateVaries as signal:

@@ -61,8 +61,8 @@ class ValueLink:
         self._is_handler_running = False
         # A cache may go on holding this link, but must not hold a tracer through it.
         may_hold_tracer = not self._is_constant
-        # Dropping the traces of a replaced link drops this link's too. No later call could then
-        # find this link in a cache and release it, so a large value is released now.
+        # Releasing an old link clears all of a function's traces, including those with this link.
+        # No later call could then find this link and release it, so a large value is released now.
         is_leaving_caches = self._is_large and bool(self._replaced_links)
         if may_hold_tracer or is_leaving_caches:
             self._release()

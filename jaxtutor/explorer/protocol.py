@@ -411,7 +411,7 @@ class LensTable(TypedDict):
 
 
 class StepValueData(TypedDict):
-    """A value that a request sent to its handler, or got from it."""
+    """A value that a request sent or got in one step, which is one use of that request."""
 
     direction: Literal["sent", "got"]
     type: str

@@ -232,7 +232,7 @@ def _resized(array: jax.ShapeDtypeStruct, axes: tuple[int, ...], size: Any) -> j
 
 
 def _check_same_constants(jaxpr: Any, second_jaxpr: Any) -> None:
-    """Raises a ValueError if two traces of the same call hold different numbers."""
+    """Raises a ValueError if two traces of one call hold different Python or NumPy constants."""
     if _python_constants_in(jaxpr) != _python_constants_in(second_jaxpr):
         raise ValueError(
             "A function or layer of yours computes something else each time that it is called, as "

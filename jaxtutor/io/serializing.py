@@ -67,7 +67,7 @@ def serialize(
     Args:
         tree: The pytree to save.
         functions: The user's own functions, under the names to store for them.
-        roots: The parts of the tree from which paths start, in errors and in the tensors' names.
+        roots: Subtrees. The tensors' names, and the paths in errors, are relative to these.
 
     Returns:
         The records, of which the last is the tree's own, and the tensors by name.

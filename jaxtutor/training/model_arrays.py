@@ -135,7 +135,7 @@ def _looks_like_untrained_weight(place: Place) -> bool:
     is_python_number = type(place.node) in (int, float)
     if not (is_integer_array or is_python_number):
         return False
-    # Inside a layer, such a number is one of the layer's settings.
+    # Inside a layer, such a number is probably an option, and not a weight.
     is_in_layer = any(type(above.node) not in (dict, list, tuple) for above in place.ancestors())
     return not is_in_layer and not is_statistic(place)
 

@@ -99,6 +99,7 @@ class TrainingStep:
         # If the loss is NaN, keep the weights that gave it, so that the cause can be looked for.
         is_finite = jnp.isfinite(loss)
         weights = optax.tree.where(is_finite, new, old)
+        # The loss was computed with the old weights. The new ones have not been tried yet.
         last_good = optax.tree.where(is_finite, old, state.last_good)
 
         measurements = StepMeasurements(loss, metrics, self._norms(gradient), self._norms(updates))

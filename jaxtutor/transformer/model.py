@@ -174,7 +174,7 @@ class Transformer(Handler):
         position_table = getattr(self.embed, "position_table", None)
         if position_table is not None and config.context > len(position_table):
             raise ValueError(
-                f"config.context can't pass the {len(position_table)} learned positions."
+                f"config.context can't exceed the {len(position_table)} learned positions."
             )
         return with_fields(self, config=config)
 

@@ -23,6 +23,7 @@ def _with_located_errors(call: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call)
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True  # IPython and pytest leave this frame out
+        # An error names the layer that produced its input.
         producer = producer_of(args[0]) if args else None
         try:
             output = call(self, *args, **kwargs)

@@ -52,7 +52,10 @@ class Node:
     """A part of a model. Each subclass becomes a frozen dataclass, and is registered with JAX."""
 
     wraps: ClassVar[str | None] = None
-    """The name of the field that has the same path as this node. For a `Wrapper` it is "body"."""
+    """The name of the field that has the same path as this node. For a `Wrapper` it is "body".
+
+    Containers set it too, so that a path says `blocks.0` and not `blocks.layers.0`.
+    """
 
     supports_kv_cache: ClassVar[bool] = False
     """Whether this class's own code is still right when `jt.generate` shows it one token at a time.

@@ -253,7 +253,7 @@ class Selection:
         def replace(place: Place, node: Any) -> Any:
             if place.address in unwrapped:
                 return getattr(node, node.wraps)
-            return _what_deleting_leaves(place, node)
+            return _replacement_for_deleted(place, node)
 
         return edited(self._tree, to_unwrap + to_delete, replace)
 
@@ -326,7 +326,7 @@ def _dependent_wrappers(wrapper: Place) -> list[Place]:
     return found
 
 
-def _what_deleting_leaves(place: Place, node: Any) -> Any:
+def _replacement_for_deleted(place: Place, node: Any) -> Any:
     """Returns the replacement for a node that is deleted."""
     parent = place.parent.node if place.parent else None
     if isinstance(node, Layer) and not isinstance(parent, Mapping):

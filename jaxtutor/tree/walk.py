@@ -34,7 +34,7 @@ class Place:
         parent: The place of the node that holds this one.
         key: The field name, dict key or list index under which the parent holds this node.
         address: The way here from the root. No two nodes have the same address.
-        bare_path: The dotted path. A wrapper and its body have the same one.
+        bare_path: The dotted path, with no `@Type`. A wrapper and its body have the same one.
         step: The key, as it is written in a path.
     """
 
@@ -79,7 +79,7 @@ class Place:
 
     @property
     def path(self) -> str:
-        """The shortest path that picks exactly this node."""
+        """The shortest path that picks exactly this node. Inside a wrapper, it ends in `@Type`."""
         return self.typed_path if self.is_wrapped else self.bare_path
 
     @property

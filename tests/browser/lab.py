@@ -141,7 +141,7 @@ class Lab:
             self.page.evaluate(
                 """id => {
                     const notebook = jupyterapp.shell.currentWidget.content;
-                    notebook.activeCellIndex = notebook.widgets.findIndex(it => it.model.id == id);
+                    notebook.activeCellIndex = notebook.widgets.findIndex(w => w.model.id == id);
                 }""",
                 cell_id,
             )

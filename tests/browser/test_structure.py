@@ -45,11 +45,11 @@ def test_wires_light_what_is_served_and_shadowed_and_follow_the_scrolling(lab):
     shapes = view.locator(
         '.jt-request:is([data-from="norm"], [data-from="unembed"]) :is(circle, path)'
     )
-    assert shapes.evaluate_all("all => all.map(it => it.tagName)") == ["path", "circle"]
+    assert shapes.evaluate_all("all => all.map(element => element.tagName)") == ["path", "circle"]
 
     row(view, "@Transformer").click()
     served = view.locator('[data-lit="served"]')
-    assert served.evaluate_all("all => all.map(it => it.dataset.path)") == [
+    assert served.evaluate_all("all => all.map(element => element.dataset.path)") == [
         "embed",
         "blocks.0",
         "blocks.2",
@@ -60,7 +60,7 @@ def test_wires_light_what_is_served_and_shadowed_and_follow_the_scrolling(lab):
     expect(row(view, "@Transformer")).to_have_attribute("data-lit", "shadowed")
 
     press(view, "Open all")
-    view.locator(".jt-tree").evaluate("it => it.scrollTop = it.scrollHeight")
+    view.locator(".jt-tree").evaluate("element => element.scrollTop = element.scrollHeight")
     box = row(view, "unembed.table").bounding_box()
     mark = view.locator('.jt-request[data-from="unembed.table"]').bounding_box()
     trunk = view.locator('.jt-trunk[data-to="@Transformer"]').bounding_box()
@@ -115,10 +115,10 @@ def test_a_large_tree_is_searched_flagged_and_scrolled_in_a_small_page_and_keys_
 def test_nothing_spills_out_at_600_pixels(lab):
     lab.open()
     view = lab.show(SETUP + "jt.show(model, [3, 1, 4])")
-    view.evaluate("it => it.style.width = '600px'")
+    view.evaluate("element => element.style.width = '600px'")
     open_to(view, "blocks.0.mlp.up.weight")
     press(view, "Zero")
     for name in ("Run", "Changes", "Compiled", "Structure"):
         view.get_by_role("tab", name=name).click()
         settled(view)
-        assert view.evaluate("it => it.scrollWidth <= it.clientWidth"), name
+        assert view.evaluate("element => element.scrollWidth <= element.clientWidth"), name

@@ -8,7 +8,7 @@ from tests.browser.lab import SETUP, press, row, settled
 pytestmark = pytest.mark.browser
 
 COUNTING = "jnp.arange(3 * 2048 * 2048).reshape(3, 2048, 2048)"
-CORNER = "it => it.getContext('2d').getImageData(0, 0, 1, 1).data[1]"
+CORNER = "canvas => canvas.getContext('2d').getImageData(0, 0, 1, 1).data[1]"
 
 
 def under_pointer(view, x, y):

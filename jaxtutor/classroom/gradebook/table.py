@@ -135,7 +135,8 @@ def _note_higher_migrated_scores(
 ) -> None:
     """Notes it if a grading folder of format 1 gave the student a higher score than the row has.
 
-    That format did not keep the notebook, so an older download may have replaced a better one.
+    That format kept scores but not notebooks. So the notebook that is graded now may be an older
+    and worse one than the notebook that earned that score.
     """
     if row.grading is None or row.files[0].former:
         return
