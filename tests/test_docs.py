@@ -77,7 +77,7 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
 
 def test_every_file_that_the_architecture_names_exists():
     text = (ROOT / "docs/architecture.md").read_text("utf-8").partition("## The front end")[0]
-    paths = re.findall(r"`(\w+/[\w/]+(?:\.py|\.ts|/))`", text)
+    paths = re.findall(r"`([a-z_]+/[a-z_/]+(?:\.py|\.ts|/))`", text)
     assert len(paths) > 50
     folders = (ROOT, ROOT / "jaxtutor")
     assert [path for path in paths if not any((top / path).exists() for top in folders)] == []

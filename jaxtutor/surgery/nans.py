@@ -150,7 +150,10 @@ def _severity(tree: Any) -> Int[Array, ""]:
 
 
 def _layer_to_blame(layers: list[Place], failed_check: int) -> Place | None:
-    """Returns the layer that computed the value of a failed check, or None if no layer did."""
+    """Returns the layer that computed the first NaN or inf, or None if no layer did.
+
+    Check number 2n tests the input of layer n, and check number 2n + 1 tests its output.
+    """
     layer_number, is_output = divmod(failed_check, 2)
     layer = layers[layer_number]
     if is_output:

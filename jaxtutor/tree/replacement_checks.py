@@ -34,7 +34,10 @@ def check_same_shapes(place: Place, new_node: Any) -> None:
 
 
 def _matching_arrays(place: Place, new_node: Any) -> list[tuple[Place, Any]]:
-    """Pairs each array of a node with what replaces it. A node of another type has no pairs."""
+    """Pairs each array of a node with what replaces it.
+
+    If the new node has another type there are no pairs, unless one of the two nodes is an array.
+    """
     old_arrays = place.arrays()
     holds_one_array = len(old_arrays) == 1 and not is_callable(place.node)  # as an NNX Param does
     if is_array(new_node) and holds_one_array:

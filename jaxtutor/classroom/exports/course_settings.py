@@ -21,7 +21,7 @@ def settings_for_export(course: Course, lessons: list[Lesson]) -> CourseSettings
 
 
 def _named_files(course: Course, lessons: list[Lesson]) -> list[str]:
-    """Returns the path of each file to hand out. Those in `data/` go without being named."""
+    """Returns the files that course.toml must list. Those in `data/` are handed out anyway."""
     files = list(materials.of_course(course))
     for lesson in lessons:
         for name in materials.of_lesson(course, lesson):

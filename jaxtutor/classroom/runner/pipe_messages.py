@@ -199,7 +199,8 @@ class FailureContext:
         exercise: The exercise's id.
         tried_to_load_solution: Whether the notebook tried to load the course's solution to it.
         syntax_error: The syntax error in a cell that seems to define the answer, if there is one.
-        left_out_statement: The index of the first left-out statement that the answer needs.
+        left_out_statement: The index of the first statement that the answer needs, but that was
+            skipped because it hung or crashed in an earlier run.
         error: The error of the first failed statement that the answer needs.
         error_is_in_lesson_import: Whether that statement is an import that the lesson supplied.
     """
