@@ -5,6 +5,7 @@ one: a new version of a format gets a sample beside it.
 """
 
 import argparse
+import hashlib
 import json
 import shutil
 
@@ -14,6 +15,7 @@ import jaxtutor as jt
 from docs import reference
 from jaxtutor.cli.dispatch import build_parser
 from jaxtutor.course import catalog, progress
+from jaxtutor.course.authoring import demonstrations
 from jaxtutor.course.lesson import BUILT_IN, lessons_in
 from jaxtutor.server.routes import ROUTES
 from tests.classroom.support import grade, ipynb, write_files
@@ -79,3 +81,12 @@ def test_grades_of_format_1_keep_their_rows_and_overrides_through_a_regrade(hand
     late = write_files(workspace / "late", {"cy.ipynb": ipynb("def double(x): return x + x")})
     scores = {name: (row["score"], row["auto_score"]) for name, row in grade(late, out).items()}
     assert scores == {"ada": ("3.5", "3.5"), "bo": ("3", "2.5"), "cy": ("1", "1")}
+
+
+def test_the_grader_still_knows_every_demonstration_in_a_released_notebook():
+    released = json.loads((PROMISES / "demonstrations-1.json").read_text("utf-8"))
+    lessons = {lesson.name: lesson for lesson in catalog.current().lessons}
+    for name, digests in released.items():
+        cells = demonstrations.known_code(lessons[name])
+        known = {hashlib.sha256(cell.encode()).hexdigest()[:8] for cell in cells}
+        assert set(digests.split()) <= known, f"rebuild {name} with `make notebooks`"
