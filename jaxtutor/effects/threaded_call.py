@@ -89,7 +89,7 @@ def _trace(body: Callable[[], Any], link: HandlerLink) -> tuple[Jaxpr, Skeleton]
 
 
 def _refuse_if_in_mapped_cond(error: Exception) -> None:
-    """Explains JAX's error for a request inside a `cond` whose condition a vmap maps."""
+    """Raises `Refused` if the error comes from a request in a `cond` that differs between lanes."""
     for branch in call_stack.branches_of_failed_cond(error):
         if use := next(uses_in(branch.eqns), None):
             raise use.link.refused(

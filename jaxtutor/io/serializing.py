@@ -20,6 +20,7 @@ from jaxtutor.io.records import (
     RecordKind,
     tensor_checksum,
 )
+from jaxtutor.system.decoding import valid_unicode
 from jaxtutor.tree import attributes, registry
 from jaxtutor.tree.arrays import is_prng_key, keys_as_integers
 from jaxtutor.tree.by_path import InputPath, OutputPath
@@ -185,7 +186,7 @@ class _Serializer:
             record["shape"] = array.shape
             array = array.reshape(-1).view(np.uint8)
 
-        name = path.encode(errors="replace").decode()  # a tensor's name must be valid UTF-8
+        name = valid_unicode(path)  # a tensor's name must be valid UTF-8
         if name in self.tensors or name == _RESERVED_TENSOR_NAME:
             name = f"{name} #{len(self.tensors)}"
         self.tensors[name] = array

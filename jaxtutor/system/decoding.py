@@ -51,3 +51,8 @@ def marked_encoding(path: Path) -> str | None:
     # Without the added spaces, the library would miss the mark of an empty UTF-16 file.
     _, encoding = EncodingDetector.strip_byte_order_mark(start.ljust(_LONGEST_MARK))
     return encoding
+
+
+def valid_unicode(text: str) -> str:
+    """Replaces with `?` each character that UTF-8 can't encode, which is an unpaired surrogate."""
+    return text.encode(errors="replace").decode()

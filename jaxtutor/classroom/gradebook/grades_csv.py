@@ -16,7 +16,7 @@ from jaxtutor.classroom.gradebook.sheets import (
     to_number,
 )
 from jaxtutor.classroom.hashing import short_hash
-from jaxtutor.classroom.intake.files import valid_unicode
+from jaxtutor.system.decoding import valid_unicode
 
 FILE_NAME = "grades.csv"
 

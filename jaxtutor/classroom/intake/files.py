@@ -17,6 +17,7 @@ from typing import IO
 
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.limits import MB
+from jaxtutor.system.decoding import valid_unicode
 
 PathParts = tuple[str, ...]
 """A file's path in a download, split at the slashes. A zip counts as a folder."""
@@ -110,11 +111,6 @@ def file_on_disk(path: Path, parts: PathParts) -> DownloadedFile:
         location=str(path.resolve()),
         downloaded=status.st_mtime,
     )
-
-
-def valid_unicode(text: str) -> str:
-    """Replaces with `?` each character that UTF-8 can't encode, which is an unpaired surrogate."""
-    return text.encode(errors="replace").decode()
 
 
 def _normalise_name(name: str) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 from jaxtutor.classroom import limits
 from jaxtutor.classroom.intake import saved_outputs
-from jaxtutor.classroom.intake.files import UnreadableFile, valid_unicode
+from jaxtutor.classroom.intake.files import UnreadableFile
 from jaxtutor.course.authoring.demonstrations import is_lesson_cell
 from jaxtutor.course.lesson import Lesson
+from jaxtutor.system.decoding import valid_unicode
 
 # A browser may add a second ending when it downloads a notebook.
 _SUFFIX = re.compile(r"\.ipynb(\.json|\.txt)?$", re.IGNORECASE)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxtutor.system.decoding import valid_unicode
 from jaxtutor.training.display.axes import ChartAxis, log_axis, round_up, step_axis, value_axis
 from jaxtutor.training.display.downsampling import Curve, CurveDownsampler, StepPicker
 from jaxtutor.training.display.formatting import latest_text, recent_mean_text
@@ -87,15 +88,15 @@ class ChartMaker:
         layers = []
         heatmaps = []
         if norms:
-            layers = [_encodable(layer) for layer in norms[-1].gradient]
+            layers = [valid_unicode(layer) for layer in norms[-1].gradient]
             heatmaps = [
                 _heatmap("gradient", [at_step.gradient for at_step in norms]),
                 _heatmap("update", [at_step.update for at_step in norms]),
             ]
 
-        prompt = _encodable(_end_of_prompt(status.prompt))
+        prompt = valid_unicode(_end_of_prompt(status.prompt))
         samples = [
-            (step, _encodable(_start_of_sample(status.samples[step])))
+            (step, valid_unicode(_start_of_sample(status.samples[step])))
             for step in self._sample_picker.pick(status.samples)
         ]
         return RunCharts(lines, layers, norm_steps, heatmaps, prompt, samples)
@@ -116,7 +117,7 @@ class _LineChartMaker:
         validation_values = np.array([validation[step] for step in validation_steps], float)
         all_values = np.concatenate([curve.lows, curve.highs, curve.smoothed, validation_values])
         return LineChart(
-            name=_encodable(name),
+            name=valid_unicode(name),
             step_axis=steps,
             value_axis=value_axis(all_values),
             training=curve,
@@ -153,8 +154,3 @@ def _start_of_sample(text: str) -> str:
 
 def _end_of_prompt(text: str) -> str:
     return text if len(text) <= _LONGEST_PROMPT else "…" + text[-_LONGEST_PROMPT:]
-
-
-def _encodable(text: str) -> str:
-    """Replaces each half of a surrogate pair that stands alone, which UTF-8 can't encode."""
-    return text.encode(errors="replace").decode()
