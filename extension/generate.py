@@ -6,6 +6,7 @@ Each of those names its TypeScript file in a constant, `TYPESCRIPT_FILE`.
 
 import ast
 import itertools
+import posixpath
 from pathlib import Path
 
 from jaxtutor.rendering.palette import PALETTE
@@ -28,7 +29,8 @@ def generated_files() -> dict[Path, str]:
     files = {EXTENSION / "src/styles/palette.css": _palette_as_css()}
     for source in sorted(ROOT.glob("jaxtutor/**/protocol.py")):
         module = ast.parse(source.read_text("utf-8"))
-        files[EXTENSION / _typescript_file_of(module)] = _header(source) + _declarations(module)
+        text = _header(source) + _imports(module) + _declarations(module)
+        files[EXTENSION / _typescript_file_of(module)] = text
     return files
 
 
@@ -51,6 +53,22 @@ def _typescript_file_of(module: ast.Module) -> str:
             case ast.Assign([ast.Name("TYPESCRIPT_FILE")], ast.Constant(str(path))):
                 return path
     raise ValueError("A protocol.py must set TYPESCRIPT_FILE to a path inside extension/.")
+
+
+def _imports(module: ast.Module) -> str:
+    """Translates a module's imports from other protocols."""
+    folder = posixpath.dirname(_typescript_file_of(module))
+    lines = []
+    for statement in module.body:
+        match statement:
+            case ast.ImportFrom(str(name), aliases) if name.endswith(".protocol"):
+                source = ROOT.joinpath(*name.split(".")).with_suffix(".py")
+                other_file = _typescript_file_of(ast.parse(source.read_text("utf-8")))
+                path = posixpath.relpath(other_file.removesuffix(".ts"), folder)
+                path = path if path.startswith(".") else f"./{path}"
+                names = ", ".join(alias.name for alias in aliases)
+                lines.append(f'import type {{ {names} }} from "{path}";\n')
+    return "".join(lines) + "\n" if lines else ""
 
 
 def _declarations(module: ast.Module) -> str:

@@ -4,8 +4,7 @@ Each operation takes the session, and then the arguments that `ExplorerOperation
 lists for it. In those arguments, a row is given by its id.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from jaxtutor.explorer import protocol
 from jaxtutor.explorer.edit.actions import perform
@@ -14,6 +13,7 @@ from jaxtutor.explorer.inspector import row_details
 from jaxtutor.explorer.outline.counterparts import counterparts_of
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.outline.search import needs_values, search
+from jaxtutor.explorer.registry import OPERATIONS, operation
 from jaxtutor.explorer.run.activations import OutputArray
 from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.run.language import thumbnails
@@ -28,11 +28,6 @@ MAX_LISTED_ARRAYS = 200
 MAX_TILES = 64
 CHECK_SECONDS = 0.15
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-OPERATIONS: dict[str, Callable[..., Any]] = {}
-"""Every operation, by its name."""
-
 
 def answer(session: ExplorerSession, request: protocol.OperationRequest) -> protocol.OperationReply:
     """Does one operation. An error is sent as a reply too, since no cell is there to show it."""
@@ -44,12 +39,6 @@ def answer(session: ExplorerSession, request: protocol.OperationRequest) -> prot
         return {"ticket": request["ticket"], "result": OPERATIONS[name](session, **arguments)}
     except Exception as error:
         return {"ticket": request["ticket"], "error": error_text(error)}
-
-
-def _operation(function: Function) -> Function:
-    """Lets the browser call a function by its name."""
-    OPERATIONS[function.__name__] = function
-    return function
 
 
 def _rows(session: ExplorerSession, ids: list[str]) -> list[Row]:
@@ -71,7 +60,7 @@ def _labels(arrays: list[OutputArray]) -> list[str]:
     return [f"{label} {shape_text(array, axes)}".strip() for label, array, axes in listed]
 
 
-@_operation
+@operation
 def ping(session: ExplorerSession) -> None:
     """Does nothing. The reply shows that the kernel is there."""
 
@@ -79,7 +68,7 @@ def ping(session: ExplorerSession) -> None:
 # The tree
 
 
-@_operation
+@operation
 def children(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
     """Opens one row."""
     grouped = session.inspection.grouped
@@ -87,28 +76,28 @@ def children(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
     return session.inspection.describe_branches([(parent, grouped.shown_children(parent))])
 
 
-@_operation
+@operation
 def unfold(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
     """Opens a row and the rows below it."""
     grouped = session.inspection.grouped
     return session.inspection.describe_branches(grouped.open_below(grouped[row], MAX_UNFOLDED_ROWS))
 
 
-@_operation
+@operation
 def reveal(session: ExplorerSession, row: str) -> list[protocol.BranchData]:
     """Opens the rows above a row."""
     grouped = session.inspection.grouped
     return session.inspection.describe_branches(grouped.open_down_to(grouped[row]))
 
 
-@_operation
+@operation
 def check(session: ExplorerSession) -> bool:
     """Looks for NaN and inf a little longer, and returns whether every array has been checked."""
     session.check_values(CHECK_SECONDS)
     return session.inspection.finite_check.is_done
 
 
-@_operation
+@operation
 def find(session: ExplorerSession, text: str) -> protocol.SearchResults:
     """Returns the rows that match a query."""
     if needs_values(text):
@@ -118,14 +107,14 @@ def find(session: ExplorerSession, text: str) -> protocol.SearchResults:
     return {"rows": rows, "total": len(found)}
 
 
-@_operation
+@operation
 def inspect(session: ExplorerSession, rows: list[str]) -> protocol.RowDetails:
     """Returns what the inspector shows for the picked rows."""
     picked = _rows(session, rows)
     return row_details(session.inspection, picked, session.history.current, session.variable_name())
 
 
-@_operation
+@operation
 def counterparts(session: ExplorerSession, row: str) -> list[str]:
     """Returns the ids of the same row in every block, or in other numbered siblings."""
     [picked] = _rows(session, [row])
@@ -136,13 +125,13 @@ def counterparts(session: ExplorerSession, row: str) -> list[str]:
 # Values
 
 
-@_operation
+@operation
 def describe(session: ExplorerSession, source: protocol.ArraySource) -> protocol.ArraySummary:
     """Returns the statistics, the histogram and the axes of an array."""
     return session.inspection.view_of(source).summary()
 
 
-@_operation
+@operation
 def tiles(
     session: ExplorerSession,
     source: protocol.ArraySource,
@@ -157,7 +146,7 @@ def tiles(
     return [view.tile(start, plane) for start in starts[:MAX_TILES]]
 
 
-@_operation
+@operation
 def treescope(session: ExplorerSession, source: protocol.ArraySource) -> str:
     """Returns treescope's HTML for an array, or for any node of the tree."""
     if source["kind"] == "node":
@@ -168,7 +157,7 @@ def treescope(session: ExplorerSession, source: protocol.ArraySource) -> str:
 # Edits
 
 
-@_operation
+@operation
 def edit(
     session: ExplorerSession,
     action: protocol.EditAction,
@@ -181,21 +170,21 @@ def edit(
     session.refresh()
 
 
-@_operation
+@operation
 def undo(session: ExplorerSession) -> None:
     """Takes back the last action."""
     session.history.undo()
     session.refresh()
 
 
-@_operation
+@operation
 def redo(session: ExplorerSession) -> None:
     """Repeats the action that was last taken back."""
     session.history.redo()
     session.refresh()
 
 
-@_operation
+@operation
 def changes(session: ExplorerSession) -> protocol.ChangeList:
     """Returns what the edits have changed, or the changes in the diff that is shown."""
     found = session.inspection.changes
@@ -206,49 +195,49 @@ def changes(session: ExplorerSession) -> protocol.ChangeList:
 # Runs
 
 
-@_operation
+@operation
 def prompt(session: ExplorerSession, text: str) -> None:
     """Gives a language model a new prompt."""
     session.set_prompt(text)
 
 
-@_operation
+@operation
 def example(session: ExplorerSession, index: int) -> None:
     """Chooses a sequence of the batch."""
     session.choose_example(index)
 
 
-@_operation
+@operation
 def activation(session: ExplorerSession, row: str) -> list[str]:
     """Runs the model, and returns a label for each array in one layer's output."""
     return _labels(_up_to_date(session).activation(row))
 
 
-@_operation
+@operation
 def original(session: ExplorerSession) -> list[str]:
     """Runs the model as it was before the edits, and returns a label for each array it gives."""
     return _labels(_up_to_date(session).original_output)
 
 
-@_operation
+@operation
 def predictions(session: ExplorerSession) -> protocol.PredictionComparison:
     """Returns a language model's losses and its most likely tokens."""
     return _up_to_date(session).predictions()
 
 
-@_operation
+@operation
 def attention(session: ExplorerSession) -> list[protocol.AttentionThumbnails]:
     """Returns a small picture of every attention head."""
     return [thumbnails(pattern) for pattern in _up_to_date(session).attention_patterns]
 
 
-@_operation
+@operation
 def lens(session: ExplorerSession) -> protocol.LensTable:
     """Returns the logit lens."""
     return session.inspection.require_prompt().lens(session.inspection.tree)
 
 
-@_operation
+@operation
 def steps(session: ExplorerSession) -> protocol.StepList:
     """Returns the requests of one run, in order."""
     return _up_to_date(session).recording.describe()
@@ -257,25 +246,25 @@ def steps(session: ExplorerSession) -> protocol.StepList:
 # The compiled program
 
 
-@_operation
+@operation
 def costs(session: ExplorerSession) -> protocol.CostTree:
     """Returns each layer's FLOPs and memory."""
     return _up_to_date(session).program.describe_costs()
 
 
-@_operation
+@operation
 def jaxpr(session: ExplorerSession) -> protocol.RowTree:
     """Returns the jaxpr, folded by layer."""
     return _up_to_date(session).program.describe_jaxpr()
 
 
-@_operation
+@operation
 def stablehlo(session: ExplorerSession) -> str:
     """Returns the program that JAX would give to the compiler."""
     return _up_to_date(session).program.stablehlo()
 
 
-@_operation
+@operation
 def memory(session: ExplorerSession) -> protocol.CompiledMemory:
     """Compiles the call, and returns the memory that it needs."""
     return _up_to_date(session).program.compiled_memory()
