@@ -14,6 +14,7 @@ from jaxtutor.explorer.edit.history import EditHistory
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.protocol import LanguageModelData, StructureData
+from jaxtutor.explorer.run.applied import with_weights_as_model
 from jaxtutor.explorer.run.language import Prompt, token_ids
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.values.chunks import why_unreadable
@@ -55,6 +56,7 @@ class ExplorerSession:
             raise TypeError(
                 f"A tokenizer has encode and decode, which {type_name(tokenizer)} lacks."
             )
+        tree, args = with_weights_as_model(tree, args)
         model = tree.after if isinstance(tree, Diff) else tree
         self._tokenizer = tokenizer
         self._input = _first_input(model, args, dict(kwargs or {}), tokenizer)

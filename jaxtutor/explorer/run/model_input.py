@@ -1,6 +1,7 @@
 """Calls a model on the explorer's input, for real or in a trace, without changing either."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,14 @@ class ModelInput:
         """
         call = self.with_copied_arrays(np.ndarray).as_function_of_arrays(model, trace_input=False)
         jax.eval_shape(call.function(), *call.array_types)
+
+    def argument_names(self, model: Any) -> list[str]:
+        """Returns a name for each positional argument. It is the parameter's, if it has one."""
+        parameters = _parameter_names(model)
+        if len(self.args) == 1 and not parameters:
+            return ["input"]
+        numbered = [f"input {number}" for number in range(len(parameters), len(self.args))]
+        return [*parameters, *numbered][: len(self.args)]
 
     def with_copied_arrays(self, classes: Any = (jax.Array, np.ndarray)) -> "ModelInput":
         """Returns a copy whose arrays of some classes may be donated or written into."""
@@ -90,6 +99,19 @@ class FlatCall:
             return [place.node for place in Place(output).arrays()]
 
         return model
+
+
+def _parameter_names(model: Any) -> list[str]:
+    """Returns the names of the positional parameters of a model, or of the layer that it wraps."""
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    for place in Place(model).chain():
+        try:
+            parameters = inspect.signature(place.node).parameters.values()
+        except (TypeError, ValueError):  # it is not callable, or is not written in Python
+            break
+        if names := [parameter.name for parameter in parameters if parameter.kind in kinds]:
+            return names
+    return []
 
 
 def _call_copy(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

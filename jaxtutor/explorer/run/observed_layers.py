@@ -16,11 +16,12 @@ def observe_every_layer(outline: Outline, hook: Hook) -> Any:
     Each observer's label is the id of its layer's row. It must not be the row itself, because
     JAX's caches keep the labels, and would then keep the weights alive.
     """
-    labels = {row.outer_place: row.id for row in outline.rows.values() if _can_be_observed(row)}
+    labels = {row.outer_place: row.id for row in outline.rows.values() if can_be_observed(row)}
     return observe(outline.tree, labels, hook)
 
 
-def _can_be_observed(row: Row) -> bool:
+def can_be_observed(row: Row) -> bool:
+    """Returns whether a row holds a layer that can be replaced by an observer."""
     if row.is_array or not is_layer(row.outer_place) or inspect.isclass(row.node):
         return False
     is_in_read_only_object = row.parent is not None and row.parent.is_read_only

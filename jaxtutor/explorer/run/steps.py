@@ -1,7 +1,6 @@
 """Records the requests of a run in order, with the values that each one sent and got."""
 
 import dataclasses
-import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -16,8 +15,8 @@ from jaxtutor.explorer.outline.row import short_repr
 from jaxtutor.explorer.protocol import RowRole, StepData, StepList, StepValueData
 from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.explorer.run.watched_requests import watched_request
 from jaxtutor.tree.arrays import is_array, keys_as_integers
-from jaxtutor.tree.node import static
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place
@@ -140,33 +139,16 @@ def _run_in_order(model: Any, model_input: ModelInput) -> None:
 
 
 def _recording_copy(request: Request, recorder: Recorder) -> Request:
-    """Returns a copy of a request that calls a recorder at each use.
+    """Returns a copy of a request that calls a recorder at each use."""
+    is_state = isinstance(request, State)
 
-    An Observer can't do this. It would change the request's path, and with it its random keys.
-    """
-    request_class: Any = type(request)
-    copy: Request = object.__new__(_recording_subclass(request_class))
-    vars(copy).update(vars(request), recorder=recorder)
-    return copy
-
-
-@functools.cache
-def _recording_subclass(request_class: Any) -> type:
-    """Returns a subclass that has one more static field, `recorder`."""
-
-    def perform(self: Any, *args: Any, **options: Any) -> Any:
-        result = request_class.perform(self, *args, **options)
-        sent = args[1:] if isinstance(self, State) else args  # a State first sends its own index
-        self.recorder(options.get("operation", ""), sent, result)
+    def hook(perform: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        result = perform(*args, **options)
+        sent = args[1:] if is_state else args  # a State first sends its own index
+        recorder(options.get("operation", ""), sent, result)
         return result
 
-    namespace = {
-        "__annotations__": {"recorder": Any},
-        "__qualname__": f"Recording{id(request_class)}",
-        "recorder": static(default=None, kw_only=True, repr=False),
-        "perform": perform,
-    }
-    return type(request_class.__name__, (request_class,), namespace)
+    return watched_request(request, hook)
 
 
 class _LeafType(NamedTuple):

@@ -1,0 +1,138 @@
+"""Lets one hook see every call of a layer, whichever library the layer comes from."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from jaxtutor.effects import Request
+from jaxtutor.explorer.outline.outline import Outline
+from jaxtutor.explorer.outline.row import Row
+from jaxtutor.explorer.protocol import RowRole
+from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.explorer.run.observed_layers import can_be_observed
+from jaxtutor.explorer.run.watched_requests import watched_request
+from jaxtutor.surgery.observe import Observer
+from jaxtutor.surgery.sites import is_layer
+from jaxtutor.tree.freezing import Frozen
+from jaxtutor.tree.interop.module_calls import ModuleName, watching_modules
+from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.walk import Place, type_name
+
+
+class WatchedLayer(NamedTuple):
+    """Names a layer, a wrapper or a request. It holds only text, since JAX's caches keep it.
+
+    Attributes:
+        path: Its path. A wrapper has the path of its body.
+        label: The last step of the path.
+        type_name: The name of its class.
+        has_row: Whether the path is the id of a row. A Linen or Haiku module has no row.
+        wrapper_count: How many watched wrappers are between it and the innermost layer.
+        is_request: Whether it is a request.
+    """
+
+    path: str
+    label: str
+    type_name: str
+    has_row: bool = True
+    wrapper_count: int = 0
+    is_request: bool = False
+
+
+LayerHook = Callable[[WatchedLayer, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+"""A function `hook(layer, call, args, kwargs)` that returns `call(*args, **kwargs)`."""
+
+
+def watch_layers(
+    outline: Outline,
+    model_input: ModelInput,
+    hook: LayerHook,
+    *,
+    requests: bool = False,
+    inside_wrappers: bool = True,
+) -> tuple[Any, ModelInput]:
+    """Returns a model and an input for it, with which a hook makes every call of a layer.
+
+    Args:
+        outline: The model's rows.
+        model_input: What to call the model with. Layers among these arguments are watched too.
+        hook: It is called for the model itself, and for each layer, wrapper and module in it.
+        requests: Whether the hook also makes each use of a request.
+        inside_wrappers: Whether to watch a wrapper and its body apart. If not, they are one layer.
+    """
+    watch = functools.partial(_watched, hook=hook, requests=requests, inside=inside_wrappers)
+    model = Observer(watch(outline, prefix=None), _with_module_hook(hook), None)
+
+    names = model_input.argument_names(outline.tree)
+    args = [
+        watch(Outline(argument), prefix=name) if _is_model(argument) else argument
+        for name, argument in zip(names, model_input.args, strict=True)
+    ]
+    return model, dataclasses.replace(model_input, args=tuple(args))
+
+
+def _is_model(argument: Any) -> bool:
+    place = Place(argument)
+    return is_layer(place) and bool(place.arrays())
+
+
+def _watched(
+    outline: Outline, *, prefix: str | None, hook: LayerHook, requests: bool, inside: bool
+) -> Any:
+    """Returns a tree with its layers watched. An argument's paths start with a prefix."""
+    layers: dict[Place, WatchedLayer] = {}
+    for row in outline.rows.values():
+        for place, layer in _layers_in_row(row, requests, inside):
+            if prefix is not None:
+                path = f"{prefix}.{layer.path}" if layer.path else prefix
+                label = layer.label if row.parent else prefix
+                layer = layer._replace(path=path, label=label, has_row=False)
+            layers[place] = layer
+
+    def observer_hook(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+        return hook(observer.label, observer.body, args, kwargs)
+
+    def watch(place: Place, node: Any) -> Any:
+        layer = layers[place]
+        if not isinstance(node, Request):
+            return Observer(node, observer_hook, layer)
+        return watched_request(
+            node, lambda perform, *args, **options: hook(layer, perform, args, options)
+        )
+
+    return rewrite(outline.tree, layers, watch)
+
+
+def _layers_in_row(row: Row, requests: bool, inside: bool) -> Iterator[tuple[Place, WatchedLayer]]:
+    """Yields a row's wrappers and its layer or request, with the innermost first."""
+    if requests and row.role == RowRole.REQUEST:
+        yield row.place, WatchedLayer(row.id, row.label, row.node.effect, is_request=True)
+    if not can_be_observed(row):
+        return
+    places = [
+        place
+        for place in row.chain
+        if is_layer(place) and type(place.node) is not Frozen and not inspect.isclass(place.node)
+    ]
+    if not (inside and places):
+        yield row.outer_place, WatchedLayer(row.id, row.label, row.type_label)
+        return
+    first_count = 1 if row.role == RowRole.REQUEST else 0
+    for count, place in enumerate(reversed(places), start=first_count):
+        yield place, WatchedLayer(row.id, row.label, type_name(place.node), wrapper_count=count)
+
+
+def _with_module_hook(hook: LayerHook) -> Callable[..., Any]:
+    """Returns an observer's hook, under which `hook` sees the modules of Linen and Haiku."""
+
+    def module_hook(name: ModuleName, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        layer = WatchedLayer(name.path, name.label, name.type_name, has_row=False)
+        return hook(layer, call, args, kwargs)
+
+    def call_model(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+        with watching_modules(module_hook):
+            return observer.body(*args, **kwargs)
+
+    return call_model
