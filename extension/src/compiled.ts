@@ -44,7 +44,12 @@ export class CompiledPage {
       ),
       StableHLO: replyPage(() => kernel.ask("stablehlo", {}), drawListing),
     };
-    this.tabs = new Tabs("Views of the program", pages, "Cost");
+    this.tabs = new Tabs(
+      "Views of the program",
+      pages,
+      "Cost",
+      explorer.remembered("compiled.tab"),
+    );
   }
 
   refresh(): void {

@@ -2,6 +2,7 @@
 
 import type { Kernel } from "./kernel";
 import type { PredictionComparison, StructureData } from "./protocol";
+import type { Remembered } from "./remembered";
 import type { Viewport } from "./values/viewport";
 
 export interface ExplorerContext {
@@ -14,6 +15,8 @@ export interface ExplorerContext {
   picked(): string[];
   /** Picks these rows in place of the others, and tells the kernel. */
   pick(ids: string[]): void;
+  /** Returns a value that the kernel keeps, under a key such as "run.tab". */
+  remembered<Value>(key: string): Remembered<Value>;
   /** Picks a row, and brings it into view in the Structure tab. */
   goTo(id: string): void;
   /** Brings a layer's equations into view in the Compiled tab. */

@@ -10,6 +10,7 @@ import { counted, formatBytes, formatCount } from "./format";
 import { KERNEL_GONE, Kernel, type KernelStatus } from "./kernel";
 import { keepKeys } from "./keys";
 import type { ExplorerTraits, PredictionComparison, StructureData } from "./protocol";
+import { type Remembered, ViewState } from "./remembered";
 import { RunPage } from "./run/page";
 import { StructurePage } from "./structure/page";
 import "./styles/theme.css";
@@ -31,16 +32,10 @@ const STATUS_TEXTS: Record<KernelStatus, [label: string, meaning: string]> = {
   gone: ["no kernel", KERNEL_GONE],
 };
 
-/** Returns the tab that has the most to show for this tree. */
-function firstTab({ isDiff, run, root }: StructureData): TabName {
-  if (isDiff) return "Changes";
-  const isPlainFunction = run && !run.error && !root.childCount;
-  return isPlainFunction ? "Compiled" : "Structure";
-}
-
 class Explorer implements ExplorerContext {
   readonly element: HTMLElement;
   readonly kernel: Kernel;
+  readonly viewState: ViewState;
   readonly viewports = new Map();
   private readonly title = html("div", { class: "jt-title" });
   private readonly status = html("span", { class: "jt-status", role: "status" }, "connecting");
@@ -57,6 +52,7 @@ class Explorer implements ExplorerContext {
 
   constructor(private readonly model: AnyModel<ExplorerTraits>) {
     this.kernel = new Kernel(model, (status) => this.showStatus(status));
+    this.viewState = new ViewState(model);
     this.structurePage = new StructurePage(this, () => this.tabs.show("Structure"));
     this.compiledPage = new CompiledPage(this);
     const pages = {
@@ -68,7 +64,7 @@ class Explorer implements ExplorerContext {
       ),
       Compiled: this.compiledPage,
     };
-    this.tabs = new Tabs("Explorer", pages, firstTab(this.structure()));
+    this.tabs = new Tabs("Explorer", pages, "Structure", this.remembered("tab"));
 
     const tools = [this.tabs.list, this.undoButton, this.redoButton, this.status];
     const header = html(
@@ -97,6 +93,10 @@ class Explorer implements ExplorerContext {
   pick(ids: string[]): void {
     this.model.set("_picked", ids);
     this.model.save_changes();
+  }
+
+  remembered<Value>(key: string): Remembered<Value> {
+    return this.viewState.entry(key);
   }
 
   goTo(id: string): void {
@@ -210,6 +210,7 @@ function render({ model, el: container }: RenderProps<ExplorerTraits>): () => vo
     "change:code": explorer.onCode,
     "change:_structure": explorer.onStructure,
     "change:_picked": explorer.onPick,
+    "change:_view_state": explorer.viewState.onChange,
   });
   container.append(explorer.element);
   for (const [event, listener] of listeners) model.on(event, listener);

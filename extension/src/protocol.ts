@@ -450,6 +450,8 @@ export interface ExplorerTraits {
   _structure: StructureData;
   /** The ids of the picked rows. */
   _picked: Array<string>;
+  /** What the user has chosen in the view. Under "tab" is the name of the open tab. */
+  _view_state: Record<string, unknown>;
   /** The CSS class of this view's snapshot, which the live view hides. */
   _snapshot_class: string;
 }

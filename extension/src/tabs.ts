@@ -1,6 +1,7 @@
 /** A row of tabs. A page is brought up to date only when it is shown. */
 
 import { type Child, button, html } from "./dom";
+import type { Remembered } from "./remembered";
 import { Slot } from "./slot";
 
 export interface Page {
@@ -23,12 +24,18 @@ export class Tabs<Name extends string> {
   private readonly upToDate = new Set<Name>();
   private readonly names: Name[];
 
+  /** With `remembered`, it starts on the tab that was last open, if there was one. */
   constructor(
     label: string,
     private readonly pages: Record<Name, Page>,
     public current: NoInfer<Name>,
+    private readonly remembered?: Remembered<NoInfer<Name>>,
   ) {
     this.names = Object.keys(pages) as Name[];
+    this.current = this.names.find((name) => name === remembered?.get()) ?? current;
+    remembered?.watch((name) => {
+      if (this.names.includes(name)) this.show(name);
+    });
     const tabs = this.names.map((name) => button(name, () => this.show(name), { role: "tab" }));
     this.list = html("div", { role: "tablist", "aria-label": label }, ...tabs);
     this.body.append(...this.names.map((name) => pages[name].element));
@@ -44,6 +51,7 @@ export class Tabs<Name extends string> {
   /** Shows a page. It is refreshed if it is out of date, or if `mustRefresh` is true. */
   show(shown: Name, mustRefresh = false): void {
     this.current = shown;
+    this.remembered?.set(shown);
     this.names.forEach((name, index) => {
       this.pages[name].element.hidden = name !== shown;
       this.list.children[index]?.setAttribute("aria-selected", String(name === shown));

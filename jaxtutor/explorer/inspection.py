@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -36,6 +36,14 @@ from jaxtutor.tree.freezing import Frozen
 
 _CACHED_RUNS = ("original_output", "attention_patterns", "recording", "program")
 _TOKEN_AXES = ("seq", "query", "key")
+
+
+class AnsweredRequest(NamedTuple):
+    """The arguments of one of the browser's requests, with the result or the error that it got."""
+
+    arguments: dict[str, Any]
+    result: Any = None
+    error: str | None = None
 
 
 class Inspection:
@@ -75,6 +83,9 @@ class Inspection:
         previous_check = previous.finite_check if previous else None
         self.finite_check: FiniteCheck = FiniteCheck(self.outline, previous_check)
         self.shapes = LayerShapes(self.outline, model_input) if model_input else None
+
+        # Each operation's latest request. A snapshot is drawn from these, so it runs nothing.
+        self.answered: dict[str, AnsweredRequest] = {}
 
         # These two hold only the latest result, so that browsing does not fill the memory.
         self._activations: dict[str, list[OutputArray]] = {}

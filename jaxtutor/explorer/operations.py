@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from jaxtutor.explorer import protocol
 from jaxtutor.explorer.edit.actions import perform
-from jaxtutor.explorer.inspection import Inspection
+from jaxtutor.explorer.inspection import AnsweredRequest, Inspection
 from jaxtutor.explorer.inspector import row_details
 from jaxtutor.explorer.outline.counterparts import counterparts_of
 from jaxtutor.explorer.outline.row import Row
@@ -31,14 +31,23 @@ CHECK_SECONDS = 0.15
 
 def answer(session: ExplorerSession, request: protocol.OperationRequest) -> protocol.OperationReply:
     """Does one operation. An error is sent as a reply too, since no cell is there to show it."""
+    ticket = request["ticket"]
+    name = request["operation"]
+    if name not in OPERATIONS:
+        return {"ticket": ticket, "error": f"There is no operation {name!r}."}
+
+    arguments = cast(dict[str, Any], request["arguments"])
     try:
-        name = request["operation"]
-        if name not in OPERATIONS:
-            raise LookupError(f"There is no operation {name!r}.")
-        arguments = cast(dict[str, Any], request["arguments"])
-        return {"ticket": request["ticket"], "result": OPERATIONS[name](session, **arguments)}
+        result = OPERATIONS[name](session, **arguments)
+    except KeyboardInterrupt:
+        message = "Interrupted."
     except Exception as error:
-        return {"ticket": request["ticket"], "error": error_text(error)}
+        message = error_text(error)
+    else:
+        session.inspection.answered[name] = AnsweredRequest(arguments, result)
+        return {"ticket": ticket, "result": result}
+    session.inspection.answered[name] = AnsweredRequest(arguments, error=message)
+    return {"ticket": ticket, "error": message}
 
 
 def _rows(session: ExplorerSession, ids: list[str]) -> list[Row]:

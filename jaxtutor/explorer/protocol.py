@@ -565,5 +565,7 @@ class ExplorerTraits(TypedDict):
     _structure: StructureData
     _picked: list[str]
     """The ids of the picked rows."""
+    _view_state: dict[str, object]
+    """What the user has chosen in the view. Under "tab" is the name of the open tab."""
     _snapshot_class: str
     """The CSS class of this view's snapshot, which the live view hides."""

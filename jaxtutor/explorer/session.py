@@ -38,6 +38,8 @@ class ExplorerSession:
         inspection: The current tree and input, and what is known about them.
         version: A number that goes up whenever there is a new inspection.
         flag_version: A number that goes up whenever the check for NaN has flagged more rows.
+        view_state: What the user has chosen in the browser, such as the open tab under "tab". The
+            browser writes it, through `explorer.remembered(key)`.
     """
 
     history: EditHistory
@@ -64,6 +66,17 @@ class ExplorerSession:
         self.version = 0
         self.flag_version = 0
         self.show_tree(tree)
+        self.view_state: dict[str, Any] = {"tab": self._first_tab()}
+
+    def _first_tab(self) -> str:
+        """Returns the tab that has the most to show for this tree."""
+        if self._diff is not None:
+            return "Changes"
+        shapes = self.inspection.shapes
+        is_plain_function = not self.inspection.outline.root.children
+        if is_plain_function and shapes and not shapes.error:
+            return "Compiled"
+        return "Structure"
 
     def show_tree(self, tree: Any) -> None:
         """Starts again with another tree or diff, and with no edits. The input is kept."""
@@ -117,6 +130,11 @@ class ExplorerSession:
         """Looks for NaN and inf for about this long, or until every array has been checked."""
         if self.inspection.finite_check.run(seconds):
             self.flag_version += 1
+
+    def last_result(self, operation: str) -> Any:
+        """Returns what an operation last sent to the browser for this tree and input, or None."""
+        answered = self.inspection.answered.get(operation)
+        return answered.result if answered else None
 
     def code(self) -> str:
         """Returns the source of a function `edit(model)` that repeats the edits."""

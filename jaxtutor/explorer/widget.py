@@ -67,13 +67,14 @@ class Explorer(anywidget.AnyWidget):
     # These and `code` are `ExplorerTraits` in protocol.py.
     _structure = traitlets.Dict().tag(sync=True)
     _picked = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    _view_state = traitlets.Dict().tag(sync=True)
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
     _session: ExplorerSession | None = None  # it is None once the view is closed
     _shown_inspection: Inspection | None = None
 
     def __init__(self, session: ExplorerSession) -> None:
-        super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}")
+        super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}", _view_state=session.view_state)
         self._lock = threading.RLock()  # with subshells, requests arrive on a thread of their own
         self._tickets_of_changes: deque[str] = deque(maxlen=_TICKETS_REMEMBERED)
         self._session = session
@@ -131,6 +132,11 @@ class Explorer(anywidget.AnyWidget):
         outline = self._session.inspection.outline
         if _row_ids(outline, self.selection) != self._picked:
             self.selection = _selection_of(outline, self._picked)
+
+    @traitlets.observe("_view_state")
+    def _on_view_state_set(self, _change: Any) -> None:
+        if self._session:
+            self._session.view_state = self._view_state
 
     def _on_request(self, _widget: Any, request: OperationRequest, _buffers: Any) -> None:
         """Answers the browser. If the operation changed anything, the traits are updated first."""
