@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxtutor.data.tokenizers import Tokenizer
+from jaxtutor.explorer.diagram.colouring.choices import DiagramColours
 from jaxtutor.explorer.edit.edits import source_code
 from jaxtutor.explorer.edit.history import EditHistory
 from jaxtutor.explorer.inspection import Inspection
@@ -35,6 +36,7 @@ class ExplorerSession:
 
     Attributes:
         history: The edits.
+        colours: What the diagram is coloured by.
         inspection: The current tree and input, and what is known about them.
         version: A number that goes up whenever there is a new inspection.
         flag_version: A number that goes up whenever the check for NaN has flagged more rows.
@@ -65,6 +67,7 @@ class ExplorerSession:
         self._example = 0
         self.version = 0
         self.flag_version = 0
+        self.colours = DiagramColours()
         self.show_tree(tree)
         self.view_state: dict[str, Any] = {"tab": self._first_tab()}
 
