@@ -23,7 +23,7 @@ MAY_IMPORT = {
     "generation": MODEL | {"surgery", "data"},
     "io": MODEL | {"surgery", "data"},
     "training": MODEL | {"surgery", "data", "generation"},
-    "explorer": MODEL | {"surgery", "data"},
+    "explorer": MODEL | {"surgery", "data", "generation"},
     "course": {"tree", "tracing"},
     "classroom": {"tree", "course"},
     "server": {"course"},

@@ -1,8 +1,9 @@
 /** The interface through which each part of the explorer reaches the others. */
 
 import type { Kernel } from "./kernel";
-import type { PredictionComparison, StructureData } from "./protocol";
+import type { StructureData } from "./protocol";
 import type { Remembered } from "./remembered";
+import type { PredictionComparison } from "./run/protocol";
 import type { Viewport } from "./values/viewport";
 
 export interface ExplorerContext {

@@ -6,12 +6,8 @@
 
 import type { AnyModel } from "@anywidget/types";
 import { type Connection, connectionOf, hasGone } from "./connection";
-import type {
-  ExplorerOperations,
-  ExplorerTraits,
-  OperationReply,
-  OperationRequest,
-} from "./protocol";
+import type { Operations } from "./operations";
+import type { ExplorerTraits, OperationReply, OperationRequest } from "./protocol";
 
 export type KernelStatus = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
 
@@ -55,10 +51,10 @@ export class Kernel {
   }
 
   /** Asks the kernel to do one operation, and returns its result. There is no time limit. */
-  ask<Name extends keyof ExplorerOperations>(
+  ask<Name extends keyof Operations>(
     operation: Name,
-    args: ExplorerOperations[Name][0],
-  ): Promise<ExplorerOperations[Name][1]> {
+    args: Operations[Name][0],
+  ): Promise<Operations[Name][1]> {
     // The ticket is random, because several views can share one widget and get the same replies.
     const ticket = Math.random().toString(36).slice(2);
     const message = { ticket, operation, arguments: args };
@@ -66,7 +62,7 @@ export class Kernel {
       if (this.status === "gone") return reject(new Error(KERNEL_GONE));
       const settle = ({ result, error }: OperationReply) => {
         if (error) reject(new Error(error));
-        else resolve(result as ExplorerOperations[Name][1]);
+        else resolve(result as Operations[Name][1]);
       };
       this.pending.set(ticket, { message, sentAt: Date.now(), hasStarted: false, settle });
       this.send(message);

@@ -12,17 +12,14 @@ from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import (
     ArraySource,
     BranchData,
-    FailedPredictions,
-    PredictionComparison,
     RowData,
     RowFlag,
     RowRole,
-    TokenPredictions,
 )
 from jaxtutor.explorer.run.activations import OutputArray, activation_of, arrays_in_outputs
 from jaxtutor.explorer.run.compiled import TracedProgram
-from jaxtutor.explorer.run.errors import error_text
-from jaxtutor.explorer.run.language import AttentionPattern, Prompt
+from jaxtutor.explorer.run.language import Prompt
+from jaxtutor.explorer.run.language_runs import LanguageRuns
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.shapes import LayerShapes
 from jaxtutor.explorer.run.steps import RequestRecording
@@ -34,7 +31,7 @@ from jaxtutor.tree.changes import Change, Diff
 from jaxtutor.tree.diff import diff
 from jaxtutor.tree.freezing import Frozen
 
-_CACHED_RUNS = ("original_output", "attention_patterns", "recording", "program")
+_CACHED_RUNS = ("original_output", "recording", "program")
 _TOKEN_AXES = ("seq", "query", "key")
 
 
@@ -90,29 +87,24 @@ class Inspection:
         # These two hold only the latest result, so that browsing does not fill the memory.
         self._activations: dict[str, list[OutputArray]] = {}
         self._differences: dict[int, np.ndarray] = {}
-        self._baseline_predictions: TokenPredictions | FailedPredictions | None = None
-        if previous and self._has_same_baseline_run(previous):
-            self._baseline_predictions = previous._baseline_predictions
+
+        self.language: LanguageRuns | None = None
+        if prompt:
+            previous_runs = previous.language if previous else None
+            self.language = LanguageRuns(prompt, tree, baseline, previous_runs)
 
     @property
     def is_edited(self) -> bool:
         """Whether there is another tree to compare this one with."""
         return self.tree is not self.baseline
 
-    def _has_same_baseline_run(self, previous: "Inspection") -> bool:
-        return (
-            self.is_edited
-            and previous.baseline is self.baseline
-            and previous._prompt is self._prompt
-            and runs_only_our_code(self.baseline)
-        )
-
     def forget_stale_runs(self) -> None:
         """Drops the results of runs if the user's code took part. It may read changed variables."""
         if runs_only_our_code((self.tree, self.baseline)):
             return
         self._activations = {}
-        self._baseline_predictions = None
+        if self.language:
+            self.language.forget()
         for name in _CACHED_RUNS:
             vars(self).pop(name, None)
 
@@ -163,11 +155,11 @@ class Inspection:
             raise ValueError("This needs an input, as in jt.show(model, tokens).")
         return self._input
 
-    def require_prompt(self) -> Prompt:
-        """Returns the prompt, or raises an error if there is none."""
-        if self._prompt is None:
+    def require_language(self) -> LanguageRuns:
+        """Returns the runs of the prompt, or raises an error if there is no prompt."""
+        if self.language is None:
             raise ValueError("This needs a language model and a prompt.")
-        return self._prompt
+        return self.language
 
     def activation(self, row_id: str) -> list[OutputArray]:
         """Returns the arrays in the output of the layer in a row."""
@@ -177,32 +169,10 @@ class Inspection:
             self._activations = {row_id: activation_of(row, self.tree, self.require_input(), axes)}
         return self._activations[row_id]
 
-    def predictions(self) -> PredictionComparison:
-        """Returns the model's predictions for the prompt, and the baseline's if it differs."""
-        prompt = self.require_prompt()
-        if not self.is_edited:
-            cached = self._baseline_predictions
-            unedited = cast(TokenPredictions, cached) if cached else prompt.predictions(self.tree)
-            self._baseline_predictions = unedited
-            return {"tokens": prompt.labels, "after": unedited, "before": None}
-
-        after = prompt.predictions(self.tree)
-        if self._baseline_predictions is None:
-            try:
-                self._baseline_predictions = prompt.predictions(self.baseline)
-            except Exception as error:  # it may be the edits that make the model run
-                self._baseline_predictions = {"error": error_text(error)}
-        return {"tokens": prompt.labels, "after": after, "before": self._baseline_predictions}
-
     @functools.cached_property
     def original_output(self) -> list[OutputArray]:
         """The arrays in the baseline's output."""
         return arrays_in_outputs([self.require_input().run(self.baseline)])
-
-    @functools.cached_property
-    def attention_patterns(self) -> list[AttentionPattern]:
-        """The prompt's pattern in each attention layer."""
-        return self.require_prompt().attention_patterns(self.tree)
 
     @functools.cached_property
     def recording(self) -> RequestRecording:
@@ -234,8 +204,8 @@ class Inspection:
                 return ArrayView(output.array, output.axes, self._token_labels())
             case {"kind": "original", "index": int(index)}:
                 return ArrayView(self.original_output[index].array)
-            case {"kind": "attention", "layer": int(layer), "head": int(head)}:
-                return self.require_prompt().view_of_head(self.attention_patterns[layer], head)
+            case {"kind": "attention"}:
+                return self.require_language().view_of_head(source)
             case {"kind": "step", "step": int(step), "index": int(index)}:
                 array = self.recording.steps[step].values[index].array
                 if array is not None:

@@ -14,9 +14,9 @@ from jaxtutor.explorer.outline.counterparts import counterparts_of
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.outline.search import needs_values, search
 from jaxtutor.explorer.registry import OPERATIONS, operation
+from jaxtutor.explorer.run import operations as _run_operations  # noqa: F401 (it registers them)
 from jaxtutor.explorer.run.activations import OutputArray
 from jaxtutor.explorer.run.errors import error_text
-from jaxtutor.explorer.run.language import thumbnails
 from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.explorer.values.changes import describe_change
 from jaxtutor.explorer.values.treescope_view import treescope_html
@@ -205,18 +205,6 @@ def changes(session: ExplorerSession) -> protocol.ChangeList:
 
 
 @operation
-def prompt(session: ExplorerSession, text: str) -> None:
-    """Gives a language model a new prompt."""
-    session.set_prompt(text)
-
-
-@operation
-def example(session: ExplorerSession, index: int) -> None:
-    """Chooses a sequence of the batch."""
-    session.choose_example(index)
-
-
-@operation
 def activation(session: ExplorerSession, row: str) -> list[str]:
     """Runs the model, and returns a label for each array in one layer's output."""
     return _labels(_up_to_date(session).activation(row))
@@ -226,24 +214,6 @@ def activation(session: ExplorerSession, row: str) -> list[str]:
 def original(session: ExplorerSession) -> list[str]:
     """Runs the model as it was before the edits, and returns a label for each array it gives."""
     return _labels(_up_to_date(session).original_output)
-
-
-@operation
-def predictions(session: ExplorerSession) -> protocol.PredictionComparison:
-    """Returns a language model's losses and its most likely tokens."""
-    return _up_to_date(session).predictions()
-
-
-@operation
-def attention(session: ExplorerSession) -> list[protocol.AttentionThumbnails]:
-    """Returns a small picture of every attention head."""
-    return [thumbnails(pattern) for pattern in _up_to_date(session).attention_patterns]
-
-
-@operation
-def lens(session: ExplorerSession) -> protocol.LensTable:
-    """Returns the logit lens."""
-    return session.inspection.require_prompt().lens(session.inspection.tree)
 
 
 @operation

@@ -358,57 +358,6 @@ class ChangeList(TypedDict):
 
 # Runs of the model
 
-TokenProbability = tuple[str, float | None]
-"""A token and its probability, which is null in place of NaN."""
-
-
-class TokenPredictions(TypedDict):
-    """What a language model predicts for a prompt."""
-
-    topTokens: list[list[TokenProbability]]
-    """For each position, the tokens that are most likely to follow it."""
-    losses: list[float | None]
-    """The loss of each token except the first."""
-
-
-class FailedPredictions(TypedDict):
-    """Says why a model made no predictions."""
-
-    error: str
-
-
-class PredictionComparison(TypedDict):
-    """The predictions after the edits and, if there are edits, before them."""
-
-    tokens: list[str]
-    after: TokenPredictions
-    before: TokenPredictions | FailedPredictions | None
-
-
-class AttentionThumbnails(TypedDict):
-    """A small picture of each head's pattern in one attention layer."""
-
-    path: str
-    heads: int
-    side: int
-    data: str
-    """The pictures, in base64. Each is `side` by `side` bytes."""
-
-
-class LensStageData(TypedDict):
-    """The most likely next token at each position, if the model stopped at this path."""
-
-    path: str
-    topTokens: list[TokenProbability]
-
-
-class LensTable(TypedDict):
-    """The logit lens. Of a long prompt, it has only the last tokens."""
-
-    tokens: list[str]
-    promptLength: int
-    stages: list[LensStageData]
-
 
 class StepValueData(TypedDict):
     """A value that a request sent or got in one step, which is one use of that request."""
@@ -482,12 +431,6 @@ class TextArguments(TypedDict):
     text: str
 
 
-class IndexArguments(TypedDict):
-    """Names one sequence of the batch."""
-
-    index: int
-
-
 class SourceArguments(TypedDict):
     """Names an array."""
 
@@ -527,11 +470,6 @@ class ExplorerOperations(TypedDict):
     edit: tuple[EditArguments, None]
     undo: tuple[NoArguments, None]
     redo: tuple[NoArguments, None]
-    prompt: tuple[TextArguments, None]
-    example: tuple[IndexArguments, None]
-    predictions: tuple[NoArguments, PredictionComparison]
-    attention: tuple[NoArguments, list[AttentionThumbnails]]
-    lens: tuple[NoArguments, LensTable]
     steps: tuple[NoArguments, StepList]
     changes: tuple[NoArguments, ChangeList]
     costs: tuple[NoArguments, CostTree]

@@ -108,7 +108,7 @@ class ExplorerSession:
 
     def choose_example(self, index: int) -> None:
         """Shows another sequence of the batch."""
-        examples = range(self.inspection.require_prompt().example_count)
+        examples = range(self.inspection.require_language().prompt.example_count)
         self._example = examples[index]  # which raises an IndexError if there is no such sequence
         self._set_input(self._input)
 

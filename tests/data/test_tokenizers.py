@@ -93,15 +93,15 @@ def test_prompts_and_long_texts_get_the_ids_that_transformers_gives(template, mo
 
 def test_the_explorer_adds_the_start_token_and_leaves_it_out_of_its_box(small):
     session = ExplorerSession(small, ("a cat",), tokenizer=our_tokenizer())
-    assert session.inspection.require_prompt().ids.tolist() == [START, A, CAT]
+    assert session.inspection.require_language().prompt.ids.tolist() == [START, A, CAT]
     session.set_prompt("<s>a sat")
-    prompt = session.inspection.require_prompt()
+    prompt = session.inspection.require_language().prompt
     assert (prompt.ids.tolist(), prompt.text) == ([START, A, SAT], "a sat")
 
 
 def test_the_explorer_labels_an_unused_id_with_its_number(small):
     session = ExplorerSession(small, (np.array([CAT, 7]),), tokenizer=our_tokenizer())
-    assert session.inspection.require_prompt().labels == ["cat", "#7"]
+    assert session.inspection.require_language().prompt.labels == ["cat", "#7"]
 
 
 @pytest.mark.parametrize("typed", ["", "<s>"])

@@ -7,8 +7,12 @@ import pytest
 import jaxtutor as jt
 from jaxtutor.explorer.operations import OPERATIONS
 from jaxtutor.explorer.protocol import ExplorerOperations, ExplorerTraits
+from jaxtutor.explorer.run.protocol import RunOperations
 
-DECLARED = typing.get_type_hints(ExplorerOperations)
+DECLARED = {
+    **typing.get_type_hints(ExplorerOperations),
+    **typing.get_type_hints(RunOperations),
+}
 
 
 def test_the_protocol_lists_every_operation():

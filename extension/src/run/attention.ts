@@ -4,7 +4,7 @@ import type { ExplorerContext } from "../context";
 import { type Child, button, html, note, toolbar } from "../dom";
 import { decodeBase64 } from "../format";
 import { linkToRow } from "../links";
-import type { AttentionThumbnails } from "../protocol";
+import type { AttentionThumbnails } from "./protocol";
 import { Slot } from "../slot";
 import { paintWithTheme } from "../theme";
 import { paintValues, scaleFromZero } from "../values/colours";

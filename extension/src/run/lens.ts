@@ -2,7 +2,7 @@
 
 import { type Child, html, note } from "../dom";
 import { formatPercent, formatToken } from "../format";
-import type { LensTable } from "../protocol";
+import type { LensTable } from "./protocol";
 
 /** Returns a table with a row for each block and a column for each position. */
 export function drawLens({ tokens, stages, promptLength }: LensTable): Child[] {

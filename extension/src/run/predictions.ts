@@ -7,7 +7,7 @@ import type {
   PredictionComparison,
   TokenPredictions,
   TokenProbability,
-} from "../protocol";
+} from "./protocol";
 
 /** A token with this loss, in nats, gets the strongest colour. */
 const HIGH_LOSS = 12;

@@ -12,16 +12,16 @@ import numpy as np
 from jaxtutor import nn
 from jaxtutor.data.special_tokens import decode_prompt, encode_prompt
 from jaxtutor.data.tokenizers import is_unused_id
-from jaxtutor.explorer.protocol import (
+from jaxtutor.explorer.protocol import PromptData
+from jaxtutor.explorer.run.activations import layer_outputs
+from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.explorer.run.protocol import (
     AttentionThumbnails,
     LensStageData,
     LensTable,
-    PromptData,
     TokenPredictions,
     TokenProbability,
 )
-from jaxtutor.explorer.run.activations import layer_outputs
-from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.values.array_view import ArrayView
 from jaxtutor.explorer.values.chunks import is_on_several_devices
 from jaxtutor.explorer.values.encoding import as_base64, json_float

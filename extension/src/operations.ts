@@ -1,0 +1,7 @@
+/** Joins the lists of operations that the parts of the explorer have. */
+
+import type { ExplorerOperations } from "./protocol";
+import type { RunOperations } from "./run/protocol";
+
+/** The arguments and the result of everything that the kernel can be asked to do. */
+export type Operations = ExplorerOperations & RunOperations;
