@@ -58,8 +58,13 @@ export function drawChanges(explorer: ExplorerContext, { changes, total }: Chang
 }
 
 function changeDetails(explorer: ExplorerContext, change: ChangeData, index: number): Child[] {
-  const { path, kind, text, sides } = change;
-  const link = kind !== "removed" && linkToRow(explorer, path, "Show in the tree");
+  const { path, kind, text, sides, rows } = change;
+  if (rows.length > 1) {
+    const links = rows.map((id) => html("div", {}, linkToRow(explorer, id)));
+    return [html("p", {}, text), ...links];
+  }
+  const label = kind === "removed" ? "Show where it was" : "Show in the tree";
+  const link = linkToRow(explorer, rows[0] ?? "", label);
   const heading = [html("div", { class: "jt-path" }, code(path || "the root"), link), note(text)];
   if (sides.length === 0) return heading;
   const arrays = arrayChooser(explorer, sides, (sideIndex) => ({

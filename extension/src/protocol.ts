@@ -262,6 +262,8 @@ export interface ChangeData {
   size: number;
   /** Those of "difference", "before" and "after" for which there is an array to show. */
   sides: Array<string>;
+  /** The ids of the rows that show the change. For a removed node, the row that held it. */
+  rows: Array<string>;
 }
 
 /** The first changes, and the number of all of them. */

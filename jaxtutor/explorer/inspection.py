@@ -24,12 +24,11 @@ from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.shapes import LayerShapes
 from jaxtutor.explorer.run.steps import RequestRecording
 from jaxtutor.explorer.values.array_view import ArrayView
-from jaxtutor.explorer.values.changes import difference, sides_of
+from jaxtutor.explorer.values.changes import difference, sides_of, with_freezing_merged
 from jaxtutor.explorer.values.finite_check import FiniteCheck
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.tree.changes import Change, Diff
 from jaxtutor.tree.diff import diff
-from jaxtutor.tree.freezing import Frozen
 
 _CACHED_RUNS = ("original_output", "recording", "program")
 _TOKEN_AXES = ("seq", "query", "key")
@@ -190,8 +189,7 @@ class Inspection:
     def changes(self) -> list[Change]:
         """How the tree differs from the baseline."""
         changes = diff(self.baseline, self.tree) if self._diff is None else self._diff
-        # Freezing comes last. One LoRA freezes every layer, which would bury the other changes.
-        return sorted(changes, key=lambda change: type(change.after) is Frozen)
+        return with_freezing_merged(changes)
 
     def view_of(self, source: ArraySource) -> ArrayView:
         """Returns the array that the browser has named."""

@@ -197,7 +197,8 @@ def redo(session: ExplorerSession) -> None:
 def changes(session: ExplorerSession) -> protocol.ChangeList:
     """Returns what the edits have changed, or the changes in the diff that is shown."""
     found = session.inspection.changes
-    listed = [describe_change(change) for change in found[:MAX_LISTED_ROWS]]
+    outline = session.inspection.outline
+    listed = [describe_change(change, outline) for change in found[:MAX_LISTED_ROWS]]
     return {"changes": listed, "total": len(found)}
 
 

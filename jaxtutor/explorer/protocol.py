@@ -347,6 +347,8 @@ class ChangeData(TypedDict):
     size: int
     sides: list[str]
     """Those of "difference", "before" and "after" for which there is an array to show."""
+    rows: list[str]
+    """The ids of the rows that show the change. For a removed node, the row that held it."""
 
 
 class ChangeList(TypedDict):

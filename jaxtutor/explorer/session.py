@@ -18,6 +18,7 @@ from jaxtutor.explorer.protocol import LanguageModelData, StructureData
 from jaxtutor.explorer.run.applied import with_weights_as_model
 from jaxtutor.explorer.run.language import Prompt, token_ids
 from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.explorer.values.changes import path_in_new_tree
 from jaxtutor.explorer.values.chunks import why_unreadable
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.changes import Diff
@@ -117,7 +118,7 @@ class ExplorerSession:
         applied = self.history.current
         tree = self.history.tree_after(applied)
         edited_paths = [path for edit, _ in applied for path in edit.flagged_paths]
-        edited_paths += [change.path for change in self._diff or ()]
+        edited_paths += [path_in_new_tree(change) for change in self._diff or ()]
         self.inspection = Inspection(
             tree,
             baseline=self._baseline,

@@ -20,7 +20,7 @@ class Change:
 
     Attributes:
         kind: "added", "removed" or "changed".
-        path: The node's path.
+        path: The node's path in the new tree, or in the old tree if it was removed.
         before: The old node, or None if it was added.
         after: The new node, or None if it was removed.
 
@@ -39,6 +39,8 @@ class Change:
     """The largest absolute difference. It is set for numbers, and for arrays of the same shape."""
     relative: float | None = None
     """The norm of the difference, divided by the norm of `before`. It is set if `largest` is."""
+    holder_path: str | None = None
+    """For a removed node, the path in the new tree of the node that held it, or that it wrapped."""
 
     def summary(self) -> str:
         """Describes the change in a few words, without its path."""
@@ -50,8 +52,9 @@ class Change:
         if self.largest is None or before != after:
             return f"{before} → {after}"
         text = f"{self.size:,} of {before} differ, by up to {self.largest:.3g}"
-        if math.isfinite(self.relative or 0):
-            text += f" ({self.relative:.2%} of its norm)"
+        if self.relative is not None and math.isfinite(self.relative):
+            share = "under 0.01%" if 0 < self.relative < 1e-4 else f"{self.relative:.2%}"
+            text += f" ({share} of its norm)"
         return text
 
     def __repr__(self) -> str:

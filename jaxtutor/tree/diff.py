@@ -4,28 +4,36 @@ import dataclasses
 import functools
 import itertools
 from collections import OrderedDict
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxtutor.tree.arrays import keys_as_integers
+from jaxtutor.tree.arrays import is_tracer, keys_as_integers, subtract
 from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.changes import Change, Diff, describe, element_count
 from jaxtutor.tree.interop.comparing import hidden_settings
 from jaxtutor.tree.interop.contents import contents
 from jaxtutor.tree.interop.pytorch import is_tensor, is_torch_module, on_host
+from jaxtutor.tree.list_alignment import Features, align
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, flatten_one_level, type_name
 
-Pair = tuple[Place | None, Place | None]
-"""The old place and the new place at one path. None means that the tree has no node there."""
+
+class PlacePair(NamedTuple):
+    """The old place and the new place of one node. None means that a tree has no such node."""
+
+    old: Place | None
+    new: Place | None
+    holder: Place | None = None  # their parent in the new tree
 
 
 def diff(before: Any, after: Any) -> Diff:
     """Finds what was added, removed and changed between two trees, static fields included.
 
     NaN is equal to NaN here. A new wrapper counts as one addition, and its body is still compared.
+    If a list has a new length, the items that only moved along in it do not count as changes.
 
     Args:
         before: The old tree.
@@ -39,7 +47,7 @@ def diff(before: Any, after: Any) -> Diff:
     - b: 0
     ~ w: 1 of f32[4] differ, by up to 1 (50.00% of its norm)
     """
-    changes = _changes_in([(Place(before), Place(after))])
+    changes = _changes_in([PlacePair(Place(before), Place(after))])
 
     def of_kind(kind: str) -> dict[str, Change]:
         return {change.path: change for change in changes if change.kind == kind}
@@ -47,25 +55,30 @@ def diff(before: Any, after: Any) -> Diff:
     return Diff(of_kind("added"), of_kind("removed"), of_kind("changed"), before, after)
 
 
-def _changes_in(pairs: list[Pair]) -> list[Change]:
+def _changes_in(pairs: list[PlacePair]) -> list[Change]:
     """Returns every change at or below some pairs of places."""
     changes: list[Change] = []
     stack = pairs[::-1]
     while stack:
-        old, new = stack.pop()
+        old, new, holder = stack.pop()
         if old is not None and new is not None and old.node is new.node:
             continue
         if new is not None and (old is None or old.node is None):
             changes.append(Change("added", new.path, None, new.node, element_count(new)))
         elif old is not None and (new is None or new.node is None):
-            changes.append(Change("removed", old.path, old.node, None, element_count(old)))
+            changes.append(_removal(old, element_count(old), holder))
         elif old is not None and new is not None:
             pairs_below = _compare_with_wrappers(old, new, changes)
             stack.extend(reversed(pairs_below))
     return changes
 
 
-def _compare_with_wrappers(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
+def _removal(old: Place, size: int, holder: Place | None) -> Change:
+    holder_path = holder.path if holder else ""
+    return Change("removed", old.path, old.node, None, size, holder_path=holder_path)
+
+
+def _compare_with_wrappers(old: Place, new: Place, changes: list[Change]) -> list[PlacePair]:
     """Compares two nodes and their wrappers. Adds to `changes`, and returns the pairs below."""
     *old_wrappers, old_body = old.chain()
     *new_wrappers, new_body = new.chain()
@@ -83,8 +96,8 @@ def _compare_with_wrappers(old: Place, new: Place, changes: list[Change]) -> lis
         if wrapper in partners:
             pairs_below += _compare_nodes(wrapper, partners[wrapper], changes)
         else:
-            size = _size_without_body(wrapper)
-            changes.append(Change("removed", wrapper.typed_path, wrapper.node, None, size))
+            removal = _removal(wrapper, _size_without_body(wrapper), new)
+            changes.append(dataclasses.replace(removal, path=wrapper.typed_path))
     for wrapper in new_wrappers:
         if wrapper not in kept_in_new_order:
             size = _size_without_body(wrapper)
@@ -95,34 +108,35 @@ def _compare_with_wrappers(old: Place, new: Place, changes: list[Change]) -> lis
 def _match_wrappers(old_wrappers: list[Place], new_wrappers: list[Place]) -> dict[Place, Place]:
     """Maps each old wrapper that is still there to the new wrapper that it became.
 
-    Among several of one type, the unchanged ones are matched first. The others are matched from
-    the inside, because an edit adds its wrapper on the outside.
+    Among several of one type, those that differ least are matched first. If that leaves a choice,
+    they are matched from the inside, because an edit adds its wrapper on the outside.
     """
+    candidates = [
+        (old, new)
+        for old, new in itertools.product(reversed(old_wrappers), reversed(new_wrappers))
+        if type_name(old.node) == type_name(new.node)
+    ]
+    if len(candidates) > 1:
+        candidates.sort(key=lambda candidate: _count_own_changes(*candidate))
     partners: dict[Place, Place] = {}
-    for must_be_unchanged in (True, False):
-        for old in reversed(old_wrappers):
-            if old in partners:
-                continue
-            unmatched = [new for new in reversed(new_wrappers) if new not in partners.values()]
-            candidates = [new for new in unmatched if type_name(new.node) == type_name(old.node)]
-            if must_be_unchanged:
-                candidates = [new for new in candidates if _is_unchanged_wrapper(old, new)]
-            if candidates:
-                partners[old] = candidates[0]
+    for old, new in candidates:
+        if old not in partners and new not in partners.values():
+            partners[old] = new
     return partners
 
 
-def _is_unchanged_wrapper(old: Place, new: Place) -> bool:
+def _count_own_changes(old: Place, new: Place) -> int:
+    """Returns how many changes there are between two wrappers, apart from those in their bodies."""
     changes: list[Change] = []
     own_fields = _compare_nodes(old, new, changes)
-    return not (changes or _changes_in(own_fields))
+    return len(changes) + len(_changes_in(own_fields))
 
 
 def _size_without_body(wrapper: Place) -> int:
     return sum(element_count(child) for child in wrapper.children() if not child.is_wrapped)
 
 
-def _compare_nodes(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
+def _compare_nodes(old: Place, new: Place, changes: list[Change]) -> list[PlacePair]:
     """Compares two nodes without their children. Adds to `changes`, and returns the pairs below."""
     if _is_numeric(old.node) and _is_numeric(new.node):
         changes += _compare_numbers(new.path, old.node, new.node)
@@ -136,11 +150,44 @@ def _compare_nodes(old: Place, new: Place, changes: list[Change]) -> list[Pair]:
     if type(old.node) is not type(new.node) and not are_plain_dicts:
         note_change()
         return []
+    if type(old.node) in (list, tuple) and len(old.node) != len(new.node):
+        return _pair_items(old, new)
     old_fields = _fields_by_step(old)
     new_fields = _fields_by_step(new)
     if not _is_same_apart_from_fields(old.node, new.node, old_fields.keys() == new_fields.keys()):
         note_change()
-    return [(old_fields.get(step), new_fields.get(step)) for step in old_fields | new_fields]
+    steps = old_fields | new_fields
+    return [PlacePair(old_fields.get(step), new_fields.get(step), new) for step in steps]
+
+
+def _pair_items(old: Place, new: Place) -> list[PlacePair]:
+    """Pairs the items of two lists, or two tuples, of different lengths."""
+    old_items = old.children()
+    new_items = new.children()
+    pairs = []
+    for old_index, new_index in align(old.node, new.node, _features):
+        old_item = None if old_index is None else old_items[old_index]
+        new_item = None if new_index is None else new_items[new_index]
+        pairs.append(PlacePair(old_item, new_item, new))
+    return pairs
+
+
+def _features(tree: Any) -> Features:
+    """Returns the type of each node in a tree, and the shape and the value of each leaf."""
+    features: set[Hashable] = set()
+    stack = [Place(tree)]
+    while stack:
+        for place in stack.pop().chain():
+            node = place.node
+            fields = _fields_by_step(place)
+            stack.extend(fields.values())
+            features.add((place.bare_path, "type", type_name(node)))
+            if not fields:
+                features.add((place.bare_path, "description", describe(node)))
+            if _is_numeric(node) and not is_tracer(node):
+                contents_hash = hash(on_host(keys_as_integers(node)).tobytes())
+                features.add((place.bare_path, "values", contents_hash))
+    return frozenset(features)
 
 
 def _fields_by_step(place: Place) -> dict[str, Place]:
@@ -196,10 +243,9 @@ def _compare_numbers(path: str, before: Any, after: Any) -> list[Change]:
     if not differs.any() and describe(before) == describe(after):
         return []
 
-    is_complex = "c" in (old.dtype.kind, new.dtype.kind)
-    wide_dtype = np.complex128 if is_complex else np.float64
+    wide_dtype = np.complex128 if old.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
-        gaps = np.abs(old[differs].astype(wide_dtype) - new[differs].astype(wide_dtype))
+        gaps = np.abs(subtract(new[differs], old[differs]))
         relative = np.linalg.norm(gaps) / np.linalg.norm(old.astype(wide_dtype)) if gaps.size else 0
     largest = gaps.max(initial=0)
     return [Change("changed", path, before, after, gaps.size, float(largest), float(relative))]

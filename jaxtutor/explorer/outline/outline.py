@@ -77,7 +77,7 @@ class Outline:
                 self._open(row)
                 parents_first.extend(row.children)
         for path in edited_paths:
-            self._nearest_row(path).add_flag(RowFlag.EDITED)
+            self.row_at(path).add_flag(RowFlag.EDITED)
         self._flag_shared_objects()
         if self.request_counts["Ask"]:
             self._flag_arrays_with_several_asks()
@@ -97,12 +97,23 @@ class Outline:
         """Returns the other rows that hold the same object as this one."""
         return self._counter.rows_with_same_object(row) if RowFlag.SHARED in row.own_flags else []
 
-    def _nearest_row(self, path: str) -> Row:
-        """Returns the row at a path, or above it if the path names a setting or something gone."""
-        while path not in self.rows:
-            start_of_last_step = max(path.rfind("."), path.rfind("@"), 0)
-            path = path[:start_of_last_step]
-        return self.rows[path]
+    def row_at(self, path: str) -> Row:
+        """Returns the row that shows a path, which may name a wrapper, a setting or nothing."""
+        nearest_path = path
+        while nearest_path not in self.rows:
+            start_of_last_step = max(nearest_path.rfind("."), nearest_path.rfind("@"), 0)
+            nearest_path = nearest_path[:start_of_last_step]
+        row = self.rows[nearest_path]
+        if nearest_path == path:
+            return row
+
+        # A handler and its body have one path but two rows, so the path may be in the body's row.
+        while not any(f"{path}.".startswith(f"{place.typed_path}.") for place in row.chain):
+            body = next((child for child in row.children if not child.label), None)
+            if body is None:
+                break
+            row = body
+        return row
 
     def _add_row(self, place: Place, label: str, parent: Row | None) -> Row:
         """Makes the row for a place, without its children."""
