@@ -16,6 +16,10 @@ export interface ExplorerContext {
   picked(): string[];
   /** Picks these rows in place of the others, and tells the kernel. */
   pick(ids: string[]): void;
+  /** Returns the head that is picked within the last picked row, or null if none is. */
+  pickedHead(): number | null;
+  /** Picks one row, and one of its attention heads. `pick` leaves no head picked. */
+  pickHead(rowId: string, head: number | null): void;
   /** Returns a value that the kernel keeps, under a key such as "run.tab". */
   remembered<Value>(key: string): Remembered<Value>;
   /** Picks a row, and brings it into view in the Structure tab. */

@@ -92,7 +92,18 @@ class Explorer implements ExplorerContext {
   }
 
   pick(ids: string[]): void {
+    this.model.set("_picked_head", null);
     this.model.set("_picked", ids);
+    this.model.save_changes();
+  }
+
+  pickedHead(): number | null {
+    return this.model.get("_picked_head") ?? null;
+  }
+
+  pickHead(rowId: string, head: number | null): void {
+    this.model.set("_picked_head", head);
+    this.model.set("_picked", [rowId]);
     this.model.save_changes();
   }
 
@@ -211,6 +222,7 @@ function render({ model, el: container }: RenderProps<ExplorerTraits>): () => vo
     "change:code": explorer.onCode,
     "change:_structure": explorer.onStructure,
     "change:_picked": explorer.onPick,
+    "change:_picked_head": explorer.onPick,
     "change:_view_state": explorer.viewState.onChange,
   });
   container.append(explorer.element);

@@ -397,6 +397,8 @@ export interface ExplorerTraits {
   _structure: StructureData;
   /** The ids of the picked rows. */
   _picked: Array<string>;
+  /** The attention head that is picked within the last of those rows. */
+  _picked_head: number | null;
   /** What the user has chosen in the view. Under "tab" is the name of the open tab. */
   _view_state: Record<string, unknown>;
   /** The CSS class of this view's snapshot, which the live view hides. */

@@ -505,6 +505,8 @@ class ExplorerTraits(TypedDict):
     _structure: StructureData
     _picked: list[str]
     """The ids of the picked rows."""
+    _picked_head: int | None
+    """The attention head that is picked within the last of those rows."""
     _view_state: dict[str, object]
     """What the user has chosen in the view. Under "tab" is the name of the open tab."""
     _snapshot_class: str

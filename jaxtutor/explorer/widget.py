@@ -67,6 +67,7 @@ class Explorer(anywidget.AnyWidget):
     # These and `code` are `ExplorerTraits` in protocol.py.
     _structure = traitlets.Dict().tag(sync=True)
     _picked = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    _picked_head = traitlets.Int(None, allow_none=True).tag(sync=True)
     _view_state = traitlets.Dict().tag(sync=True)
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
@@ -123,7 +124,10 @@ class Explorer(anywidget.AnyWidget):
     @traitlets.observe("selection")
     def _on_selection_set(self, _change: Any) -> None:
         if self._session and self.selection is not None:
-            self._picked = _row_ids(self._session.inspection.outline, self.selection)
+            row_ids = _row_ids(self._session.inspection.outline, self.selection)
+            if row_ids[-1:] != self._picked[-1:]:
+                self._picked_head = None
+            self._picked = row_ids
 
     @traitlets.observe("_picked")
     def _on_rows_picked(self, _change: Any) -> None:

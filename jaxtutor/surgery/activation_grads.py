@@ -17,9 +17,12 @@ from jaxtutor import nn
 from jaxtutor.effects.handlers import served_by
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.nn.inference import without_unseeded_dropout
+from jaxtutor.nn.stack import stacks_above
+from jaxtutor.surgery.axes import axes_at
 from jaxtutor.surgery.capture import activation_shapes, log_by_label
 from jaxtutor.surgery.metric import Metric, apply_metric
 from jaxtutor.surgery.observe import Observer, observe
+from jaxtutor.surgery.results.origin import LAYER, Tool, with_origin
 from jaxtutor.surgery.sites import sites_at
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.by_path import ByPath
@@ -43,18 +46,28 @@ def activation_grads(
 
     Returns:
         `{path: activation}`, as `jt.capture` returns it, and `{path: gradient}` in the same form.
+        `jt.show` draws either as a grid, once `jax.tree.map` has left a number for each head or
+        position.
 
     >>> acts, grads = jt.activation_grads(model, "blocks.*", [3, 1, 4], metric=lambda y: y[-1, 7])
     >>> grads["blocks.0"].shape == acts["blocks.0"].shape
     True
     """
-    model = without_unseeded_dropout(model)
-    return grads_at_sites(model, sites_at(model, where), metric, args, kwargs)
+    runnable = without_unseeded_dropout(model)
+    sites = sites_at(runnable, where)
+    activations, gradients = grads_at_sites(runnable, sites, metric, args, kwargs)
+
+    axes = {site.path: (LAYER,) * len(stacks_above(site)) + axes_at(site) for site in sites}
+    tokens = args[0] if args else kwargs.get("tokens")
+    return (
+        with_origin(activations, Tool.GRADIENTS, axes, model, tokens=tokens),
+        with_origin(gradients, Tool.GRADIENTS, axes, model, tokens=tokens),
+    )
 
 
 def grads_at_sites(
     model: Any, sites: list[Place], metric: Metric, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[ByPath, ByPath]:
     """Returns the activations at some sites and their gradients, as `activation_grads` does."""
     shapes = activation_shapes(model, sites, *args, **kwargs)
     labels = {site: site.path for site in sites if _is_differentiable(shapes.get(site.path))}

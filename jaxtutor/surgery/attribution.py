@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from jaxtutor import nn
 from jaxtutor.surgery.activation_grads import grads_at_sites
 from jaxtutor.surgery.residual_stream import as_plain_logit_model, blocks_of
+from jaxtutor.surgery.results.origin import HEAD, POSITION, Tool, with_origin
 from jaxtutor.surgery.sites import sites_at
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.transformer.block import Block
@@ -57,12 +58,13 @@ def logit_attribution(
         `{path: share}`. The share is `[..., seq]` for `embed` and for each `blocks.N.mlp`, and
         `[..., seq, head]` for each `blocks.N.attention.heads`. The last entry, `rest`, holds the
         biases of attention and of the norms, and whatever edits add elsewhere. All the entries sum
-        to the logit before any soft cap.
+        to the logit before any soft cap. `jt.show` draws them as a grid.
 
     >>> parts = jt.logit_attribution(model, [3, 1, 4], target=7)
     >>> parts["blocks.1.attention.heads"].shape
     (3, 4)
     """
+    given_model = model
     transformer = require_transformer(model)
     model = _with_direct_gradients_only(as_plain_logit_model(model))
     token_shape = transformer._checked_tokens(tokens).shape
@@ -88,7 +90,20 @@ def logit_attribution(
         shares[site.bare_path] = (activations[site.path] * grads[site.path]).sum(axis=-1)
     explained = sum(share.reshape(*token_shape, -1).sum(axis=-1) for share in shares.values())
     shares["rest"] = score(model(tokens, padding_mask)) - explained
-    return shares
+
+    axes = {
+        path: (POSITION, HEAD) if share.ndim > len(token_shape) else (POSITION,)
+        for path, share in shares.items()
+    }
+    return with_origin(
+        shares,
+        Tool.ATTRIBUTION,
+        axes,
+        given_model,
+        tokens=tokens,
+        padding_mask=padding_mask,
+        targets=[ids[..., 0] for ids in (target_ids, against_ids) if ids is not None],
+    )
 
 
 def _id_for_each_position(
@@ -168,7 +183,7 @@ def _checked_for_mixed_positions(
     sites: list[Place],
     score: Callable[[Array], Array],
     args: tuple[Any, Any],
-) -> dict[str, Array]:
+) -> ByPath:
     """Returns the gradients, or raises a ValueError if an edit moves them between positions.
 
     The test multiplies each position's score by a different weight. If no edit mixes positions,
@@ -192,7 +207,7 @@ def _checked_for_mixed_positions(
     bits = jnp.finfo(require_transformer(model).embedding.dtype).bits
     tolerance = _TOLERANCE if bits >= 32 else _TOLERANCE_IN_16_BITS
 
-    checked = {}
+    checked = ByPath()
     for path, gradient in grads.items():
         expected = gradient * _with_trailing_axes(weights, gradient.ndim)
         is_mixed = abs(weighted_grads[path] - expected).max() > tolerance * abs(expected).max()

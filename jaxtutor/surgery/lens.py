@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from jaxtutor import nn
 from jaxtutor.surgery.capture import capture_sites
 from jaxtutor.surgery.residual_stream import as_plain_logit_model, blocks_of
+from jaxtutor.surgery.results.origin import POSITION, VOCAB, Tool, with_origin
 from jaxtutor.surgery.sites import sites_at
 from jaxtutor.transformer.model import only_logits, require_transformer
 from jaxtutor.tree.by_path import ByPath
@@ -29,11 +30,14 @@ def logit_lens(
 
     Returns:
         `{path: logits}` for `embed` and for each block. The logits are `[..., seq, vocab]`.
+        `jt.show` draws the most likely token of each.
 
     >>> list(jt.logit_lens(model, [3, 1, 4]))
     ['embed', 'blocks.0', 'blocks.1']
     """
-    return ByPath(lens_stages(model, tokens, padding_mask))
+    stages = ByPath(lens_stages(model, tokens, padding_mask))
+    axes = dict.fromkeys(stages, (POSITION, VOCAB))
+    return with_origin(stages, Tool.LENS, axes, model, tokens=tokens, padding_mask=padding_mask)
 
 
 def lens_stages(

@@ -22,11 +22,13 @@ from jaxtutor.surgery.capture import activation_shapes
 from jaxtutor.surgery.metric import Metric, apply_metric
 from jaxtutor.surgery.patch_layer import broadcast_replacement
 from jaxtutor.surgery.patching import with_stack_axes
+from jaxtutor.surgery.results.origin import LAYER, Tool, with_origin
 from jaxtutor.surgery.sites import values_by_site, wrap_site
 from jaxtutor.tracing.compiling import Retraced
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.layer import as_layer
+from jaxtutor.tree.patterns import in_order
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place
@@ -53,12 +55,14 @@ def sweep(
 
     Returns:
         The values of the metric for each path, as an array with one axis for each name in `over`.
+        `jt.show` draws them as a grid.
 
     >>> _, clean = jt.capture(model, "blocks.*.attention.heads")([3, 1, 4])
     >>> effects = jt.sweep(model, clean, [3, 9, 4], metric=lambda y: y[-1, 7], over="head")
     >>> jnp.stack(list(effects.values())).shape  # layer, head
     (2, 4)
     """
+    given_model = model
     model = without_unseeded_dropout(model)
     axis_names = (over,) if isinstance(over, str) else tuple(over)
     site_values = values_by_site(model, values)
@@ -74,17 +78,26 @@ def sweep(
     replacements = [_as_replacement(site, value) for site, value in site_values.items()]
 
     def measure(replacements: list[Any], switch_index: Array) -> Array:
-        switches = split_by_site(all_off.at[switch_index].set(1))
+        switches = split_by_site(all_off.at[switch_index].set(1, mode="drop"))
         switched_model = _with_switched_patches(model, swept_axes, replacements, switches)
         output = with_effects_handled(switched_model)(*args, **kwargs)
         return apply_metric(metric, output)
 
     compiled = Retraced(measure)  # unlike `jax.jit`, it does not compile the weights into the code
-    results = [compiled(replacements, np.int32(index)) for index in range(all_off.size)]
+    # The last index is past the end, so the last run has no patch. Pictures compare with that run.
+    results = [compiled(replacements, np.int32(index)) for index in range(all_off.size + 1)]
     scores = jnp.array(jax.device_get(results))
     scores = scores.astype(jnp.promote_types(scores.dtype, all_off.dtype))
     paths = [site.path for site in sites]
-    return ByPath(zip(paths, split_by_site(scores), strict=True))
+    return with_origin(
+        ByPath(zip(paths, split_by_site(scores[:-1]), strict=True)),
+        Tool.SWEEP,
+        axes={site.path: _result_axes(site, axis_names) for site in in_order(sites)},
+        model=given_model,
+        tokens=args[0] if args else kwargs.get("tokens"),
+        metric=metric,
+        baseline=scores[-1],
+    )
 
 
 class SwitchedPatch(nn.Wrapper):
@@ -130,6 +143,11 @@ def _swept_axes(site: Place, activation: Any, over: tuple[str, ...]) -> tuple[in
             )
         axes.append(axis)
     return tuple(axes)
+
+
+def _result_axes(site: Place, over: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the names of the axes of a site's result."""
+    return (LAYER,) * len(stacks_above(site)) + over
 
 
 def _switches_off(site: Place, activation: jax.ShapeDtypeStruct, axes: tuple[int, ...]) -> Array:

@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 
+from jaxtutor.tree.arrays import is_tracer
+
 
 class _MarkedPath(str):
     """A path that also says whether its value was a layer's input or a layer's output.
@@ -44,7 +46,15 @@ class ByPath(dict[str, Any]):
 
     JAX would sort a plain dict, and put `blocks.10` before `blocks.2`. A lookup ignores a path's
     mark if it has to, so `outputs[path] - inputs[path]` works.
+
+    Attributes:
+        origin: What the tool that made it knows about it, such as its axes. See surgery/results/.
+        was_traced: Whether it has been through `jax.jit` or the like. Then `origin` may be that of
+            an earlier argument, because JAX reuses the structure of a function's first result.
     """
+
+    origin: Any = None
+    was_traced: bool = False
 
     def __missing__(self, path: str) -> Any:
         if isinstance(path, _MarkedPath):
@@ -58,19 +68,31 @@ class ByPath(dict[str, Any]):
         return self[path] if path in self else default  # noqa: SIM401
 
 
-# Each path is paired with whether it is an input, so that `jax.jit` traces again if that changes.
-_Keys = tuple[tuple[bool, str], ...]
+class _Keys(tuple[tuple[bool, str], ...]):
+    """Holds each path with whether it is an input, so that `jax.jit` traces again if that changes.
+
+    The attributes take no part in `==`, so `jax.tree.map` can combine the results of any two tools.
+    """
+
+    origin: Any = None
+    was_traced: bool = False
 
 
 def _flatten(results: ByPath) -> tuple[list[tuple[Any, Any]], _Keys]:
     children = [(jax.tree_util.DictKey(path), value) for path, value in results.items()]
-    keys = tuple((isinstance(path, InputPath), path) for path in results)
+    keys = _Keys((isinstance(path, InputPath), path) for path in results)
+    keys.origin = results.origin
+    keys.was_traced = results.was_traced
     return children, keys
 
 
 def _unflatten(keys: _Keys, values: Iterable[Any]) -> ByPath:
     paths = [path for _, path in keys]
-    return ByPath(zip(paths, values, strict=True))
+    results = ByPath(zip(paths, values, strict=True))
+    if keys.origin is not None:
+        results.origin = keys.origin
+        results.was_traced = keys.was_traced or any(map(is_tracer, results.values()))
+    return results
 
 
 jax.tree_util.register_pytree_with_keys(ByPath, _flatten, _unflatten)

@@ -1,0 +1,77 @@
+/* Made from jaxtutor/explorer/results/protocol.py by `make generated`. Do not edit it. */
+
+/** A number. JSON has no form for the three that are not finite. */
+export type ShownNumber = number | "nan" | "inf" | "-inf";
+
+/** A colour scale. It is clear at zero, full blue at `radius`, and full red at minus that. */
+export interface ScaleData {
+  /** The size of the largest finite value, so that no colour is cut off. */
+  radius: number;
+  /** Whether the legend has the red half. */
+  isSigned: boolean;
+  /** What the colour stands for. */
+  label: string;
+  /** Those of the values that are not finite, which have colours of their own. */
+  specials: Array<"nan" | "inf" | "-inf">;
+}
+
+/** One cell of a grid. */
+export interface CellData {
+  /** The number that gives the cell its colour. */
+  value: ShownNumber;
+  /** What the cell is, and its exact value. It is shown on hover. */
+  description: string;
+  /** What is written in the cell, such as a token. */
+  text?: string;
+  isBold?: boolean;
+  /** The id of the explorer's row that a click picks. */
+  path?: string;
+  head?: number;
+  position?: number;
+}
+
+/** A table of coloured cells, with a label for each row and each column. */
+export interface GridData {
+  title: string;
+  rowTitle: string;
+  columnTitle: string;
+  rowLabels: Array<string>;
+  columnLabels: Array<string>;
+  /** The rows. A row has null where it lacks one of the columns. */
+  cells: Array<Array<CellData | null>>;
+}
+
+/** One grid or several, which share a colour scale. */
+export interface GridFigureData {
+  kind: "grids";
+  title: string;
+  subtitle: string;
+  grids: Array<GridData>;
+  /** Labelled cells that belong in no grid, such as the embedding's share of a logit. */
+  extras: Array<[string, CellData]>;
+  scale: ScaleData;
+  notes: Array<string>;
+}
+
+/** A text with a value for each token. */
+export interface ColouredTextData {
+  kind: "text";
+  /** The label of each token, as `token_label` gives it. */
+  tokens: Array<string>;
+  values: Array<ShownNumber>;
+  scale: ScaleData;
+}
+
+/** A text with the attention patterns of one head or several. */
+export interface AttentionTextData {
+  kind: "attention";
+  tokens: Array<string>;
+  /** The number of each head, or null if it is not known. */
+  heads: Array<number | null>;
+  /** The `[head, query, key]` weights, as float32 in base64. */
+  weights: string;
+  scale: ScaleData;
+}
+
+/** Any picture of a result. */
+export type FigureData = GridFigureData | ColouredTextData | AttentionTextData;

@@ -1,0 +1,42 @@
+"""Makes the pictures of a text: coloured by any values, or by what an attention head reads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxtutor.explorer.results.protocol import AttentionTextData, ColouredTextData
+from jaxtutor.explorer.results.scales import scale_for, shown_number
+from jaxtutor.explorer.values.encoding import as_base64
+
+
+def coloured_text(labels: Sequence[str], values: ArrayLike, label: str = "") -> ColouredTextData:
+    """Returns the picture of some tokens, with one value for each. `label` names the values."""
+    numbers = np.asarray(values).astype(np.float64)
+    return {
+        "kind": "text",
+        "tokens": list(labels),
+        "values": [shown_number(number) for number in numbers.tolist()],
+        "scale": scale_for(numbers, label),
+    }
+
+
+def attention_text(
+    labels: Sequence[str], weights: ArrayLike, head: int | None = None
+) -> AttentionTextData:
+    """Returns the picture of attention over some tokens.
+
+    Args:
+        labels: The label of each token.
+        weights: `[query, key]` for one head, or `[head, query, key]` for several.
+        head: The number of the one head, if it is known.
+    """
+    numbers = np.ascontiguousarray(np.asarray(weights), dtype="<f4")
+    heads: list[int | None] = [head] if numbers.ndim == 2 else list(range(len(numbers)))
+    return {
+        "kind": "attention",
+        "tokens": list(labels),
+        "heads": heads,
+        "weights": as_base64(numbers),
+        "scale": scale_for(numbers, "weight"),
+    }

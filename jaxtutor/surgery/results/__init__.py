@@ -1,0 +1,1 @@
+"""Keeps track of what the numbers in a sweep, an attribution or a lens stand for."""
