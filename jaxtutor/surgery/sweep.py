@@ -62,42 +62,82 @@ def sweep(
     >>> jnp.stack(list(effects.values())).shape  # layer, head
     (2, 4)
     """
-    given_model = model
-    model = without_unseeded_dropout(model)
-    axis_names = (over,) if isinstance(over, str) else tuple(over)
-    site_values = values_by_site(model, values)
-    sites = list(site_values)
-    shapes = activation_shapes(model, sites, *args, **kwargs)
-    swept_axes = {site: _swept_axes(site, shapes.get(site.path), axis_names) for site in sites}
+    runs = SweepRuns(model, values, args, kwargs, metric, over)
+    scores = [runs.measure(index) for index in range(runs.patch_count)]
+    return runs.result(scores, runs.measure_unpatched())
 
-    # There is one switch for each run of the model. All of them lie in one long vector, which
-    # `split_by_site` cuts into an array for each site.
-    all_off, split_by_site = ravel_pytree(
-        [_switches_off(site, shapes[site.path], swept_axes[site]) for site in sites]
-    )
-    replacements = [_as_replacement(site, value) for site, value in site_values.items()]
 
-    def measure(replacements: list[Any], switch_index: Array) -> Array:
-        switches = split_by_site(all_off.at[switch_index].set(1, mode="drop"))
-        switched_model = _with_switched_patches(model, swept_axes, replacements, switches)
-        output = with_effects_handled(switched_model)(*args, **kwargs)
-        return apply_metric(metric, output)
+class SweepRuns:
+    """Does the runs of one sweep, one at a time. Its arguments are those of `sweep`.
 
-    compiled = Retraced(measure)  # unlike `jax.jit`, it does not compile the weights into the code
-    # The last index is past the end, so the last run has no patch. Pictures compare with that run.
-    results = [compiled(replacements, np.int32(index)) for index in range(all_off.size + 1)]
-    scores = jnp.array(jax.device_get(results))
-    scores = scores.astype(jnp.promote_types(scores.dtype, all_off.dtype))
-    paths = [site.path for site in sites]
-    return with_origin(
-        ByPath(zip(paths, split_by_site(scores[:-1]), strict=True)),
-        Tool.SWEEP,
-        axes={site.path: _result_axes(site, axis_names) for site in in_order(sites)},
-        model=given_model,
-        tokens=args[0] if args else kwargs.get("tokens"),
-        metric=metric,
-        baseline=scores[-1],
-    )
+    Attributes:
+        patch_count: The number of patches to try.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        values: Mapping[str, Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        metric: Metric,
+        over: str | Sequence[str],
+    ) -> None:
+        self._given_model = model
+        self._tokens = args[0] if args else kwargs.get("tokens")
+        self._metric = metric
+        self._axis_names = (over,) if isinstance(over, str) else tuple(over)
+
+        model = without_unseeded_dropout(model)
+        site_values = values_by_site(model, values)
+        self._sites = list(site_values)
+        shapes = activation_shapes(model, self._sites, *args, **kwargs)
+        swept_axes = {
+            site: _swept_axes(site, shapes.get(site.path), self._axis_names) for site in self._sites
+        }
+        self._replacements = [_as_replacement(site, value) for site, value in site_values.items()]
+
+        # There is one switch for each run of the model. All of them lie in one long vector, which
+        # `split_by_site` cuts into an array for each site.
+        all_off, split_by_site = ravel_pytree(
+            [_switches_off(site, shapes[site.path], swept_axes[site]) for site in self._sites]
+        )
+        self._split_by_site = split_by_site
+        self._least_dtype = all_off.dtype
+        self.patch_count: int = all_off.size
+
+        def measure(replacements: list[Any], switch_index: Array) -> Array:
+            switches = split_by_site(all_off.at[switch_index].set(1, mode="drop"))
+            switched_model = _with_switched_patches(model, swept_axes, replacements, switches)
+            output = with_effects_handled(switched_model)(*args, **kwargs)
+            return apply_metric(metric, output)
+
+        # Unlike `jax.jit`, this does not compile the weights into the code.
+        self._compiled = Retraced(measure)
+
+    def measure(self, index: int) -> Array:
+        """Returns the metric with one patch. They are counted in the order of the result."""
+        return self._compiled(self._replacements, np.int32(index))
+
+    def measure_unpatched(self) -> Array:
+        """Returns the metric with no patch. Pictures compare each patch with it."""
+        return self.measure(self.patch_count)  # no switch has this index
+
+    def result(self, scores: Sequence[Any], unpatched: Any) -> ByPath:
+        """Arranges the metric's value for every patch as `sweep` returns them."""
+        all_scores = jnp.array(jax.device_get([*scores, unpatched]))
+        all_scores = all_scores.astype(jnp.promote_types(all_scores.dtype, self._least_dtype))
+        paths = [site.path for site in self._sites]
+        axes = {site.path: _result_axes(site, self._axis_names) for site in in_order(self._sites)}
+        return with_origin(
+            ByPath(zip(paths, self._split_by_site(all_scores[:-1]), strict=True)),
+            Tool.SWEEP,
+            axes=axes,
+            model=self._given_model,
+            tokens=self._tokens,
+            metric=self._metric,
+            baseline=all_scores[-1],
+        )
 
 
 class SwitchedPatch(nn.Wrapper):
