@@ -16,7 +16,32 @@ export function keepKeys(root: HTMLElement): void {
     }
   });
 
-  // When a clicked button is removed, the focus falls back to the page. This takes it back.
+  keepFocus(root);
+}
+
+/** Gives the focus to `root` when the control that had it is removed or hidden. */
+function keepFocus(root: HTMLElement): void {
+  let focused: HTMLElement | undefined;
+  const hasGone = (element: HTMLElement) => element.getClientRects().length === 0;
+  root.addEventListener("focusin", ({ target }) => {
+    if (target instanceof HTMLElement) focused = target;
+  });
+  root.addEventListener("focusout", ({ target }) => {
+    // If the control is still there a moment later, it was the user who moved the focus.
+    setTimeout(() => {
+      const hasLeft = focused === target && document.activeElement !== target;
+      if (hasLeft && focused && !hasGone(focused)) focused = undefined;
+    });
+  });
+
+  // A control often goes long after the click on it, when the kernel replies.
+  const observer = new MutationObserver(() => {
+    const isUnclaimed = [document.body, focused].includes(document.activeElement as HTMLElement);
+    if (focused && isUnclaimed && hasGone(focused)) root.focus({ preventScroll: true });
+  });
+  observer.observe(root, { subtree: true, childList: true, attributeFilter: ["hidden"] });
+
+  // Safari does not focus a button that is clicked.
   root.addEventListener("click", () => {
     setTimeout(() => {
       if (document.activeElement === document.body) root.focus({ preventScroll: true });

@@ -199,11 +199,14 @@ export type EditAction = "zero" | "scale" | "reinit" | "cast" | "freeze" | "unfr
 /** The values in an edit's form, such as the `factor` to scale by. */
 export type EditOptions = Record<string, string | number | boolean>;
 
-/** The attention heads of one block. */
+/** The attention heads of the picked blocks. */
 export interface HeadsData {
   layer: number;
   count: number;
+  /** The heads that are ablated in every picked block. */
   zeroed: Array<number>;
+  /** The heads that are ablated in only some of them. */
+  partlyZeroed?: Array<number>;
   /** The heads that were ablated in the tree that was shown, which no edit can bring back. */
   alreadyZeroed: Array<number>;
 }
@@ -227,6 +230,8 @@ export interface SettingData {
   name: string;
   value: string;
   isEditable: boolean;
+  /** Whether the picked rows have different values. */
+  isMixed?: boolean;
 }
 
 /** How many numbered siblings have a row like this one, and a noun for them, as "blocks". */

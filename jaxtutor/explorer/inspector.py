@@ -10,7 +10,7 @@ from jaxtutor.explorer.edit.history import AppliedEdits
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.counterparts import counterparts_of
 from jaxtutor.explorer.outline.row import Row
-from jaxtutor.explorer.protocol import EditAction, RowDetails, UnhandledData
+from jaxtutor.explorer.protocol import RowDetails, UnhandledData
 from jaxtutor.explorer.values.chunks import why_unreadable
 from jaxtutor.tree.freezing import Frozen
 from jaxtutor.tree.interop.pytorch import device_of_tensor, is_tensor
@@ -41,20 +41,15 @@ def row_details(
         "bytes": row.nbytes,
         "sharedWith": [other.id for other in sharing],
         "counterparts": {"count": len(counterparts), "noun": noun} if counterparts else None,
-        "edits": _actions_offered_by_all(rows),
+        "edits": offers.actions_for_all(rows),
         "isReadOnly": row.is_read_only,
-        "wrappers": [wrapper.tag for wrapper in offers.removable_wrappers(row)],
-        "settings": offers.describe_settings(row),
-        "heads": offers.describe_heads(row, applied),
+        "wrappers": offers.wrappers_of_all(rows),
+        "settings": offers.describe_settings(rows),
+        "heads": offers.describe_heads(rows, applied),
         "unhandled": _first_unhandled_request(row),
         "inputShapes": shapes.input_text(row) if shapes else None,
         "error": shapes.error if shapes and shapes.failed_row is row else None,
     }
-
-
-def _actions_offered_by_all(rows: list[Row]) -> list[EditAction]:
-    *of_others, of_last = [offers.offered_actions(row) for row in rows]
-    return [action for action in of_last if all(action in offered for offered in of_others)]
 
 
 def _first_unhandled_request(top: Row) -> UnhandledData | None:

@@ -278,11 +278,14 @@ EditOptions = dict[str, str | float | bool]
 
 
 class HeadsData(TypedDict):
-    """The attention heads of one block."""
+    """The attention heads of the picked blocks."""
 
     layer: int
     count: int
     zeroed: list[int]
+    """The heads that are ablated in every picked block."""
+    partlyZeroed: NotRequired[list[int]]
+    """The heads that are ablated in only some of them."""
     alreadyZeroed: list[int]
     """The heads that were ablated in the tree that was shown, which no edit can bring back."""
 
@@ -309,6 +312,8 @@ class SettingData(TypedDict):
     name: str
     value: str
     isEditable: bool
+    isMixed: NotRequired[bool]
+    """Whether the picked rows have different values."""
 
 
 class CounterpartCount(TypedDict):

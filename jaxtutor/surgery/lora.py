@@ -138,6 +138,19 @@ def is_adaptable(array: Place, is_named: bool) -> bool:
     return own_axis_count >= 2
 
 
+def takes_adapter(weight: Place) -> bool:
+    """Returns whether `lora` can build an adapter for a weight. For a convolution's, it can't."""
+    is_too_narrow = weight.node.dtype.itemsize < 2  # JAX adds nothing to an 8-bit float
+    return _matrix_axis_names(weight) is not None and weight.node.size > 0 and not is_too_narrow
+
+
+def _matrix_axis_names(weight: Place) -> tuple[str, ...] | None:
+    """Returns the names of a weight's own axes, or None if it is not known to be a matrix."""
+    names = axis_names(weight) or ("out", "in")
+    own_axis_count = weight.node.ndim - len(stacks_above(weight))
+    return names if len(names) == own_axis_count else None
+
+
 def _weights_at(model: Any, where: Where) -> list[Place]:
     """Returns the weight matrices at or below `where`, or raises a ValueError if there are none."""
     selection = select(model, where)
@@ -167,8 +180,8 @@ def _new_adapter(
     """Returns an adapter for a weight. Its `up` is zero, and its body has yet to be set."""
     stack_shape = stacks_above(weight)
     shape = weight.node.shape[len(stack_shape) :]
-    names = axis_names(weight) or ("out", "in")
-    if len(names) != len(shape):
+    names = _matrix_axis_names(weight)
+    if names is None:
         raise ValueError(
             f"{weight.path} is {shape_text(weight.node)}, and nothing says which axes are its "
             "inputs. Only a matrix, or the weight of an nn.Linear, can have an adapter."

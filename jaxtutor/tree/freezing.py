@@ -156,14 +156,14 @@ def nearest_layer_of(array: Place) -> tuple[Place, str]:
     """Returns the nearest layer that holds an array, and the array's path from that layer."""
     for ancestor in array.ancestors():
         if is_callable(ancestor.node):
-            return ancestor, _path_between(ancestor, array)
+            return ancestor, path_between(ancestor, array)
     raise TypeError(
         f"{array.path} is in no layer, so there is no call to change. To train part of a plain "
         "tree, use jt.select(tree, where).partition()."
     )
 
 
-def _path_between(top: Place, place: Place) -> str:
+def path_between(top: Place, place: Place) -> str:
     """Returns the path that a place would have if its ancestor `top` were the root."""
     depth = len(place.address) - len(top.address)
     way_up = [place, *place.ancestors()][:depth]

@@ -126,12 +126,18 @@ export class Editor {
     showForm(this.formPlace, HANDLERS[handler] ?? {}, send, choice);
   }
 
-  private settingRow({ name, value, isEditable }: SettingData): HTMLElement {
+  private settingRow({ name, value: lastValue, isEditable, isMixed }: SettingData): HTMLElement {
     const label = html("span", {}, name);
-    if (!isEditable) return html("div", {}, label, html("span", { title: value }, value));
-    const input = html("input", { value, "aria-label": `Setting ${name}`, spellcheck: false });
+    if (!isEditable) {
+      const text = isMixed ? "mixed" : lastValue;
+      return html("div", {}, label, html("span", { title: text }, text));
+    }
+    const value = isMixed ? "" : lastValue;
+    const placeholder = isMixed ? "mixed" : undefined;
+    const attributes = { value, placeholder, "aria-label": `Setting ${name}`, spellcheck: false };
+    const input = html("input", attributes);
     const apply = html("button", { type: "submit", hidden: true }, "Set");
-    const form = html("form", {}, label, input, apply);
+    const form = html("form", { tabindex: -1 }, label, input, apply);
     input.addEventListener("input", () => (apply.hidden = input.value === value));
     form.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -141,7 +147,8 @@ export class Editor {
   }
 
   /** Returns a button for each attention head, which ablates the head or brings it back. */
-  private headToggles({ layer, count, zeroed, alreadyZeroed }: HeadsData): HTMLElement {
+  private headToggles(heads: HeadsData): HTMLElement {
+    const { layer, count, zeroed, partlyZeroed = [], alreadyZeroed } = heads;
     const blocks = this.rows.length > 1 ? "each picked block" : `block ${layer}`;
     const label = `Ablate a head of ${blocks}`;
     const toggles = Array.from({ length: count }, (_, head) => {
@@ -151,9 +158,11 @@ export class Editor {
         toggle.ariaPressed = String(isAblated);
         void this.send("ablate", { head, zeroed: isAblated });
       };
+      const isMixed = partlyZeroed.includes(head);
       const attributes = {
         "aria-label": `Ablate head ${head}`,
-        "aria-pressed": zeroed.includes(head),
+        "aria-pressed": isMixed ? "mixed" : zeroed.includes(head),
+        title: isMixed ? "Ablated in only some of the picked blocks" : undefined,
       };
       const toggle = button(String(head), onClick, attributes);
       toggle.disabled = alreadyZeroed.includes(head);

@@ -88,7 +88,9 @@ export class Inspector {
   private restoreFocus(name: string): void {
     if (this.hasFocus() || !document.activeElement?.matches("body, .jt-explorer")) return;
     const controls = [...this.element.querySelectorAll<HTMLElement>("button, input")];
-    const target = controls.find((control) => nameOf(control) === name) ?? controls[0];
+    const control = controls.find((candidate) => nameOf(candidate) === name);
+    // In a text box, Ctrl+Z would undo typing, and not the edit that has just been made.
+    const target = control instanceof HTMLInputElement ? control.form : control;
     target?.focus({ preventScroll: true });
   }
 

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.effects.handlers import handler_of, requests_in
 from jaxtutor.explorer.edit import edits, offers
+from jaxtutor.explorer.edit.adapters import adapter_edits, unfreezing_edits
 from jaxtutor.explorer.edit.code import merge_paths, shortest_setting_path
 from jaxtutor.explorer.edit.edits import Edit, HeadIndex
 from jaxtutor.explorer.edit.history import AppliedEdits, EditHistory
@@ -29,7 +30,6 @@ _WEIGHT_EDITS: dict[EditAction, EditMaker] = {
     EditAction.CAST: edits.cast_weights,
     EditAction.FREEZE: edits.freeze_weights,
     EditAction.UNFREEZE: edits.unfreeze_weights,
-    EditAction.LORA: edits.add_lora,
 }
 _HANDLER_EDITS: dict[str, EditMaker] = {
     "Seed": edits.wrap_in_seed,
@@ -59,7 +59,10 @@ def perform(
         return _switch_head(history, rows, **options)
 
     rows = sorted(set(rows), key=lambda row: row.place.address)
-    if action in _WEIGHT_EDITS or action == EditAction.REMOVE:
+    if action in (EditAction.FREEZE, EditAction.UNFREEZE):
+        # Some of the rows may be as they should be already.
+        rows = [row for row in rows if action in offers.offered_actions(row)] or rows
+    if action in _WEIGHT_EDITS or action in (EditAction.LORA, EditAction.REMOVE):
         # A row inside another picked row would be edited twice.
         picked = set(rows)
         rows = [row for row in rows if picked.isdisjoint(row.ancestors())]
@@ -67,9 +70,14 @@ def perform(
     tree = history.tree_after(history.current)
     if action == EditAction.FIX:
         new_edits = [_fix_request(tree, rows[0], dict(options))]
+    elif action == EditAction.LORA:
+        _check_offered(action, rows)
+        new_edits = adapter_edits(rows, **cast(dict[str, Any], options))
     else:
         new_edits = _edits_for(tree, action, rows, dict(options))
     applied = history.extended(history.current, new_edits)
+    if action in (EditAction.UNWRAP, EditAction.REMOVE):
+        return history.extended(applied, unfreezing_edits(tree, history.tree_after(applied)))
     return _with_taps_collected(history, applied) if action == EditAction.TAP else applied
 
 
@@ -114,10 +122,7 @@ def _targets(
         paths = [_choose(_wrappers_by_tag(row), tag, row).typed_path for row in rows]
         return _EditTargets(edits.remove_node, paths)
 
-    for row in rows:
-        if action not in offers.offered_actions(row):
-            raise ValueError(f"{row.id or 'The root'} does not offer the edit {str(action)!r}.")
-
+    _check_offered(action, rows)
     if action in _WEIGHT_EDITS:
         places = [row.place if row.is_array else row.outer_place for row in rows]
         return _EditTargets(_WEIGHT_EDITS[action], [place.path for place in places])
@@ -132,6 +137,12 @@ def _targets(
     if action == EditAction.TAP:
         return _EditTargets(edits.add_tap, paths)
     return _EditTargets(_choose(_HANDLER_EDITS, options.pop("handler"), rows[0]), paths)
+
+
+def _check_offered(action: EditAction, rows: list[Row]) -> None:
+    for row in rows:
+        if action not in offers.offered_actions(row):
+            raise ValueError(f"{row.id or 'The root'} does not offer the edit {str(action)!r}.")
 
 
 def _wrappers_by_tag(row: Row) -> dict[str, Place]:
@@ -204,6 +215,8 @@ def _switch_head(history: EditHistory, rows: list[Row], head: Any, zeroed: Any) 
     blocks = [found for row in rows if (found := offers.heads_for(row))]
     if not blocks or type(head) is not int or type(zeroed) is not bool:
         raise ValueError(f"There is no head {head!r} at {rows[0].id or 'the root'}.")
+    if zeroed:
+        blocks = [found for found in blocks if head not in found.zeroed]
     switch = _zero_head if zeroed else _restore_head
     distinct_blocks = dict.fromkeys((found.transformer.bare_path, found.block) for found in blocks)
     applied = history.current

@@ -1,6 +1,6 @@
 """Defines each edit twice over: as a function, and as the line of code that does the same.
 
-The functions that make an edit all take the current tree and a path, and then the values from the
+Most functions that make an edit take the current tree and a path, and then the values from the
 edit's form. Those values come from the browser, so they are checked before they go into code.
 """
 
@@ -114,14 +114,29 @@ def reinit_weights(tree: Any, path: str, std: float, seed: int) -> Edit:
     )
 
 
-def add_lora(tree: Any, path: str, rank: int, seed: int) -> Edit:
-    """Returns the edit that adds LoRA adapters."""
+def add_lora(model_path: str, paths: list[str], rank: int, seed: int) -> Edit:
+    """Returns the edit that adds LoRA adapters to a model. The paths start from that model."""
     _check_whole("rank", rank, lowest=1)
     _check_whole("seed", seed)
-    return Edit(
-        f"jt.lora(model, {literal(path)}, rank={rank}, key=jax.random.key({seed}))",
-        lambda model: lora(model, path, rank, key=jax.random.key(seed)),
+    where = paths[0] if len(paths) == 1 else paths
+    where_code = ", ".join(literal(path) for path in paths)
+    if len(paths) > 1:
+        where_code = f"[{where_code}]"
+    return _call_on_node(
+        model_path,
+        lambda model: lora(model, where, rank, key=jax.random.key(seed)),
+        "jt.lora",
+        arguments=[where_code, f"rank={rank}", f"key=jax.random.key({seed})"],
         imports=(_IMPORT_JAX,),
+    )
+
+
+def unfreeze_after_lora(path: str) -> Edit:
+    """Returns the edit that unfreezes what `jt.lora` froze at a path, and nothing else."""
+    pattern = f"{path}.**@Frozen".removeprefix(".")
+    return Edit(
+        f"jt.select(model, {literal(pattern)}).where(lambda frozen: frozen.until_merged).remove()",
+        lambda model: select(model, pattern).where(lambda frozen: frozen.until_merged).remove(),
     )
 
 

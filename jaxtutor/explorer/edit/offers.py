@@ -1,21 +1,20 @@
 """Decides which edits the inspector offers for a row."""
 
 import inspect
-import itertools
 from typing import NamedTuple
 
 from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.effects.handlers import handler_class_for
+from jaxtutor.explorer.edit.adapters import can_have_adapter
 from jaxtutor.explorer.edit.history import AppliedEdits
 from jaxtutor.explorer.edit.literals import is_plain
 from jaxtutor.explorer.outline.row import Row, short_repr
 from jaxtutor.explorer.outline.static_fields import is_shown_setting
 from jaxtutor.explorer.protocol import EditAction, HandlerFix, HeadsData, RowRole, SettingData
-from jaxtutor.explorer.values.chunks import why_unreadable
+from jaxtutor.explorer.values.chunks import has_no_values, why_unreadable
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.surgery.ablation import Ablate
-from jaxtutor.surgery.lora import is_adaptable
 from jaxtutor.surgery.sites import is_layer
 from jaxtutor.transformer.model import Transformer
 from jaxtutor.tree import patterns
@@ -51,11 +50,22 @@ def offered_actions(row: Row) -> list[EditAction]:
     return actions
 
 
+def actions_for_all(rows: list[Row]) -> list[EditAction]:
+    """Returns the edits that can be made to all of some rows at once."""
+    offered = [set(offered_actions(row)) for row in rows]
+    actions = set.intersection(*offered)
+    # If some rows are frozen and some are not, either button brings them all to one state.
+    freezing = {EditAction.FREEZE, EditAction.UNFREEZE}
+    if all(freezing & of_row for of_row in offered):
+        actions |= freezing & set.union(*offered)
+    return [action for action in EditAction if action in actions]
+
+
 def _actions_on_weights(row: Row) -> list[EditAction]:
-    # This is a generator, so that a large tree is searched only as far as is needed.
-    weights = (below for below in row.walk() if below.is_weight and not below.is_read_only)
-    first = next(weights, row)  # with no weights, the row may be an array of another kind
-    has_values = first.is_array and not why_unreadable(first.node)
+    weights = [below for below in row.walk() if below.is_weight and not below.is_read_only]
+    first = weights[0] if weights else row  # with no weights, it may be an array of another kind
+    is_readable = first.is_array and not why_unreadable(first.node)
+    has_values = is_readable and not any(has_no_values(weight.node) for weight in weights)
 
     actions = []
     if has_values and not is_prng_key(first.node):
@@ -71,8 +81,7 @@ def _actions_on_weights(row: Row) -> list[EditAction]:
         actions.append(EditAction.FREEZE)
     if row.frozen_params:
         actions.append(EditAction.UNFREEZE)
-    all_weights = itertools.chain([first], weights)
-    if has_values and any(is_adaptable(weight.place, weight is row) for weight in all_weights):
+    if has_values and any(can_have_adapter(weight, row) for weight in weights):
         actions.append(EditAction.LORA)
     return actions
 
@@ -93,6 +102,12 @@ def removable_wrappers(row: Row) -> list[Place]:
         return []
     wrappers = [place for place in row.chain if isinstance(place.node, nn.Wrapper)]
     return [place for place in wrappers if type(place.node) is not Frozen]
+
+
+def wrappers_of_all(rows: list[Row]) -> list[str]:
+    """Returns the tags of the wrappers that can be taken off every one of some rows."""
+    tags = [[wrapper.tag for wrapper in removable_wrappers(row)] for row in rows]
+    return [tag for tag in tags[-1] if all(tag in of_row for of_row in tags)]
 
 
 # Settings
@@ -116,17 +131,28 @@ def settings_of(row: Row) -> dict[str, Place]:
     return settings
 
 
-def describe_settings(row: Row) -> list[SettingData]:
-    """Returns a row's settings as text. An editable one is written as the user would type it."""
-    described: list[SettingData] = []
-    for name, setting in settings_of(row).items():
-        value = setting.node
-        if is_plain(value):
-            text = value if isinstance(value, str) else repr(value)
-        else:
-            text = short_repr(value)
-        described.append({"name": name, "value": text, "isEditable": is_plain(value)})
+def describe_settings(rows: list[Row]) -> list[SettingData]:
+    """Returns the settings that some rows all have, with the last row's values as text."""
+    settings = [settings_of(row) for row in rows]
+    described = []
+    for name in settings[-1]:
+        if not all(name in of_row for of_row in settings):
+            continue
+        values = [of_row[name].node for of_row in settings]
+        texts = [_setting_text(value) for value in values]
+        is_editable = all(is_plain(value) for value in values)
+        data: SettingData = {"name": name, "value": texts[-1], "isEditable": is_editable}
+        if len(set(texts)) > 1:
+            data["isMixed"] = True
+        described.append(data)
     return described
+
+
+def _setting_text(value: object) -> str:
+    """Writes a setting. One that can be edited is written as the user would type it."""
+    if not is_plain(value):
+        return short_repr(value)
+    return value if isinstance(value, str) else repr(value)
 
 
 # Attention heads
@@ -144,6 +170,20 @@ class BlockHeads(NamedTuple):
     transformer: Place
     block: int
     heads: Place
+
+    @property
+    def zeroed(self) -> set[int]:
+        """The numbers of the heads that are ablated."""
+        ablations = [place.node for place in self.heads.chain() if type(place.node) is Ablate]
+        return {head for ablation in ablations for head in ablation.zeroed}
+
+    def zeroed_by(self, applied: AppliedEdits) -> set[int]:
+        """Returns the numbers of the heads that some edits have ablated."""
+        heads: set[int] = set()
+        for edit, _ in applied:
+            if edit.ablated and edit.ablated.model_path == self.transformer.bare_path:
+                heads |= {head for block, head in edit.ablated.heads if block == self.block}
+        return heads
 
 
 def heads_for(row: Row) -> BlockHeads | None:
@@ -163,24 +203,23 @@ def heads_for(row: Row) -> BlockHeads | None:
     return None
 
 
-def describe_heads(row: Row, applied: AppliedEdits) -> HeadsData | None:
-    """Returns the state of the heads to offer for a row, given the edits that have been made."""
-    found = heads_for(row)
-    if found is None:
+def describe_heads(rows: list[Row], applied: AppliedEdits) -> HeadsData | None:
+    """Returns the state of the heads to offer for some rows, given the edits that were made."""
+    if heads_for(rows[-1]) is None:
         return None
-    ablations = [place.node for place in found.heads.chain() if type(place.node) is Ablate]
-    zeroed = {head for ablation in ablations for head in ablation.zeroed}
-
-    zeroed_by_edits: set[int] = set()
-    for edit, _ in applied:
-        if edit.ablated and edit.ablated.model_path == found.transformer.bare_path:
-            zeroed_by_edits |= {head for block, head in edit.ablated.heads if block == found.block}
-    return {
-        "layer": found.block,
-        "count": found.transformer.node.config.heads,
-        "zeroed": sorted(zeroed),
-        "alreadyZeroed": sorted(zeroed - zeroed_by_edits),
+    blocks = [found for row in rows if (found := heads_for(row))]
+    zeroed = [block.zeroed for block in blocks]
+    already_zeroed = [block.zeroed - block.zeroed_by(applied) for block in blocks]
+    zeroed_in_all = set.intersection(*zeroed)
+    data: HeadsData = {
+        "layer": blocks[-1].block,
+        "count": min(block.transformer.node.config.heads for block in blocks),
+        "zeroed": sorted(zeroed_in_all),
+        "alreadyZeroed": sorted(set.intersection(*already_zeroed)),
     }
+    if zeroed_in_some := set.union(*zeroed) - zeroed_in_all:
+        data["partlyZeroed"] = sorted(zeroed_in_some)
+    return data
 
 
 # Requests that have no handler

@@ -9,8 +9,11 @@ from jaxtutor.explorer.outline.row import Row
 from jaxtutor.tree.arrays import is_inexact
 from jaxtutor.tree.freezing import arrays_frozen_by
 from jaxtutor.tree.interop import pytorch
-from jaxtutor.tree.interop.boxes import LINEN_STATISTICS_KEY
-from jaxtutor.tree.interop.variables import variable_classes
+from jaxtutor.tree.interop.variables import (
+    holds_statistics,
+    mutable_module_classes,
+    variable_classes,
+)
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.parameters import is_parameter
 from jaxtutor.tree.walk import Address, Place
@@ -30,6 +33,7 @@ class ArrayCounter:
         self._frozen_addresses: set[Address] = set()
         self._has_seen_buffers = False
         self._variable_classes = variable_classes()
+        self._classes_with_state = (*self._variable_classes, *mutable_module_classes())
 
     def note_frozen(self, frozen: Place) -> None:
         """Remembers which arrays a Frozen wrapper covers."""
@@ -37,9 +41,15 @@ class ArrayCounter:
 
     def note_buffers(self, place: Place) -> None:
         """Remembers if a node has buffers, which are arrays that are not trained."""
-        declares_buffers = isinstance(place.node, Node) and bool(list(place.node.buffers()))
-        if declares_buffers or place.key == LINEN_STATISTICS_KEY:
-            self._has_seen_buffers = True
+        if self._has_seen_buffers:
+            return
+        node = place.node
+        holder = place.parent.node if place.parent else None
+        self._has_seen_buffers = (
+            (isinstance(node, Node) and bool(list(node.buffers())))
+            or holds_statistics(holder, place.key, node)
+            or isinstance(node, self._classes_with_state)
+        )
 
     def note_parent(self, row: Row) -> None:
         """Remembers a row that has children, in case another row holds the same object."""

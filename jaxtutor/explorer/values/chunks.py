@@ -35,6 +35,13 @@ def why_unreadable(array: Any) -> str | None:
     return None if array.size else _EMPTY
 
 
+def has_no_values(array: Any) -> bool:
+    """Returns whether an array is only a shape and a dtype, or was deleted. This is quick."""
+    if isinstance(array, jax.Array):
+        return is_tracer(array) or array.is_deleted()
+    return isinstance(array, jax.ShapeDtypeStruct)
+
+
 def _why_tensor_is_unreadable(tensor: Any) -> str | None:
     if pytorch.is_meta_tensor(tensor):
         return _NO_VALUES

@@ -7,9 +7,6 @@ from typing import Any
 
 from jaxtutor.tree.interop.variables import loaded_classes, variable_classes
 
-LINEN_STATISTICS_KEY = "batch_stats"
-"""The key under which Linen keeps running statistics."""
-
 NNX_BOOKKEEPING_KEYS = ("_pytree__state", "_object__state")
 """The keys under which NNX keeps state of its own, which is no part of the model."""
 
