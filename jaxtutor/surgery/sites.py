@@ -153,7 +153,7 @@ def _outermost_edit(layer: Place, selected_addresses: set[Address]) -> Place:
     place = layer
     while place.parent is not None and place.is_wrapped:
         wrapper = place.parent
-        if not _is_edit(wrapper) or wrapper.address in selected_addresses:
+        if not is_edit(wrapper) or wrapper.address in selected_addresses:
             break
         place = wrapper
     return place
@@ -162,13 +162,13 @@ def _outermost_edit(layer: Place, selected_addresses: set[Address]) -> Place:
 def _inside_input_patches(place: Place) -> Place:
     """Returns the place just inside the innermost `OnInput`, where the input is fully patched."""
     for wrapper, body in itertools.pairwise(place.chain()):
-        if not _is_edit(wrapper):
+        if not is_edit(wrapper):
             break
         if isinstance(wrapper.node, OnInput):
             place = body
     return place
 
 
-def _is_edit(wrapper: Place) -> bool:
+def is_edit(wrapper: Place) -> bool:
     """Returns whether a wrapper is of a kind that our tools add, such as a Patch or a LoRA."""
     return is_ours(type(wrapper.node)) and not isinstance(wrapper.node, nn.Residual | Handler)

@@ -20,10 +20,11 @@ class Shade(NamedTuple):
 
 
 class OverlayLegend(NamedTuple):
-    """Says what the colours mean. It has a title, and a few sample shades with their values."""
+    """Says what the colours mean. It has a title, a few sample shades, and a few sentences."""
 
     title: str
     samples: Sequence[Shade]
+    notes: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -162,13 +162,17 @@ class Prompt:
         args = self._input.args
         return self._input.kwargs.get("padding_mask", args[1] if len(args) > 1 else None)
 
-    def _positions_without_padding(self) -> np.ndarray:
+    def real_tokens(self) -> np.ndarray:
+        """Returns, for the whole batch, which tokens are not padding."""
         mask = self._padding_mask()
         if (is_array(mask) or isinstance(mask, list)) and np.shape(mask) == self._input_shape:
-            positions = np.flatnonzero(np.asarray(mask, bool)[self._batch_index])
-            if positions.size:  # if the whole sequence is padding, the padding is shown
-                return positions
-        return np.arange(self._input_shape[-1])
+            return np.asarray(mask, bool)
+        return np.ones(self._input_shape, bool)
+
+    def _positions_without_padding(self) -> np.ndarray:
+        positions = np.flatnonzero(self.real_tokens()[self._batch_index])
+        # If the whole sequence is padding, the padding is shown.
+        return positions if positions.size else np.arange(self._input_shape[-1])
 
     def _label(self, token_id: int) -> str:
         if self._tokenizer is None:

@@ -57,7 +57,7 @@ class FiniteCheck:
             row = self._waiting.pop()
             array = row.node
             if id(array) not in self._checked:
-                self._checked[id(array)] = _CheckedArray(array, _flags_of(array))
+                self._checked[id(array)] = _CheckedArray(array, non_finite_flags(array))
             for flag in self._checked[id(array)].flags:
                 row.flag_up_to_root(flag)
                 has_flagged = True
@@ -88,7 +88,8 @@ _problem_bits_on_device = jax.jit(_problem_bits)
 
 
 @no_mesh()
-def _flags_of(array: Any) -> list[RowFlag]:
+def non_finite_flags(array: Any) -> list[RowFlag]:
+    """Returns the flags that say whether an array holds NaN or inf."""
     if not (is_tensor(array) or is_inexact(array.dtype)) or why_unreadable(array):
         return []
     bits = 0

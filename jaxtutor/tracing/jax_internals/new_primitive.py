@@ -39,7 +39,7 @@ def effectful_primitive(
 
     def abstract_eval(*input_types: Any, **params: Any) -> tuple[list[Any], Any]:
         output_types = [jax.typeof(shape) for shape in output_shapes(**params)]
-        return output_types, _side_effects()
+        return output_types, side_effects()
 
     primitive = core.Primitive(name)
     primitive.multiple_results = True
@@ -52,7 +52,7 @@ def effectful_primitive(
 
 
 @functools.cache
-def _side_effects() -> Any:
+def side_effects() -> Any:
     """Returns the effects of a debug callback. JAX allows these inside all of its control flow."""
     return jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects
 
