@@ -1,12 +1,14 @@
 """Defines the graph of one call: which layers ran, inside which others, and what each one read."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from jaxtutor.explorer.diagram.watching import WatchedLayer
+from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.tracing.jax_internals.jaxprs import Equation
 
 
@@ -78,6 +80,10 @@ class FlowNode:
         weights: The ids of the rows of the arrays that it reads from the model, if it is not a box.
         equations: The equations that it stands for. A box has those that no arrow leads through.
         note: A remark to show beside it, such as "call 2 of 3".
+        handler: The box of a request's handler, if that is part of the model.
+        shares_with: The boxes of other layers that read one of this layer's parameters.
+        is_part: Whether it is a frame that only makes a long list shorter.
+        has_failed: Whether the real call fails here, as it does at a request with no handler.
         has_run: False for a node that comes after the point at which the real call fails.
     """
 
@@ -95,6 +101,10 @@ class FlowNode:
     weights: set[str] = dataclasses.field(default_factory=set)
     equations: list[CountedEquation] = dataclasses.field(default_factory=list)
     note: str = ""
+    handler: "FlowNode | None" = None
+    shares_with: list["FlowNode"] = dataclasses.field(default_factory=list)
+    is_part: bool = False
+    has_failed: bool = False
     has_run: bool = True
 
     @property
@@ -136,6 +146,7 @@ class Flow:
     """The graph of one call of a model.
 
     Attributes:
+        outline: The rows of the model.
         inputs: A node for each array in the arguments.
         root: The box of the whole model.
         outputs: A node for each array in the result.
@@ -143,11 +154,21 @@ class Flow:
         note: A remark about the whole drawing, such as why it ends early.
     """
 
+    outline: Outline
     inputs: list[FlowNode]
     root: FlowNode
     outputs: list[FlowNode]
     nodes: dict[str, FlowNode] = dataclasses.field(default_factory=dict)
     note: str = ""
+
+    @functools.cached_property
+    def readers(self) -> dict[FlowNode, list[FlowNode]]:
+        """For each node whose arrays are read, the nodes that read them."""
+        readers: dict[FlowNode, list[FlowNode]] = {}
+        for node in self.nodes.values():
+            for source in dict.fromkeys(value.source for value in node.inputs + node.loop_inputs):
+                readers.setdefault(source, []).append(node)
+        return readers
 
     def nodes_of_row(self, row_id: str) -> list[FlowNode]:
         """Returns the boxes and requests that stand for a row. There is one for each call."""

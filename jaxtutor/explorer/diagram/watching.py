@@ -31,6 +31,8 @@ class WatchedLayer(NamedTuple):
         has_row: Whether the path is the id of a row. A Linen or Haiku module has no row.
         wrapper_count: How many watched wrappers are between it and the innermost layer.
         is_request: Whether it is a request.
+        effect: The name of its effect, if it is a request or a handler.
+        handler_path: The path of a request's handler, or None if the tree has none for it.
     """
 
     path: str
@@ -39,6 +41,8 @@ class WatchedLayer(NamedTuple):
     has_row: bool = True
     wrapper_count: int = 0
     is_request: bool = False
+    effect: str = ""
+    handler_path: str | None = None
 
 
 LayerHook = Callable[[WatchedLayer, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -67,13 +71,14 @@ def watch_layers(
 
     names = model_input.argument_names(outline.tree)
     args = [
-        watch(Outline(argument), prefix=name) if _is_model(argument) else argument
+        watch(Outline(argument), prefix=name) if is_model(argument) else argument
         for name, argument in zip(names, model_input.args, strict=True)
     ]
     return model, dataclasses.replace(model_input, args=tuple(args))
 
 
-def _is_model(argument: Any) -> bool:
+def is_model(argument: Any) -> bool:
+    """Returns whether an argument of a function is a layer that has weights."""
     place = Place(argument)
     return is_layer(place) and bool(place.arrays())
 
@@ -85,11 +90,7 @@ def _watched(
     layers: dict[Place, WatchedLayer] = {}
     for row in outline.rows.values():
         for place, layer in _layers_in_row(row, requests, inside):
-            if prefix is not None:
-                path = f"{prefix}.{layer.path}" if layer.path else prefix
-                label = layer.label if row.parent else prefix
-                layer = layer._replace(path=path, label=label, has_row=False)
-            layers[place] = layer
+            layers[place] = layer if prefix is None else _in_argument(layer, prefix)
 
     def observer_hook(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
         return hook(observer.label, observer.body, args, kwargs)
@@ -105,10 +106,27 @@ def _watched(
     return rewrite(outline.tree, layers, watch)
 
 
+def _in_argument(layer: WatchedLayer, name: str) -> WatchedLayer:
+    """Returns a layer whose paths start with the name of the argument that it is in."""
+
+    def prefixed(path: str) -> str:
+        return f"{name}.{path}" if path else name
+
+    return layer._replace(
+        path=prefixed(layer.path),
+        label=layer.label if layer.path else name,
+        has_row=False,
+        handler_path=None if layer.handler_path is None else prefixed(layer.handler_path),
+    )
+
+
 def _layers_in_row(row: Row, requests: bool, inside: bool) -> Iterator[tuple[Place, WatchedLayer]]:
     """Yields a row's wrappers and its layer or request, with the innermost first."""
-    if requests and row.role == RowRole.REQUEST:
-        yield row.place, WatchedLayer(row.id, row.label, row.node.effect, is_request=True)
+    effect = row.effect or ""
+    is_request = row.role == RowRole.REQUEST
+    if requests and is_request:
+        request = WatchedLayer(row.id, row.label, effect, is_request=True, effect=effect)
+        yield row.place, request._replace(handler_path=row.handlers[0] if row.handlers else None)
     if not can_be_observed(row):
         return
     places = [
@@ -116,12 +134,12 @@ def _layers_in_row(row: Row, requests: bool, inside: bool) -> Iterator[tuple[Pla
         for place in row.chain
         if is_layer(place) and type(place.node) is not Frozen and not inspect.isclass(place.node)
     ]
-    if not (inside and places):
-        yield row.outer_place, WatchedLayer(row.id, row.label, row.type_label)
-        return
-    first_count = 1 if row.role == RowRole.REQUEST else 0
-    for count, place in enumerate(reversed(places), start=first_count):
-        yield place, WatchedLayer(row.id, row.label, type_name(place.node), wrapper_count=count)
+    if not inside or not places:
+        places = [row.outer_place]
+    for count, place in enumerate(reversed(places), start=1 if is_request else 0):
+        name = type_name(place.node) if inside else row.type_label
+        own_effect = "" if count else effect
+        yield place, WatchedLayer(row.id, row.label, name, wrapper_count=count, effect=own_effect)
 
 
 def _with_module_hook(hook: LayerHook) -> Callable[..., Any]:

@@ -1,7 +1,5 @@
 """Lays any object out as rows. It reads the shapes of arrays, and never their values."""
 
-import contextlib
-import gc
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,6 +17,7 @@ from jaxtutor.explorer.outline.static_fields import (
     static_fields_with_arrays,
 )
 from jaxtutor.explorer.protocol import RowFlag, RowRole
+from jaxtutor.system.garbage import garbage_collector_paused
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.freezing import Frozen
 from jaxtutor.tree.interop.boxes import NNX_BOOKKEEPING_KEYS, box_classes
@@ -31,18 +30,6 @@ MAX_DEPTH = 1_000
 
 _ROWS_OF_OVERLONG_CONTAINER = 1000
 _CONTAINER_TYPES = (dict, list, tuple)
-
-
-@contextlib.contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """Pauses the collector. An outline makes no garbage, and looking takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Outline:
@@ -60,7 +47,7 @@ class Outline:
         request_counts: The number of requests of each effect, and the number "unhandled".
     """
 
-    @_garbage_collector_paused()
+    @garbage_collector_paused()
     def __init__(self, tree: Any, edited_paths: Iterable[str] = ()) -> None:
         self.tree = tree
         self.rows: dict[str, Row] = {}

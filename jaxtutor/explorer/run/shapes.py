@@ -88,32 +88,41 @@ class LayerShapes:
             output = output[0]  # a handler returns its body's output first
         if not isinstance(output, jax.ShapeDtypeStruct):
             return ()
+        transformer = transformer_around(row)
+        match self._inputs.get(transformer.id) if transformer else None:
+            case [jax.ShapeDtypeStruct() as tokens, *_] if tokens.ndim:
+                return fitting_axes(row, output.shape, token_count=tokens.shape[-1])
+        return fitting_axes(row, output.shape, token_count=None)
 
-        place = row.outer_place
-        layer = place.chain()[-1].node
-        if isinstance(layer, Transformer):
-            return ("seq", "vocab")
-        known_sizes = self._sizes_in_transformer_around(row)
-        if known_sizes is None:
-            return layer.outputs if isinstance(layer, nn.Linear) else axis_names(place)[-1:]
 
-        names = output_axes(place)
-        if len(names) > output.ndim:
-            return ()
-        named_sizes = zip(reversed(names), reversed(output.shape), strict=False)
-        names_fit = all(known_sizes.get(name, size) == size for name, size in named_sizes)
-        return names if names_fit else ()
+def transformer_around(row: Row) -> Row | None:
+    """Returns the row of the nearest Transformer that a row is in."""
+    return next((above for above in row.ancestors() if isinstance(above.node, Transformer)), None)
 
-    def _sizes_in_transformer_around(self, row: Row) -> dict[str, int] | None:
-        """Returns the sizes of "seq" and "width", if the row is in a transformer that ran."""
-        above = (ancestor for ancestor in row.ancestors() if isinstance(ancestor.node, Transformer))
-        transformer = next(above, None)
-        if transformer is None:
-            return None
-        match self._inputs.get(transformer.id):
-            case [jax.ShapeDtypeStruct() as tokens, *_]:
-                return {"seq": tokens.shape[-1], "width": transformer.node.config.width}
-        return None
+
+def fitting_axes(row: Row, shape: tuple[int, ...], token_count: int | None) -> tuple[str, ...]:
+    """Returns the names of the last axes of a layer's output, if they fit its shape.
+
+    Args:
+        row: The layer's row.
+        shape: The shape of its output.
+        token_count: The length of the text, if the layer is in a Transformer that ran.
+    """
+    place = row.outer_place
+    layer = place.chain()[-1].node
+    if isinstance(layer, Transformer):
+        return ("seq", "vocab")
+    transformer = transformer_around(row)
+    if transformer is None or token_count is None:
+        return layer.outputs if isinstance(layer, nn.Linear) else axis_names(place)[-1:]
+
+    names = output_axes(place)
+    if len(names) > len(shape):
+        return ()
+    known_sizes = {"seq": token_count, "width": transformer.node.config.width}
+    named_sizes = zip(reversed(names), reversed(shape), strict=False)
+    names_fit = all(known_sizes.get(name, size) == size for name, size in named_sizes)
+    return names if names_fit else ()
 
 
 def _recording_hook(inputs: dict[str, list[ValueType]], outputs: dict[str, ValueType]) -> Hook:

@@ -1,0 +1,187 @@
+"""Traces a call of a model, and returns its graph. Nothing is computed."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtutor.effects import State, Stateful, Unhandled
+from jaxtutor.explorer.diagram.ends import input_nodes, output_nodes, result_parts
+from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
+from jaxtutor.explorer.diagram.marking import CallMarker, TooManyCalls
+from jaxtutor.explorer.diagram.naming import name_axes, name_nodes
+from jaxtutor.explorer.diagram.pruning import prune
+from jaxtutor.explorer.diagram.reading import JaxprReader
+from jaxtutor.explorer.diagram.simplifying import simplify
+from jaxtutor.explorer.diagram.watching import watch_layers
+from jaxtutor.explorer.outline.outline import Outline
+from jaxtutor.explorer.protocol import RowFlag
+from jaxtutor.explorer.run.errors import error_text
+from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.surgery.observe import Observer
+from jaxtutor.system.garbage import garbage_collector_paused
+from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr
+from jaxtutor.transformer.model import find_transformer
+from jaxtutor.tree.errors import message_without_advice
+
+MADE_UP_TOKEN_COUNT = 8
+
+_NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+
+
+class _Attempt(NamedTuple):
+    """One way to trace a call. See `watch_layers` and `CallMarker` for the options."""
+
+    inside_wrappers: bool = True
+    goes_on_unhandled: bool = False
+    keeps_failed_trace: bool = False
+
+
+class _MarkedTrace(NamedTuple):
+    jaxpr: Jaxpr
+    marker: CallMarker
+    result_parts: list[tuple[str, int]]
+
+
+def input_for_diagram(tree: Any, model_input: ModelInput | None) -> ModelInput:
+    """Returns the input to draw a model with. A Transformer that has none gets made-up tokens."""
+    if model_input is not None:
+        return model_input
+    transformer = find_transformer(tree)
+    if transformer is None:
+        raise ValueError("A diagram shows one call, so it needs an input, as in jt.show(model, x).")
+    token_count = min(MADE_UP_TOKEN_COUNT, transformer.config.context)
+    return ModelInput((np.zeros(token_count, np.int32),))
+
+
+@garbage_collector_paused()
+def trace_flow(outline: Outline, model_input: ModelInput | None) -> Flow:
+    """Returns the graph of a call. If the call fails, the graph goes as far as the call did.
+
+    Args:
+        outline: The model's rows.
+        model_input: What to call it with. A Transformer needs nothing.
+    """
+    given_input = input_for_diagram(outline.tree, model_input)
+    traced_input = _with_numbers_as_arrays(given_input)
+    try:
+        trace = _trace(outline, traced_input, _Attempt())
+    except TooManyCalls:
+        raise
+    except Exception:
+        traced_input = given_input
+        trace = _trace_with_care(outline, given_input)
+
+    flow = _read(outline, traced_input, trace)
+    if model_input is None and not flow.note:
+        flow.note = f"There is no input, so the shapes are for {len(given_input.args[0])} tokens."
+    return flow
+
+
+def _with_numbers_as_arrays(model_input: ModelInput) -> ModelInput:
+    """Turns each argument that is a float into an array, since only arrays flow in a trace."""
+    args = [
+        jax.numpy.asarray(value) if type(value) is float else value for value in model_input.args
+    ]
+    return dataclasses.replace(model_input, args=tuple(args))
+
+
+def _trace_with_care(outline: Outline, model_input: ModelInput) -> _MarkedTrace:
+    """Traces a call that fails, or that fails only when too much of it is watched."""
+    goes_on_unhandled = False
+    try:
+        call = model_input.as_function_of_arrays(outline.tree)
+        jax.eval_shape(call.function(), *call.array_types)
+    except Exception as error:
+        goes_on_unhandled = isinstance(error, Unhandled)
+        inside_wrappers = True
+    else:
+        inside_wrappers = False  # a wrapper may ask for the type of its body
+    attempt = _Attempt(inside_wrappers, goes_on_unhandled, keeps_failed_trace=True)
+    return _trace(outline, model_input, attempt)
+
+
+def _trace(outline: Outline, model_input: ModelInput, attempt: _Attempt) -> _MarkedTrace:
+    marker = CallMarker(
+        goes_on_unhandled=attempt.goes_on_unhandled, keeps_failed_trace=attempt.keeps_failed_trace
+    )
+    model, watched_input = watch_layers(
+        outline, model_input, marker.hook, requests=True, inside_wrappers=attempt.inside_wrappers
+    )
+    needs_stateful = attempt.goes_on_unhandled and any(
+        row.is_unhandled and isinstance(row.node, State) for row in outline.rows.values()
+    )
+    parts: list[tuple[str, int]] = []
+
+    def call_model(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+        if needs_stateful:
+            result, _ = Stateful(observer.body)(*args, **kwargs)
+        else:
+            result = observer.body(*args, **kwargs)
+        parts[:] = result_parts(result)
+        return result
+
+    call = watched_input.as_function_of_arrays(Observer(model, call_model, None))
+    with jax.disable_jit(False):
+        jaxpr = jax.make_jaxpr(call.function())(*call.array_types)
+    return _MarkedTrace(jaxpr, marker, parts)
+
+
+def _read(outline: Outline, model_input: ModelInput, trace: _MarkedTrace) -> Flow:
+    inputs, input_values = input_nodes(outline, model_input)
+    reader = JaxprReader(trace.marker.calls)
+    top = FlowNode(FlowKind.FRAME, "")
+    results = reader.read(trace.jaxpr, input_values, top)
+    root = next((node for node in top.children if node.layer), top)
+    root.parent = None
+    outputs = [] if reader.stop else output_nodes(outline, trace.result_parts, results, trace.jaxpr)
+    flow = Flow(outline, inputs, root, outputs)
+
+    prune(flow, reader)
+    name_axes(flow, reader.calls)
+    simplify(flow)
+    flow.outputs = [output for output in outputs if output.inputs]
+    name_nodes(flow)
+    _mark_failure(flow, trace.marker, reader.stop)
+    return flow
+
+
+def _mark_failure(flow: Flow, marker: CallMarker, stop: FlowNode | None) -> None:
+    """Marks where the real call ends, and all that comes after that point."""
+    if stop and isinstance(marker.error, _NEEDS_VALUES):
+        stop.label = "needs values"
+        stop.detail = "A trace has only shapes, so it can't follow the model from here."
+        flow.note = "This model branches on its values, so only its start can be drawn."
+    elif stop and marker.error:
+        stop.detail = _problem_in(marker.error)
+
+    nodes = list(flow.nodes.values())
+    failed = [stop] if stop else []
+    if marker.goes_on_unhandled:
+        failed += [
+            node
+            for node in nodes
+            if node.layer and node.layer.is_request and node.layer.handler_path is None
+        ]
+    if not failed:  # a call can also fail on its values, as it does on a token id that is too big
+        rows = flow.outline.rows
+        failed = [
+            node
+            for node in nodes
+            if node.kind in (FlowKind.LAYER, FlowKind.HANDLER)
+            and node.row_id == node.path
+            and RowFlag.FAILED in rows[node.row_id or ""].own_flags
+        ][:1]
+    for node in failed:
+        node.has_failed = True
+
+    first = next((index for index, node in enumerate(nodes) if node.has_failed), len(nodes))
+    for node in nodes[first + 1 :]:
+        node.has_run = False
+
+
+def _problem_in(error: Exception) -> str:
+    """Returns the first line of an error's text."""
+    text = error_text(error) if message_without_advice(error) else type(error).__name__
+    return text.splitlines()[0]
