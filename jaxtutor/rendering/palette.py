@@ -25,6 +25,31 @@ PALETTE = {
     "grey": Colour("#858585", "#858585", "#858585"),
 }
 
+EFFECT_COLOURS = {"Ask": "blue", "Emit": "green", "Random": "amber", "State": "purple"}
+OTHER_EFFECT_COLOUR = "pink"
+
+# A figure that is saved as a file has these in place of the colours of JupyterLab's theme.
+FIGURE_COLOURS = {
+    "light": {
+        "paper": "#ffffff",
+        "band": "#f8f8f8",
+        "tile": "#efefef",
+        "rule": "#c9cdd2",
+        "bar": "#8496aa",
+        "faint": "#646464",
+        "ink": "#222222",
+    },
+    "dark": {
+        "paper": "#212121",
+        "band": "#282828",
+        "tile": "#333333",
+        "rule": "#53575c",
+        "bar": "#8496aa",
+        "faint": "#b4b4b4",
+        "ink": "#f0f0f0",
+    },
+}
+
 
 def colour(name: str, opacity: float = 1.0) -> str:
     """Returns a colour as CSS, in the shade that can be read on a light page and on a dark one."""

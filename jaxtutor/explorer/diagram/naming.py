@@ -9,7 +9,7 @@ from jaxtutor.explorer.diagram.reading import BACKWARD_LABEL
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.run.shapes import fitting_axes, transformer_around
-from jaxtutor.transformer.model import Transformer
+from jaxtutor.transformer.model import find_transformer
 
 _MAX_WEIGHTS_NAMED = 2
 
@@ -31,21 +31,9 @@ def name_axes(flow: Flow, calls: Mapping[FlowNode, MarkedCall]) -> None:
             token_count = token_counts.get(transformer.id) if transformer else None
             value.axes = fitting_axes(row, shape, token_count)
 
-    if any(
-        isinstance(rows[node.path].node, Transformer)
-        for node in _top_layers(flow)
-        if node.path is not None
-    ):
-        for value in flow.inputs[0].outputs if flow.inputs else ():
-            value.axes = ("seq",) if value.shape else ()
-
-
-def _top_layers(flow: Flow) -> list[FlowNode]:
-    """Returns the root, and each layer in it that stands for the whole model too."""
-    layers = [flow.root.core]
-    for layer in layers:  # which grows during the loop
-        layers += [child.core for child in layer.children if child.layer and not child.label]
-    return [layer for layer in layers if layer.layer and layer.layer.has_row]
+    if find_transformer(flow.outline.tree) and flow.inputs:
+        [tokens, *_] = flow.inputs[0].outputs
+        tokens.axes = ("seq",) if tokens.shape else ()
 
 
 def name_nodes(flow: Flow) -> None:
@@ -58,6 +46,8 @@ def name_nodes(flow: Flow) -> None:
     flow.nodes = {node.id: node for node in nodes}
     for node in nodes:
         node.row_id = _row_id_of(node, flow.outline)
+        if node.layer:
+            node.label = _label_of(node)
         if node.kind == FlowKind.OPERATION:
             _describe_operation(node, flow.outline)
     _note_repeated_calls(nodes)
@@ -86,6 +76,19 @@ def _assign_ids(nodes: list[FlowNode]) -> None:
         elif not node.layer:
             owner = next((box.path for box in node.ancestors() if box.layer), None)
             node.id = unused(f"{node.kind}:{node.label if owner is None else owner}")
+
+
+def _label_of(node: FlowNode) -> str:
+    """Returns a layer's path from the box around it. A bare number also gets that box's name."""
+    path = node.path or ""
+    outer = next((box for box in node.ancestors() if box.path not in (None, path)), None)
+    if outer is None or not node.label or "/" in path:  # a path with a slash is Haiku's
+        return node.label
+    outer_path, _, _ = (outer.path or "").partition("@")  # a handler's body has a tag
+    label = path.removeprefix(f"{outer_path}.") if outer_path else path
+    if label.isdigit() and outer_path:
+        return f"{outer_path.rpartition('.')[-1]}.{label}"
+    return label
 
 
 def _row_id_of(node: FlowNode, outline: Outline) -> str | None:
@@ -135,9 +138,8 @@ def _note_repeated_calls(nodes: list[FlowNode]) -> None:
         calls[node.path].append(node)
     for boxes in calls.values():
         for number, box in enumerate(boxes, start=1):
-            outer = next(
-                (other for other in box.ancestors() if other.path not in (None, box.path)), None
-            )
+            around = (other for other in box.ancestors() if other.path not in (None, box.path))
+            outer = next(around, None)
             outer_count = len(calls.get(outer.path, ())) if outer else 1
             if len(boxes) > max(outer_count, 1):
                 box.note = f"call {number} of {len(boxes)}"

@@ -67,7 +67,8 @@ def _join_library_calls(box: FlowNode) -> None:
 
     children: list[FlowNode] = []
     for call, run in itertools.groupby(box.children, call_of):
-        children += _joined(list(run), call.function) if call else run
+        nodes = list(run)
+        children += _joined(nodes, call.function) if call else nodes
     box.children = children
 
 

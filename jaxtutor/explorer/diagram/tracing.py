@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.effects import State, Stateful, Unhandled
@@ -81,9 +82,7 @@ def trace_flow(outline: Outline, model_input: ModelInput | None) -> Flow:
 
 def _with_numbers_as_arrays(model_input: ModelInput) -> ModelInput:
     """Turns each argument that is a float into an array, since only arrays flow in a trace."""
-    args = [
-        jax.numpy.asarray(value) if type(value) is float else value for value in model_input.args
-    ]
+    args = [jnp.asarray(value) if type(value) is float else value for value in model_input.args]
     return dataclasses.replace(model_input, args=tuple(args))
 
 

@@ -27,8 +27,13 @@ class DiagramView:
 
     def opening(self, flow: Flow, node_id: str) -> Self:
         """Returns the view with a box open. The id of a stack stands for its first layer."""
-        node = _node_of(flow, node_id)
-        return self.opening_all([*node.ancestors(), *_with_what_opens_too(node)])
+        return self.opening_each([_node_of(flow, node_id)])
+
+    def opening_each(self, boxes: Iterable[FlowNode]) -> Self:
+        """Returns the view with some boxes open, and all the boxes around them."""
+        return self.opening_all(
+            other for box in boxes for other in [*box.ancestors(), *_with_what_opens_too(box.core)]
+        )
 
     def opening_all(self, boxes: Iterable[FlowNode]) -> Self:
         """Returns the view with exactly these boxes open too."""

@@ -37,6 +37,8 @@ _SHORT_NAMES = {
     "mul": "×",
     "div": "÷",
     "dot_general": "matmul",
+    "dot": "matmul",
+    "tensordot": "matmul",
     "conv_general_dilated": "conv",
     "convert_element_type": "cast",
     "broadcast_in_dim": "broadcast",
@@ -102,8 +104,10 @@ def library_call_of(equation: Equation) -> LibraryCall:
     function = None
     for code, position in zip(codes, positions, strict=True):  # the innermost frame is first
         if not code.co_filename.startswith(_JAX_FOLDER):
-            is_public = function and any(function in vars(module) for module in _PUBLIC_MODULES)
-            return LibraryCall((id(code), position), function if is_public else None)
+            function = function and function.lstrip("_")  # a method such as `mean` is `_mean`
+            is_public = any(function in vars(module) for module in _PUBLIC_MODULES)
+            name = _SHORT_NAMES.get(function, function) if function and is_public else None
+            return LibraryCall((id(code), position), name)
         function = code.co_name
     return LibraryCall(id(equation), None)
 
