@@ -52,6 +52,7 @@ _HOMES = {
     "stream": "generation.generate",
     "sweep": "surgery.sweep",
     "to_html": "explorer.snapshot",
+    "to_svg": "explorer.diagram.to_svg",
     "train": "training.train",
     "trainable": "tree.freezing",
     "unfreeze": "tree.freezing",
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from jaxtutor.course.libraries import installed
     from jaxtutor.data.text import TextData
     from jaxtutor.explorer.default_display import show_by_default
+    from jaxtutor.explorer.diagram.to_svg import to_svg
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.generation.generate import generate, stream

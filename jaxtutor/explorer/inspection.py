@@ -70,7 +70,7 @@ class Inspection:
     ) -> None:
         self.tree = tree
         self.baseline = baseline
-        self._input = model_input
+        self.model_input = model_input
         self._prompt = prompt
         self._diff = known_diff if known_diff is not None and known_diff.after is tree else None
 
@@ -150,9 +150,9 @@ class Inspection:
 
     def require_input(self) -> ModelInput:
         """Returns the input, or raises an error that tells the user to give one."""
-        if self._input is None:
+        if self.model_input is None:
             raise ValueError("This needs an input, as in jt.show(model, tokens).")
-        return self._input
+        return self.model_input
 
     def require_language(self) -> LanguageRuns:
         """Returns the runs of the prompt, or raises an error if there is no prompt."""

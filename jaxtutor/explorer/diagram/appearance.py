@@ -176,6 +176,9 @@ def _leaf_appearance(node: FlowNode) -> Appearance:
     if node.kind == FlowKind.OPERATION:
         is_sign = len(node.label) == 1 and not node.detail
         return Appearance(node.label, node.detail, is_minor=True, is_junction=is_sign)
+    if node.kind == FlowKind.OUTPUT and len(node.inputs) == len(node.outputs) == 1:
+        is_same_array = node.inputs[0].shape == node.outputs[0].shape  # and so has its axis names
+        return Appearance(node.label, types_text(node.inputs if is_same_array else node.outputs))
     return Appearance(node.label, types_text(node.outputs))
 
 
@@ -205,9 +208,20 @@ def _box_appearance(item: ShownItem, flow: Flow) -> Appearance:
     if not any(child.equations or child.layer or child.is_box for child in node.children):
         # It computes nothing, as an Identity does, so there is nothing to open.
         return dataclasses.replace(look, detail="", toggle="", is_minor=True)
-    if row and len(row.text) <= _MAX_SUMMARY_LENGTH and not has_sublayers(node):
+    is_about_details = bool(row and row.params) and _keeps_shape(node)  # as a norm's summary is
+    if (
+        row
+        and len(row.text) <= _MAX_SUMMARY_LENGTH
+        and not is_about_details
+        and not has_sublayers(node)
+    ):
         look.detail = " · ".join(filter(None, [look.detail, row.text]))
     return look
+
+
+def _keeps_shape(box: FlowNode) -> bool:
+    read = next((leaf.inputs[0] for leaf in box.walk() if leaf.inputs), None)
+    return read is not None and [read.shape] == [value.shape for value in box.outputs]
 
 
 def _stack_appearance(item: ShownItem, overlay: Overlay) -> Appearance:

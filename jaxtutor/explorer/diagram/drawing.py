@@ -97,7 +97,10 @@ def draw(
         title=fitted(name or flow.root.core.detail, 100),
         boxes=boxes,
         arrows=_arrows(flow, scene, placement, looks),
-        captions=[(placement.shapes[item], text) for item, text in placement.captions.items()],
+        captions=[
+            (placement.shapes[item], text, item.is_stack)
+            for item, text in placement.captions.items()
+        ],
         wires=_wires(scene, placement),
         ties=placement.ties,
         footer=footer,

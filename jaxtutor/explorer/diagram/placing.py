@@ -25,6 +25,7 @@ _TITLE_HEIGHT = 22
 _STACK_SHADOW = 6
 _UNHANDLED_WIRE_LENGTH = 22
 _MAX_WIRE_LABEL_LENGTH = 24
+_MAX_CAPTION_LENGTH = 70
 
 
 class SideLine(NamedTuple):
@@ -73,14 +74,16 @@ def place(scene: DiagramScene, looks: dict[ShownItem, Appearance]) -> Placement:
             leaving[source] += values
     for item, values in leaving.items():
         shapes[item].importance = max(_importance_of(value) for value in values)
-    captions = _captions(scene, leaving)
+    captions = _captions(scene, leaving, looks)
     for item, caption in captions.items():
         shapes[item].caption_width = CAPTION_OFFSET + text_width(caption, SMALL_FONT_SIZE)
 
     loops = dict.fromkeys(link for arrow, link in links.items() if arrow.goes_back)
     ties = [(shapes[first], shapes[second]) for first, second in scene.pairs_that_share_weights()]
     _make_room_for_side_lines(scene, shapes, list(loops), ties)
-    points = arrange(page, dict.fromkeys(link for arrow, link in links.items() if not arrow.goes_back))
+    points = arrange(
+        page, dict.fromkeys(link for arrow, link in links.items() if not arrow.goes_back)
+    )
 
     side_lines = SideLines()
     loop_points = {link: _line_between(side_lines, *link, lane=("loop", link)) for link in loops}
@@ -105,35 +108,55 @@ def _shape_for(item: ShownItem, look: Appearance) -> Shape:
 
 
 def _importance_of(value: FlowValue) -> float:
-    """Ranks an array as the main one. Floats come before masks and indices, and then more axes do."""
+    """Ranks an array as the main one. Floats come first, and then arrays with more axes."""
     is_float = "float" in str(value.dtype)
     is_answer = value.source.kind == FlowKind.REQUEST
     return int(is_float) - int(is_answer) - 1 / (2 + len(value.shape))
 
 
-def _captions(scene: DiagramScene, leaving: dict[ShownItem, list[FlowValue]]) -> dict[ShownItem, str]:
+def _captions(
+    scene: DiagramScene,
+    leaving: dict[ShownItem, list[FlowValue]],
+    looks: dict[ShownItem, Appearance],
+) -> dict[ShownItem, str]:
     """Chooses the shapes to write beside the arrows. A shape is written where it changes."""
-    ends = {
-        scene.item_of(arrow.source) for arrow in scene.arrows if arrow.sink.kind == FlowKind.OUTPUT
-    }
-    arriving: dict[ShownItem, set[tuple[int, ...]]] = defaultdict(set)
+    arriving: dict[ShownItem, set[str]] = defaultdict(set)
+    readers: dict[ShownItem, list[ShownItem]] = defaultdict(list)
     for arrow, values in scene.arrows.items():
-        if scene.item_of(arrow.source) is not scene.item_of(arrow.sink):
-            arriving[scene.item_of(arrow.sink)].update(value.shape for value in values)
+        source = scene.item_of(arrow.source)
+        sink = scene.item_of(arrow.sink)
+        if source is not sink:
+            readers[source].append(sink)
+            arriving[sink].update(types_text([value]) for value in values)
+            arriving[sink].update(types_text([_without_axes(value)]) for value in values)
 
     captions = {}
     latest = ""
     for item in scene.items:
-        values = leaving.get(item)
-        has_own_text = item in ends or item.node.kind in (FlowKind.INPUT, FlowKind.REQUEST)
-        if not values or has_own_text:
+        has_own_text = item.node.kind in (FlowKind.INPUT, FlowKind.REQUEST)
+        if item not in leaving or has_own_text:
             continue
+        values = leaving[item]
         text = types_text(values)
-        is_new = any(value.shape not in arriving[item] for value in values)
-        if is_new and text != latest:
-            captions[item] = text
+        is_new = any(types_text([value]) not in arriving[item] for value in values)
+        if is_new and text != latest and not _is_told_below(item, readers[item], looks):
+            captions[item] = fitted(text, _MAX_CAPTION_LENGTH)
         latest = text
     return captions
+
+
+def _without_axes(value: FlowValue) -> FlowValue:
+    return dataclasses.replace(value, axes=())
+
+
+def _is_told_below(
+    item: ShownItem, readers: list[ShownItem], looks: dict[ShownItem, Appearance]
+) -> bool:
+    """Returns whether the shape stands in an output, or after a layer that only names an array."""
+    if any(reader.node.kind == FlowKind.OUTPUT for reader in readers):
+        return True
+    only_names = [reader.node.is_box and looks[reader].is_minor for reader in readers]
+    return item.node.kind == FlowKind.OPERATION and all(only_names)
 
 
 def wire_label(wire: ShownWire) -> str:

@@ -96,6 +96,12 @@ class _Neighbours:
         if last in sources:
             side_inputs = sources - {last}
             is_only_reader = self._readers[last] == {node}
-            return (is_chain or len(run) == 1) and is_only_reader and side_inputs <= self._sources[last]
-        has_same_ends = sources == self._sources[last] and self._readers[node] == self._readers[last]
+            return (
+                (is_chain or len(run) == 1)
+                and is_only_reader
+                and side_inputs <= self._sources[last]
+            )
+        has_same_ends = (
+            sources == self._sources[last] and self._readers[node] == self._readers[last]
+        )
         return has_same_ends and not is_chain

@@ -1,6 +1,5 @@
 """Defines `jt.to_svg`, which draws a model's diagram without a browser."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from jaxtutor.data.tokenizers import Tokenizer
@@ -27,7 +26,7 @@ def to_svg(
     /,
     *args: Any,
     depth: int = 1,
-    open: Where | Sequence[Where] = (),
+    open: Where | None = None,
     theme: Literal["light", "dark"] = "light",
     tokenizer: Tokenizer | None = None,
     **kwargs: Any,
@@ -59,8 +58,9 @@ def to_svg(
     inspection = session.inspection
     flow = trace_flow(inspection.outline, inspection.model_input)
     view = view_to_depth(flow, depth)
-    for where in open if isinstance(open, list | tuple) else [open]:
-        view = _opening(flow, view, where)
+    if open is not None:
+        for where in open if isinstance(open, list | tuple) else [open]:
+            view = _opening(flow, view, where)
     return SVGText(draw(flow, view, theme=theme))
 
 

@@ -72,7 +72,12 @@ def _with_what_opens_too(box: FlowNode) -> list[FlowNode]:
         for inner in inner_boxes:
             is_body = inner.layer is not None and not inner.label
             is_all_there_is = len(outer.children) == 1 and outer.layer and has_sublayers(inner)
-            if inner.kind == FlowKind.WRAPPER or is_body or is_all_there_is or _is_small_frame(inner):
+            if (
+                inner.kind == FlowKind.WRAPPER
+                or is_body
+                or is_all_there_is
+                or _is_small_frame(inner)
+            ):
                 boxes.append(inner)
     return boxes
 
@@ -116,7 +121,9 @@ def first_view(flow: Flow) -> DiagramView:
     view = top_view(flow)
     while True:
         runs = folded_runs(flow, view)
-        has_open_member = any(len(run) > 1 for run in runs) and _has_opened_a_stack(flow, view, runs)
+        has_open_member = any(len(run) > 1 for run in runs) and _has_opened_a_stack(
+            flow, view, runs
+        )
         blocks = [run[0] for run in runs if _is_block(flow, run[0])]
         if has_open_member or not blocks:
             return view

@@ -42,7 +42,9 @@ def arrange(page: Shape, links: Iterable[Link]) -> dict[Link, list[Point]]:
 
     def points_of(hops: list[tuple[Shape, Hop]]) -> list[Point]:
         return corners(
-            (frame.x + x, frame.y + y) for frame, hop in hops for x, y in points_in_frame[frame][hop]
+            (frame.x + x, frame.y + y)
+            for frame, hop in hops
+            for x, y in points_in_frame[frame][hop]
         )
 
     return {link: points_of(hops) for link, hops in hops_of_link.items()}

@@ -8,7 +8,7 @@ from jaxtutor.explorer.diagram.layout.shapes import Point, Shape
 
 _PLAIN_GAP = 20
 _GAP_AT_PORTS = 10
-_CAPTION_HEIGHT = 12
+_CAPTION_HEIGHT = 14
 _TRACK_SPACING = 9
 _ROOM_FOR_ARROWHEAD = 12
 _ENTRY_SPACING = 14
