@@ -11,7 +11,8 @@ NPM = cd extension && export PATH="$(BIN):$$PATH" && npm
 BENCHMARKS ?= import_speed explorer_speed train_speed plumbing_cost live_view_cost generate_speed \
 	load_memory text_memory lesson_speed ode_speed grading_speed
 
-.PHONY: lab test notebooks lessons test-browser lint frontend generated docs screenshots benchmarks
+.PHONY: lab test notebooks lessons test-browser test-accelerator lint frontend generated docs \
+	screenshots benchmarks
 
 # Opens the tour. Pass JupyterLab's flags as in: make lab FLAGS="--no-browser --port 9000"
 lab: $(VENV)/installed
@@ -30,6 +31,10 @@ lessons: $(VENV)/installed-dev
 # These take turns, since a page and its kernel already keep two cores busy.
 test-browser: $(VENV)/installed-dev
 	$(PYTEST) -n 0 -m "browser or install" $(FLAGS)
+
+# For a GPU or a TPU. To rehearse on a CPU: make test-accelerator FLAGS=--small
+test-accelerator: $(VENV)/installed
+	"$(BIN)/python" -m tests.accelerator $(FLAGS)
 
 lint: $(VENV)/installed-dev
 	"$(BIN)/ruff" check

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import jaxtutor as jt
 from jaxtutor.cli.arguments import Commands, path_argument
+from jaxtutor.course.jax_errors import CommonJaxError, recognise_error
 from jaxtutor.data.errors import ArgumentAdvice
 from jaxtutor.system import machine
 
@@ -77,6 +78,13 @@ def run(options: argparse.Namespace) -> int:
         sys.exit(f"jaxtutor: {advice.message(_as_flag)}")
     except ValueError as error:
         sys.exit(f"jaxtutor: {error}")
+    except RuntimeError as error:
+        if recognise_error(error) is not CommonJaxError.TPU_IN_USE:
+            raise
+        sys.exit(
+            "jaxtutor: another process holds the TPU, which serves one at a time. End it, or shut "
+            "down its kernel if it is a notebook. To train on the CPU, set JAX_PLATFORMS=cpu."
+        )
 
 
 def _as_flag(argument: str, value: str) -> str:

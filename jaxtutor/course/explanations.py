@@ -137,6 +137,15 @@ _EXPLANATIONS = {
     CommonJaxError.OLD_NAME_OF_TREE_MAP: (
         "That name is from an older JAX. Use `jax.tree.map`, which takes one tree or several."
     ),
+    CommonJaxError.TPU_IN_USE: (
+        "A TPU serves one process at a time, and each open notebook is a process. Shut down the "
+        "other notebook's kernel (closing its tab is not enough), and restart this one. Or restart "
+        'this one and use the CPU: begin with `import os; os.environ["JAX_PLATFORMS"] = "cpu"`.'
+    ),
+    CommonJaxError.OUT_OF_MEMORY: (
+        "The device's memory is full. Another notebook keeps its share until you shut down its "
+        "kernel, even if its tab is closed. If this is the only one, use a smaller batch or model."
+    ),
 }
 
 

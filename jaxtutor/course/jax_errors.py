@@ -46,6 +46,8 @@ class CommonJaxError(enum.Enum):
     UNEVEN_SHARDING = enum.auto()
     DEVICES_SET_TOO_LATE = enum.auto()
     OLD_NAME_OF_TREE_MAP = enum.auto()
+    TPU_IN_USE = enum.auto()
+    OUT_OF_MEMORY = enum.auto()
 
 
 class _ErrorPattern(NamedTuple):
@@ -54,6 +56,8 @@ class _ErrorPattern(NamedTuple):
     class_name: str  # must match the whole name of the error's class, or of one of its base classes
     message: str = ""  # must match somewhere in the error's message
 
+
+_TPU_IN_USE = "TPU is already in use|backend 'tpu'.*(Device or resource busy|libtpu.*lockfile)"
 
 # The order matters, because the first pattern that matches is taken.
 _ERROR_PATTERNS = {
@@ -110,6 +114,10 @@ _ERROR_PATTERNS = {
     CommonJaxError.OLD_NAME_OF_TREE_MAP: _ErrorPattern(
         "AttributeError", r"tree_multimap|jax\.tree_map|'jax' has no attribute 'tree_map'"
     ),
+    CommonJaxError.TPU_IN_USE: _ErrorPattern("RuntimeError", _TPU_IN_USE),
+    CommonJaxError.OUT_OF_MEMORY: _ErrorPattern(
+        "RuntimeError|ValueError", "RESOURCE_EXHAUSTED.*[Oo]ut of memory|CUDA_ERROR_OUT_OF_MEMORY"
+    ),
 }
 
 
@@ -121,3 +129,8 @@ def recognise_error(error: BaseException) -> CommonJaxError | None:
         if has_class and re.search(pattern.message, str(error), re.DOTALL):
             return common_error
     return None
+
+
+def says_tpu_is_in_use(message: str) -> bool:
+    """Returns whether an error's text says that another process holds the TPU."""
+    return re.search(_TPU_IN_USE, message, re.DOTALL) is not None

@@ -5,10 +5,11 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from jaxtutor.nn.activations import Softmax
 from jaxtutor.nn.attention import Attention, swap_seq_and_head
+from jaxtutor.nn.causal_mask import is_known_as_causal
 from jaxtutor.tree.layer import Identity, Model
 from jaxtutor.tree.node import static
 from jaxtutor.tree.select import select
@@ -34,19 +35,32 @@ class FusedAttention(Attention):
         if not (has_plain_steps and kernel_takes_inputs):
             return super()._attend(q, k, v)
 
-        batch, _, query_count, _ = q.shape
-        key_count = k.shape[-2]
-        mask = jnp.broadcast_to(self.mask(), (batch, query_count, key_count))
-        mask = mask[:, None]  # [batch, 1, query, key]
+        mask = self.mask()
+        is_causal = is_known_as_causal(mask) and mask.shape == (q.shape[-2], k.shape[-2])
+        kernel_mask = None if is_causal else _mask_for_kernel(mask, q, k)
         y = jax.nn.dot_product_attention(
             swap_seq_and_head(q),  # the kernel takes [batch, seq, head, dim]
             swap_seq_and_head(k),
             swap_seq_and_head(v),
-            mask=mask,
+            mask=kernel_mask,
+            is_causal=is_causal,
             scale=self.multiplier,
-            implementation=self.kernel,
+            implementation=self._kernel_for(kernel_mask),
         )
         return swap_seq_and_head(y)
+
+    def _kernel_for(self, mask: Array | None) -> Kernel:
+        # When JAX shares cuDNN's kernel among devices, it splits the batch but not the mask.
+        has_mask_for_each_row = mask is not None and len(mask) > 1
+        if has_mask_for_each_row and jax.device_count() > 1:
+            return "xla"
+        return self.kernel
+
+
+def _mask_for_kernel(mask: Array, q: Array, k: Array) -> Bool[Array, "#batch 1 query key"]:
+    """Gives a mask the four axes that a kernel takes. If all rows share it, its batch is 1."""
+    shape = jnp.broadcast_shapes(mask.shape, (1, q.shape[-2], k.shape[-2]))
+    return jnp.broadcast_to(mask, shape)[:, None]
 
 
 def with_fused_attention(model: Model, kernel: Kernel) -> Model:

@@ -1,4 +1,4 @@
-"""Chooses the environment variables that make JAX faster. They must be set before JAX starts."""
+"""Chooses the environment variables that suit JAX to this computer, before JAX starts."""
 
 import os
 import sys
@@ -15,11 +15,13 @@ def cores() -> int:
 
 
 def missing_settings() -> dict[str, str]:
-    """Returns the environment variables that would make JAX faster here, and are not yet set."""
+    """Returns the environment variables that JAX should have here, and are not yet set."""
     settings = {
         "JAX_NUM_CPU_DEVICES": str(min(cores(), MOST_DEVICES)),
         "JAX_COMPILATION_CACHE_DIR": str(compile_cache.default_folder()),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        # By default, the first process takes three quarters of a GPU. Each lesson is a process.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     if "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
         del settings["JAX_NUM_CPU_DEVICES"]

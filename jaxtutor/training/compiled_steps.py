@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxtutor.training import hardware
 from jaxtutor.training.model_arrays import ArraysByPath
 from jaxtutor.training.sharding import broadcast_from_first_process
 from jaxtutor.training.step import TrainingStep, key_for_step
@@ -71,7 +72,8 @@ def compile_steps(step: TrainingStep) -> jax.stages.Wrapped:
         return jax.lax.while_loop(should_go_on, take_one_step, (state, empty_log))
 
     shardings = (step.state_factory.shardings, step.layout.replicated)
-    return jax.jit(take_steps, donate_argnums=0, out_shardings=shardings)
+    options = hardware.compiler_options(step.layout.device)
+    return jax.jit(take_steps, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 
 def _empty_log(step: TrainingStep, rows: int) -> StepLog:

@@ -21,10 +21,18 @@ def has_fast_bfloat16(device: jax.Device) -> bool:
 def attention_kernel(device: jax.Device, dtype: DTypeLike | None) -> Kernel | None:
     """Returns the fastest fused kernel for attention on a device.
 
-    On a CPU it returns None, because the einsums of `nn.Attention` are the fastest there.
+    None stands for the einsums of `nn.Attention`. On a CPU they are the fastest. On a card before
+    Ampere they are the only choice, because XLA's kernel asks for an algorithm that it lacks.
     """
-    if device.platform == "cpu":
+    if not has_fast_bfloat16(device):
         return None
-    if device.platform == "gpu" and has_fast_bfloat16(device) and dtype == jnp.bfloat16:
+    if device.platform == "gpu" and dtype == jnp.bfloat16:
         return "cudnn"
     return "xla"
+
+
+def compiler_options(device: jax.Device) -> dict[str, bool]:
+    """Returns the options with which XLA compiles a training step for a device."""
+    if device.platform != "gpu":
+        return {}
+    return {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jaxtutor import nn
 from jaxtutor.effects import Ask, Handler
 from jaxtutor.effects.random import as_key
+from jaxtutor.nn.causal_mask import remember_as_causal
 from jaxtutor.transformer.block import INITIAL_STD, Block, ParallelBlock, new_norm
 from jaxtutor.transformer.config import TransformerConfig
 from jaxtutor.transformer.cursor import Cursor
@@ -138,6 +139,8 @@ class Transformer(Handler):
         key_slots = jnp.arange(is_real.shape[-1])  # [key]
         is_not_later = key_slots <= slots[:, None]  # [query, key]
         mask = is_not_later & is_real[..., None, :]  # [..., query, key]
+        if self.cursor is None and padding_mask is None:
+            remember_as_causal(mask)  # a fused kernel can then skip half of the scores
 
         # A token's position is the number of real tokens before it.
         positions = jnp.maximum(mask.sum(axis=-1) - 1, 0)  # [..., query]

@@ -14,6 +14,7 @@ from packaging.version import Version
 from jaxtutor.cli.doctor.accelerators import Accelerator
 from jaxtutor.cli.doctor.findings import Finding, pip, set_variable, unset_variable
 from jaxtutor.cli.doctor.installation import version_of
+from jaxtutor.course.jax_errors import says_tpu_is_in_use
 
 TIMEOUT_SECONDS = 60  # a TPU or a network disk is slow to start
 PLUGINS_BY_EXTRA = {
@@ -93,6 +94,9 @@ def check_jax(start: JaxStart, accelerators: Sequence[Accelerator]) -> Iterator[
 
 def _failed_start(start: JaxStart) -> Finding:
     text = f"JAX can't start. {start.error}"
+    if says_tpu_is_in_use(start.error):
+        text += " A TPU serves one process at a time. End the other one, or use the CPU here."
+        return Finding(text, [set_variable("JAX_PLATFORMS", "cpu")])
     platforms = os.environ.get("JAX_PLATFORMS")
     if platforms not in (None, "", "cpu"):
         return Finding(f"{text} JAX_PLATFORMS is {platforms}.", [unset_variable("JAX_PLATFORMS")])

@@ -69,9 +69,9 @@ def _check_settings() -> Iterator[Finding]:
         yield Finding(text, is_broken=False)
     if settings := machine.missing_settings():
         text = (
-            "`jaxtutor lab` and `jaxtutor train` give JAX one CPU device for each core, and keep "
-            "its compiled code. To get the same when you start JAX in any other way, run these "
-            "first."
+            "`jaxtutor lab` and `jaxtutor train` give JAX one CPU device for each core, keep its "
+            "compiled code, and let several notebooks share a GPU. To get the same when you start "
+            "JAX in any other way, run these first."
         )
         commands = [set_variable(name, value) for name, value in settings.items()]
         yield Finding(text, commands, is_broken=False)
