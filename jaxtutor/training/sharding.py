@@ -84,9 +84,15 @@ class Layout:
         # The names belong to the last axes, since each Stack above the weight adds a first axis.
         name_of = dict(zip(reversed(range(len(shape))), reversed(axis_names(place)), strict=False))
         axes = range(len(stacks_above(place)), len(shape))
+        if axis_names(place)[-2:] == ("head", "dim") and "width" not in name_of.values():
+            # This is a bias of the heads. If FSDP split it, the compiler would split the queries in
+            # the same way and not by rows, which cuDNN's attention may refuse.
+            fsdp_axes = []
+        else:
+            fsdp_axes = sorted(axes, key=lambda axis: (name_of.get(axis) != "width", -shape[axis]))
         candidates = {
             "tensor": [axis for axis in axes if name_of.get(axis) in _TENSOR_PARALLEL_AXES],
-            "fsdp": sorted(axes, key=lambda axis: (name_of.get(axis) != "width", -shape[axis])),
+            "fsdp": fsdp_axes,
         }
         spec: list[str | None] = [None] * len(shape)
         for mesh_axis, weight_axes in candidates.items():

@@ -26,10 +26,10 @@ import optax
 import jaxtutor as jt
 from jaxtutor import effects as fx
 
+jt.explain_errors()
+
 LARGE = jax.default_backend() != "cpu"
 STEPS, BATCH, CONTEXT, WIDTH = (3000, 64, 64, 128) if LARGE else (900, 16, 32, 64)
-
-jt.explain_errors()
 
 # %% [markdown]
 r"""

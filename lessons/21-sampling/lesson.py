@@ -24,10 +24,10 @@ import numpy as np
 
 import jaxtutor as jt
 
+jt.explain_errors()
+
 LARGE = jax.default_backend() != "cpu"
 STEPS, BATCH, WIDTH = (3000, 64, 128) if LARGE else (800, 8, 64)
-
-jt.explain_errors()
 
 # %%
 data = jt.TextData.builtin()

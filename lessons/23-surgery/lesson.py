@@ -25,8 +25,9 @@ import optax
 import jaxtutor as jt
 from jaxtutor import nn
 
-LARGE = jax.default_backend() != "cpu"
 jt.explain_errors()
+
+LARGE = jax.default_backend() != "cpu"
 
 # %% [markdown]
 """

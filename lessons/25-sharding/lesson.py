@@ -31,6 +31,8 @@ from jax.sharding import PartitionSpec as P
 
 import jaxtutor as jt
 
+jt.explain_errors()
+
 # With no accelerator, the CPU plays four devices. Once JAX has started, it is too late to ask.
 with contextlib.suppress(RuntimeError):
     jax.config.update("jax_num_cpu_devices", 4)
@@ -41,8 +43,6 @@ print("devices:", DEVICES, jax.default_backend())
 if DEVICES != 4:
     print("Everything runs, but the text describes four devices. To get them, restart the kernel,")
     print('and begin this cell with: import os; os.environ["JAX_PLATFORMS"] = "cpu"')
-
-jt.explain_errors()
 
 # %% [markdown]
 """

@@ -30,6 +30,8 @@ from jax.sharding import PartitionSpec as P
 
 import jaxtutor as jt
 
+jt.explain_errors()
+
 # With no accelerator, the CPU plays four devices. Once JAX has started, it is too late to ask.
 with contextlib.suppress(RuntimeError):
     jax.config.update("jax_num_cpu_devices", 4)
@@ -38,8 +40,6 @@ mesh = Mesh(np.array(jax.devices()), ("rows",))
 print("devices:", mesh.size, jax.default_backend())
 if mesh.size == 1 and jax.default_backend() == "cpu":
     print("Everything runs on one, but to see shards, restart the kernel and run this cell first.")
-
-jt.explain_errors()
 
 # %% [markdown]
 r"""

@@ -167,6 +167,13 @@ def test_a_backend_that_fails_has_a_way_round(computer, monkeypatch):
     assert "unset JAX_PLATFORMS" in computer.report(1)
 
 
+def test_a_tpu_that_another_process_holds(computer, monkeypatch):
+    computer.start = JaxStart(error="ABORTED: The TPU is already in use by process with pid 7.")
+    monkeypatch.setenv("JAX_PLATFORMS", "tpu,cpu")
+    assert "End the other one" in " ".join(computer.report(1).split())
+    assert "export JAX_PLATFORMS=cpu" in computer.lines
+
+
 def test_versions_that_do_not_match(computer):
     computer.versions |= {"jax-cuda13-plugin": "9.0", "jax-cuda13-pjrt": "9.1.post1"}
     computer.report(1)

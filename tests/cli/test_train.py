@@ -61,6 +61,24 @@ def test_a_bad_command_exits_with_its_cause(args, message):
         main(["train", *args])
 
 
+def test_a_tpu_that_another_process_holds_is_a_plain_error(monkeypatch):
+    def refuse(seed):
+        raise RuntimeError("ABORTED: The TPU is already in use by process with pid 7.")
+
+    monkeypatch.setattr("jax.random.key", refuse)
+    with pytest.raises(SystemExit, match="another process holds the TPU"):
+        main(["train", "pets.txt"])
+
+
+def test_a_process_takes_only_the_gpu_memory_that_it_needs_unless_the_user_chose():
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    os.environ[name] = "true"
+    machine.prepare()
+    assert os.environ.pop(name) == "true"
+    machine.prepare()
+    assert os.environ[name] == "false"
+
+
 def test_settings_are_added_but_never_replaced_and_the_cache_is_trimmed(monkeypatch, tmp_path):
     cache = tmp_path / "cache" / "jaxtutor" / "jax"
     cache.mkdir(parents=True)

@@ -23,6 +23,11 @@ class Unregistered:
     x: float
 
 
+def start_tpu(refusal):
+    """Only a TPU's library gives these refusals, so they are imitated."""
+    raise RuntimeError(f"Unable to initialize backend 'tpu': {refusal}")
+
+
 def assign():
     X[0] = 1
 
@@ -93,6 +98,9 @@ MISTAKES = [
     (lambda: jax.config.update("jax_num_cpu_devices", 5), "Restart the kernel"),
     (lambda: jax.tree_map, "older JAX"),
     (lambda: jax.tree_util.tree_multimap, "older JAX"),
+    (lambda: jnp.zeros(2**50, jnp.int8).block_until_ready(), "memory is full"),
+    (lambda: start_tpu("ABORTED: The TPU is already in use by process with pid 7."), "Shut down"),
+    (lambda: start_tpu("UNKNOWN: open(/dev/vfio/0): Device or resource busy"), "one process"),
 ]
 
 

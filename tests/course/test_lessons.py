@@ -41,6 +41,15 @@ def test_a_lesson_has_its_parts_and_the_map_agrees_with_it(lesson):
     assert re.search(rf"Allow\s+{minutes}\s+minutes", source)
 
 
+@each_lesson
+def test_errors_are_explained_before_jax_starts(lesson):
+    # On a TPU, starting JAX is what fails in a second notebook.
+    first_cell = lesson.source.partition("\n# %%\n")[2]
+    before = first_cell.partition("jt.explain_errors()")[0]
+    calls = set(re.findall(r"\b(?:jax|jnp|jt)\.[\w.]+(?=\()", before))
+    assert "import jaxtutor" in before and calls <= {"jax.config.update"}
+
+
 @pytest.mark.lessons
 @each_lesson
 def test_the_exercises_verify(lesson, capsys):

@@ -133,7 +133,7 @@ def test_on_a_cpu_a_small_model_takes_as_many_devices_as_divide_the_batch():
 
 @pytest.mark.parametrize(
     "device, bfloat16, kernel",
-    [(CPU, False, None), (T4, False, "xla"), (H100, True, "cudnn"), (TPU, True, "xla")],
+    [(CPU, False, None), (T4, False, None), (H100, True, "cudnn"), (TPU, True, "xla")],
 )
 def test_each_platform_has_its_precision_and_kernel(device, bfloat16, kernel):
     assert hardware.has_fast_bfloat16(device) == bfloat16

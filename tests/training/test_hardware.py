@@ -1,0 +1,92 @@
+"""Tests what a GPU would be given, by lowering for one and by JAX's own partitioning rules."""
+
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
+from jax._src.interpreters import mlir
+
+from jaxtutor.training import hardware
+from jaxtutor.training.compiled_steps import compile_steps
+from jaxtutor.training.model_arrays import ModelArrays
+from jaxtutor.training.objective import next_token_loss
+from jaxtutor.training.sharding import Layout
+from jaxtutor.training.step import TrainingStep
+from tests.training.tiny import transformer
+
+T4 = SimpleNamespace(platform="gpu", compute_capability="7.5")
+H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")
+
+
+def traced_step(device, layout, rows=4, padded=False, **options):
+    step = TrainingStep(
+        ModelArrays(transformer(**options)),
+        next_token_loss,
+        optax.sgd(0.1),
+        Layout.choose(layout, rows, 0),
+        dtype=jnp.bfloat16,
+        kernel=hardware.attention_kernel(device, jnp.bfloat16),
+    )
+    batches = {"tokens": np.zeros((1, rows, 9), np.int32), "scored": np.ones((1, rows, 8), bool)}
+    if padded:
+        batches["padding_mask"] = np.ones((1, rows, 9), bool)
+    batches = step.layout.put_batch(batches, axis=1)
+    counters = np.int32(0), np.int32(1), np.uint32(0)
+    return compile_steps(step).trace(step.state_factory.abstract, {}, batches, *counters)
+
+
+def test_bfloat16_before_ampere_names_no_algorithm_that_the_card_lacks():
+    def names_an_algorithm(device):
+        lowered = traced_step(device, {"data": 1}).lower(lowering_platforms=("cuda",))
+        return "algorithm = " in lowered.as_text()
+
+    assert not names_an_algorithm(T4)
+    assert names_an_algorithm(SimpleNamespace(platform="tpu"))  # which uses XLA's kernel
+
+
+@pytest.fixture
+def shapes_on_each_device(monkeypatch):
+    """Lets cuDNN's kernels compile on a CPU, and records the arrays that each device gives them."""
+    calls = []
+
+    def lower(context, *arrays, **settings):
+        calls.append([array.shape for array in context.avals_in if array.size])
+
+        def ones(*arrays):
+            return [jnp.ones(result.shape, result.dtype) for result in context.avals_out]
+
+        return mlir.lower_fun(ones)(context, *arrays)
+
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
+    for kernel in cudnn._dot_product_attention_fwd_p, cudnn._dot_product_attention_bwd_p:
+        monkeypatch.setitem(mlir._platform_specific_lowerings["cpu"], kernel, None)  # to undo it
+        mlir.register_lowering(kernel, lower, platform="cpu")
+    return calls
+
+
+@pytest.mark.parametrize(
+    "layout, batch, window, rows, heads",
+    [
+        ("data", 4, None, 2, 2),
+        ("data", 4, 3, 2, 2),
+        ("data", 3, None, 3, 2),  # two devices can't share three rows, so each takes them all
+        ("fsdp", 4, None, 2, 2),
+        ("tensor", 4, 3, 4, 1),
+    ],
+)
+def test_each_device_gives_cudnn_arrays_that_fit_together(
+    shapes_on_each_device, layout, batch, window, rows, heads
+):
+    traced_step(H100, layout, batch, window=window).lower().compile()
+    vectors = (rows, 8, heads, 8)
+    inputs = [vectors] * 3 + ([(1, 1, 8, 8)] if window else [])
+    assert shapes_on_each_device == [inputs, [*inputs, (rows, heads, 8), vectors, vectors]]
+
+
+def test_a_padded_batch_on_several_devices_does_not_reach_cudnn(shapes_on_each_device):
+    traced_step(H100, "data", padded=True).lower().compile()
+    assert shapes_on_each_device == []
