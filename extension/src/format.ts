@@ -35,19 +35,47 @@ export function formatRounded(value: number | null): string {
   return text.replace("-", "−");
 }
 
-/** Writes an integer in full, and any other number with seven digits. */
-export function formatExact(value: number): string {
-  if (!Number.isFinite(value)) return formatRounded(value);
-  if (Number.isSafeInteger(value)) return String(value);
-  if (Math.abs(value) >= 1e7) return value.toExponential(6);
-  return String(Number(value.toPrecision(7)));
+/** Writes a number with enough digits to tell it from others that are up to `spread` away. */
+export function formatAmong(value: number | null, spread: number): string {
+  if (value === null || !Number.isFinite(value)) return formatRounded(value);
+  if (spread === 0) return formatExact(value).replace("-", "−");
+  const extraDigits = Math.round(Math.log10(Math.abs(value) / spread));
+  if (extraDigits <= 0) return formatRounded(value);
+  const digits = Math.min(3 + extraDigits, 17);
+  const rounded = Number(value.toPrecision(digits));
+  const size = Math.abs(value);
+  // Zeros before the point would pass for digits.
+  let text = size >= 10 ** digits ? value.toExponential(digits - 1) : String(rounded);
+  if (size < 1e-3) text = rounded.toExponential();
+  return text.replace("-", "−");
 }
 
-/** Writes a probability as a percentage. The kernel sends null in place of NaN. */
+/** Writes a number with the fewest digits that no other value of its precision shares. */
+export function formatExact(value: number, isFloat32 = Math.fround(value) === value): string {
+  if (!Number.isFinite(value)) return formatRounded(value);
+  if (Number.isSafeInteger(value)) return String(value);
+  let shortest = value;
+  for (let digits = 9; isFloat32 && digits > 0; digits--) {
+    const rounded = Number(value.toPrecision(digits));
+    if (Math.fround(rounded) === value) shortest = rounded;
+  }
+  return Math.abs(shortest) > Number.MAX_SAFE_INTEGER ? shortest.toExponential() : String(shortest);
+}
+
+/** Writes a probability or a share as a percentage. The kernel sends null in place of NaN. */
 export function formatPercent(probability: number | null): string {
   if (probability === null) return "nan";
   if (probability > 0 && probability < 0.001) return "<0.1%";
+  if (probability > 0.999 && probability < 1) return ">99.9%";
   return `${(100 * probability).toFixed(1)}%`;
+}
+
+/** Writes a part of a count as a percentage, which is 100% only if the part is the whole. */
+export function formatShare(part: number, whole: number): string {
+  const percent = (100 * part) / whole;
+  if (part === whole || percent < 99) return `${formatRounded(percent)}%`;
+  const decimals = Math.max(1, Math.ceil(-Math.log10(100 - percent)));
+  return `${percent.toFixed(decimals)}%`;
 }
 
 /** Writes a token with its white space made visible. */

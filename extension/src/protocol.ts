@@ -173,6 +173,12 @@ export interface ArraySummary {
   note: string | null;
   statistics?: ArrayStatistics;
   histogram?: Array<number>;
+  /** How many of the infinities are negative. */
+  negativeInf?: number;
+  /** The min and the max of integers. They are text, because JavaScript rounds large numbers. */
+  integerRange?: [string, string];
+  /** The value of an array that has no axes. */
+  scalar?: string;
   axes?: Array<AxisData>;
   shards?: Array<ShardData> | null;
 }
@@ -191,7 +197,14 @@ export interface TileData {
   isFloat64: boolean;
   /** The values, row by row, in base64. They are float32 unless `isFloat64` is true. */
   data: string;
+  /** The same values as text, if they are integers that float64 would round. */
+  integers?: Array<string>;
+  /** For each skipped NaN or infinity that is shown, its cell in the tile and in the plane. */
+  moved?: Array<[[number, number], [number, number]]>;
 }
+
+/** What a value is if it is not finite. */
+export type NonFiniteKind = "nan" | "inf";
 
 /** What the user can do to the picked rows. */
 export type EditAction = "zero" | "scale" | "reinit" | "cast" | "freeze" | "unfreeze" | "lora" | "tap" | "wrap" | "unwrap" | "remove" | "set" | "ablate" | "fix";
@@ -348,6 +361,12 @@ export interface TileArguments extends SourceArguments, HeatmapPlane {
   starts: Array<Array<number>>;
 }
 
+/** Asks for the index of the first NaN or infinity, or of the one after an index. */
+export interface LocateArguments extends SourceArguments {
+  kind: NonFiniteKind;
+  after: Array<number> | null;
+}
+
 /** Names an edit of some rows. */
 export interface EditArguments extends RowsArguments {
   action: EditAction;
@@ -366,6 +385,7 @@ export interface ExplorerOperations {
   counterparts: [RowArguments, Array<string>];
   describe: [SourceArguments, ArraySummary];
   tiles: [TileArguments, Array<TileData>];
+  locate: [LocateArguments, Array<number> | null];
   treescope: [SourceArguments, string];
   activation: [RowArguments, Array<string>];
   original: [NoArguments, Array<string>];

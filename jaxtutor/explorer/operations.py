@@ -156,6 +156,17 @@ def tiles(
 
 
 @operation
+def locate(
+    session: ExplorerSession,
+    source: protocol.ArraySource,
+    kind: protocol.NonFiniteKind,
+    after: list[int] | None,
+) -> list[int] | None:
+    """Returns the index of an array's next NaN or infinity."""
+    return session.inspection.view_of(source).locate(kind, after)
+
+
+@operation
 def treescope(session: ExplorerSession, source: protocol.ArraySource) -> str:
     """Returns treescope's HTML for an array, or for any node of the tree."""
     if source["kind"] == "node":

@@ -229,6 +229,12 @@ class ArraySummary(TypedDict, total=False):
     note: Required[str | None]
     statistics: ArrayStatistics
     histogram: list[int]
+    negativeInf: int
+    """How many of the infinities are negative."""
+    integerRange: tuple[str, str]
+    """The min and the max of integers. They are text, because JavaScript rounds large numbers."""
+    scalar: str
+    """The value of an array that has no axes."""
     axes: list[AxisData]
     shards: list[ShardData] | None
 
@@ -249,6 +255,17 @@ class TileData(TypedDict):
     isFloat64: bool
     data: str
     """The values, row by row, in base64. They are float32 unless `isFloat64` is true."""
+    integers: NotRequired[list[str]]
+    """The same values as text, if they are integers that float64 would round."""
+    moved: NotRequired[list[tuple[tuple[int, int], tuple[int, int]]]]
+    """For each skipped NaN or infinity that is shown, its cell in the tile and in the plane."""
+
+
+class NonFiniteKind(StrEnum):
+    """What a value is if it is not finite."""
+
+    NAN = "nan"
+    INF = "inf"
 
 
 # The inspector and its edits
@@ -451,6 +468,13 @@ class TileArguments(SourceArguments, HeatmapPlane):
     """For each tile, the index of its first value."""
 
 
+class LocateArguments(SourceArguments):
+    """Asks for the index of the first NaN or infinity, or of the one after an index."""
+
+    kind: NonFiniteKind
+    after: list[int] | None
+
+
 class EditArguments(RowsArguments):
     """Names an edit of some rows."""
 
@@ -471,6 +495,7 @@ class ExplorerOperations(TypedDict):
     counterparts: tuple[RowArguments, list[str]]
     describe: tuple[SourceArguments, ArraySummary]
     tiles: tuple[TileArguments, list[TileData]]
+    locate: tuple[LocateArguments, list[int] | None]
     treescope: tuple[SourceArguments, str]
     activation: tuple[RowArguments, list[str]]
     original: tuple[NoArguments, list[str]]

@@ -52,3 +52,55 @@ def test_a_sharded_heatmap_slices_pans_and_zooms_and_follows_the_theme(lab):
 
     press(view, "treescope")
     expect(view.locator(".jt-treescope canvas").first).to_be_visible()
+
+
+ODD_ARRAYS = """
+weight = jax.random.normal(key, (300, 300)).at[201, 203].set(jnp.nan)
+jt.show({
+    'weight': weight,
+    'spike': jnp.zeros(10_001).at[7].set(5),
+    'masked': jnp.array([-jnp.inf, 1000.25, 1000.5]),
+    'large': np.array([[2**62 + 1, 2**62 + 2]]),
+    'count': jnp.int32(16777217),
+})
+"""
+NAN_PIXELS = """canvas => {
+    const {data} = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
+    return data.filter((red, at) => at % 4 == 0 && red == 226 && data[at + 1] == 0).length;
+}"""
+
+
+def test_one_nan_can_be_seen_and_found_and_no_number_is_rounded_into_another(lab):
+    lab.open()
+    view = lab.show(SETUP + ODD_ARRAYS)
+    heatmap = view.get_by_label("Heatmap")
+    readout = view.get_by_label("Value under the pointer")
+    figures = view.locator(".jt-statistics div")
+    row(view, "weight").click()
+    expect(view.locator(".jt-reading")).to_contain_text("1 in 2")  # which skips [201, 203]
+    assert heatmap.evaluate(NAN_PIXELS) > 30
+    expect(view.locator("[data-side=rows] span")).to_have_text([*map(str, range(0, 300, 50))])
+    press(view, "Find nan")
+    expect(readout).to_have_text("axis0 201, axis1 203: nan")
+    for _ in range(5):
+        press(view, "Zoom out")
+        settled(view)
+        assert heatmap.evaluate(NAN_PIXELS) > 30
+
+    row(view, "spike").click()
+    expect(figures.last).to_have_text("zeros99.99%")
+    expect(view.locator(".jt-scale")).to_have_text("0≥ 0.15")
+    press(view, "Full range")
+    expect(view.locator(".jt-scale")).to_have_text("05")
+
+    row(view, "masked").click()
+    expect(figures).to_contain_text(["−inf1", "finite min1000.25", "finite max1000.5"])
+    row(view, "large").click()
+    expect(figures).to_contain_text([f"min{2**62 + 1}", f"max{2**62 + 2}"])
+    bars = view.locator(".jt-histogram span")
+    expect(bars.last).to_have_attribute("title", f"1 value equal to {2**62 + 2}")
+    settled(view)
+    heatmap.hover(position={"x": 10, "y": 10})
+    expect(readout).to_contain_text(str(2**62 + 1))
+    row(view, "count").click()
+    expect(view.locator(".jt-value")).to_have_text("16777217")

@@ -1,7 +1,7 @@
 /** Builds the cells of a row: its label, type, flags, summary and share of the total. */
 
 import { type Child, html } from "../dom";
-import { counted, formatCount } from "../format";
+import { counted, formatCount, formatPercent } from "../format";
 import type { RowData, RowFlag } from "../protocol";
 import { type VisibleRow, unhandledCount } from "./outline";
 
@@ -58,7 +58,7 @@ export function shareCells(
 ): Child[] {
   if (!amount) return [];
   const percent = 100 * (amount / (total || 1));
-  const title = `${counted(amount, noun)}, ${percent.toFixed(1)}% of all`;
+  const title = `${counted(amount, noun)}, ${formatPercent(percent / 100)} of all`;
   const filledPart = html("span", { style: `width:${percent}%` });
   return [
     html("span", { class: "jt-share", title }, filledPart),

@@ -1,9 +1,10 @@
 /** Turns numbers into colours: red below zero, blue above it, and nearly the page's own at zero. */
 
 import { html } from "../dom";
-import { formatExact, formatRounded } from "../format";
+import { formatAmong } from "../format";
 import type { ArrayStatistics } from "../protocol";
 import { isDark, paintWithTheme } from "../theme";
+import { type ReadableSummary, nonFiniteCounts } from "./statistics";
 
 type Rgb = [red: number, green: number, blue: number];
 
@@ -14,6 +15,7 @@ interface ColourMap {
   negative: { halfway: Rgb; end: Rgb };
   nan: Rgb;
   inf: Rgb;
+  negativeInf: Rgb;
 }
 
 const LIGHT_MAP: ColourMap = {
@@ -22,6 +24,7 @@ const LIGHT_MAP: ColourMap = {
   negative: { halfway: [232, 134, 104], end: [112, 4, 34] },
   nan: [226, 0, 226],
   inf: [255, 196, 0],
+  negativeInf: [0, 168, 120],
 };
 
 const DARK_MAP: ColourMap = {
@@ -30,6 +33,7 @@ const DARK_MAP: ColourMap = {
   negative: { halfway: [178, 70, 52], end: [255, 204, 172] },
   nan: [255, 64, 255],
   inf: [255, 214, 0],
+  negativeInf: [40, 208, 152],
 };
 
 /** The range of numbers that the colours cover. They are strongest at `centre` ± `radius`. */
@@ -45,18 +49,26 @@ export function scaleFromZero(largest: number): ColourScale {
   return { centre: 0, radius: largest, isSigned: false };
 }
 
-/** Returns a scale that suits an array's values. */
-export function scaleFor({ min, max, mean, std }: ArrayStatistics): ColourScale {
+/** Returns a scale that suits an array. Unless it `coversAll`, it stops short of outliers. */
+export function scaleFor(statistics: ArrayStatistics, coversAll: boolean): ColourScale {
+  const { min, max, mean, std } = statistics;
   if (min === null || max === null || mean === null || std === null) return scaleFromZero(1);
   // Values that are close together, and far from zero, would all get the same colour.
-  if (std > 0 && 20 * std < Math.abs(mean)) {
-    const furthest = Math.max(max - mean, mean - min);
-    return { centre: mean, radius: Math.min(3 * std, furthest), isSigned: true };
-  }
-  // The range stops short of a few outliers, which would make all other values pale.
-  const rootMeanSquare = Math.hypot(mean, std);
-  const radius = Math.min(Math.max(-min, max), 3 * rootMeanSquare);
-  return { centre: 0, radius: radius || 1, isSigned: min < 0 };
+  const isFarFromZero = min < max && 20 * std < Math.abs(mean);
+  const centre = isFarFromZero ? mean : 0;
+  const furthest = Math.max(max - centre, centre - min);
+  // A few outliers would make all other values pale.
+  const rootMeanSquare = Math.hypot(mean - centre, std);
+  const radius = coversAll ? furthest : Math.min(furthest, 3 * rootMeanSquare);
+  return { centre, radius: radius || 1, isSigned: min < centre };
+}
+
+/** Says at which ends of a scale an array has values that lie beyond it. */
+export function cutEnds({ centre, radius }: ColourScale, { min, max }: ArrayStatistics) {
+  return {
+    isLowCut: min !== null && centre - min > radius,
+    isHighCut: max !== null && max - centre > radius,
+  };
 }
 
 function mix(from: Rgb, to: Rgb, fraction: number): Rgb {
@@ -72,12 +84,17 @@ export function colourFunction({ centre, radius }: ColourScale): (value: number)
   const map = isDark() ? DARK_MAP : LIGHT_MAP;
   return (value) => {
     if (Number.isNaN(value)) return map.nan;
-    if (!Number.isFinite(value)) return map.inf;
+    if (!Number.isFinite(value)) return value > 0 ? map.inf : map.negativeInf;
     const { halfway, end } = value < centre ? map.negative : map.positive;
     const strength = Math.min(Math.abs(value - centre) / radius, 1);
     if (strength < 0.5) return mix(map.zero, halfway, 2 * strength);
     return mix(halfway, end, 2 * strength - 1);
   };
+}
+
+/** Returns a value's colour in the current theme, as CSS. */
+export function cssColour(value: number, scale: ColourScale): string {
+  return `rgb(${colourFunction(scale)(value).join(" ")})`;
 }
 
 /** Fills a canvas with one pixel for each value, row by row. */
@@ -96,13 +113,13 @@ export function paintValues(
 }
 
 /** Returns a legend of the colours. It includes NaN and inf if the array has any. */
-export function colourLegend(scale: ColourScale, statistics: ArrayStatistics): HTMLElement {
+export function colourLegend(scale: ColourScale, summary: ReadableSummary): HTMLElement {
   const { centre, radius, isSigned } = scale;
+  const { isLowCut, isHighCut } = cutEnds(scale, summary.statistics);
   const gradient = (values: number[], className: string) => {
     const element = html("span", { class: className });
     return paintWithTheme(element, () => {
-      const colours = values.map(colourFunction(scale));
-      const stops = colours.map((colour) => `rgb(${colour.join(" ")})`);
+      const stops = values.map((value) => cssColour(value, scale));
       element.style.background = `linear-gradient(to right, ${stops.join()})`;
     });
   };
@@ -110,15 +127,13 @@ export function colourLegend(scale: ColourScale, statistics: ArrayStatistics): H
 
   const fractions = isSigned ? [-1, -0.5, 0, 0.5, 1] : [0, 0.5, 1];
   const values = fractions.map((fraction) => centre + fraction * radius);
-  // Ends that are close together need more digits to look different.
-  const format = centre === 0 ? formatRounded : formatExact;
+  const end = (sign: string, value = 0) => html("span", {}, sign, formatAmong(value, radius));
   return html(
     "span",
     { class: "jt-scale" },
-    format(values[0] ?? 0),
+    end(isLowCut ? "≤ " : "", values[0]),
     gradient(values, "jt-ramp"),
-    format(centre + radius),
-    ...(statistics.nan > 0 ? swatch(NaN, "nan") : []),
-    ...(statistics.inf > 0 ? swatch(Infinity, "±inf") : []),
+    end(isHighCut ? "≥ " : "", values.at(-1)),
+    ...nonFiniteCounts(summary).flatMap(({ value, name }) => swatch(value, name)),
   );
 }

@@ -1,10 +1,10 @@
 /** Draws a heatmap on a canvas: the labels of its axes, its tiles, and numbers in large cells. */
 
-import { formatRounded, formatToken } from "../format";
+import { formatAmong, formatRounded, formatToken } from "../format";
 import type { AxisData } from "../protocol";
 import { isDark } from "../theme";
-import { type ColourScale, colourFunction } from "./colours";
-import { type Tile, valueAt } from "./tiles";
+import { type ColourScale, colourFunction, cssColour } from "./colours";
+import { type CellValue, type Tile, cellOf, valueAt } from "./tiles";
 import {
   ACROSS,
   DOWN,
@@ -17,9 +17,15 @@ import {
 const FONT_SIZE = 11;
 const HEIGHT_OF_A_NUMBER = 14;
 const LONGEST_LABEL = 12;
+const LONGEST_NUMBER = 10;
 const LABEL_GAP = 5;
 const TOP_MARGIN = 58;
 const LEFT_MARGIN = 72;
+/** A NaN or an infinity is drawn at least this many pixels wide, and a rare one gets a ring. */
+const SMALLEST_MARK = 3;
+const RING_RADIUS = 6;
+const MOST_RINGS = 30;
+const MOST_MARKS = 2000;
 
 /** Turns a position in cells, in one direction, into a position in pixels. */
 type ToPixel = (direction: Direction, position: number) => number;
@@ -71,8 +77,39 @@ export function drawHeatmap(
     pen.drawImage(picture, left, top, right - left, bottom - top);
   }
 
+  if (Math.min(...cellSize) < RING_RADIUS) markNonFinite(pen, tiles, scale, toPixel);
   if (cellSize[ACROSS] >= WIDTH_OF_A_NUMBER && cellSize[DOWN] >= HEIGHT_OF_A_NUMBER) {
     drawNumbers(pen, view, tiles, scale, toPixel);
+  }
+}
+
+/** Makes each NaN and infinity large enough to see, unless so many can't be missed anyway. */
+function markNonFinite(
+  pen: CanvasRenderingContext2D,
+  tiles: Tile[],
+  scale: ColourScale,
+  toPixel: ToPixel,
+): void {
+  for (const value of [-Infinity, Infinity, NaN]) {
+    const positions = tiles.map(({ nonFinite, values }) =>
+      nonFinite.filter((position) => Object.is(values[position], value)),
+    );
+    if (positions.reduce((count, { length }) => count + length, 0) > MOST_MARKS) continue;
+    const cells = tiles.flatMap((tile, number) =>
+      (positions[number] ?? []).map((position) => cellOf(tile, position)),
+    );
+    const colour = cssColour(value, scale);
+    for (const [row, column] of cells) {
+      const x = toPixel(ACROSS, column + 0.5);
+      const y = toPixel(DOWN, row + 0.5);
+      pen.fillStyle = pen.strokeStyle = colour;
+      pen.fillRect(x - 1, y - 1, SMALLEST_MARK, SMALLEST_MARK);
+      if (cells.length > MOST_RINGS) continue;
+      pen.lineWidth = 2;
+      pen.beginPath();
+      pen.arc(x + 0.5, y + 0.5, RING_RADIUS, 0, 2 * Math.PI);
+      pen.stroke();
+    }
   }
 }
 
@@ -119,13 +156,20 @@ function drawNumbers(
   pen.textAlign = "center";
   for (let row = firstRow; row < stopRow; row++) {
     for (let column = firstColumn; column < stopColumn; column++) {
-      const value = valueAt(tiles, [row, column])?.value;
-      if (value === undefined) continue;
-      const [, green] = colourOf(value); // green is most of a colour's brightness
+      const found = valueAt(tiles, [row, column]);
+      if (!found) continue;
+      const [, green] = colourOf(found.value); // green is most of a colour's brightness
       pen.fillStyle = green > 125 ? "#111" : "#fff";
       const x = toPixel(ACROSS, column + 0.5);
       const y = toPixel(DOWN, row + 0.5);
-      pen.fillText(formatRounded(value), x, y, widest);
+      pen.fillText(cellText(found, scale), x, y, widest);
     }
   }
+}
+
+/** Returns the most exact text of a value that fits in a cell. */
+function cellText({ value, exactText }: CellValue, { radius }: ColourScale): string {
+  const texts = [formatAmong(value, radius), formatRounded(value)];
+  if (Number.isInteger(value)) texts.unshift(exactText.replace("-", "−"));
+  return texts.find((text) => text.length <= LONGEST_NUMBER) ?? formatRounded(value);
 }

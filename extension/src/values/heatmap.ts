@@ -2,11 +2,14 @@
 
 import type { ExplorerContext } from "../context";
 import { button, dropDown, errorNote, html, note, setChildren, toolbar } from "../dom";
-import { formatExact, formatToken } from "../format";
-import type { ArraySource, ArrayStatistics, AxisData } from "../protocol";
+import { formatToken } from "../format";
+import type { ArraySource, AxisData, NonFiniteKind } from "../protocol";
 import { paintWithTheme } from "../theme";
-import { type ColourScale, colourLegend, scaleFor, scaleFromZero } from "./colours";
+import { ColourControls } from "./colour_controls";
+import { scaleFromZero } from "./colours";
 import { drawHeatmap, labelMargins } from "./drawing";
+import type { ReadableSummary } from "./statistics";
+import { Ticks } from "./ticks";
 import { type Tile, TileCache, valueAt } from "./tiles";
 import { ACROSS, DOWN, type Direction, type Pair, Viewport, pair } from "./viewport";
 
@@ -37,27 +40,34 @@ export class Heatmap {
   private readonly readout = html("output", { "aria-label": "Value under the pointer" });
   private readonly view: Viewport;
   private readonly tileCache: TileCache;
-  private readonly scale: ColourScale;
+  private readonly colours: ColourControls;
+  private readonly rowTicks = new Ticks(DOWN);
+  private readonly columnTicks = new Ticks(ACROSS);
   private drawnTiles: Tile[] = [];
   /** Where the pointer is, in pixels from the first cell's corner. */
   private pointer?: Pair;
+  /** The cell that the user has jumped to. Its value is shown until the pointer comes. */
+  private foundCell?: Pair;
   private width = 0;
 
   constructor(
-    explorer: ExplorerContext,
-    source: ArraySource,
+    private readonly explorer: ExplorerContext,
+    private readonly source: ArraySource,
     private readonly axes: AxisData[],
-    statistics: ArrayStatistics,
+    summary: ReadableSummary,
     private readonly maxHeight: number,
   ) {
     const isAttention = source.kind === "attention";
     const shape = axes.map(({ size }) => size);
     // All attention heads share one viewport, so the view stays put from one head to the next.
     const viewName = JSON.stringify([isAttention ? "attention" : source, shape]);
-    this.view = explorer.viewports.get(viewName) ?? new Viewport(shape, source.kind !== "node");
+    const { nan, inf } = summary.statistics;
+    const startsFitted = source.kind !== "node" || nan + inf > 0;
+    this.view = explorer.viewports.get(viewName) ?? new Viewport(shape, startsFitted);
     explorer.viewports.set(viewName, this.view);
-    this.scale = isAttention ? scaleFromZero(1) : scaleFor(statistics);
-    this.tileCache = new TileCache(explorer.kernel, source, this.scale, (error) => {
+    const fixedScale = isAttention ? scaleFromZero(1) : undefined;
+    this.colours = new ColourControls(summary, this.view, fixedScale, () => this.repaint());
+    this.tileCache = new TileCache(explorer.kernel, source, this.colours.scale, (error) => {
       if (error) this.element.append(errorNote(error.message));
       else this.draw();
     });
@@ -65,25 +75,43 @@ export class Heatmap {
     const zoomButton = (label: string, name: string, factor: number) =>
       button(label, () => this.zoom(factor), { "aria-label": name, title: name });
     const tools = toolbar(
-      colourLegend(this.scale, statistics),
       zoomButton("−", "Zoom out", 0.5),
       zoomButton("+", "Zoom in", 2),
       zoomButton("Fit", "Show it all", 0),
+      nan > 0 && this.findButton("nan"),
+      inf > 0 && this.findButton("inf"),
     );
     const textBelow = html("div", { class: "jt-reading" }, this.readout, this.caption);
-    this.element.append(this.axisControls, this.canvas, tools, textBelow);
+    const plotParts = [this.rowTicks.element, this.canvas, this.columnTicks.element];
+    const plot = html("div", { class: "jt-plot" }, ...plotParts);
+    const controls = html("div", { class: "jt-plot-controls" }, this.colours.element, tools);
+    this.element.append(this.axisControls, plot, controls, textBelow);
     this.listenToPointer();
     this.canvas.addEventListener("keydown", (event) => this.onKey(event));
     this.showAxisControls();
-    paintWithTheme(this.canvas, () => {
-      this.tileCache.repaint();
-      this.draw();
-    });
+    paintWithTheme(this.canvas, () => this.repaint());
     new ResizeObserver(() => requestAnimationFrame(() => this.draw())).observe(this.axisControls);
   }
 
   private get margins(): Pair {
     return labelMargins(this.view, this.axes);
+  }
+
+  /** Returns a button that goes to the first NaN or infinity, and then to each next one. */
+  private findButton(kind: NonFiniteKind): HTMLElement {
+    let after: number[] | null = null;
+    const goToNext = async () => {
+      after = await this.explorer.kernel.ask("locate", { source: this.source, kind, after });
+      const index = after;
+      if (!index) return;
+      this.view.goTo(index);
+      this.showAxisControls();
+      this.draw();
+      this.foundCell = pair((direction) => index[this.view.axes[direction]] ?? 0);
+      this.showValueUnderPointer();
+    };
+    const showError = (error: Error) => this.element.append(errorNote(error.message));
+    return button(`Find ${kind}`, () => goToNext().catch(showError));
   }
 
   /** Shows a slider for each hidden axis, and lists that choose the two axes that are drawn. */
@@ -93,6 +121,7 @@ export class Heatmap {
     const axisChooser = (direction: Direction, label: string) =>
       dropDown(label, names, view.axes[direction], (axis) => {
         view.chooseAxis(direction, axis);
+        this.foundCell = undefined;
         this.showAxisControls();
         this.draw();
       });
@@ -133,6 +162,7 @@ export class Heatmap {
       const before = this.pointer;
       const now = positionOf(event);
       this.pointer = now;
+      this.foundCell = undefined;
       const isDragging = canvas.hasPointerCapture(event.pointerId);
       if (!before || !isDragging) return this.showValueUnderPointer();
       view.pan(pair((direction) => before[direction] - now[direction]));
@@ -161,6 +191,12 @@ export class Heatmap {
 
   private zoom(factor: number, fixedPixel?: Pair): void {
     this.view.zoom(factor, fixedPixel);
+    this.foundCell = undefined;
+    this.draw();
+  }
+
+  private repaint(): void {
+    this.tileCache.repaint(this.colours.scale);
     this.draw();
   }
 
@@ -169,14 +205,18 @@ export class Heatmap {
     // While the theme changes, JupyterLab hides the page, and the width reads as zero.
     this.width = this.element.clientWidth || this.width;
     if (!this.width) return;
-    view.area = [this.maxHeight, this.width - this.margins[ACROSS]];
+    const ticksWidth = this.rowTicks.fit(this.axes[view.axes[DOWN]]);
+    this.columnTicks.fit(this.axes[view.axes[ACROSS]]);
+    view.area = [this.maxHeight, this.width - ticksWidth - this.margins[ACROSS]];
     view.pan([0, 0]); // a larger area may have moved the view past the plane's edge
     const tiles = this.tileCache.tilesInView(view);
     canvas.ariaBusy = String(tiles.length === 0);
     // Until the first new tile arrives, the old picture stays. A blank one would flash.
     if (tiles.length === 0 && this.drawnTiles.length > 0) return;
     this.drawnTiles = tiles;
-    drawHeatmap(canvas, view, this.axes, tiles, this.scale);
+    drawHeatmap(canvas, view, this.axes, tiles, this.colours.scale);
+    this.rowTicks.draw(view, this.margins[DOWN]);
+    this.columnTicks.draw(view, this.margins[ACROSS]);
     this.caption.textContent = this.describeView();
     this.showValueUnderPointer();
   }
@@ -214,7 +254,7 @@ export class Heatmap {
   /** Shows the value under the pointer in place of the caption, if there is one. */
   private showValueUnderPointer(): void {
     const { view } = this;
-    const cell = this.cellUnderPointer();
+    const cell = this.cellUnderPointer() ?? this.foundCell;
     const found = cell && valueAt(this.drawnTiles, cell);
     this.caption.hidden = Boolean(found);
     if (!found) return setChildren(this.readout);
@@ -222,6 +262,6 @@ export class Heatmap {
       const positionInPlane = found.cell[view.axes.indexOf(axisIndex)];
       return describePosition(axis, positionInPlane ?? view.index[axisIndex] ?? 0);
     });
-    setChildren(this.readout, `${positions.join(", ")}: `, html("b", {}, formatExact(found.value)));
+    setChildren(this.readout, `${positions.join(", ")}: `, html("b", {}, found.exactText));
   }
 }

@@ -1,9 +1,9 @@
 /** Fetches a heatmap's values from the kernel in square tiles, and keeps the latest ones. */
 
 import { html } from "../dom";
-import { decodeBase64 } from "../format";
+import { decodeBase64, formatExact } from "../format";
 import type { Kernel } from "../kernel";
-import type { ArraySource, HeatmapPlane } from "../protocol";
+import type { ArraySource, HeatmapPlane, TileData } from "../protocol";
 import { type ColourScale, paintValues } from "./colours";
 import { ACROSS, DOWN, type Direction, type Pair, type Viewport, pair } from "./viewport";
 
@@ -18,6 +18,19 @@ export interface Tile {
   values: Float32Array | Float64Array;
   /** The values as colours, one pixel each. */
   picture: HTMLCanvasElement;
+  /** The values as text, if they are integers that `values` has rounded. */
+  integers?: string[];
+  /** The positions in `values` of each NaN and infinity. */
+  nonFinite: number[];
+  /** By its position in `values`, the cell of each of those that the stride would have skipped. */
+  movedFrom: Map<number, Pair>;
+}
+
+/** One value of a tile, with the cell of the plane that it comes from. */
+export interface CellValue {
+  cell: Pair;
+  value: number;
+  exactText: string;
 }
 
 /** Says where a tile is, both in the plane (`start`) and in the whole array (`index`). */
@@ -35,7 +48,7 @@ export class TileCache {
   constructor(
     private readonly kernel: Kernel,
     private readonly source: ArraySource,
-    private readonly scale: ColourScale,
+    private scale: ColourScale,
     private readonly onReply: (error?: Error) => void,
   ) {}
 
@@ -49,8 +62,9 @@ export class TileCache {
     return wanted.flatMap(({ cacheKey }) => this.tiles.get(cacheKey) ?? []);
   }
 
-  /** Paints every tile again, for a new theme. */
-  repaint(): void {
+  /** Paints every tile again, for a new theme or a new scale. */
+  repaint(scale: ColourScale): void {
+    this.scale = scale;
     for (const { picture, values } of this.tiles.values()) paintValues(picture, values, this.scale);
   }
 
@@ -60,12 +74,9 @@ export class TileCache {
       const starts = locations.map(({ index }) => index);
       const replies = await this.kernel.ask("tiles", { source: this.source, starts, ...plane });
       locations.forEach(({ cacheKey, start }, number) => {
-        const { width, height, isFloat64, data } = replies[number] ?? EMPTY_TILE;
-        const { buffer } = decodeBase64(data);
-        const values = isFloat64 ? new Float64Array(buffer) : new Float32Array(buffer);
-        const picture = html("canvas", { width, height });
-        paintValues(picture, values, this.scale);
-        this.tiles.set(cacheKey, { start, stride: plane.stride, values, picture });
+        const tile = decodeTile(replies[number] ?? EMPTY_TILE, start, plane.stride);
+        paintValues(tile.picture, tile.values, this.scale);
+        this.tiles.set(cacheKey, tile);
       });
       const oldestKeys = [...this.tiles.keys()].slice(0, -MOST_TILES_KEPT);
       for (const cacheKey of oldestKeys) this.tiles.delete(cacheKey);
@@ -78,7 +89,17 @@ export class TileCache {
   }
 }
 
-const EMPTY_TILE = { width: 1, height: 1, isFloat64: false, data: "" };
+const EMPTY_TILE: TileData = { width: 1, height: 1, isFloat64: false, data: "" };
+
+function decodeTile(tileData: TileData, start: Pair, stride: Pair): Tile {
+  const { width, height, isFloat64, data, integers, moved = [] } = tileData;
+  const { buffer } = decodeBase64(data);
+  const values = isFloat64 ? new Float64Array(buffer) : new Float32Array(buffer);
+  const picture = html("canvas", { width, height });
+  const nonFinite = [...values.keys()].filter((position) => !Number.isFinite(values[position]));
+  const movedFrom = new Map(moved.map(([[row, column], cell]) => [row * width + column, cell]));
+  return { start, stride, values, picture, integers, nonFinite, movedFrom };
+}
 
 function locationsInView(view: Viewport): TileLocation[] {
   const { plane } = view;
@@ -102,18 +123,25 @@ function locationsInView(view: Viewport): TileLocation[] {
   return locations;
 }
 
-/** Returns the value that is drawn at a cell, and its own cell, which a stride can make another. */
-export function valueAt(tiles: Tile[], cell: Pair): { cell: Pair; value: number } | undefined {
-  for (const { start, stride, values, picture } of tiles) {
-    const inTile = pair((direction) =>
+/** Returns the cell of the plane that the value at a position in a tile comes from. */
+export function cellOf({ start, stride, picture, movedFrom }: Tile, position: number): Pair {
+  const inTile: Pair = [Math.floor(position / picture.width), position % picture.width];
+  const sampled = pair((direction) => start[direction] + inTile[direction] * stride[direction]);
+  return movedFrom.get(position) ?? sampled;
+}
+
+/** Returns the value that is drawn at a cell. With a stride, it may come from another cell. */
+export function valueAt(tiles: Tile[], cell: Pair): CellValue | undefined {
+  for (const tile of tiles) {
+    const { start, stride, values, picture, integers } = tile;
+    const [row, column] = pair((direction) =>
       Math.floor((cell[direction] - start[direction]) / stride[direction]),
     );
-    const [row, column] = inTile;
     if (row < 0 || column < 0 || row >= picture.height || column >= picture.width) continue;
-    return {
-      cell: pair((direction) => start[direction] + inTile[direction] * stride[direction]),
-      value: values[row * picture.width + column] ?? NaN,
-    };
+    const position = row * picture.width + column;
+    const value = values[position] ?? NaN;
+    const exactText = integers?.[position] ?? formatExact(value, values instanceof Float32Array);
+    return { cell: cellOf(tile, position), value, exactText };
   }
   return undefined;
 }

@@ -2,49 +2,14 @@
 
 import type { ExplorerContext } from "../context";
 import { type Child, button, dropDown, html, note, toolbar } from "../dom";
-import { counted, formatExact, formatRounded } from "../format";
-import type { ArraySource, ArrayStatistics } from "../protocol";
+import type { ArraySource } from "../protocol";
 import { Slot, drawWhenReady } from "../slot";
 import { paintWithTheme } from "../theme";
 import { Heatmap } from "./heatmap";
 import { drawShards } from "./shards";
+import { drawHistogram, drawStatistics } from "./statistics";
 
 const HEATMAP_HEIGHT = 160;
-
-function drawStatistics({ mean, std, min, max, nan, inf, zeros, size }: ArrayStatistics): Child {
-  const figure = (name: string, value: string, isBad = false) =>
-    html("div", { "data-bad": isBad || undefined }, html("span", {}, name), html("b", {}, value));
-  return html(
-    "div",
-    { class: "jt-statistics" },
-    figure("mean", formatRounded(mean)),
-    figure("std", formatRounded(std)),
-    figure("nan / inf", `${nan} / ${inf}`, nan + inf > 0),
-    figure("min", formatRounded(min)),
-    figure("max", formatRounded(max)),
-    figure("zeros", `${formatRounded((100 * zeros) / size)}%`),
-  );
-}
-
-function drawHistogram(counts: number[], { min, max }: ArrayStatistics): Child {
-  if (min === null || max === null || min === max) return null;
-  const largestCount = Math.max(...counts);
-  const edge = (bin: number) => formatRounded(min + ((max - min) * bin) / counts.length);
-  const bars = counts.map((count, bin) => {
-    // A bin with any value in it is tall enough to see.
-    const height = count === 0 ? 0 : Math.max(2, (100 * count) / largestCount);
-    const title = `${counted(count, "value")} from ${edge(bin)} to ${edge(bin + 1)}`;
-    return html("span", { title }, html("i", { style: `height:${height}%` }));
-  });
-  const label = "Histogram of the values, from min to max";
-  return html("div", { class: "jt-histogram", role: "img", "aria-label": label }, ...bars);
-}
-
-/** Writes the value of an array that has no axes. Its minimum is null if it is not finite. */
-function formatScalar({ min, nan }: ArrayStatistics): string {
-  if (min !== null) return formatExact(min);
-  return nan > 0 ? "nan" : "±inf";
-}
 
 /** Returns a button that opens treescope's own view of a node or an array in the drawer. */
 export function treescopeButton(explorer: ExplorerContext, source: ArraySource): HTMLElement {
@@ -70,18 +35,17 @@ export function arrayView(
   heatmapHeight = HEATMAP_HEIGHT,
 ): HTMLElement {
   return drawWhenReady(explorer.kernel.ask("describe", { source }), (summary) => {
-    const { statistics, axes = [], histogram = [], shards } = summary;
+    const { statistics, axes = [], scalar, shards } = summary;
     if (!statistics) return [note(summary.note)];
     const remark = summary.note && note(summary.note);
-    if (axes.length === 0) {
-      return [remark, html("p", { class: "jt-value" }, formatScalar(statistics))];
-    }
-    const heatmap = new Heatmap(explorer, source, axes, statistics, heatmapHeight).element;
+    if (scalar) return [remark, html("p", { class: "jt-value" }, scalar.replace(/^-/, "−"))];
+    const readable = { ...summary, statistics };
+    const heatmap = new Heatmap(explorer, source, axes, readable, heatmapHeight).element;
     if (source.kind === "attention") return [heatmap];
     return [
       remark,
-      drawStatistics(statistics),
-      drawHistogram(histogram, statistics),
+      drawStatistics(readable),
+      drawHistogram(readable),
       shards && drawShards(shards, axes),
       heatmap,
       // A node already has this button, in the inspector's heading.

@@ -17,6 +17,7 @@ export function pair(compute: (direction: Direction) => number): Pair {
 /** A cell needs this width, in pixels, before its number is written in it. */
 export const WIDTH_OF_A_NUMBER = 44;
 const STARTING_CELL_SIZE = 2.5;
+const CELL_SIZE_AT_A_FOUND_VALUE = 16;
 const LARGEST_ZOOMED_CELL = 64;
 const LARGEST_FITTED_CELL: Pair = [32, 52];
 
@@ -29,6 +30,8 @@ export class Viewport {
   origin: Pair = [0, 0];
   /** The size of the area that can be drawn on, in pixels. */
   area: Pair = [1, 1];
+  /** Whether the user wants the colours to cover the outliers too. */
+  coloursCoverAll?: boolean;
   /** The size of a cell that the user has zoomed to. At 0, the whole plane is in view. */
   private zoomedCellSize: number;
 
@@ -94,6 +97,16 @@ export class Viewport {
     this.pan(
       pair((direction) => fixedPixel[direction] * (after[direction] / before[direction] - 1)),
     );
+  }
+
+  /** Brings the value at an index of the array to the middle, at a size that is easy to see. */
+  goTo(index: number[]): void {
+    this.index.splice(0, index.length, ...index);
+    this.zoomedCellSize = Math.max(this.zoomedCellSize, CELL_SIZE_AT_A_FOUND_VALUE);
+    this.origin = pair(
+      (direction) => (index[this.axes[direction]] ?? 0) + 0.5 - this.cellsInView(direction) / 2,
+    );
+    this.pan([0, 0]);
   }
 
   /** The pixel in the middle of the drawn part of the area. */

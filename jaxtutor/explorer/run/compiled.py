@@ -11,6 +11,7 @@ from jaxtutor.explorer.protocol import BranchData, CompiledMemory, CostTree, Row
 from jaxtutor.explorer.run.jaxpr_listing import JaxprLine, JaxprListing, LayerScopes
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.observed_layers import observe_every_layer
+from jaxtutor.explorer.run.untraceable import explaining_untraceable
 
 MAX_STABLEHLO_LENGTH = 2_000_000
 
@@ -30,7 +31,8 @@ class TracedProgram:
 
         scopes = LayerScopes()
         call = model_input.as_function_of_arrays(observe_every_layer(outline, scopes.hook))
-        jaxpr = jax.make_jaxpr(call.function())(*call.array_types).jaxpr
+        with explaining_untraceable(outline.tree, model_input):
+            jaxpr = jax.make_jaxpr(call.function())(*call.array_types).jaxpr
         # A weight is named by its path in the model, and an input by a path such as `args.0`.
         input_names = [re.sub(r"^model\.", "", place.path) for place in call.places]
         self._listing = JaxprListing(jaxpr, input_names, outline, scopes)

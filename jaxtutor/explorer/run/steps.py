@@ -1,6 +1,8 @@
 """Records the requests of a run in order, with the values that each one sent and got."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +17,9 @@ from jaxtutor.explorer.outline.row import short_repr
 from jaxtutor.explorer.protocol import RowRole, StepData, StepList, StepValueData
 from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.explorer.run.partial_run import failing_late
 from jaxtutor.explorer.run.watched_requests import watched_request
+from jaxtutor.explorer.values.encoding import number_text
 from jaxtutor.tree.arrays import is_array, keys_as_integers
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.shapes import shape_text
@@ -69,22 +73,24 @@ class RequestRecording:
 
     def __init__(self, outline: Outline, model_input: ModelInput) -> None:
         self._outline = outline
-        self.steps: list[RecordedStep] = []
         self.error: str | None = None
-
-        row_ids = {
-            row.place: row.id for row in outline.rows.values() if row.role == RowRole.REQUEST
-        }
-
-        def with_recorder(place: Place, request: Request) -> Request:
-            return _recording_copy(request, _make_recorder(self.steps, row_ids[place]))
-
-        model = rewrite(outline.tree, row_ids, with_recorder)
+        log = _StepLog()
+        program = _as_one_program(log.recording_model(outline), model_input)
+        if program is None:
+            log = _StepLog()
+            program = functools.partial(model_input.run, log.recording_model(outline))
         try:
-            _run_in_order(model, model_input)
+            program()
         except Exception as error:
             self.error = error_text(error)
         jax.effects_barrier()  # waits for the callbacks
+
+        # A failure while JAX traces loses the requests that were traced before it.
+        for unroll in (False, True):
+            if self.error and log.has_uses_that_never_ran:
+                new_log = _log_up_to_failure(outline, model_input, unroll)
+                log = max(new_log, log, key=lambda candidate: len(candidate.steps))
+        self.steps = log.steps
 
     def describe(self) -> StepList:
         """Returns the first MAX_STEPS steps."""
@@ -120,8 +126,8 @@ def _describe_value(value: RecordedValue) -> StepValueData:
     }
 
 
-def _run_in_order(model: Any, model_input: ModelInput) -> None:
-    """Runs a model as one program on one device. Only then do its callbacks keep their order."""
+def _as_one_program(model: Any, model_input: ModelInput) -> Callable[[], Any] | None:
+    """Compiles a call for one device, where callbacks keep their order. A failure gives None."""
     call = model_input.as_function_of_arrays(model)
     function = call.function()
     arrays = jax.device_put(call.arrays, jax.local_devices()[0])
@@ -133,9 +139,8 @@ def _run_in_order(model: Any, model_input: ModelInput) -> None:
         model_input.trace(model)
         program = jax.jit(run_without_output).lower(*arrays).compile()
     except Exception:
-        model_input.run(model)  # this goes as far as it can, and records the steps before the error
-    else:
-        program(*arrays)
+        return None
+    return functools.partial(program, *arrays)
 
 
 def _recording_copy(request: Request, recorder: Recorder) -> Request:
@@ -159,10 +164,40 @@ class _LeafType(NamedTuple):
     size: int | None
 
 
-def _make_recorder(steps: list[RecordedStep], row_id: str) -> Recorder:
-    """Returns a recorder that makes the running program append to `steps`."""
+class _StepLog:
+    """Collects the steps of one run.
 
-    def record(operation: str, sent: Any, got: Any) -> None:
+    Args:
+        most_uses: The run is ended with an error once more uses than this have been traced.
+    """
+
+    def __init__(self, most_uses: float = math.inf) -> None:
+        self.steps: list[RecordedStep] = []
+        self._most_uses = most_uses
+        self._has_run: list[bool] = []  # for each use of a request that has been traced
+
+    @property
+    def has_uses_that_never_ran(self) -> bool:
+        """Whether a use of a request was traced, but not computed."""
+        return not all(self._has_run)
+
+    def recording_model(self, outline: Outline) -> Any:
+        """Returns a copy of the outline's model whose requests write to this log."""
+        requests = [row for row in outline.rows.values() if row.role == RowRole.REQUEST]
+        row_ids = {row.place: row.id for row in requests}
+
+        def with_recorder(place: Place, request: Request) -> Request:
+            return _recording_copy(request, functools.partial(self._record, row_ids[place]))
+
+        return rewrite(outline.tree, row_ids, with_recorder)
+
+    def _record(self, row_id: str, operation: str, sent: Any, got: Any) -> None:
+        """Makes the running program append one step."""
+        use_number = len(self._has_run)
+        if use_number > self._most_uses:
+            raise RuntimeError("The run has more steps than can be shown.")
+        self._has_run.append(False)
+
         leaf_types = []  # the callback outlives the trace, so it must not hold the leaves
         samples = []
         both_ways: dict[Direction, Any] = {"sent": sent, "got": got}
@@ -176,13 +211,21 @@ def _make_recorder(steps: list[RecordedStep], row_id: str) -> Recorder:
                     leaf_types.append(_LeafType(direction, short_repr(leaf), None))
 
         def on_host(*concrete_samples: Any) -> None:
-            if len(steps) <= MAX_STEPS:  # one extra step shows that there are too many
+            self._has_run[use_number] = True
+            if len(self.steps) <= MAX_STEPS:  # one extra step shows that there are too many
                 values = _recorded_values(leaf_types, concrete_samples)
-                steps.append(RecordedStep(row_id, operation, values))
+                self.steps.append(RecordedStep(row_id, operation, values))
 
         jax.debug.callback(on_host, *samples, ordered=True)
 
-    return record
+
+def _log_up_to_failure(outline: Outline, model_input: ModelInput, unroll: bool) -> _StepLog:
+    """Runs a model that is known to fail, and returns the steps that come before its failure."""
+    log = _StepLog(MAX_STEPS if unroll else math.inf)
+    with contextlib.suppress(Exception), jax.disable_jit(unroll):
+        model_input.run(failing_late(log.recording_model(outline), unroll=unroll))
+    jax.effects_barrier()
+    return log
 
 
 def _sample_of(array: Any) -> Any:
@@ -209,11 +252,7 @@ def _recorded_values(leaf_types: list[_LeafType], samples: tuple[Any, ...]) -> l
 
 
 def _preview(sample: np.ndarray, full_size: int) -> str:
-    numbers = sample.ravel()[:_PREVIEW_LENGTH].tolist()
-    words = [
-        f"{number:.3g}" if isinstance(number, float | complex) else str(number)
-        for number in numbers
-    ]
+    words = [number_text(number) for number in sample.ravel()[:_PREVIEW_LENGTH]]
     if full_size > _PREVIEW_LENGTH:
         words.append("…")
     return ", ".join(words)

@@ -16,6 +16,9 @@ from jaxtutor.tree.interop import pytorch
 CHUNK_SIZE = 2**22
 """The largest number of values that are worked on at one time."""
 
+Box = Sequence[range]
+"""A part of an array, as the positions that it covers along each axis."""
+
 _NO_VALUES = "This has a shape and a dtype, but no values."
 _EMPTY = "This array is empty."
 
@@ -60,8 +63,22 @@ def chunks_of(array: Any) -> Iterator[Any]:
 
     The chunks of a JAX array stay on their devices. Those of any other array are NumPy arrays.
     """
-    for _, shard in _distinct_shards(array):
-        yield from _split(shard)
+    for _, chunk in chunks_in(array, [range(length) for length in array.shape]):
+        yield chunk
+
+
+def chunks_in(array: Any, box: Box) -> Iterator[tuple[list[int], Any]]:
+    """Yields the chunks of one part of an array, each with the index of its first value."""
+    for shard_start, shard in _distinct_shards(array):
+        box_in_shard = [
+            range(max(span.start - offset, 0), min(span.stop - offset, length))
+            for span, offset, length in zip(box, shard_start, shard.shape, strict=True)
+        ]
+        if not all(box_in_shard):  # this shard has none of it
+            continue
+        for part in _split(box_in_shard):
+            start = [offset + span.start for offset, span in zip(shard_start, part, strict=True)]
+            yield start, _cut_out(shard, part)
 
 
 def _distinct_shards(array: Any) -> Iterator[tuple[Sequence[int], Any]]:
@@ -74,23 +91,34 @@ def _distinct_shards(array: Any) -> Iterator[tuple[Sequence[int], Any]]:
             yield [span.start or 0 for span in shard.index], shard.data
 
 
-def _split(array: Any) -> Iterator[Any]:
-    """Cuts an array along its first axes until each chunk is small enough."""
-    size = math.prod(array.shape)
+def _split(box: Box) -> Iterator[Box]:
+    """Cuts a box along its first axes until each part is small enough."""
+    size = math.prod(len(span) for span in box)
     if size <= CHUNK_SIZE:
-        yield array if isinstance(array, jax.Array) else pytorch.on_host(array)
+        yield box
         return
-    axis = next(axis for axis, length in enumerate(array.shape) if length > 1)
-    length = array.shape[axis]
-    step = max(1, CHUNK_SIZE * length // size)
-    for start in range(0, length, step):
-        count = min(step, length - start)
-        if isinstance(array, jax.Array):  # with a dynamic start, all slices share one compilation
-            chunk = jax.lax.dynamic_slice_in_dim(array, start, count, axis)
-        else:
-            earlier_axes = [slice(None)] * axis
-            chunk = array[(*earlier_axes, slice(start, start + count))]
-        yield from _split(chunk)
+    axis = next(axis for axis, span in enumerate(box) if len(span) > 1)
+    span = box[axis]
+    step = max(1, CHUNK_SIZE * len(span) // size)
+    for start in range(0, len(span), step):
+        yield from _split([*box[:axis], span[start : start + step], *box[axis + 1 :]])
+
+
+def _cut_out(array: Any, box: Box) -> Any:
+    sizes = tuple(len(span) for span in box)
+    if sizes == tuple(array.shape):
+        return array if isinstance(array, jax.Array) else pytorch.on_host(array)
+    if isinstance(array, jax.Array):  # with a dynamic start, all slices share one compilation
+        return jax.lax.dynamic_slice(array, [span.start for span in box], sizes)
+    return pytorch.on_host(array[tuple(slice(span.start, span.stop) for span in box)])
+
+
+def integer_dtype_of(array: Any) -> type | None:
+    """Returns a 64-bit type that holds an array's integers or booleans, or None for any others."""
+    name = pytorch.TensorType.of(array).dtype if pytorch.is_tensor(array) else array.dtype.name
+    if name.startswith("uint"):
+        return np.uint64
+    return np.int64 if name.startswith(("int", "bool")) else None
 
 
 def as_real(chunk: Any) -> Any:
@@ -104,13 +132,13 @@ def _gather(array: jax.Array, indices: list[np.ndarray]) -> jax.Array:
 
 
 def take_grid(array: Any, indices: Sequence[np.ndarray]) -> np.ndarray:
-    """Returns `array[np.ix_(*indices)]` in float64. Only those values are copied to the host.
+    """Returns `array[np.ix_(*indices)]` in 64 bits. Only those values are copied to the host.
 
     Args:
         array: Any readable array.
         indices: For each axis, the positions to take.
     """
-    grid = np.empty([len(positions) for positions in indices])
+    grid = np.empty([len(positions) for positions in indices], integer_dtype_of(array) or float)
     for starts, shard in _distinct_shards(array):
         masks = []  # for each axis, which of the wanted positions this shard holds
         local_indices = []

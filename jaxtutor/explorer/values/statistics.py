@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxtutor.explorer.protocol import ArrayStatistics
-from jaxtutor.explorer.values.chunks import as_real, chunks_of
+from jaxtutor.explorer.protocol import ArrayStatistics, ArraySummary
+from jaxtutor.explorer.values.chunks import as_real, chunks_of, integer_dtype_of
 from jaxtutor.explorer.values.encoding import json_float
+from jaxtutor.explorer.values.integer_statistics import summarise_integers
 
 BIN_COUNT = 41
 
@@ -27,6 +28,7 @@ class _ChunkSummary(NamedTuple):
     finite: Any
     nan: Any
     inf: Any
+    negative_inf: Any
     zeros: Any
     mean: Any
     std: Any
@@ -35,8 +37,10 @@ class _ChunkSummary(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def statistics_and_histogram(array: Any) -> tuple[ArrayStatistics, list[int]]:
+def statistics_and_histogram(array: Any) -> ArraySummary:
     """Returns the statistics of a readable array, and the counts in equal bins from min to max."""
+    if integer_dtype_of(array):
+        return summarise_integers(array, BIN_COUNT)
     summaries = _for_each_chunk(_summarise, array)
     chunks = _ChunkSummary(*np.array(summaries, float).T)  # each field has one entry per chunk
     low = chunks.low.min()
@@ -61,7 +65,12 @@ def statistics_and_histogram(array: Any) -> tuple[ArrayStatistics, list[int]]:
         "size": math.prod(array.shape),
     }
     histograms = _for_each_chunk(_histogram, array, float(low), float(high))
-    return statistics, np.sum(histograms, axis=0, dtype=int).tolist()
+    return {
+        "note": None,
+        "statistics": statistics,
+        "histogram": np.sum(histograms, axis=0, dtype=int).tolist(),
+        "negativeInf": int(chunks.negative_inf.sum()),
+    }
 
 
 def _safe_scale(low: Any, high: Any, xp: ModuleType, dtype: DTypeLike) -> Any:
@@ -88,6 +97,7 @@ def _summarise(chunk: Any, xp: ModuleType) -> _ChunkSummary:
         finite=finite_count,
         nan=xp.isnan(values).sum(),
         inf=xp.isinf(values).sum(),
+        negative_inf=(values == -xp.inf).sum(),
         zeros=(values == 0).sum(),
         mean=scaled_mean * scale,
         std=scaled_std * scale,

@@ -1,5 +1,8 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxtutor as jt
@@ -60,3 +63,54 @@ def test_a_plain_function_with_control_flow():
 
 def test_what_xla_cannot_count_is_named():
     assert "lu" in ask(jt.show(jnp.linalg.solve, jnp.eye(3), jnp.ones(3)), "costs")["uncounted"]
+
+
+def branches(x):
+    return x if x.sum() > 0 else -x
+
+
+def masks(x):
+    return x[x > 0]
+
+
+def uses_numpy(x):
+    return np.sort(x)
+
+
+def counts(x):
+    return sum(range(x[0]))
+
+
+def converts(x):
+    return float(x[0]) * x
+
+
+def slices(x):
+    return x[: x[0]]
+
+
+@pytest.mark.parametrize(
+    "function, cause",
+    [
+        (branches, "branches on the values"),
+        (masks, "indexes with a mask"),
+        (uses_numpy, "into a NumPy array"),
+        (counts, "as a Python integer"),
+        (converts, "needs the value"),
+        (slices, "not without their values"),
+    ],
+)
+def test_a_call_that_needs_its_values_is_explained_with_its_line(function, cause):
+    (_, line), first_line_number = inspect.getsourcelines(function)
+    for model in (function, nn.Sequential([nn.Identity(), function])):
+        view = jt.show(model, TOKENS)
+        for operation in ("costs", "jaxpr", "stablehlo", "memory"):
+            text = reply(view, operation)["error"]
+            assert text.startswith("This can't be compiled") and cause in text
+            assert f"In {function.__name__}, line {first_line_number + 1}:\n{line}" in text
+            assert "tracer" not in text.lower()
+
+
+def test_a_call_that_is_simply_wrong_keeps_its_own_error():
+    view = jt.show(lambda x: x @ jnp.ones(2), TOKENS)
+    assert reply(view, "costs")["error"].startswith("TypeError: dot_general")

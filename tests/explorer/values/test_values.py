@@ -1,3 +1,5 @@
+from statistics import pstdev
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,3 +97,89 @@ def test_an_array_without_values_says_why():
         view = jt.show(array)
         assert reason in ask(view, "describe", source=ROOT)["note"]
         assert ask(view, "check") and ask(view, "inspect", rows=[""])["edits"] == []
+
+
+@pytest.mark.parametrize("chunk_size", [2**22, 7])
+@pytest.mark.parametrize(
+    "numbers, dtype, convert",
+    [
+        ([2**24 + 1, 2**24 + 2, 2**24 + 6], "int32", jnp.asarray),
+        ([2**32 - 1, 2**32 - 2, 2**32 - 100], "uint32", jnp.asarray),
+        ([-(2**31), 0, 2**31 - 1], "int32", jnp.asarray),
+        ([2**62 + 1, 2**62 + 2, 2**62 + 50], "int64", np.asarray),
+        ([-(2**63), 0, 2**63 - 1], "int64", np.asarray),
+        ([2**64 - 1, 2**64 - 2, 2**64 - 9], "uint64", np.asarray),
+    ],
+)
+def test_large_integers_are_not_rounded(numbers, dtype, convert, chunk_size, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_SIZE", chunk_size)
+    numbers = 5 * numbers
+    view = jt.show(convert(np.array(numbers, dtype)))
+    values = ask(view, "describe", source=ROOT)
+    low, high = min(numbers), max(numbers)
+    assert values["integerRange"] == [str(low), str(high)]
+    assert values["statistics"]["mean"] == sum(numbers) / len(numbers)
+    assert values["statistics"]["std"] == pytest.approx(pstdev(numbers))
+    bins = [min(41 * (number - low) // (high - low), 40) for number in numbers]
+    assert values["histogram"] == [bins.count(index) for index in range(41)]
+
+    [data] = ask(view, "tiles", source=ROOT, starts=[[0]], down=-1, across=0, stride=[1, 1])
+    shown = data.get("integers") or tile(view, ROOT, [0], -1, 0)[0]
+    assert [int(number) for number in shown] == numbers
+
+
+@pytest.mark.parametrize(
+    "array, text",
+    [
+        (jnp.int32(16777217), "16777217"),
+        (np.uint64(2**64 - 1), "18446744073709551615"),
+        (jnp.float32(-jnp.inf), "-inf"),
+        (jnp.float32(0.1), "0.1"),
+        (jnp.float32(1000.0001), "1000.0001"),
+        (jnp.bfloat16(0.1), "0.1"),
+        (np.float64(1 + 2**-40), repr(1 + 2**-40)),
+        (jnp.complex64(1 - 0.5j), "1-0.5j"),
+        (jnp.array(True), "True"),
+    ],
+)
+def test_a_single_number_is_written_as_it_is(array, text):
+    assert describe(array)["scalar"] == text
+
+
+def test_negative_infinities_are_counted_apart():
+    values = describe(jnp.array([-jnp.inf, -jnp.inf, jnp.inf, 0]))
+    assert (values["statistics"]["inf"], values["negativeInf"]) == (3, 2)
+
+
+@pytest.mark.parametrize("chunk_size", [2**22, 500])
+@pytest.mark.parametrize("convert", [jnp.asarray, np.asarray, lambda x: sharded(x, "data")])
+def test_no_stride_hides_a_nan_or_an_infinity_and_each_can_be_found(
+    convert, chunk_size, monkeypatch
+):
+    monkeypatch.setattr(chunks, "CHUNK_SIZE", chunk_size)
+    random = np.random.default_rng(0)
+    array = random.normal(size=(50, 2, 70)).astype(np.float32)
+    for value in 6 * [np.nan, np.inf, -np.inf]:
+        array[tuple(random.integers(array.shape))] = value
+    view = jt.show(convert(array))
+
+    for down, across, (rows, columns) in [(0, 2, (2, 2)), (2, 0, (8, 4)), (0, 2, (1, 32))]:
+        plane = array[3:, 1, 5:] if down == 0 else array[3:, 1, 5:].T
+        whole_plane = array[:, 1] if down == 0 else array[:, 1].T
+        shown = tile(view, ROOT, [3, 1, 5], down, across, (rows, columns))
+        for (row, column), value in np.ndenumerate(shown):
+            block = plane[row * rows :, column * columns :][:rows, :columns]
+            assert np.isnan(value) == np.isnan(block).any()
+            assert value == block[0, 0] if np.isfinite(block).all() else not np.isfinite(value)
+        options = {"down": down, "across": across, "stride": [rows, columns]}
+        [data] = ask(view, "tiles", source=ROOT, starts=[[3, 1, 5]], **options)
+        for cell, origin in data["moved"]:
+            np.testing.assert_equal(shown[tuple(cell)], whole_plane[tuple(origin)])
+
+    for kind, test in [("nan", np.isnan), ("inf", np.isinf)]:
+        expected = np.argwhere(test(array)).tolist()
+        index = None
+        for expected_index in [*expected, expected[0]]:
+            index = ask(view, "locate", source=ROOT, kind=kind, after=index)
+            assert index == expected_index
+    assert ask(jt.show(jnp.ones(3)), "locate", source=ROOT, kind="nan", after=None) is None
