@@ -42,11 +42,11 @@ export function formatAmong(value: number | null, spread: number): string {
   const extraDigits = Math.round(Math.log10(Math.abs(value) / spread));
   if (extraDigits <= 0) return formatRounded(value);
   const digits = Math.min(3 + extraDigits, 17);
-  const rounded = Number(value.toPrecision(digits));
   const size = Math.abs(value);
-  // Zeros before the point would pass for digits.
-  let text = size >= 10 ** digits ? value.toExponential(digits - 1) : String(rounded);
-  if (size < 1e-3) text = rounded.toExponential();
+  const rounded = Number(value.toPrecision(digits));
+  let text = String(rounded);
+  if (size < 1e-3 || size > Number.MAX_SAFE_INTEGER) text = rounded.toExponential();
+  else if (size >= 10 ** digits) text = String(Math.round(value)); // zeros would pass for digits
   return text.replace("-", "−");
 }
 

@@ -78,6 +78,7 @@ def test_one_nan_can_be_seen_and_found_and_no_number_is_rounded_into_another(lab
     figures = view.locator(".jt-statistics div")
     row(view, "weight").click()
     expect(view.locator(".jt-reading")).to_contain_text("1 in 2")  # which skips [201, 203]
+    settled(view)
     assert heatmap.evaluate(NAN_PIXELS) > 30
     expect(view.locator("[data-side=rows] span")).to_have_text([*map(str, range(0, 300, 50))])
     press(view, "Find nan")

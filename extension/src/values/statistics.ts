@@ -51,12 +51,15 @@ export function drawStatistics(summary: ReadableSummary): Child {
   const { mean, std, min, max, nan, inf, zeros, size } = statistics;
   const format = (value: number | null) => formatAmong(value, spreadOf(statistics));
   const [minText, maxText] = integerRange?.map(integerText) ?? [min, max].map(format);
+  // The mean arrives as a float, which can't tell the largest integers apart.
+  const isMeanRounded = integerRange && Math.abs(mean ?? 0) > Number.MAX_SAFE_INTEGER;
+  const meanText = isMeanRounded ? formatRounded(mean) : format(mean);
   const prefix = nan + inf > 0 ? "finite " : "";
   const zerosTitle = `${formatInteger(zeros)} of ${counted(size, "value")}`;
   return html(
     "div",
     { class: "jt-statistics" },
-    figure(`${prefix}mean`, minText === maxText ? (minText ?? "") : format(mean)),
+    figure(`${prefix}mean`, minText === maxText ? (minText ?? "") : meanText),
     figure(`${prefix}std`, formatRounded(std)),
     nonFiniteFigure(summary),
     figure(`${prefix}min`, minText ?? ""),
