@@ -74,10 +74,10 @@ class RequestRecording:
     def __init__(self, outline: Outline, model_input: ModelInput) -> None:
         self._outline = outline
         self.error: str | None = None
-        log = _StepLog()
+        log = _UseLog()
         program = _as_one_program(log.recording_model(outline), model_input)
         if program is None:
-            log = _StepLog()
+            log = _UseLog()
             program = functools.partial(model_input.run, log.recording_model(outline))
         try:
             program()
@@ -164,7 +164,7 @@ class _LeafType(NamedTuple):
     size: int | None
 
 
-class _StepLog:
+class _UseLog:
     """Collects the steps of one run.
 
     Args:
@@ -219,9 +219,9 @@ class _StepLog:
         jax.debug.callback(on_host, *samples, ordered=True)
 
 
-def _log_up_to_failure(outline: Outline, model_input: ModelInput, unroll: bool) -> _StepLog:
+def _log_up_to_failure(outline: Outline, model_input: ModelInput, unroll: bool) -> _UseLog:
     """Runs a model that is known to fail, and returns the steps that come before its failure."""
-    log = _StepLog(MAX_STEPS if unroll else math.inf)
+    log = _UseLog(MAX_STEPS if unroll else math.inf)
     with contextlib.suppress(Exception), jax.disable_jit(unroll):
         model_input.run(failing_late(log.recording_model(outline), unroll=unroll))
     jax.effects_barrier()

@@ -138,7 +138,8 @@ def take_grid(array: Any, indices: Sequence[np.ndarray]) -> np.ndarray:
         array: Any readable array.
         indices: For each axis, the positions to take.
     """
-    grid = np.empty([len(positions) for positions in indices], integer_dtype_of(array) or float)
+    shape = [len(positions) for positions in indices]
+    grid: np.ndarray = np.empty(shape, integer_dtype_of(array) or float)
     for starts, shard in _distinct_shards(array):
         masks = []  # for each axis, which of the wanted positions this shard holds
         local_indices = []

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtutor.explorer.protocol import NonFiniteKind
 from jaxtutor.explorer.values.chunks import Box, as_real, chunks_in, integer_dtype_of
 
-_TESTS = {NonFiniteKind.INF: np.isinf, NonFiniteKind.NAN: np.isnan}  # the one that wins is last
+# NaN comes last, so that it is the one that is shown for a block that has both.
+_TESTS: dict[NonFiniteKind, np.ufunc] = {NonFiniteKind.INF: np.isinf, NonFiniteKind.NAN: np.isnan}
 
 
 @jax.jit
