@@ -26,6 +26,7 @@ _HOMES = {
     "evaluate": "training.train",
     "explain_errors": "course.cell_errors",
     "find_nan": "surgery.nans",
+    "find_view": "explorer.variables",
     "freeze": "tree.freezing",
     "generate": "generation.generate",
     "hint": "course.learner",
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from jaxtutor.explorer.diagram.to_svg import to_svg
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
+    from jaxtutor.explorer.variables import find_view
     from jaxtutor.generation.generate import generate, stream
     from jaxtutor.io.pretrained import load_pretrained
     from jaxtutor.io.saving import load, save

@@ -1,18 +1,22 @@
 /** The explorer widget. It has a header, four tabs, and a footer with the code of the edits. */
 
-import type { AnyModel, RenderProps } from "@anywidget/types";
+import type { AnyModel, InitializeProps, RenderProps } from "@anywidget/types";
 import { drawChanges } from "./changes";
 import { CompiledPage } from "./compiled";
+import { connectionOf, reachOfWidget } from "./connection";
 import type { ExplorerContext } from "./context";
 import { button, html, setChildren, toolbar } from "./dom";
 import { Footer } from "./footer";
 import { counted, formatBytes, formatCount } from "./format";
-import { KERNEL_GONE, Kernel, type KernelStatus } from "./kernel";
+import { InterruptedError, KERNEL_GONE, Kernel, type KernelStatus } from "./kernel";
 import { keepKeys } from "./keys";
 import type { ExplorerTraits, StructureData } from "./protocol";
+import { Rechecker } from "./recheck";
 import { type Remembered, ViewState } from "./remembered";
 import { RunPage } from "./run/page";
 import type { PredictionComparison } from "./run/protocol";
+import { catchUp, hasSnapshot, keepSnapshotsUpToDate } from "./saved_outputs";
+import { RETRY_EVENT } from "./slot";
 import { StructurePage } from "./structure/page";
 import "./styles/theme.css";
 import "./styles/base.css";
@@ -28,6 +32,7 @@ const STATUS_TEXTS: Record<KernelStatus, [label: string, meaning: string]> = {
   connecting: ["connecting", "Waiting for the kernel's first answer."],
   live: ["live", "The kernel is answering."],
   working: ["working", "The kernel is working on what you asked for."],
+  interrupted: ["interrupted", "The kernel was interrupted, so it dropped what you asked for."],
   busy: ["kernel busy", "The kernel answers between cells. Folding still works."],
   disconnected: ["disconnected", "The connection is lost. The view goes on when it is back."],
   gone: ["no kernel", KERNEL_GONE],
@@ -37,6 +42,7 @@ class Explorer implements ExplorerContext {
   readonly element: HTMLElement;
   readonly kernel: Kernel;
   readonly viewState: ViewState;
+  readonly rechecker: Rechecker;
   readonly viewports = new Map();
   private readonly title = html("div", { class: "jt-title" });
   private readonly status = html("span", { class: "jt-status", role: "status" }, "connecting");
@@ -81,6 +87,8 @@ class Explorer implements ExplorerContext {
     this.element = html("div", { class: "jt-explorer" }, ...parts);
     keepKeys(this.element);
     this.element.addEventListener("keydown", (event) => this.onKey(event));
+    this.element.addEventListener(RETRY_EVENT, () => this.redraw());
+    this.rechecker = new Rechecker(this.element, this.kernel, connectionOf(model), this.onPick);
   }
 
   structure(): StructureData {
@@ -146,7 +154,6 @@ class Explorer implements ExplorerContext {
     // The same version comes again, with new flags, while the kernel checks for NaN.
     if (version === this.shownVersion) return this.structurePage.reloadRows();
     this.shownVersion = version;
-    this.pendingPredictions = undefined;
     this.drawer.hidden = true;
     this.showTitle();
     // These use `aria-disabled`, because a button that is really disabled loses the focus.
@@ -154,10 +161,20 @@ class Explorer implements ExplorerContext {
     this.redoButton.ariaDisabled = String(!canRedo);
     // A hidden tree needs the new rows too, since Python can pick one at any time.
     if (this.tabs.current !== "Structure") this.structurePage.reloadRows();
+    this.redraw();
+    const afterPainting = async () => {
+      await this.checkForNaN();
+      this.rechecker.recheck(); // the kernel notes what the model computes, to compare it later
+    };
+    requestAnimationFrame(() => setTimeout(afterPainting));
+  };
+
+  /** Asks again for all that the open tab and the footer show. */
+  private redraw(): void {
+    this.pendingPredictions = undefined;
     this.tabs.refresh();
     this.footer.refresh();
-    requestAnimationFrame(() => setTimeout(() => this.checkForNaN())); // after the next painting
-  };
+  }
 
   private showTitle(): void {
     const { root, name, devices, bytes } = this.structure();
@@ -188,7 +205,9 @@ class Explorer implements ExplorerContext {
     let checkedVersion = this.shownVersion;
     while (!isDone || checkedVersion !== this.shownVersion) {
       checkedVersion = this.shownVersion;
-      isDone = await this.kernel.ask("check", {}).catch(() => true);
+      isDone = await this.kernel
+        .ask("check", {})
+        .catch((error) => !(error instanceof InterruptedError));
     }
     this.isCheckingForNaN = false;
   }
@@ -215,8 +234,8 @@ class Explorer implements ExplorerContext {
   }
 }
 
-/** Puts an explorer on the page. anywidget calls the returned function when the view is closed. */
-function render({ model, el: container }: RenderProps<ExplorerTraits>): () => void {
+/** Puts an explorer on the page, and returns a function that stops it. */
+function showExplorer(model: AnyModel<ExplorerTraits>, container: HTMLElement): () => void {
   const explorer = new Explorer(model);
   const listeners = Object.entries({
     "change:code": explorer.onCode,
@@ -234,8 +253,42 @@ function render({ model, el: container }: RenderProps<ExplorerTraits>): () => vo
   return () => {
     stopWatchingTheme();
     explorer.kernel.dispose();
+    explorer.rechecker.dispose();
     for (const [event, listener] of listeners) model.off(event, listener);
   };
 }
 
-export default { render };
+/**
+ * Shows the explorer in place of its snapshot, unless the widget was only saved with the notebook.
+ *
+ * anywidget calls the returned function when the view is closed.
+ */
+function render({ model, el: container }: RenderProps<ExplorerTraits>): () => void {
+  const reach = reachOfWidget(model, model.get("_comm_id"));
+  if (reach === "connected" || reach === "disconnected" || !hasSnapshot(model)) {
+    catchUp(model);
+    return showExplorer(model, container);
+  }
+  if (reach === "gone") {
+    const [label, meaning] = STATUS_TEXTS.gone;
+    const status = html("span", { role: "status" }, label);
+    container.append(html("div", { class: "jt-no-kernel" }, status, ` · ${meaning}`));
+    return () => undefined;
+  }
+
+  // Only a reply can tell this host's kernel from an exported page, which has none.
+  let stop = () => probe.dispose();
+  const probe = new Kernel(model, (status) => {
+    if (status !== "live") return;
+    stop();
+    stop = showExplorer(model, container);
+  });
+  return () => stop();
+}
+
+/** Runs once for each widget, even if none of its views is on the page. */
+function initialize({ model }: InitializeProps<ExplorerTraits>): () => void {
+  return keepSnapshotsUpToDate(model);
+}
+
+export default { initialize, render };

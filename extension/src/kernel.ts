@@ -5,17 +5,30 @@
  */
 
 import type { AnyModel } from "@anywidget/types";
-import { type Connection, connectionOf, hasGone } from "./connection";
+import {
+  type Connection,
+  connectionOf,
+  hasGone,
+  kernelHasWidget,
+  reachOfWidget,
+} from "./connection";
 import type { Operations } from "./operations";
 import type { ExplorerTraits, OperationReply, OperationRequest } from "./protocol";
 
-export type KernelStatus = "connecting" | "live" | "working" | "busy" | "disconnected" | "gone";
+export type KernelStatus =
+  "connecting" | "live" | "working" | "interrupted" | "busy" | "disconnected" | "gone";
 
 export const KERNEL_GONE = "The kernel has gone. Run the cell again to bring this view back.";
 
 /** A wait that is shorter than this does not change the status. */
 const NOTICEABLE_WAIT_MS = 700;
 const STATUS_INTERVAL_MS = 250;
+const INTERRUPTED_NOTICE_MS = 3000;
+/** How long a kernel that has nothing else to do may ignore a request, before we ask why. */
+const SUSPICIOUS_WAIT_MS = 3000;
+
+/** The error of a request that the user interrupted. It changed nothing, and can be made again. */
+export class InterruptedError extends Error {}
 
 /** A request that has no result yet. */
 interface PendingRequest {
@@ -32,6 +45,8 @@ export class Kernel {
   private status: KernelStatus = "connecting";
   private hasReplied = false;
   private busySince = Infinity;
+  private interruptedAt = -Infinity;
+  private askedForWidgetAt = -Infinity;
 
   constructor(
     private readonly model: AnyModel<ExplorerTraits>,
@@ -60,8 +75,9 @@ export class Kernel {
     const message = { ticket, operation, arguments: args };
     return new Promise((resolve, reject) => {
       if (this.status === "gone") return reject(new Error(KERNEL_GONE));
-      const settle = ({ result, error }: OperationReply) => {
-        if (error) reject(new Error(error));
+      const settle = ({ result, error, interrupted }: OperationReply) => {
+        if (interrupted) reject(new InterruptedError(error));
+        else if (error) reject(new Error(error));
         else resolve(result as Operations[Name][1]);
       };
       this.pending.set(ticket, { message, sentAt: Date.now(), hasStarted: false, settle });
@@ -83,6 +99,7 @@ export class Kernel {
     request.hasStarted = true;
     this.hasReplied = true;
     this.busySince = Infinity;
+    if (reply.interrupted) this.interruptedAt = Date.now();
     if (!reply.started) {
       this.pending.delete(reply.ticket);
       request.settle(reply);
@@ -98,11 +115,24 @@ export class Kernel {
 
   private updateStatus(): void {
     this.setStatus(this.findStatus());
+    if (this.status === "busy") void this.checkThatWidgetExists();
+  }
+
+  /** Finds a restart that this page was not told of. A new kernel just ignores our requests. */
+  private async checkThatWidgetExists(): Promise<void> {
+    const longAgo = Date.now() - SUSPICIOUS_WAIT_MS;
+    const isIgnored = [...this.pending.values()].some(({ sentAt }) => sentAt < longAgo);
+    if (this.connection?.status !== "idle" || !isIgnored || this.askedForWidgetAt > longAgo) return;
+    this.askedForWidgetAt = Date.now();
+    const commId = this.model.get("_comm_id");
+    const exists = await kernelHasWidget(this.connection, commId).catch(() => true);
+    if (!exists) this.setStatus("gone");
   }
 
   private findStatus(): KernelStatus {
-    if (this.connection?.isDisposed) return "gone";
-    if ((this.connection?.connectionStatus ?? "connected") !== "connected") return "disconnected";
+    const reach = reachOfWidget(this.model, this.model.get("_comm_id"));
+    if (reach === "gone" || reach === "disconnected") return reach;
+    if (Date.now() < this.interruptedAt + INTERRUPTED_NOTICE_MS) return "interrupted";
 
     const isLongAgo = (time: number) => time < Date.now() - NOTICEABLE_WAIT_MS;
     const requests = [...this.pending.values()];

@@ -75,7 +75,7 @@ export interface LanguageModelData {
 export interface StructureData extends RowTree {
   /** It goes up with each edit and each new input. */
   version: number;
-  /** The variable that holds the tree in the notebook. */
+  /** The variable that held the tree when it was shown. */
   name: string | null;
   bytes: number;
   devices: Array<string>;
@@ -332,6 +332,20 @@ export interface CompiledMemory {
   temp: number;
 }
 
+/** The metadata of an output that holds a snapshot. */
+export interface SnapshotMetadata {
+  /** The view's `_snapshot_class`. */
+  jaxtutor_view: string;
+  /** It goes up whenever the snapshot changes. */
+  jaxtutor_revision: number;
+}
+
+/** What a cell has changed, apart from the model's results, which come as a new structure. */
+export interface RecheckResult {
+  /** Whether other code is now needed to reach the picked row. */
+  hasNewPython: boolean;
+}
+
 /** The arguments of an operation that takes none. */
 export type NoArguments = Record<string, never>;
 
@@ -348,6 +362,11 @@ export interface RowsArguments {
 /** What the user typed, which is a query or a prompt. */
 export interface TextArguments {
   text: string;
+}
+
+/** Names the oldest revision of the snapshot that the page has, or -1 if it may be behind. */
+export interface RevisionArguments {
+  revision: number;
 }
 
 /** Names an array. */
@@ -376,6 +395,8 @@ export interface EditArguments extends RowsArguments {
 /** The arguments and the result of each function in jaxtutor/explorer/operations.py. */
 export interface ExplorerOperations {
   ping: [NoArguments, null];
+  catch_up: [RevisionArguments, null];
+  recheck: [NoArguments, RecheckResult];
   children: [RowArguments, Array<BranchData>];
   unfold: [RowArguments, Array<BranchData>];
   reveal: [RowArguments, Array<BranchData>];
@@ -414,6 +435,8 @@ export interface OperationReply {
   started?: boolean;
   result?: unknown;
   error?: string;
+  /** Whether the error is that the user interrupted the kernel. Nothing was changed. */
+  interrupted?: boolean;
 }
 
 /** The widget's traits that ipywidgets keeps the same in the kernel and in the browser. */
@@ -426,6 +449,8 @@ export interface ExplorerTraits {
   _picked_head: number | null;
   /** What the user has chosen in the view. Under "tab" is the name of the open tab. */
   _view_state: Record<string, unknown>;
+  /** The widget's `model_id`, which anywidget does not tell the browser. */
+  _comm_id: string;
   /** The CSS class of this view's snapshot, which the live view hides. */
   _snapshot_class: string;
 }

@@ -1,6 +1,9 @@
 /** A place on the page whose content comes from the kernel, and so arrives later. */
 
-import { type Child, errorNote, html, setChildren, waitingNote } from "./dom";
+import { type Child, button, errorNote, html, setChildren, waitingNote } from "./dom";
+import { InterruptedError } from "./kernel";
+
+export const RETRY_EVENT = "jaxtutor:retry";
 
 /** Shows the reply to the newest request. Until that comes, the old content stays, dimmed. */
 export class Slot {
@@ -24,9 +27,19 @@ export class Slot {
       const reply = await pendingReply;
       if (version === this.version) this.show(...draw(reply));
     } catch (error) {
-      if (version === this.version) this.show(errorNote((error as Error).message));
+      if (version === this.version) this.show(failureNote(error as Error));
     }
   }
+}
+
+/** Returns an error's message. After an interrupt, it has a button that redraws the explorer. */
+function failureNote(error: Error): HTMLElement {
+  const element = errorNote(error.message);
+  if (error instanceof InterruptedError) {
+    const retry = () => element.dispatchEvent(new Event(RETRY_EVENT, { bubbles: true }));
+    element.append(" ", button("Try again", retry));
+  }
+  return element;
 }
 
 /** Returns an element that will show one reply. */

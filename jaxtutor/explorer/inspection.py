@@ -22,6 +22,7 @@ from jaxtutor.explorer.run.language import Prompt
 from jaxtutor.explorer.run.language_runs import LanguageRuns
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.shapes import LayerShapes
+from jaxtutor.explorer.run.staleness import StalenessCheck
 from jaxtutor.explorer.run.steps import RequestRecording
 from jaxtutor.explorer.values.array_view import ArrayView
 from jaxtutor.explorer.values.changes import difference, sides_of, with_freezing_merged
@@ -79,6 +80,9 @@ class Inspection:
         previous_check = previous.finite_check if previous else None
         self.finite_check: FiniteCheck = FiniteCheck(self.outline, previous_check)
         self.shapes = LayerShapes(self.outline, model_input) if model_input else None
+
+        models = [tree] if tree is baseline else [tree, baseline]
+        self.staleness = StalenessCheck(models, model_input) if model_input else None
 
         # Each operation's latest request. A snapshot is drawn from these, so it runs nothing.
         self.answered: dict[str, AnsweredRequest] = {}

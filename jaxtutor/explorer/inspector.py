@@ -5,7 +5,6 @@ import inspect
 import jax
 
 from jaxtutor.explorer.edit import offers
-from jaxtutor.explorer.edit.code import python_for
 from jaxtutor.explorer.edit.history import AppliedEdits
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.counterparts import counterparts_of
@@ -20,7 +19,7 @@ _MAX_SHARING_ROWS = 10
 
 
 def row_details(
-    inspection: Inspection, rows: list[Row], applied: AppliedEdits, variable: str
+    inspection: Inspection, rows: list[Row], applied: AppliedEdits, python: str
 ) -> RowDetails:
     """Describes the row that was picked last, with the edits that all the picked rows offer.
 
@@ -28,7 +27,7 @@ def row_details(
         inspection: The tree that is shown.
         rows: The picked rows.
         applied: The edits that have been made.
-        variable: What to call the tree in Python code.
+        python: An expression whose value is the last row's node.
     """
     row = rows[-1]
     shapes = inspection.shapes
@@ -36,7 +35,7 @@ def row_details(
     sharing = inspection.outline.rows_sharing(row)[:_MAX_SHARING_ROWS]
     return {
         "description": _docstring_summaries(row),
-        "python": python_for(row.place if row.is_array else row.outer_place, variable),
+        "python": python,
         "facts": _array_facts(row) if row.is_array else [],
         "bytes": row.nbytes,
         "sharedWith": [other.id for other in sharing],

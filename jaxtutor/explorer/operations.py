@@ -37,17 +37,19 @@ def answer(session: ExplorerSession, request: protocol.OperationRequest) -> prot
         return {"ticket": ticket, "error": f"There is no operation {name!r}."}
 
     arguments = cast(dict[str, Any], request["arguments"])
+    restore = session.restore_point()
     try:
         result = OPERATIONS[name](session, **arguments)
     except KeyboardInterrupt:
-        message = "Interrupted."
-    except Exception as error:
+        restore()  # or an edit could be in the history, and not in the tree that is shown
+        session.flag_version += 1  # the check for NaN may have flagged rows before it stopped
+        return {"ticket": ticket, "error": "Interrupted.", "interrupted": True}
+    except (Exception, SystemExit) as error:
         message = error_text(error)
-    else:
-        session.inspection.answered[name] = AnsweredRequest(arguments, result)
-        return {"ticket": ticket, "result": result}
-    session.inspection.answered[name] = AnsweredRequest(arguments, error=message)
-    return {"ticket": ticket, "error": message}
+        session.inspection.answered[name] = AnsweredRequest(arguments, error=message)
+        return {"ticket": ticket, "error": message}
+    session.inspection.answered[name] = AnsweredRequest(arguments, result)
+    return {"ticket": ticket, "result": result}
 
 
 def _rows(session: ExplorerSession, ids: list[str]) -> list[Row]:
@@ -72,6 +74,25 @@ def _labels(arrays: list[OutputArray]) -> list[str]:
 @operation
 def ping(session: ExplorerSession) -> None:
     """Does nothing. The reply shows that the kernel is there."""
+
+
+@operation
+def catch_up(session: ExplorerSession, revision: int) -> None:
+    """Says which snapshot the page has. If that is an old one, the widget sends it again."""
+
+
+@operation
+def recheck(session: ExplorerSession) -> protocol.RecheckResult:
+    """Starts afresh if a cell has changed what the model computes, and checks the copied Python."""
+    inspection = session.inspection
+    if inspection.staleness and inspection.staleness.has_changed():
+        session.refresh()
+        return {"hasNewPython": False}
+    inspected = inspection.answered.get("inspect")
+    if inspected is None or inspected.result is None:
+        return {"hasNewPython": False}
+    row = _rows(session, inspected.arguments["rows"])[-1]
+    return {"hasNewPython": session.python_for_row(row) != inspected.result["python"]}
 
 
 # The tree
@@ -120,7 +141,8 @@ def find(session: ExplorerSession, text: str) -> protocol.SearchResults:
 def inspect(session: ExplorerSession, rows: list[str]) -> protocol.RowDetails:
     """Returns what the inspector shows for the picked rows."""
     picked = _rows(session, rows)
-    return row_details(session.inspection, picked, session.history.current, session.variable_name())
+    python = session.python_for_row(picked[-1])
+    return row_details(session.inspection, picked, session.history.current, python)
 
 
 @operation

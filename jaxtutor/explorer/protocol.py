@@ -115,7 +115,7 @@ class StructureData(RowTree):
     version: int
     """It goes up with each edit and each new input."""
     name: str | None
-    """The variable that holds the tree in the notebook."""
+    """The variable that held the tree when it was shown."""
     bytes: int
     devices: list[str]
     requestCounts: dict[str, int]
@@ -430,6 +430,25 @@ class CompiledMemory(TypedDict):
     temp: int
 
 
+# What the notebook saves, and what its cells change
+
+
+class SnapshotMetadata(TypedDict):
+    """The metadata of an output that holds a snapshot."""
+
+    jaxtutor_view: str
+    """The view's `_snapshot_class`."""
+    jaxtutor_revision: int
+    """It goes up whenever the snapshot changes."""
+
+
+class RecheckResult(TypedDict):
+    """What a cell has changed, apart from the model's results, which come as a new structure."""
+
+    hasNewPython: bool
+    """Whether other code is now needed to reach the picked row."""
+
+
 # What the browser asks for
 
 
@@ -453,6 +472,12 @@ class TextArguments(TypedDict):
     """What the user typed, which is a query or a prompt."""
 
     text: str
+
+
+class RevisionArguments(TypedDict):
+    """Names the oldest revision of the snapshot that the page has, or -1 if it may be behind."""
+
+    revision: int
 
 
 class SourceArguments(TypedDict):
@@ -486,6 +511,8 @@ class ExplorerOperations(TypedDict):
     """The arguments and the result of each function in jaxtutor/explorer/operations.py."""
 
     ping: tuple[NoArguments, None]
+    catch_up: tuple[RevisionArguments, None]
+    recheck: tuple[NoArguments, RecheckResult]
     children: tuple[RowArguments, list[BranchData]]
     unfold: tuple[RowArguments, list[BranchData]]
     reveal: tuple[RowArguments, list[BranchData]]
@@ -526,6 +553,8 @@ class OperationReply(TypedDict):
     """It lets the browser tell slow work from a kernel that is busy with a cell."""
     result: NotRequired[object]
     error: NotRequired[str]
+    interrupted: NotRequired[bool]
+    """Whether the error is that the user interrupted the kernel. Nothing was changed."""
 
 
 class ExplorerTraits(TypedDict):
@@ -539,5 +568,7 @@ class ExplorerTraits(TypedDict):
     """The attention head that is picked within the last of those rows."""
     _view_state: dict[str, object]
     """What the user has chosen in the view. Under "tab" is the name of the open tab."""
+    _comm_id: str
+    """The widget's `model_id`, which anywidget does not tell the browser."""
     _snapshot_class: str
     """The CSS class of this view's snapshot, which the live view hides."""

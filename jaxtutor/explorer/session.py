@@ -1,8 +1,9 @@
 """Holds the state of one explorer: a tree, its edits and its input. It needs no widget."""
 
+import copy
 import itertools
 import math
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,12 +15,14 @@ from jaxtutor.explorer.edit.edits import source_code
 from jaxtutor.explorer.edit.history import EditHistory
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.outline import Outline
+from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import LanguageModelData, StructureData
 from jaxtutor.explorer.run.applied import with_weights_as_model
 from jaxtutor.explorer.run.language import Prompt, token_ids
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.values.changes import path_in_new_tree
 from jaxtutor.explorer.values.chunks import why_unreadable
+from jaxtutor.explorer.variables import name_in_running_code, new_view_id, python_reaching
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.changes import Diff
 from jaxtutor.tree.interop.pytorch import is_torch_module
@@ -36,6 +39,8 @@ class ExplorerSession:
     """Holds what an explorer shows. Its arguments are those of `jt.show`.
 
     Attributes:
+        id: The id by which `jt.find_view` finds the view.
+        name: The variable that held the tree when it was shown, if there was one.
         history: The edits.
         colours: What the diagram is coloured by.
         inspection: The current tree and input, and what is known about them.
@@ -66,6 +71,7 @@ class ExplorerSession:
         self._tokenizer = tokenizer
         self._input = _first_input(model, args, dict(kwargs or {}), tokenizer)
         self._example = 0
+        self.id = new_view_id()
         self.version = 0
         self.flag_version = 0
         self.colours = DiagramColours()
@@ -91,7 +97,7 @@ class ExplorerSession:
             self._baseline = self._diff.before
             tree = self._diff.after
         self.history = EditHistory(tree)
-        self._name = _name_in_notebook(tree)
+        self.name = name_in_running_code(tree)
         self._is_language_model = _is_runnable(tree) and _takes_tokens(tree, self._tokenizer)
         self._set_input(self._input)
 
@@ -130,6 +136,11 @@ class ExplorerSession:
         )
         self.version += 1
 
+    def restore_point(self) -> Callable[[], None]:
+        """Returns a function that puts the edits and the input back as they are now."""
+        attributes = {**vars(self), "history": copy.copy(self.history)}
+        return lambda: vars(self).update(attributes)
+
     def check_values(self, seconds: float = math.inf) -> None:
         """Looks for NaN and inf for about this long, or until every array has been checked."""
         if self.inspection.finite_check.run(seconds):
@@ -144,11 +155,10 @@ class ExplorerSession:
         """Returns the source of a function `edit(model)` that repeats the edits."""
         return source_code([edit for edit, _ in self.history.current])
 
-    def variable_name(self) -> str:
-        """Returns what to call the current tree in code that the user copies."""
-        if self.history.current:
-            return "view.tree"
-        return self._name or self.inspection.outline.root.label
+    def python_for_row(self, row: Row) -> str:
+        """Returns an expression whose value is a row's node, for the user to copy."""
+        place = row.place if row.is_array else row.outer_place
+        return python_reaching(place, self.id, self.name)
 
     def describe_structure(self, picked_ids: list[str]) -> StructureData:
         """Returns the top of the tree, and the way down to the last pick and to a failure."""
@@ -162,7 +172,7 @@ class ExplorerSession:
         open_rows = itertools.chain(inspection.grouped.open_first(ROWS_SENT_AT_FIRST), *ways_down)
         return {
             "version": self.version,
-            "name": self._name,
+            "name": self.name,
             "root": inspection.describe_row(outline.root),
             "branches": inspection.describe_branches(open_rows),
             "bytes": outline.bytes,
@@ -234,15 +244,6 @@ def _check_runnable(model: Any) -> None:
     if not _is_runnable(model):
         hint = " load_pretrained returns (model, tokenizer)." if isinstance(model, tuple) else ""
         raise TypeError(f"A {type_name(model)} can't be called, so it takes no input.{hint}")
-
-
-def _name_in_notebook(tree: Any) -> str | None:
-    """Returns the newest public variable of the notebook that holds this very object."""
-    variables = list(vars(sys.modules["__main__"]).items())
-    for name, value in reversed(variables):
-        if value is tree and not name.startswith("_"):
-            return name
-    return None
 
 
 def _device_names(outline: Outline) -> list[str]:

@@ -11,11 +11,35 @@ notebook loses scripts, <style> and <svg>, so its styles are inline.
 
 from collections.abc import Callable
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from jaxtutor.explorer.run.compiled_picture import compiled_picture
 from jaxtutor.explorer.session import ExplorerSession
+from jaxtutor.rendering.templates import render
 
 MAX_PICTURE_BYTES = 60_000
 
-TAB_PICTURES: dict[str, Callable[[ExplorerSession], Markup | None]] = {}
+_BYTES_AROUND_A_CHANGE = 120
+
+
+def changes_picture(session: ExplorerSession) -> Markup:
+    """Returns the first changes. Comparing two trees does not run them."""
+    inspection = session.inspection
+    changes = inspection.changes if inspection.is_edited else []
+    listed = []
+    size = 0
+    for change in changes:
+        summary = change.summary()
+        size += len(escape(change.path + summary).encode()) + _BYTES_AROUND_A_CHANGE
+        if size > MAX_PICTURE_BYTES:
+            break
+        listed.append((change.kind, change.path, summary))
+    left_out = len(changes) - len(listed)
+    return render("explorer/templates/changes_picture.html", changes=listed, left_out=left_out)
+
+
+TAB_PICTURES: dict[str, Callable[[ExplorerSession], Markup | None]] = {
+    "Changes": changes_picture,
+    "Compiled": compiled_picture,
+}
 """The function for each tab except Structure, by the tab's name."""

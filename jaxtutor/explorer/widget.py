@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anywidget
 import traitlets
@@ -15,14 +15,21 @@ from jaxtutor.explorer import lifetime
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.operations import answer
 from jaxtutor.explorer.outline.outline import Outline
-from jaxtutor.explorer.protocol import OperationReply, OperationRequest
+from jaxtutor.explorer.protocol import OperationReply, OperationRequest, RevisionArguments
+from jaxtutor.explorer.saved_output import SavedOutput
 from jaxtutor.explorer.session import ExplorerSession
-from jaxtutor.explorer.snapshot import snapshot_html, snapshot_text
+from jaxtutor.explorer.snapshot import SnapshotWriter
+from jaxtutor.explorer.tree_picture import snapshot_text
+from jaxtutor.explorer.variables import register_view
 from jaxtutor.system import jupyter_internals
+from jaxtutor.system.jupyter import current_shell
 from jaxtutor.tree.select import Selection, select, select_each
 
 _STATIC = Path(__file__).parent / "static"
 _TICKETS_REMEMBERED = 200
+
+# These are asked for often, and change nothing that a snapshot shows.
+_BROWSING_OPERATIONS = {"ping", "children", "unfold", "reveal", "inspect", "tiles"}
 
 
 class _IdentityTrait(traitlets.Any):
@@ -69,18 +76,31 @@ class Explorer(anywidget.AnyWidget):
     _picked = traitlets.List(traitlets.Unicode()).tag(sync=True)
     _picked_head = traitlets.Int(None, allow_none=True).tag(sync=True)
     _view_state = traitlets.Dict().tag(sync=True)
+    _comm_id = traitlets.Unicode().tag(sync=True)
     _snapshot_class = traitlets.Unicode().tag(sync=True)
 
     _session: ExplorerSession | None = None  # it is None once the view is closed
+    _saved_output: SavedOutput | None = None
     _shown_inspection: Inspection | None = None
+    _is_answering = False
 
     def __init__(self, session: ExplorerSession) -> None:
-        super().__init__(_snapshot_class=f"jt-{uuid.uuid4().hex}", _view_state=session.view_state)
+        comm_id = uuid.uuid4().hex
+        super().__init__(
+            model_id=comm_id,
+            _comm_id=comm_id,
+            _snapshot_class=f"jt-{comm_id}",
+            _view_state=session.view_state,
+        )
+        self.id = session.id
+        """The id by which `jt.find_view` finds this view."""
         self._lock = threading.RLock()  # with subshells, requests arrive on a thread of their own
         self._tickets_of_changes: deque[str] = deque(maxlen=_TICKETS_REMEMBERED)
         self._session = session
         self._update_traits(session)
+        self._saved_output = SavedOutput(session, self._snapshot_class)
         self.on_msg(self._on_request)
+        register_view(self.id, self)
         jupyter_internals.let_widget_be_collected(self)
 
     def _update_traits(self, session: ExplorerSession) -> None:
@@ -137,39 +157,75 @@ class Explorer(anywidget.AnyWidget):
         if _row_ids(outline, self.selection) != self._picked:
             self.selection = _selection_of(outline, self._picked)
 
-    @traitlets.observe("_view_state")
-    def _on_view_state_set(self, _change: Any) -> None:
-        if self._session:
-            self._session.view_state = self._view_state
+    @traitlets.observe("_structure", "_picked", "_picked_head", "_view_state")
+    def _on_view_changed(self, _change: Any) -> None:
+        if self._session is None:
+            return
+        self._session.view_state = self._view_state
+        if not self._is_answering:  # the reply comes first
+            self._update_snapshot()
+
+    def _update_snapshot(self) -> None:
+        with self._lock:
+            if self._saved_output and self._saved_output.revision:
+                self._check_values_if_unwatched()
+                self._saved_output.update(self._picked)
+
+    def _check_values_if_unwatched(self) -> None:
+        """Looks for NaN at once under a tool such as nbconvert, where no browser asks for it."""
+        session = self._session
+        if session is None or session.inspection.finite_check.is_done:
+            return
+        if not jupyter_internals.has_a_viewer(current_shell()):
+            session.check_values()
+            self._structure = dict(session.describe_structure(self._picked))
 
     def _on_request(self, _widget: Any, request: OperationRequest, _buffers: Any) -> None:
-        """Answers the browser. If the operation changed anything, the traits are updated first."""
+        """Answers the browser, and then brings the snapshot up to date."""
         with self._lock:
-            session = self._session
-            if session is None:
+            if self._session is None:
                 return
-            ticket = request["ticket"]
-            self.send(OperationReply(ticket=ticket, started=True))
+            self._is_answering = True
+            try:
+                self._answer(self._session, request)
+            finally:
+                self._is_answering = False
+                if request["operation"] == "catch_up":
+                    self._catch_up(cast(RevisionArguments, request["arguments"])["revision"])
+                elif request["operation"] not in _BROWSING_OPERATIONS:
+                    self._update_snapshot()
 
-            old_version = session.version
-            old_flag_version = session.flag_version
-            if ticket in self._tickets_of_changes:
-                # After a lost connection the browser asks again, but an edit must happen only once.
-                reply = OperationReply(ticket=ticket, result=None)
-            else:
-                reply = answer(session, request)
+    def _answer(self, session: ExplorerSession, request: OperationRequest) -> None:
+        """Sends the reply. If the operation changed anything, the traits are updated first."""
+        ticket = request["ticket"]
+        self.send(OperationReply(ticket=ticket, started=True))
+        if ticket in self._tickets_of_changes:
+            # After a lost connection the browser asks again, but an edit must happen only once.
+            self.send(OperationReply(ticket=ticket, result=None))
+            return
+
+        old_version = session.version
+        old_flag_version = session.flag_version
+        reply = answer(session, request)
+        try:
             if session.version != old_version:
                 self._tickets_of_changes.append(ticket)
-            try:
-                if session.version != old_version or session.flag_version != old_flag_version:
-                    self._update_traits(session)
-            finally:  # one of the user's observers may raise
-                self.send(reply)
+            if session.version != old_version or session.flag_version != old_flag_version:
+                self._update_traits(session)
+        finally:  # one of the user's observers may raise
+            self.send(reply)
+
+    def _catch_up(self, revision_in_page: int) -> None:
+        """Sends the tree and the snapshot again, if the page has missed some messages."""
+        if self._saved_output and revision_in_page != self._saved_output.revision:
+            self.send_state(["_structure", "code"])
+            self._saved_output.update(self._picked, even_if_unchanged=True)
 
     def close(self) -> None:
         """Closes the view and frees its tree, even if the notebook's `Out` still holds the view."""
         was_open = self._session is not None
         self._session = None
+        self._saved_output = None
         self._shown_inspection = None
         jupyter_internals.clear_traits(self, "tree", "selection")
         if getattr(self, "comm", None) is not None:
@@ -182,19 +238,18 @@ class Explorer(anywidget.AnyWidget):
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        if self._session is None:
+        if self._saved_output is None:
             print(self)
             return
         lifetime.keep_while_shown(self)
-        # The snapshot is an output of its own, because a saved widget's HTML is never shown.
-        html = snapshot_html(self._session.inspection, self._snapshot_class)
-        display({"text/html": html, "text/plain": repr(self)}, raw=True)
+        self._check_values_if_unwatched()
+        self._saved_output.show(self._picked)
         data, metadata = jupyter_internals.widget_output(self)
         display(data, metadata=metadata, raw=True)
 
     def _repr_html_(self) -> str | None:
         """Returns the snapshot, for a host that has no widgets."""
-        return snapshot_html(self._session.inspection) if self._session else None
+        return SnapshotWriter(self._session).html(self._picked) if self._session else None
 
     def __repr__(self) -> str:
         return snapshot_text(self._session.inspection) if self._session else "Explorer(closed)"

@@ -96,6 +96,11 @@ def _running_request(shell: Any) -> dict[str, Any]:
 # IPython's shell
 
 
+def is_in_a_kernel(shell: Any) -> bool:
+    """Returns whether a shell serves a notebook, and not a terminal. The shell may be None."""
+    return getattr(shell, "kernel", None) is not None
+
+
 def output_number(shell: Any) -> int:
     """Returns the key under which the running cell's value will be kept in `Out`."""
     return shell.displayhook.prompt_count

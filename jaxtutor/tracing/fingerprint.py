@@ -1,6 +1,7 @@
 """Tells whether two jaxprs compute the same thing, so that they can share compiled code."""
 
 import hashlib
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from jaxtutor.tracing.jax_internals import jaxprs
 from jaxtutor.tracing.jax_internals.jaxprs import Atom, Equation, Jaxpr
 from jaxtutor.tree.arrays import is_array, is_prng_key
+
+_MAX_VALUES_READ = 100_000
 
 
 def fingerprint(jaxpr: Jaxpr) -> Hashable:
@@ -40,6 +43,36 @@ def fingerprint(jaxpr: Jaxpr) -> Hashable:
         operations.append((equation.primitive, context, operands, params, results))
     outputs = tuple(read(atom) for atom in jaxpr.outvars)
     return inputs, tuple(operations), outputs
+
+
+def fingerprint_with_constants(trace: Jaxpr) -> Hashable:
+    """Returns a fingerprint that covers the values of a trace's constants too.
+
+    It keeps none of them alive. A large JAX array is compared by identity, since it can't change
+    and is slow to read.
+    """
+    constants = []
+    for constant in trace.consts:
+        is_large = isinstance(constant, jax.Array) and constant.size > _MAX_VALUES_READ
+        constants.append(_WeakIdentity(constant) if is_large else _fingerprint_of_value(constant))
+    return fingerprint(trace.jaxpr), tuple(constants)
+
+
+class _WeakIdentity:
+    """Equals another one that was made from the same object, while that object lives."""
+
+    def __init__(self, value: object) -> None:
+        self._id = id(value)
+        self._reference = weakref.ref(value)
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        value = self._reference()
+        if value is None or not isinstance(other, _WeakIdentity):
+            return False
+        return value is other._reference()
 
 
 def _fingerprint_of_params(equation: Equation) -> Hashable:

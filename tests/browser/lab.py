@@ -153,6 +153,12 @@ class Lab:
         expect(view.locator(".jt-status")).to_have_text("live")
         return view
 
+    def save(self):
+        """Saves the open notebook, and returns what its file then holds."""
+        self.command("docmanager:save")
+        name = self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+        return nbformat.read(self.workspace / name, as_version=4)
+
     def theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
         self.page.wait_for_selector(

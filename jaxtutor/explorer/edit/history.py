@@ -31,6 +31,13 @@ class EditHistory:
         self._undo_stack: list[AppliedEdits] = []
         self._redo_stack: list[AppliedEdits] = []
 
+    def __copy__(self) -> "EditHistory":
+        duplicate = EditHistory(self.original)
+        duplicate.current = self.current
+        duplicate._undo_stack = list(self._undo_stack)
+        duplicate._redo_stack = list(self._redo_stack)
+        return duplicate
+
     @property
     def can_undo(self) -> bool:
         """Whether `undo` would change anything."""

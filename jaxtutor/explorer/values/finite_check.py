@@ -54,13 +54,14 @@ class FiniteCheck:
         deadline = time.monotonic() + seconds
         has_flagged = False
         while self._waiting and time.monotonic() < deadline:
-            row = self._waiting.pop()
+            row = self._waiting[-1]
             array = row.node
             if id(array) not in self._checked:
                 self._checked[id(array)] = _CheckedArray(array, non_finite_flags(array))
             for flag in self._checked[id(array)].flags:
                 row.flag_up_to_root(flag)
                 has_flagged = True
+            self._waiting.pop()  # only now, so that an interrupt skips no array
         return has_flagged
 
     def _reuse(self, earlier_results: dict[int, _CheckedArray]) -> None:

@@ -214,7 +214,7 @@ def test_any_librarys_object_opens_and_the_copied_python_reaches_its_array(build
     view = jt.show(tree)
     assert rows(view)[path]["text"] == text and found(view, "nan") == []
     details = ask(view, "inspect", rows=[path])
-    array = eval(details["python"], {"jt": jt, "model": tree, "tree": tree})
+    array = eval(details["python"], {"jt": jt})
     mean = ask(view, "describe", source={"kind": "node", "row": path})["statistics"]["mean"]
     assert mean == pytest.approx(np.mean(array.tolist()), abs=1e-6)
     assert "treescope" in ask(view, "treescope", source={"kind": "node", "row": path})
