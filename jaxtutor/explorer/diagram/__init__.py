@@ -3,8 +3,8 @@
 | step                               | files                                                  |
 |------------------------------------|--------------------------------------------------------|
 | 1. Trace the call, with markers.   | `watching`, `marking`, `tracing`                       |
-| 2. Read the trace into a graph.    | `graph`, `reading`, `simplifying`, `naming`            |
+| 2. Read the trace into a graph.    | `graph`, `reading`, `pruning`, `simplifying`, `naming` |
 | 3. Choose what is shown.           | `view`, `stacking`, `scene`                            |
-| 4. Give each thing a position.     | `layout/`                                              |
-| 5. Write the SVG.                  | `overlay`, `drawing`, `to_svg`                         |
+| 4. Give each thing a position.     | `appearance`, `placing`, `layout/`                     |
+| 5. Write the SVG.                  | `colouring/`, `overlay`, `drawing`, `to_svg`           |
 """

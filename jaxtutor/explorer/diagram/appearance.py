@@ -171,8 +171,9 @@ def appearance_of(item: ShownItem, flow: Flow, overlay: Overlay, name: str | Non
 def _leaf_appearance(node: FlowNode) -> Appearance:
     if node.kind == FlowKind.STOP:
         return Appearance(node.label, note=node.detail)
-    if node.kind == FlowKind.REQUEST:
-        return Appearance(node.label, node.detail, colour=effect_colour(node.detail), is_minor=True)
+    if node.layer:  # a request
+        colour = effect_colour(node.layer.effect)
+        return Appearance(node.label, node.detail, colour=colour, is_minor=True)
     if node.kind == FlowKind.OPERATION:
         is_sign = len(node.label) == 1 and not node.detail
         return Appearance(node.label, node.detail, is_minor=True, is_junction=is_sign)

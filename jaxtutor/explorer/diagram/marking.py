@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.effects import Emit, Random
+from jaxtutor.effects import Emit, Random, State
 from jaxtutor.explorer.diagram.watching import WatchedLayer
 from jaxtutor.tracing.jax_internals.jaxprs import Equation
 from jaxtutor.tracing.jax_internals.markers import mark, marker_label
@@ -45,6 +45,8 @@ class MarkedCall:
     layer: WatchedLayer
     argument_shape: tuple[int, ...] | None
     result_shape: tuple[int, ...] | None = None
+    operation: str = ""
+    """For a State, whether this use is a "get" or a "set"."""
 
 
 class TooManyCalls(ValueError):
@@ -76,6 +78,8 @@ class CallMarker:
         if len(self.calls) == MAX_CALLS:
             raise TooManyCalls(f"This model calls layers over {MAX_CALLS:,} times. Show a part.")
         marked = MarkedCall(layer, _shape_of(args[0]) if args else None)
+        if layer.is_request and layer.effect == State.effect:
+            marked.operation = kwargs["operation"]
         self.calls.append(marked)
 
         with jax.named_scope(f"{_SCOPE_PREFIX}{len(self.calls) - 1}"):

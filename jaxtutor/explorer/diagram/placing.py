@@ -100,8 +100,8 @@ def place(scene: DiagramScene, looks: dict[ShownItem, Appearance]) -> Placement:
 
 def _shape_for(item: ShownItem, look: Appearance) -> Shape:
     if item.children:
-        height = _TITLE_HEIGHT + (NOTE_HEIGHT if look.note else 0)
-        return Shape(height=height, title_widths=look.title_widths, cost=2)
+        title_height = _TITLE_HEIGHT + (NOTE_HEIGHT if look.note else 0)
+        return Shape(height=title_height, title_widths=look.title_widths, cost=2)
     width, height = look.size
     room_at_right = _STACK_SHADOW if item.is_stack else 0
     return Shape(width, height, cost=0.2 if look.is_minor else 1, room_at_right=room_at_right)
@@ -163,7 +163,7 @@ def wire_label(wire: ShownWire) -> str:
     """Returns the text beside a wire."""
     name = fitted(wire.name, _MAX_WIRE_LABEL_LENGTH)
     node = wire.item.node
-    is_named_already = node.kind == FlowKind.REQUEST and name in (node.label, node.detail)
+    is_named_already = node.kind == FlowKind.REQUEST and name in (node.label, wire.effect)
     if wire.handler is None:
         return "no handler" if is_named_already else f"{name}: no handler"
     return "" if is_named_already else name

@@ -104,7 +104,7 @@ def _only_passes_on(
     # A layer that returns its input keeps the marker, so that the arrow goes through its box.
     [value] = node.inputs
     source = replacements.get(value, value).source
-    return node.parent in source.ancestors()
+    return any(box is node.parent for box in source.ancestors())
 
 
 def remove_nodes(

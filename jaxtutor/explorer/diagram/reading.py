@@ -25,7 +25,6 @@ from jaxtutor.tracing.jax_internals.jaxprs import (
 
 MAX_EQUATIONS = 300_000
 
-CARRY_LABEL = "↻"
 BACKWARD_LABEL = "backward pass"
 
 Values = Sequence[FlowValue | None]
@@ -124,7 +123,7 @@ class JaxprReader:
         else:
             kind = FlowKind.HANDLER if layer.effect else FlowKind.LAYER
         node = _add_node(parent, kind, layer.label)
-        node.detail = layer.type_name
+        node.detail = f"{layer.type_name} {call.operation}".strip()
         node.layer = layer
         if layer.is_request:
             handlers = (box for box in node.ancestors() if box.kind == FlowKind.HANDLER)
@@ -304,7 +303,7 @@ def _add_operation(box: FlowNode, label: str, inputs: Values, results: Sequence[
 def _add_carries(frame: FlowNode, first: Values, variables: Sequence[Atom]) -> list[FlowValue]:
     """Adds a node for each array that a loop passes from one turn to the next."""
     return [
-        _add_operation(frame, CARRY_LABEL, [value], [variable]).outputs[0]
+        _add_operation(frame, "carry", [value], [variable]).outputs[0]
         for value, variable in zip(first, variables, strict=True)
     ]
 

@@ -6,7 +6,7 @@ import unicodedata
 _WIDTHS = {  # as shares of the font's size
     "ijl.,:;'|! ": 0.27,
     "ftrI[]()/-·": 0.33,
-    "mwMW%…→@↻": 0.9,
+    "mwMW%…→@": 0.9,
     "ABCDEGHKNOPQRSUVXY&": 0.72,
 }
 _USUAL_WIDTH = 0.56

@@ -7,6 +7,7 @@
 | `jaxprs`          | how to read and evaluate the equations of a jaxpr               |
 | `control_flow`    | the parameters of `jit`, `scan`, `cond` and their kind          |
 | `costs`           | what an equation costs, and how often it runs its body          |
+| `markers`         | how to mark a trace, and where an equation came from            |
 | `new_primitive`   | how to define a primitive that has a side effect                |
 | `primitive_names` | what the primitives for arrays do, by their names               |
 | `symbolic_sizes`  | the methods of a symbolic size that guess their answer          |

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxtutor.tracing.jax_internals.jaxprs import (
+    Atom,
     Equation,
     Jaxpr,
+    literal_value,
     primitive_name,
     traceback_of,
     without_values,
@@ -21,7 +24,9 @@ VMAP = "vmap"
 BACKWARD_PASS = "transpose"
 
 _JAX_FOLDER = f"{Path(jax.__file__).parent}{os.sep}"
-_PUBLIC_MODULES = (jnp, jax.nn, jax.random, jax.image, jnp.linalg)
+_PUBLIC_NAMES = {
+    name for module in (jnp, jnp.linalg, jax.nn, jax.random, jax.image) for name in vars(module)
+} - {"add", "subtract", "multiply", "divide", "true_divide", "array", "asarray"}
 
 _REARRANGING = frozenset(
     {
@@ -104,11 +109,10 @@ def library_call_of(equation: Equation) -> LibraryCall:
     function = None
     for code, position in zip(codes, positions, strict=True):  # the innermost frame is first
         if not code.co_filename.startswith(_JAX_FOLDER):
-            function = function and function.lstrip("_")  # a method such as `mean` is `_mean`
-            is_public = any(function in vars(module) for module in _PUBLIC_MODULES)
-            name = _SHORT_NAMES.get(function, function) if function and is_public else None
-            return LibraryCall((id(code), position), name)
-        function = code.co_name
+            return LibraryCall((id(code), position), function)
+        name = code.co_name.lstrip("_")  # a method such as `mean` is called `_mean`
+        if name in _PUBLIC_NAMES:
+            function = _SHORT_NAMES.get(name, name)
     return LibraryCall(id(equation), None)
 
 
@@ -124,11 +128,21 @@ def only_rearranges(equation: Equation) -> bool:
 
 
 def short_name(equation: Equation) -> str:
-    """Returns what to call an equation in a drawing, such as "+", "matmul" or "relu"."""
+    """Returns what to call an equation in a drawing, such as "+", "× 0.5", "matmul" or "relu"."""
     name = primitive_name(equation)
     if body := equation.params.get("call_jaxpr"):  # a function with a custom derivative
         name = getattr(without_values(body).debug_info, "func_name", None) or name
     elif name == "jit":
         name = equation.params["name"]
     name = name.lstrip("_").removeprefix("reduce_")
-    return _SHORT_NAMES.get(name, name)
+    name = _SHORT_NAMES.get(name, name)
+    if len(name) > 1 or len(equation.invars) != 2:
+        return name
+    left, right = (_number_in(atom) for atom in equation.invars)
+    return f"{left} {name} {right}".strip()
+
+
+def _number_in(atom: Atom) -> str:
+    """Returns the number that is written in an equation, or nothing if the atom is a variable."""
+    value = literal_value(atom)
+    return "" if value is None or np.ndim(value) else f"{np.asarray(value).item():.3g}"

@@ -109,17 +109,17 @@ def _join(source: Shape, start: Spot, end: Spot) -> RowStep:
 def _choose_rows(spots: dict[Shape, Spot], hops: list[Hop]) -> None:
     """Puts each shape as high as it can go, unless nothing holds it up. Then it goes low."""
     starts: dict[Shape | None, list[Shape | None]] = defaultdict(list)
-    ends: dict[Shape | None, list[Shape]] = defaultdict(list)
+    ends: dict[Shape | None, list[Shape | None]] = defaultdict(list)
     for hop in hops:
         starts[hop.end].append(hop.start)
-        if hop.end:
-            ends[hop.start].append(hop.end)
+        ends[hop.start].append(hop.end)
 
     fed_from_outside: set[Shape | None] = {None}
     for shape, spot in spots.items():
         spot.row = 1 + max((spots[start].row for start in starts[shape] if start), default=0)
         if fed_from_outside.intersection(starts[shape]):
             fed_from_outside.add(shape)
+    exit_row = max(spot.row for spot in spots.values()) + 1
     for shape, spot in reversed(spots.items()):
         if shape not in fed_from_outside and ends[shape]:
-            spot.row = min(spots[end].row for end in ends[shape]) - 1
+            spot.row = min(spots[end].row if end else exit_row for end in ends[shape]) - 1
