@@ -133,12 +133,10 @@ def effect_colour(effect: str) -> str:
 
 def types_text(values: Sequence[FlowValue]) -> str:
     """Returns the dtypes and named shapes of some arrays. Equal ones are written once."""
-    texts = list(
-        dict.fromkeys(
-            type_text(value.shape, value.dtype, value.axes)
-            for value in values
-            if value.dtype is not None
-        )
+    texts = dict.fromkeys(
+        type_text(value.shown_shape, value.dtype, value.axes)
+        for value in values
+        if value.dtype is not None and value.shown_shape is not None
     )
     if len(texts) > _MAX_ARRAYS_NAMED:
         return counted(len(values), "array")
@@ -178,7 +176,9 @@ def _leaf_appearance(node: FlowNode) -> Appearance:
         is_sign = len(node.label) == 1 and not node.detail
         return Appearance(node.label, node.detail, is_minor=True, is_junction=is_sign)
     if node.kind == FlowKind.OUTPUT and len(node.inputs) == len(node.outputs) == 1:
-        is_same_array = node.inputs[0].shape == node.outputs[0].shape  # and so has its axis names
+        is_same_array = (
+            node.inputs[0].shown_shape == node.outputs[0].shape
+        )  # and so has its axis names
         return Appearance(node.label, types_text(node.inputs if is_same_array else node.outputs))
     return Appearance(node.label, types_text(node.outputs))
 
@@ -186,6 +186,10 @@ def _leaf_appearance(node: FlowNode) -> Appearance:
 def _box_appearance(item: ShownItem, flow: Flow) -> Appearance:
     node = item.node
     look = Appearance(node.label, node.detail, note=node.note)
+    for wrapper in node.ancestors():  # one that leaves no other sign of itself is named here
+        if wrapper.kind != FlowKind.WRAPPER or len(wrapper.children) > 1:
+            break
+        look.detail = f"{wrapper.detail}({look.detail})"
     look.toggle = "open" if item.children else "folded"
     if node is flow.root.core:
         look.toggle = ""

@@ -48,12 +48,21 @@ class FlowValue:
         shape: Its shape.
         dtype: Its dtype.
         axes: The names of its last axes, if they are known.
+        is_in_vmap: Whether it is made in a vmap, which adds an axis wherever it likes.
+        lane_shape: In a vmap, the shape that the model's own code sees, if that is known.
     """
 
     source: "FlowNode"
     shape: tuple[int, ...]
     dtype: Any
     axes: tuple[str, ...] = ()
+    is_in_vmap: bool = False
+    lane_shape: tuple[int, ...] | None = None
+
+    @property
+    def shown_shape(self) -> tuple[int, ...] | None:
+        """The shape that the model's own code sees, or None if it is not known."""
+        return self.lane_shape if self.is_in_vmap else self.shape
 
     @property
     def size(self) -> int:
@@ -152,6 +161,7 @@ class Flow:
         outputs: A node for each array in the result.
         nodes: Every node, by its id, in the order of the call.
         note: A remark about the whole drawing, such as why it ends early.
+        runs: For each box that has been open, its children in runs that can be stacked.
     """
 
     outline: Outline
@@ -160,6 +170,7 @@ class Flow:
     outputs: list[FlowNode]
     nodes: dict[str, FlowNode] = dataclasses.field(default_factory=dict)
     note: str = ""
+    runs: dict[FlowNode, list[list[FlowNode]]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def readers(self) -> dict[FlowNode, list[FlowNode]]:

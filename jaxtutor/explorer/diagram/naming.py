@@ -1,11 +1,10 @@
 """Gives the nodes of a graph their ids, rows and notes, and names the axes of its arrays."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.marking import MarkedCall
-from jaxtutor.explorer.diagram.reading import BACKWARD_LABEL
+from jaxtutor.explorer.diagram.reading import BACKWARD_LABEL, VMAP_LABEL
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.run.shapes import fitting_axes, transformer_around
@@ -14,18 +13,21 @@ from jaxtutor.transformer.model import find_transformer
 _MAX_WEIGHTS_NAMED = 2
 
 
-def name_axes(flow: Flow, calls: Mapping[FlowNode, MarkedCall]) -> None:
+def name_axes(flow: Flow, calls: dict[FlowNode, MarkedCall]) -> None:
     """Names the axes of what each layer returns. The innermost layer's names come first."""
     rows = flow.outline.rows
     token_counts = {
         call.layer.path: call.argument_shape[-1] for call in calls.values() if call.argument_shape
     }
-    for node, call in reversed(list(calls.items())):
+    _mark_values_in_vmaps(flow.root)
+    for node, call in reversed(calls.items()):
         shape = call.result_shape
-        if not (call.layer.has_row and shape and len(node.outputs) == 1):
+        if shape is None or len(node.outputs) != 1:
             continue
         [value] = node.outputs
-        if not value.axes and value.shape[-len(shape) :] == shape:
+        if value.is_in_vmap and value.lane_shape is None:
+            value.lane_shape = shape
+        if call.layer.has_row and not value.axes and value.shown_shape == shape:
             row = rows[call.layer.path]
             transformer = transformer_around(row)
             token_count = token_counts.get(transformer.id) if transformer else None
@@ -34,6 +36,15 @@ def name_axes(flow: Flow, calls: Mapping[FlowNode, MarkedCall]) -> None:
     if find_transformer(flow.outline.tree) and flow.inputs:
         [tokens, *_] = flow.inputs[0].outputs
         tokens.axes = ("seq",) if tokens.shape else ()
+
+
+def _mark_values_in_vmaps(root: FlowNode) -> None:
+    in_vmap = set()
+    for node in root.walk():
+        if node.parent in in_vmap or (node.kind == FlowKind.FRAME and node.label == VMAP_LABEL):
+            in_vmap.add(node)
+            for value in node.outputs:
+                value.is_in_vmap = True
 
 
 def name_nodes(flow: Flow) -> None:
@@ -88,7 +99,7 @@ def _label_of(node: FlowNode) -> str:
     label = path.removeprefix(f"{outer_path}.") if outer_path else path
     if label.isdigit() and outer_path:
         return f"{outer_path.rpartition('.')[-1]}.{label}"
-    return label
+    return node.label if "@" in label else label
 
 
 def _row_id_of(node: FlowNode, outline: Outline) -> str | None:

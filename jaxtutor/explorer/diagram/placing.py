@@ -108,10 +108,10 @@ def _shape_for(item: ShownItem, look: Appearance) -> Shape:
 
 
 def _importance_of(value: FlowValue) -> float:
-    """Ranks an array as the main one. Floats come first, and then arrays with more axes."""
+    """Ranks an array as the main one: floats, then indices, then masks, and more axes first."""
     is_float = "float" in str(value.dtype)
-    is_answer = value.source.kind == FlowKind.REQUEST
-    return int(is_float) - int(is_answer) - 1 / (2 + len(value.shape))
+    is_side_input = value.dtype == bool or value.source.kind == FlowKind.REQUEST
+    return int(is_float) - int(is_side_input) - 1 / (2 + len(value.shape))
 
 
 def _captions(
@@ -139,7 +139,7 @@ def _captions(
         values = leaving[item]
         text = types_text(values)
         is_new = any(types_text([value]) not in arriving[item] for value in values)
-        if is_new and text != latest and not _is_told_below(item, readers[item], looks):
+        if is_new and text not in ("", latest) and not _is_told_below(item, readers[item], looks):
             captions[item] = fitted(text, _MAX_CAPTION_LENGTH)
         latest = text
     return captions

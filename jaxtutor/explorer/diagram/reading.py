@@ -25,6 +25,7 @@ from jaxtutor.tracing.jax_internals.jaxprs import (
 
 MAX_EQUATIONS = 300_000
 
+VMAP_LABEL = "vmap"
 BACKWARD_LABEL = "backward pass"
 
 Values = Sequence[FlowValue | None]
@@ -103,7 +104,7 @@ class JaxprReader:
     def _open_box(self, scope: markers.OpenScope, parent: FlowNode) -> FlowNode:
         """Returns a new box for a scope, or the parent if the scope is not worth a box."""
         if scope.transformation is not None:
-            labels = {markers.VMAP: "vmap", markers.BACKWARD_PASS: BACKWARD_LABEL}
+            labels = {markers.VMAP: VMAP_LABEL, markers.BACKWARD_PASS: BACKWARD_LABEL}
             if scope.name in labels:
                 return _add_node(parent, FlowKind.FRAME, labels[scope.name])
             return parent
@@ -193,7 +194,7 @@ class JaxprReader:
         if not seen or 0 in seen or len(result.shape) != len(seen) + 1:
             return
         frames = [frame for frame in box.ancestors() if frame.kind == FlowKind.FRAME]
-        vmaps = [frame for frame in frames if frame.label == "vmap"]
+        vmaps = [frame for frame in frames if frame.label == VMAP_LABEL]
         if len(vmaps) == 1:
             vmaps[0].detail = f"× {result.size // math.prod(seen):,}"
 
@@ -267,7 +268,10 @@ class JaxprReader:
             branch_frame = _add_node(frame, FlowKind.FRAME, f"branch {number}")
             if len(cond.branches) == 2:
                 branch_frame.detail = "if true" if number else "if false"
-            by_branch.append(self._read_jaxpr(branch, operands, branch_frame, runs))
+            results = self._read_jaxpr(branch, operands, branch_frame, runs)
+            if len(results) == 1:  # so that a branch that computes nothing is drawn too
+                results = [self._read_marker(equation, Marker.RESULT, results[0], branch_frame)]
+            by_branch.append(results)
         return [
             _add_operation(frame, "choose", [*choices, index], [variable]).outputs[0]
             for variable, *choices in zip(equation.outvars, *by_branch, strict=True)

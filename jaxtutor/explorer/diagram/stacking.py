@@ -19,6 +19,12 @@ def stacked_runs(flow: Flow, box: FlowNode, separate: Collection[str]) -> list[l
         box: An open box.
         separate: The ids of the layers to draw on their own.
     """
+    if box not in flow.runs:
+        flow.runs[box] = _runs_of_alike_layers(flow, box)
+    return [part for run in flow.runs[box] for part in _parts_of(run, separate)]
+
+
+def _runs_of_alike_layers(flow: Flow, box: FlowNode) -> list[list[FlowNode]]:
     children = box.children
     if sum(child.is_box for child in children) < _MIN_BLOCKS:
         return [[child] for child in children]
@@ -33,7 +39,7 @@ def stacked_runs(flow: Flow, box: FlowNode, separate: Collection[str]) -> list[l
         else:
             runs.append([child])
         previous_signature = signature
-    return [part for run in runs for part in _parts_of(run, separate)]
+    return runs
 
 
 def has_sublayers(node: FlowNode) -> bool:
@@ -43,7 +49,7 @@ def has_sublayers(node: FlowNode) -> bool:
 
 def _parts_of(run: list[FlowNode], separate: Collection[str]) -> list[list[FlowNode]]:
     """Takes the separate layers out of a run. A run that is too short is taken apart."""
-    if len(run) < (_MIN_BLOCKS if has_sublayers(run[0]) else _MIN_SINGLE_LAYERS):
+    if len(run) == 1 or len(run) < (_MIN_BLOCKS if has_sublayers(run[0]) else _MIN_SINGLE_LAYERS):
         return [[node] for node in run]
     parts: list[list[FlowNode]] = [[]]
     for node in run:

@@ -15,7 +15,7 @@ from jaxtutor.explorer.diagram.naming import name_axes, name_nodes
 from jaxtutor.explorer.diagram.pruning import prune
 from jaxtutor.explorer.diagram.reading import JaxprReader
 from jaxtutor.explorer.diagram.simplifying import simplify
-from jaxtutor.explorer.diagram.watching import watch_layers
+from jaxtutor.explorer.diagram.watching import watch_layers, watch_only_root
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.protocol import RowFlag
 from jaxtutor.explorer.run.errors import error_text
@@ -34,6 +34,7 @@ _NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 class _Attempt(NamedTuple):
     """One way to trace a call. See `watch_layers` and `CallMarker` for the options."""
 
+    watches_layers: bool = True
     inside_wrappers: bool = True
     goes_on_unhandled: bool = False
     keeps_failed_trace: bool = False
@@ -43,6 +44,7 @@ class _MarkedTrace(NamedTuple):
     jaxpr: Jaxpr
     marker: CallMarker
     result_parts: list[tuple[str, int]]
+    attempt: _Attempt
 
 
 def input_for_diagram(tree: Any, model_input: ModelInput | None) -> ModelInput:
@@ -75,8 +77,9 @@ def trace_flow(outline: Outline, model_input: ModelInput | None) -> Flow:
         trace = _trace_with_care(outline, given_input)
 
     flow = _read(outline, traced_input, trace)
-    if model_input is None and not flow.note:
-        flow.note = f"There is no input, so the shapes are for {len(given_input.args[0])} tokens."
+    if model_input is None:
+        remark = f"There is no input, so the shapes are for {len(given_input.args[0])} tokens."
+        flow.note = f"{flow.note} {remark}".strip()
     return flow
 
 
@@ -88,26 +91,38 @@ def _with_numbers_as_arrays(model_input: ModelInput) -> ModelInput:
 
 def _trace_with_care(outline: Outline, model_input: ModelInput) -> _MarkedTrace:
     """Traces a call that fails, or that fails only when too much of it is watched."""
-    goes_on_unhandled = False
+    attempt = _Attempt(keeps_failed_trace=True)
+    own_error: type = type(None)
     try:
         call = model_input.as_function_of_arrays(outline.tree)
         jax.eval_shape(call.function(), *call.array_types)
+    except Unhandled:
+        return _trace(outline, model_input, attempt._replace(goes_on_unhandled=True))
     except Exception as error:
-        goes_on_unhandled = isinstance(error, Unhandled)
-        inside_wrappers = True
-    else:
-        inside_wrappers = False  # a wrapper may ask for the type of its body
-    attempt = _Attempt(inside_wrappers, goes_on_unhandled, keeps_failed_trace=True)
-    return _trace(outline, model_input, attempt)
+        own_error = type(error)
+
+    # A model may ask for the type of a layer. It must not be blamed for an error that we cause.
+    for careful in (attempt, attempt._replace(inside_wrappers=False)):
+        trace = _trace(outline, model_input, careful)
+        if type(trace.marker.error) is own_error:
+            return trace
+    return _trace(outline, model_input, attempt._replace(watches_layers=False))
 
 
 def _trace(outline: Outline, model_input: ModelInput, attempt: _Attempt) -> _MarkedTrace:
     marker = CallMarker(
         goes_on_unhandled=attempt.goes_on_unhandled, keeps_failed_trace=attempt.keeps_failed_trace
     )
-    model, watched_input = watch_layers(
-        outline, model_input, marker.hook, requests=True, inside_wrappers=attempt.inside_wrappers
-    )
+    if attempt.watches_layers:
+        model, watched_input = watch_layers(
+            outline,
+            model_input,
+            marker.hook,
+            requests=True,
+            inside_wrappers=attempt.inside_wrappers,
+        )
+    else:
+        model, watched_input = watch_only_root(outline.tree, marker.hook), model_input
     needs_stateful = attempt.goes_on_unhandled and any(
         row.is_unhandled and isinstance(row.node, State) for row in outline.rows.values()
     )
@@ -124,7 +139,7 @@ def _trace(outline: Outline, model_input: ModelInput, attempt: _Attempt) -> _Mar
     call = watched_input.as_function_of_arrays(Observer(model, call_model, None))
     with jax.disable_jit(False):
         jaxpr = jax.make_jaxpr(call.function())(*call.array_types)
-    return _MarkedTrace(jaxpr, marker, parts)
+    return _MarkedTrace(jaxpr, marker, parts, attempt)
 
 
 def _read(outline: Outline, model_input: ModelInput, trace: _MarkedTrace) -> Flow:
@@ -143,6 +158,8 @@ def _read(outline: Outline, model_input: ModelInput, trace: _MarkedTrace) -> Flo
     flow.outputs = [output for output in outputs if output.inputs]
     name_nodes(flow)
     _mark_failure(flow, trace.marker, reader.stop)
+    if not trace.attempt.watches_layers:
+        flow.note = "This model does not run with its layers watched, so only its operations show."
     return flow
 
 
@@ -151,13 +168,16 @@ def _mark_failure(flow: Flow, marker: CallMarker, stop: FlowNode | None) -> None
     if stop and isinstance(marker.error, _NEEDS_VALUES):
         stop.label = "needs values"
         stop.detail = "A trace has only shapes, so it can't follow the model from here."
-        flow.note = "This model branches on its values, so only its start can be drawn."
+        flow.note = (
+            "This model branches on its values, or gives them to NumPy. Only its start shows."
+        )
     elif stop and marker.error:
         stop.detail = _problem_in(marker.error)
 
     nodes = list(flow.nodes.values())
     failed = [stop] if stop else []
     if marker.goes_on_unhandled:
+        flow.note = "A call stops at the first request that has no handler."
         failed += [
             node
             for node in nodes

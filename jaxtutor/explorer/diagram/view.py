@@ -119,37 +119,20 @@ def is_open(flow: Flow, view: DiagramView, node: FlowNode) -> bool:
 def first_view(flow: Flow) -> DiagramView:
     """Returns the view to start with. It opens as many levels as can be taken in at a glance."""
     view = top_view(flow)
-    while True:
-        runs = folded_runs(flow, view)
-        has_open_member = any(len(run) > 1 for run in runs) and _has_opened_a_stack(
-            flow, view, runs
-        )
-        blocks = [run[0] for run in runs if _is_block(flow, run[0])]
-        if has_open_member or not blocks:
-            return view
-        wider = view.opening_all(
-            box for block in blocks for box in _with_what_opens_too(block.core)
-        )
+    while runs := [run for run in folded_runs(flow, view) if _is_block(run[0])]:
+        wider = view.opening_each(run[0] for run in runs)
         if wider == view or len(folded_runs(flow, wider)) > _NODES_AT_FIRST_SIGHT:
-            return view
+            break
         view = wider
+        if any(len(run) > 1 for run in runs):
+            break  # one open layer shows what all the layers of its stack hold
+    return view
 
 
-def _has_opened_a_stack(flow: Flow, view: DiagramView, runs: list[list[FlowNode]]) -> bool:
-    """Returns whether one layer of a stack is open, to show what all of them hold."""
-    parents = {run[0].parent for run in runs if len(run) > 1}
-    return any(
-        len(run) > 1 and any(member.core.id in view.opened for member in run)
-        for parent in parents
-        if parent
-        for run in stacked_runs(flow, parent, ())
-    )
-
-
-def _is_block(flow: Flow, node: FlowNode) -> bool:
+def _is_block(node: FlowNode) -> bool:
     """Returns whether a box has sublayers that hold weights."""
-    sublayers = [inner for inner in node.walk() if inner.is_box and inner.path != node.path]
-    return any(leaf.weights for layer in sublayers if layer.layer for leaf in layer.children)
+    sublayers = (inner for inner in node.walk() if inner.layer and inner.path != node.path)
+    return any(leaf.weights for layer in sublayers for leaf in layer.children)
 
 
 def full_view(flow: Flow) -> DiagramView:
@@ -162,7 +145,7 @@ def view_to_depth(flow: Flow, depth: int) -> DiagramView:
     view = top_view(flow)
     for _ in range(depth - 1):
         folded = [node for run in folded_runs(flow, view) for node in run if has_sublayers(node)]
-        wider = view.opening_all(box for node in folded for box in _with_what_opens_too(node.core))
+        wider = view.opening_each(folded)
         if wider == view or len(folded_runs(flow, wider)) > MAX_SHOWN_NODES:
             break
         view = wider

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxtutor.effects import Request
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
@@ -77,6 +79,15 @@ def watch_layers(
     return model, dataclasses.replace(model_input, args=tuple(args))
 
 
+def watch_only_root(model: Any, hook: LayerHook) -> Any:
+    """Returns a model with which a hook makes only the outermost call."""
+
+    def call_model(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+        return hook(observer.label, observer.body, args, kwargs)
+
+    return Observer(model, call_model, WatchedLayer("", "model", _name_of(model)))
+
+
 def is_model(argument: Any) -> bool:
     """Returns whether an argument of a function is a layer that has weights."""
     place = Place(argument)
@@ -137,9 +148,16 @@ def _layers_in_row(row: Row, requests: bool, inside: bool) -> Iterator[tuple[Pla
     if not inside or not places:
         places = [row.outer_place]
     for count, place in enumerate(reversed(places), start=1 if is_request else 0):
-        name = type_name(place.node) if inside else row.type_label
+        name = _name_of(place.node) if inside else row.type_label
         own_effect = "" if count else effect
         yield place, WatchedLayer(row.id, row.label, name, wrapper_count=count, effect=own_effect)
+
+
+def _name_of(layer: Any) -> str:
+    """Returns the name of a layer's class, or that of a function."""
+    is_function = not jax.tree_util.is_tree_node(type(layer))
+    name = getattr(layer, "__name__", None) if is_function else None
+    return name if isinstance(name, str) and name.isidentifier() else type_name(layer)
 
 
 def _with_module_hook(hook: LayerHook) -> Callable[..., Any]:

@@ -55,7 +55,7 @@ def test_a_wrong_option_is_refused(options, message):
     ("example", "opened"),
     [
         (lambda: [models.transformer()], "blocks.*.attention"),
-        (lambda: [models.transformer(parallel=True)], "blocks.*"),
+        (lambda: [models.transformer(), [1, 2], jnp.ones(2, bool)], "blocks.*"),
         (models.linen_net, ["LinenBlock_0", "LinenBlock_2"]),
     ],
 )
@@ -228,6 +228,36 @@ def test_a_layer_that_returns_a_state_keeps_working():
     norm, state = eqx.nn.make_with_state(eqx.nn.BatchNorm)(4, "batch", inference=True, mode="ema")
     model = eqx.nn.Sequential([eqx.nn.Linear(4, 4, key=KEY), norm])
     assert picture(model, X, state).layer_arrows() == {("layers.0", "layers.1")}
+
+
+def test_a_model_that_asks_for_the_type_of_a_layer_is_not_blamed():
+    class Picky(nn.Layer):
+        inner: nn.Layer
+
+        def __call__(self, x):
+            assert type(self.inner) is nn.Linear
+            return self.inner(x)
+
+    drawn = picture(Picky(linear()), X)
+    assert drawn.labels("stop") == []
+    assert "only its operations" in drawn.text
+
+
+def test_a_shape_in_a_vmap_is_the_one_that_the_layer_sees():
+    class Mapped(nn.Layer):
+        inner: eqx.nn.Linear
+
+        def __call__(self, x):
+            return jnp.sin(jax.vmap(self.inner)(x))
+
+    drawn = picture(Mapped(eqx.nn.Linear(4, 7, key=KEY)), jnp.ones((5, 4)))
+    assert [caption.text for caption in drawn.having("jt-caption")] == ["f32[7]"]
+    assert drawn.labels("output") == ["output, f32[5, 7]"]
+
+
+def test_a_wrapper_that_computes_nothing_new_is_named_in_its_layers_box():
+    drawn = picture(nn.Sequential([nn.Checkpoint(linear())]), X)
+    assert drawn.nodes["0"].get("aria-label") == "0, Checkpoint(Linear)"
 
 
 def test_users_text_stays_text():

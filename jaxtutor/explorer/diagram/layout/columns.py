@@ -8,6 +8,8 @@ from jaxtutor.explorer.diagram.layout.rows import FrameRows, RowStep, Spot
 
 COLUMN_GAP = 26
 
+_COST_OF_MINOR_STEP = 10
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Column:
@@ -48,9 +50,17 @@ def _costs_to_end(frame_rows: FrameRows) -> dict[Spot, tuple[int, float]]:
     for height, row in enumerate(reversed(frame_rows.rows)):
         for spot in row:
             as_an_end = exit_ranks.get(spot, len(exit_ranks) + height), 0.0
-            rank, length = min((costs[step.end] for step in spot.below), default=as_an_end)
+            rank, length = min(
+                (_cost_through(step, costs) for step in spot.below), default=as_an_end
+            )
             costs[spot] = rank, length + (spot.shape.cost if spot.shape else 0)
     return costs
+
+
+def _cost_through(step: RowStep, costs: dict[Spot, tuple[int, float]]) -> tuple[int, float]:
+    """Ranks the best way that starts with a step. A minor line, such as a mask's, is avoided."""
+    rank, length = costs[step.end]
+    return rank, length + (_COST_OF_MINOR_STEP if step.source.importance < 0 else 0)
 
 
 def _main_start(frame_rows: FrameRows, costs: dict[Spot, tuple[int, float]]) -> Spot:
@@ -77,7 +87,7 @@ def _column_from(
     column = _Column([top], {})
     spot = top
     while free_steps := [step for step in spot.below if step.end not in taken]:
-        step = min(free_steps, key=lambda candidate: costs[candidate.end])
+        step = min(free_steps, key=lambda candidate: _cost_through(candidate, costs))
         step.end.x = spot.x + step.start_offset - step.end_offset
         column.steps[spot.row] = step
         spot = step.end

@@ -19,6 +19,7 @@ class Shape:
         title_widths: The widths of a frame's title on one line, and on two.
         cost: How much the shape lengthens a way that goes through it.
         importance: Of the lines that enter a frame, the one from the most important shape is main.
+            Below 0, the shape's line is a minor one.
         room_at_right: The room to keep free at the right, for labels.
         caption_width: The width of the text beside the line that leaves a box.
         side_line_count: How many side lines end at its right edge.
