@@ -88,6 +88,16 @@ def has_a_viewer(shell: Any) -> bool:
     return _running_request(shell).get("content", {}).get("allow_stdin", True)
 
 
+def running_request_id(shell: Any) -> str:
+    """Returns the id of the message that asked for the running cell, or "" if there is none."""
+    return _running_request(shell).get("header", {}).get("msg_id", "")
+
+
+def is_shutting_down(shell: Any) -> bool:
+    """Returns whether the kernel was told to shut down or to restart, while the cell still runs."""
+    return getattr(shell, "exit_now", False)
+
+
 def _running_request(shell: Any) -> dict[str, Any]:
     """Returns the message that asked for the running cell. Only a kernel's shell has one."""
     return getattr(shell, "parent_header", None) or {}

@@ -21,7 +21,7 @@ from jaxtutor.training.compiled_steps import StepLog, StepsPerCall, compile_step
 from jaxtutor.training.display.layer_norms import NormsByLayer
 from jaxtutor.training.display.samples import SampleWriter
 from jaxtutor.training.display.speed import SpeedMeter
-from jaxtutor.training.display.status import Display, Phase, TrainingStatus
+from jaxtutor.training.display.status import Display, Divergence, Phase, TrainingStatus
 from jaxtutor.training.evaluation import Validator
 from jaxtutor.training.interrupts import delay_interrupts
 from jaxtutor.training.model_arrays import ArraysByPath
@@ -112,7 +112,11 @@ class TrainingLoop:
         self._calls = 0
         self._last_saved_step = self.status.step
         self._last_reported_step = self.status.step
-        self._has_diverged = False  # whether a loss or an update was NaN or inf
+
+    @property
+    def _has_diverged(self) -> bool:
+        """Whether a loss or an update was NaN or inf."""
+        return self.status.divergence is not None
 
     def run(self) -> Run:
         """Trains to the end. Any error carries what was trained before it, as `error.run`."""
@@ -121,7 +125,8 @@ class TrainingLoop:
             try:
                 self._train()
                 self._finish(quickly=False)
-                self.status.phase = Phase.FINISHED
+                has_all_steps = self.status.step == self.status.steps
+                self.status.phase = Phase.FINISHED if has_all_steps else Phase.OUT_OF_DATA
             except KeyboardInterrupt:
                 if jax.process_count() > 1:
                     raise  # finishing needs every process, and the others were not interrupted
@@ -173,12 +178,10 @@ class TrainingLoop:
         # The call destroys the old state, so an interrupt must wait until the new one is recorded.
         with delay_interrupts():
             log = jax.device_get(self._call_compiled_steps(stack, len(batches)))
-            self._record_losses(log)
+            self._record(log)
             self._position = batches[-1].position
-            self._has_diverged = not log.is_finite
 
         self.status.phase = Phase.TRAINING
-        self.status.norms[self.status.step] = self._norms.of(log.gradient_norms, log.update_norms)
         if self._has_diverged:
             self._report_steps()
             self._raise_diverged(log, batches[log.taken - 1].batch)
@@ -199,8 +202,12 @@ class TrainingLoop:
         self.status.setup = self.step.describe()
         return self._call_compiled_steps(stack, count)
 
-    def _record_losses(self, log: StepLog) -> None:
-        """Adds a call's losses and metrics to the status, leaving out a last loss that is NaN."""
+    def _record(self, log: StepLog) -> None:
+        """Adds a call's measurements to the status. A step whose loss is NaN is not counted."""
+        last_step = self.status.step + int(log.taken)
+        self.status.add_norms(last_step, self._norms.of(log.gradient_norms, log.update_norms))
+        if not log.is_finite:
+            self.status.divergence = Divergence(last_step, log.losses[log.taken - 1].item())
         losses = [loss for loss in log.losses[: log.taken].tolist() if math.isfinite(loss)]
         metrics = {
             name: log.metrics[: len(losses), column].tolist()
@@ -209,14 +216,14 @@ class TrainingLoop:
         self.status.add_steps(losses, metrics)
 
     def _do_what_is_due(self) -> None:
-        """Evaluates, saves and writes a sample if it is time to, and reports the new steps."""
+        """Evaluates, writes a sample and saves if it is time to, and reports the new steps."""
         if self.status.step % self.evaluate_every == 0:
             self._evaluate(quickly=True)
-        if self.status.step % self.checkpoint_every == 0:
-            self._save()
         is_under_way = self._calls >= _CALLS_BEFORE_FIRST_SAMPLE
         if is_under_way and self.sample_writer and self.sample_writer.is_due():
             self._write_sample()
+        if self.status.step % self.checkpoint_every == 0:
+            self._save()
         self._report_steps()
 
     def _evaluate(self, quickly: bool) -> None:
@@ -235,7 +242,7 @@ class TrainingLoop:
         if self.sample_writer is None:
             return
         try:
-            self.status.samples[self.status.step] = self.sample_writer.write(self._current_model())
+            self.status.add_sample(self.sample_writer.write(self._current_model()))
         except Exception as error:  # a sample is not important enough to end the run
             warnings.warn(f"There will be no text samples: {error}", stacklevel=1)
             self.sample_writer = None
@@ -261,13 +268,15 @@ class TrainingLoop:
 
     def _finish(self, quickly: bool) -> None:
         """Saves and evaluates the final model."""
-        self._save()
+        self._save()  # this comes first, since the evaluation may take long
         self.status.phase = Phase.EVALUATING
         self._update_display()
         self._evaluate(quickly)
-        self._report_steps()
         if not quickly:
             self._write_sample()
+        if self.saver:
+            self.saver.update_history(self.status)
+        self._report_steps()
 
     def _finish_after_interrupt(self) -> None:
         with contextlib.suppress(KeyboardInterrupt):  # a second interrupt skips the evaluation

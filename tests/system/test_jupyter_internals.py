@@ -92,6 +92,28 @@ print(json.dumps([cell_ids(get_ipython()), has_a_viewer(get_ipython())]))
     assert json.loads(message["content"]["text"]) == [["a", ["b"]], False]
 
 
+def test_a_running_cell_knows_its_request_and_that_its_kernel_is_shutting_down():
+    code = """
+import time
+from jaxtutor.system.jupyter_internals import is_shutting_down, running_request_id
+print(running_request_id(get_ipython()), is_shutting_down(get_ipython()), flush=True)
+while not is_shutting_down(get_ipython()):
+    time.sleep(0.01)
+print("told", flush=True)
+"""
+
+    def next_printed(client):
+        while (message := client.get_iopub_msg(timeout=120))["content"].get("name") != "stdout":
+            assert message["msg_type"] != "error", message["content"]
+        return message["content"]["text"].split()
+
+    with run_kernel() as client:
+        request_id = client.execute(code)
+        assert next_printed(client) == [request_id, "False"]
+        client.shutdown()
+        assert next_printed(client) == ["told"]
+
+
 def test_outside_a_kernel_there_are_no_cell_ids(shell):
     assert jupyter_internals.cell_ids(shell) == jupyter_internals.cell_ids(None) == (None, [])
     assert jupyter_internals.has_a_viewer(shell)

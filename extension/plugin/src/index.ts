@@ -2,5 +2,6 @@
 
 import { coursePanel } from "./course/plugin";
 import { insertCell } from "./insert-cell";
+import { trainingRuns } from "./training/plugin";
 
-export default [coursePanel, insertCell];
+export default [coursePanel, insertCell, trainingRuns];

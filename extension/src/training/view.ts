@@ -1,78 +1,49 @@
 /**
- * The live view of a training run.
+ * The live view of a training run, as a widget.
  *
- * Python draws the picture, in jaxtutor/training/display/picture.py. This script shows that
- * drawing, and adds the controls for reading it. It asks nothing of the kernel, which is busy.
+ * In a notebook of JupyterLab, the plugin shows the same view in its place, since a widget can't be
+ * brought back while the kernel is busy. See plugin/src/training.
  */
 
 import type { RenderProps } from "@anywidget/types";
-import { connectionOf, hasGone } from "../connection";
-import { html } from "../dom";
-import { keepKeys } from "../keys";
-import "../styles/theme.css";
-import "../styles/training.css";
-import { CurveReadout } from "./curves";
-import { setHtmlInPlace } from "./elements";
-import { NormReadout } from "./norms";
-import type { LiveUpdate, TrainingTraits } from "./protocol";
-import { SamplePicker } from "./samples";
-
-/** Shows each new drawing, and keeps the controls where the user left them. */
-class LivePicture {
-  readonly element = html("div");
-  private readonly curves: CurveReadout[] = [];
-  private norms?: NormReadout;
-  private samples?: SamplePicker;
-
-  show(update: LiveUpdate): void {
-    setHtmlInPlace(this.element, update.html);
-
-    // A panel keeps its elements from one drawing to the next, so each gets its control once.
-    const plots = this.element.querySelectorAll<HTMLElement>(".jt-plot");
-    for (const [index, numbers] of update.curves.entries()) {
-      const plot = plots[index];
-      if (!plot) continue;
-      const readout = (this.curves[index] ??= new CurveReadout(plot));
-      readout.update(numbers);
-    }
-
-    const normPanel = this.element.querySelector<HTMLElement>(".jt-norms");
-    if (normPanel) this.norms ??= new NormReadout(normPanel);
-    this.norms?.update(update.norms);
-
-    const samplePanel = this.element.querySelector<HTMLElement>(".jt-samples");
-    if (samplePanel) this.samples ??= new SamplePicker(samplePanel);
-    this.samples?.update(update.samples);
-  }
-}
+import type { INotebookModel } from "@jupyterlab/notebook";
+import { connectionOf, reachOfWidget } from "../connection";
+import { FollowedRun } from "./followed_run";
+import { keepResult } from "./outputs";
+import type { TrainingTraits } from "./protocol";
+import { showRun } from "./run_view";
 
 function render({ model, el }: RenderProps<TrainingTraits>): () => void {
-  const picture = new LivePicture();
-  const hidesSavedPicture = html("style", {}, `.${model.get("_picture_class")}{display:none}`);
-  const root = html(
-    "div",
-    { class: "jt-training mathjax_ignore tex2jax_ignore", role: "group", "aria-label": "Training" },
-    picture.element,
-    hidesSavedPicture,
-  );
-  keepKeys(root);
-  el.append(root);
+  const firstUpdate = model.get("_update");
+  const runId = firstUpdate.mark.run_id;
+  const reach = () => reachOfWidget(model, runId);
+  const run = new FollowedRun(runId, { connection: () => connectionOf(model), reach });
 
-  const showUpdate = () => picture.show(model.get("_update"));
-  model.on("change:_update", showUpdate);
-  showUpdate();
-
-  // A run whose kernel has died must not look alive. Removing the view shows the saved picture.
-  const connection = connectionOf(model);
-  const removeIfKernelHasGone = () => {
-    if (hasGone(connection)) root.remove();
+  const receiveUpdate = () => {
+    const update = model.get("_update");
+    run.receive(update);
+    const notebook = notebookOf(model.widget_manager);
+    // This removes the view's own output, so it waits until the view has been put there.
+    if (notebook && update.final_picture) setTimeout(() => keepResult(notebook, update));
   };
-  connection?.statusChanged.connect(removeIfKernelHasGone);
+  model.on("change:_update", receiveUpdate);
+
+  // The first update may have come from a saved notebook or an exported page.
+  const isFromKernel = reach() === "connected" || reach() === "disconnected";
+  if (isFromKernel || firstUpdate.final_picture) receiveUpdate();
+  const removeView = showRun(run, el);
 
   return () => {
-    connection?.statusChanged.disconnect(removeIfKernelHasGone);
-    model.off("change:_update", showUpdate);
+    model.off("change:_update", receiveUpdate);
+    removeView();
+    run.dispose();
   };
+}
+
+/** Returns the notebook of a widget manager. Only JupyterLab's manager has one. */
+function notebookOf(manager: unknown): INotebookModel | undefined {
+  const notebook = (manager as { context?: { model?: INotebookModel } } | null)?.context?.model;
+  return notebook?.sharedModel ? notebook : undefined;
 }
 
 export default { render };

@@ -12,15 +12,32 @@ StepsAndValues = list[tuple[int, float]]
 """A dict by step, written as pairs because the keys of a JSON object can only be strings."""
 
 
-class RunProgress(TypedDict):
-    """The part of a record that says which run it belongs to, and how far that run has come."""
+class StoredNorms(TypedDict):
+    """The gradient and update norms of some steps. Each has a row a step, and a column a layer."""
 
-    description: dict[str, Any]  # a RunDescription, as JSON
-    position: DataPosition
+    layers: list[str]
+    steps: list[int]
+    gradient: list[list[float]]
+    update: list[list[float]]
+
+
+class RunHistory(TypedDict):
+    """The part of a record that holds what a run has measured. Older ones lack the last three."""
+
     losses: list[float]
     validation_losses: StepsAndValues
     metrics: dict[str, list[float]]
     validation_metrics: dict[str, StepsAndValues]
+    norms: NotRequired[StoredNorms]
+    prompt: NotRequired[str]
+    samples: NotRequired[list[tuple[int, str]]]
+
+
+class RunProgress(RunHistory):
+    """The part of a record that says which run it belongs to, and how far that run has come."""
+
+    description: dict[str, Any]  # a RunDescription, as JSON
+    position: DataPosition
 
 
 class CheckpointRecord(RunProgress):

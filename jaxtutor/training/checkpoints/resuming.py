@@ -9,6 +9,7 @@ import numpy as np
 from jaxtutor.data.batches import DataPosition
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.training.checkpoints import format_1, starting_values, trace_digests
+from jaxtutor.training.checkpoints.history import restore_history
 from jaxtutor.training.checkpoints.record import CheckpointRecord, array_name
 from jaxtutor.training.checkpoints.run_description import (
     BatchShapes,
@@ -77,7 +78,7 @@ class Resumer:
 
         Args:
             arguments: The result of `arguments_to_compare`.
-            status: The new run's status. The checkpoint's losses and metrics are put into it.
+            status: The new run's status. The checkpoint's history is put into it.
             accepts_any_weights: Whether to resume even if the model's weights are not the run's.
         """
         record = self._folder.latest_record()
@@ -227,12 +228,7 @@ class Resumer:
                 f"{self._folder.path} is already at step {record['step']}, past "
                 f"steps={status.steps}. steps counts from the start of the first run."
             )
-        status.resumed_at = record["step"]
-        status.losses = record["losses"]
-        status.metrics = record["metrics"]
-        status.validation_losses = dict(record["validation_losses"])
-        for name, pairs in record["validation_metrics"].items():
-            status.validation_metrics[name] = dict(pairs)
+        restore_history(record, status)
 
     def _restore_state(self, record: CheckpointRecord, unused: list[str]) -> TrainState:
         factory = self._step.state_factory

@@ -1,9 +1,11 @@
 """Decides what goes into a checkpoint of a training run."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 from jaxtutor.data.batches import DataPosition
+from jaxtutor.training.checkpoints.history import history_of
 from jaxtutor.training.checkpoints.record import RunProgress
 from jaxtutor.training.checkpoints.run_description import RunDescription
 from jaxtutor.training.checkpoints.storage import CheckpointFolder
@@ -19,18 +21,24 @@ class RunSaver:
     description: RunDescription
 
     def save(self, state: TrainState, status: TrainingStatus, position: DataPosition) -> None:
-        """Saves the weights, the optimiser's state, the losses so far and the place in the data."""
+        """Saves the weights, the optimiser's state, the history and the place in the data."""
         progress = RunProgress(
             description=dataclasses.asdict(self.description),
             position=position,
-            losses=status.losses,
-            validation_losses=list(status.validation_losses.items()),
-            metrics=status.metrics,
-            validation_metrics={
-                name: list(by_step.items()) for name, by_step in status.validation_metrics.items()
-            },
+            **history_of(status),
         )
         self.folder.save(status.step, arrays_to_save(state), progress)
+        status.checkpoint_step = status.step
+
+    def update_history(self, status: TrainingStatus) -> None:
+        """Adds an evaluation or a sample to the checkpoint of the current step, if there is one."""
+        if status.step == 0 or status.checkpoint_step != status.step:
+            return
+        try:
+            self.folder.replace_history(status.step, history_of(status))
+        except (OSError, ValueError) as error:  # the model is worth more, and must be returned
+            message = f"The last evaluation and sample were not added to the checkpoint: {error}"
+            warnings.warn(message, stacklevel=1)
 
 
 def arrays_to_save(state: TrainState) -> dict[str, Any]:

@@ -14,9 +14,11 @@ import filelock
 import jax
 import jax.numpy as jnp
 
+from jaxtutor.system.files import write_bytes_atomically
 from jaxtutor.training.checkpoints.record import (
     FORMAT_VERSION,
     CheckpointRecord,
+    RunHistory,
     RunProgress,
     record_checksum,
 )
@@ -135,6 +137,19 @@ class CheckpointFolder:
             if jax.process_index() == 0:
                 self._delete_checkpoints(orbax_calls.expired_steps(self._saved_steps()))
 
+    def replace_history(self, step: int, history: RunHistory) -> None:
+        """Gives a checkpoint a newer history of the same steps, and leaves its arrays alone."""
+        if jax.process_index() != 0:
+            return
+        saved = self._read_record(step)
+        if saved["version"] != FORMAT_VERSION:
+            return  # an older format has no place for some of it
+        record: CheckpointRecord = {**saved, **history}
+        record["checksum"] = record_checksum(record)
+        if record["checksum"] != saved["checksum"]:
+            content = json.dumps(record).encode()
+            write_bytes_atomically(self._path_of_record(step), content, durable=True)
+
     def _explain_failed_save(self, step: int, error: Exception, bytes_needed: int) -> str:
         bytes_free = shutil.disk_usage(self.path).free if self.path.is_dir() else 0
         message = (
@@ -148,6 +163,9 @@ class CheckpointFolder:
     def _path_of(self, step: int) -> Path:
         return self.path / f"step-{step:08}"
 
+    def _path_of_record(self, step: int) -> Path:
+        return self._path_of(step) / "record" / "metadata"
+
     def _saved_steps(self) -> list[int]:
         """Returns the steps of the whole checkpoints, in order."""
         steps = []
@@ -158,7 +176,7 @@ class CheckpointFolder:
         return sorted(steps)
 
     def _read_record(self, step: int) -> CheckpointRecord:
-        record = json.loads((self._path_of(step) / "record" / "metadata").read_bytes())
+        record = json.loads(self._path_of_record(step).read_bytes())
         if record["version"] > FORMAT_VERSION:
             return record  # we don't know how to check it
         has_checksum = record["version"] > 1 or "checksum" in record

@@ -12,6 +12,7 @@ from jaxtutor.training.display.axes import ChartAxis, log_axis, round_up, step_a
 from jaxtutor.training.display.downsampling import Curve, CurveDownsampler, StepPicker
 from jaxtutor.training.display.formatting import latest_text, recent_mean_text
 from jaxtutor.training.display.status import TrainingStatus
+from jaxtutor.training.display.thinning import thin_out
 
 _MOST_METRICS = 8
 _MOST_EVALUATIONS = 100
@@ -72,8 +73,6 @@ class ChartMaker:
     def __init__(self) -> None:
         self._loss = _LineChartMaker()
         self._metrics: dict[str, _LineChartMaker] = defaultdict(_LineChartMaker)
-        self._norm_picker = StepPicker(_MOST_NORM_STEPS)
-        self._sample_picker = StepPicker(_MOST_SAMPLES)
 
     def charts(self, status: TrainingStatus) -> RunCharts:
         """Returns the charts of the run as it is now."""
@@ -83,12 +82,11 @@ class ChartMaker:
             validation = status.validation_metrics.get(name, {})
             lines.append(self._metrics[name].chart(name, steps, values, validation))
 
-        norm_steps = self._norm_picker.pick(status.norms)
+        norm_steps = list(thin_out(status.norms, _MOST_NORM_STEPS))
         norms = [status.norms[step] for step in norm_steps]
-        layers = []
+        layers = [valid_unicode(layer) for layer in status.layers]
         heatmaps = []
         if norms:
-            layers = [valid_unicode(layer) for layer in norms[-1].gradient]
             heatmaps = [
                 _heatmap("gradient", [at_step.gradient for at_step in norms]),
                 _heatmap("update", [at_step.update for at_step in norms]),
@@ -96,8 +94,8 @@ class ChartMaker:
 
         prompt = valid_unicode(_end_of_prompt(status.prompt))
         samples = [
-            (step, valid_unicode(_start_of_sample(status.samples[step])))
-            for step in self._sample_picker.pick(status.samples)
+            (step, valid_unicode(_start_of_sample(text)))
+            for step, text in thin_out(status.samples, _MOST_SAMPLES).items()
         ]
         return RunCharts(lines, layers, norm_steps, heatmaps, prompt, samples)
 
@@ -134,6 +132,8 @@ def _last_step_shown(status: TrainingStatus) -> int:
     A long run's axis grows in jumps. If it spanned the whole run from the start, the first hour
     would be too narrow to see.
     """
+    if status.divergence:
+        return status.divergence.step
     if status.has_ended:
         return max(status.step, 1)
     next_round_step = int(round_up(max(status.step, _SHORTEST_STEP_AXIS)))

@@ -4,6 +4,7 @@ A function that describes a number which is not known yet returns an empty strin
 """
 
 import itertools
+import math
 
 from jaxtutor.training.display.status import TrainingStatus
 
@@ -69,6 +70,15 @@ def setup_text(status: TrainingStatus) -> str:
     return status.setup
 
 
+def divergence_text(status: TrainingStatus) -> str:
+    """Writes where a run met NaN or inf, as in "the loss is nan at step 3"."""
+    if status.divergence is None:
+        return ""
+    step, loss = status.divergence
+    what = "the update is not finite" if math.isfinite(loss) else f"the loss is {loss}"
+    return f"{what} at step {step:,}"
+
+
 def one_line_summary(status: TrainingStatus) -> str:
     """Writes a run's main numbers, as in "loss 2.012, val 2.104, 31.2k tokens/s, 28 s left"."""
     facts = []
@@ -79,7 +89,7 @@ def one_line_summary(status: TrainingStatus) -> str:
             facts.append(f"{_printable(name)} {recent_mean_text(values)}")
     if status.validation_losses:
         facts.append(f"val {latest_text(status.validation_losses)}")
-    facts += [rate_text(status), time_left_text(status)]
+    facts += [rate_text(status), time_left_text(status), divergence_text(status)]
     return ", ".join(fact for fact in facts if fact)
 
 

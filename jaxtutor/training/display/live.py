@@ -3,10 +3,16 @@
 These are two outputs of the cell, since JupyterLab ignores a saved widget's own HTML once its
 kernel has gone. The widget hides the picture. The picture is redrawn now and then, so that a recent
 one is left if the kernel dies.
+
+A page that is reloaded can't get its widgets back while the kernel is busy. But it still receives
+each update, which the kernel sends to every page. So each update is whole, and says which run and
+which cell it belongs to. The JupyterLab plugin shows the run from those updates alone.
 """
 
+import dataclasses
 import time
 import uuid
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +22,29 @@ import traitlets
 from IPython import get_ipython
 from IPython.display import display
 
-from jaxtutor.system.jupyter_internals import has_a_viewer, widget_output
+from jaxtutor.system.jupyter_internals import (
+    cell_ids,
+    has_a_viewer,
+    is_shutting_down,
+    running_request_id,
+    widget_output,
+)
 from jaxtutor.training.display import picture
 from jaxtutor.training.display.charts import ChartMaker, LineChart, RunCharts
 from jaxtutor.training.display.protocol import (
     CurveNumbers,
     LiveUpdate,
     NormNumbers,
+    RunMark,
+    RunMimeType,
     TrainingTraits,
 )
-from jaxtutor.training.display.status import TrainingStatus
+from jaxtutor.training.display.status import Phase, TrainingStatus
 
-PICTURE_SECONDS = 20  # between two drawings of the saved picture
+MIME_TYPE: RunMimeType = "application/vnd.jaxtutor.run.v1+json"
+PICTURE_SECONDS = 20  # the most between two drawings of the saved picture
 
+_MOST_RESULTS_KEPT = 10
 _STATIC = Path(__file__).parents[1] / "static"
 
 
@@ -39,8 +55,17 @@ class TrainingWidget(anywidget.AnyWidget):
     _css = (_STATIC / "training.css").read_text("utf-8")
 
     # See TrainingTraits.
-    _picture_class = traitlets.Unicode().tag(sync=True)
     _update = traitlets.Any().tag(sync=True)
+
+    def close(self) -> None:
+        """Closes the widget, and also the widget that ipywidgets made for its layout."""
+        super().close()
+        self.layout.close()
+
+
+# The widgets of the latest runs that have ended. A page that missed the end of a run, because it
+# was closed or cut off, gets the result from there.
+_ended_widgets: deque[TrainingWidget] = deque()
 
 
 class LiveView:
@@ -49,9 +74,13 @@ class LiveView:
     shows_samples = True
 
     def __init__(self) -> None:
-        self._id = f"jt-{uuid.uuid4().hex}"
+        self._shell = get_ipython()
+        self._id = uuid.uuid4().hex
+        self._mark = RunMark(run_id=self._id, request_id=running_request_id(self._shell))
+        self._cell_id = cell_ids(self._shell).running
         self._chart_maker = ChartMaker()
         self._widget: TrainingWidget | None = None
+        self._start_time = time.monotonic()
         self._picture_time: float | None = None  # when the saved picture was last drawn
 
     @np.errstate(all="ignore")  # a run that fails has NaN to show
@@ -59,57 +88,80 @@ class LiveView:
         """Updates the widget, and redraws the saved picture if that is due."""
         charts = self._chart_maker.charts(status)
         if self._picture_time is None:
-            self._draw_saved_picture(status, charts)
-            if has_a_viewer(get_ipython()):
-                self._open_widget(_live_update(status, charts))
+            self._show_picture(self._picture(status, charts))
+            if has_a_viewer(self._shell):
+                self._open_widget(self._live_update(status, charts))
             return
-        if time.monotonic() - self._picture_time >= PICTURE_SECONDS:
-            self._draw_saved_picture(status, charts)
         if self._widget is not None:
-            self._widget._update = _live_update(status, charts)
+            self._widget._update = self._live_update(status, charts)
+        # The wait starts short and doubles, so that a young run does not leave an empty picture.
+        wait = min(PICTURE_SECONDS, self._picture_time - self._start_time)
+        if time.monotonic() - self._picture_time >= wait:
+            self._show_picture(self._picture(status, charts))
 
     @np.errstate(all="ignore")
     def close(self, status: TrainingStatus) -> None:
-        """Draws the final picture, and removes the widget."""
+        """Draws the final picture, and takes the widget off the page."""
+        # Jupyter interrupts a kernel just before it shuts it down or restarts it.
+        if status.phase == Phase.INTERRUPTED and is_shutting_down(self._shell):
+            status = dataclasses.replace(status, phase=Phase.KERNEL_STOPPED)
         try:
-            self._draw_saved_picture(status, self._chart_maker.charts(status))
+            charts = self._chart_maker.charts(status)
+            final_picture = self._picture(status, charts)
+            if self._widget is not None and status.has_ended:
+                self._widget._update = self._live_update(status, charts, final_picture)
+            self._show_picture(final_picture)
         finally:
-            self._close_widget()
+            self._remove_widget()
 
-    def _draw_saved_picture(self, status: TrainingStatus, charts: RunCharts) -> None:
-        bundle = {
-            "text/html": picture.saved_html(status, charts, css_class=self._id),
+    def _picture(self, status: TrainingStatus, charts: RunCharts) -> dict[str, str]:
+        return {
+            "text/html": picture.saved_html(status, charts, css_class=f"jt-{self._id}"),
             "text/plain": picture.plain_text(status, charts),
         }
-        self._set_output("picture", bundle, update=self._picture_time is not None)
+
+    def _show_picture(self, bundle: dict[str, str]) -> None:
+        metadata = {MIME_TYPE: self._mark} if has_a_viewer(self._shell) else {}
+        is_shown = self._picture_time is not None
+        self._set_output("picture", bundle, metadata=metadata, update=is_shown)
         self._picture_time = time.monotonic()
 
     def _open_widget(self, update: LiveUpdate) -> None:
-        self._widget = TrainingWidget(**TrainingTraits(_picture_class=self._id, _update=update))
+        self._widget = TrainingWidget(model_id=self._id, **TrainingTraits(_update=update))
         bundle, metadata = widget_output(self._widget)
-        self._set_output("live", bundle, metadata=metadata)
+        self._set_output("live", bundle | {MIME_TYPE: self._mark}, metadata=metadata)
 
-    def _close_widget(self) -> None:
+    def _remove_widget(self) -> None:
         widget = self._widget
         if widget is None:
             return
         self._widget = None
         self._set_output("live", {"text/plain": ""}, update=True)
-        widget.close()
-        widget.layout.close()
+        if widget._update["final_picture"] is None:  # the display has failed, and has no result
+            widget.close()
+            return
+        _ended_widgets.append(widget)
+        if len(_ended_widgets) > _MOST_RESULTS_KEPT:
+            _ended_widgets.popleft().close()
 
     def _set_output(self, name: str, bundle: dict[str, Any], **options: Any) -> None:
-        display(bundle, raw=True, display_id=f"{self._id}-{name}", **options)
+        display(bundle, raw=True, display_id=f"jt-{self._id}-{name}", **options)
 
-
-def _live_update(status: TrainingStatus, charts: RunCharts) -> LiveUpdate:
-    heatmaps = [heatmap.values.astype("<f4").tobytes() for heatmap in charts.heatmaps]
-    return LiveUpdate(
-        html=picture.live_html(status, charts),
-        curves=[_curve_numbers(chart) for chart in charts.lines],
-        norms=NormNumbers(steps=charts.norm_steps, heatmaps=heatmaps),
-        samples=charts.samples,
-    )
+    def _live_update(
+        self, status: TrainingStatus, charts: RunCharts, final_picture: dict[str, str] | None = None
+    ) -> LiveUpdate:
+        heatmaps = [heatmap.values.astype("<f4").tobytes() for heatmap in charts.heatmaps]
+        return LiveUpdate(
+            mime_type=MIME_TYPE,
+            mark=self._mark,
+            cell_id=self._cell_id,
+            html=picture.live_html(status, charts),
+            curves=[_curve_numbers(chart) for chart in charts.lines],
+            norms=NormNumbers(steps=charts.norm_steps, heatmaps=heatmaps),
+            samples=charts.samples,
+            checkpoint_step=status.checkpoint_step,
+            final_picture=final_picture,
+        )
 
 
 def _curve_numbers(chart: LineChart) -> CurveNumbers:

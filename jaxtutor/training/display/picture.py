@@ -7,6 +7,7 @@ chart is an image.
 """
 
 import base64
+import dataclasses
 import math
 
 import numpy as np
@@ -35,8 +36,10 @@ def live_html(status: TrainingStatus, charts: RunCharts) -> str:
 
 def plain_text(status: TrainingStatus, charts: RunCharts) -> str:
     """Returns what is shown in place of the picture where there is no HTML."""
-    text = f"{status.phase.capitalize()} at step {status.step:,} of {status.steps:,}"
-    if summary := formatting.one_line_summary(status):
+    phase = status.phase.capitalize() if status.has_ended else "Drawn in mid-run"
+    text = f"{phase} at step {status.step:,} of {status.steps:,}"
+    # This text is saved, and the time that is left will be wrong by when it is read.
+    if summary := formatting.one_line_summary(dataclasses.replace(status, seconds_left=None)):
         text += f", {summary}"
     text += f" ({formatting.setup_text(status)})"
     if charts.samples:

@@ -5,6 +5,12 @@ import enum
 import math
 from typing import NamedTuple, Protocol
 
+from jaxtutor.training.display.thinning import thin_out
+
+# These are over twice as many as are drawn, so that thinning them out does not change the picture.
+_MOST_NORMS_KEPT = 100
+_MOST_SAMPLES_KEPT = 50
+
 
 class Phase(enum.StrEnum):
     """What a run is doing now, or how it ended."""
@@ -13,8 +19,20 @@ class Phase(enum.StrEnum):
     TRAINING = "training"
     EVALUATING = "evaluating"
     FINISHED = "finished"
+    OUT_OF_DATA = "data ran out"
     INTERRUPTED = "interrupted"
+    KERNEL_STOPPED = "kernel stopped"
     FAILED = "failed"
+
+
+class Divergence(NamedTuple):
+    """The step at which a run met NaN or inf, and the loss of that step.
+
+    If the loss is finite, then it was the step's update that was not.
+    """
+
+    step: int
+    loss: float
 
 
 class LayerNorms(NamedTuple):
@@ -28,7 +46,8 @@ class LayerNorms(NamedTuple):
 class TrainingStatus:
     """Everything that is known about a run so far. Steps count from 1.
 
-    The trainer only ever adds to the lists and dicts, so a display need only read their new ends.
+    The trainer only ever adds to the losses and metrics, so a display need only read their new
+    ends. The norms and the samples are thinned out as they grow.
 
     Attributes:
         steps: How many steps the run is meant to take in all.
@@ -45,6 +64,8 @@ class TrainingStatus:
         rate: How many tokens or examples are trained on in a second, once that is known.
         seconds_left: How long the remaining steps will take, once that is known.
         resumed_at: The step of the checkpoint that this run was resumed from, or 0.
+        checkpoint_step: The step of the latest checkpoint, or 0.
+        divergence: Where the run met NaN or inf, if it has.
     """
 
     steps: int
@@ -61,6 +82,8 @@ class TrainingStatus:
     rate: float | None = None
     seconds_left: float | None = None
     resumed_at: int = 0
+    checkpoint_step: int = 0
+    divergence: Divergence | None = None
 
     @property
     def step(self) -> int:
@@ -69,8 +92,14 @@ class TrainingStatus:
 
     @property
     def has_ended(self) -> bool:
-        """Whether the run has finished, failed or been interrupted."""
-        return self.phase in (Phase.FINISHED, Phase.INTERRUPTED, Phase.FAILED)
+        """Whether the run is over, for whatever reason."""
+        return self.phase not in (Phase.COMPILING, Phase.TRAINING, Phase.EVALUATING)
+
+    @property
+    def layers(self) -> list[str]:
+        """The layers that have norms, in the model's order."""
+        latest = next(reversed(self.norms.values()), None)
+        return [] if latest is None else list(latest.gradient)
 
     def add_steps(self, losses: list[float], metrics: dict[str, list[float]]) -> None:
         """Records the losses and metrics of some new steps.
@@ -90,6 +119,16 @@ class TrainingStatus:
         self.validation_losses[self.step] = loss
         for name, value in metrics.items():
             self.validation_metrics.setdefault(name, {})[self.step] = value
+
+    def add_norms(self, step: int, norms: LayerNorms) -> None:
+        """Records the norms of a step."""
+        # Another release may have written the checkpoint, and divided the model in another way.
+        earlier = self.norms if list(norms.gradient) == self.layers else {}
+        self.norms = thin_out(earlier | {step: norms}, _MOST_NORMS_KEPT)
+
+    def add_sample(self, text: str) -> None:
+        """Records the text that the model wrote at the current step."""
+        self.samples = thin_out(self.samples | {self.step: text}, _MOST_SAMPLES_KEPT)
 
     def validation_metrics_at(self, step: int) -> dict[str, float]:
         """Returns the metrics of the evaluation at a step, or an empty dict if there was none."""

@@ -7,16 +7,23 @@ import math
 import re
 import subprocess
 import sys
+from collections import deque
 from html.parser import HTMLParser
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import jax
+import jax.numpy as jnp
 import nbformat
 import numpy as np
+import optax
 import pytest
 from ipywidgets.widgets.widget import _instances, _remove_buffers
 from nbclient import NotebookClient
 from PIL import Image
 
+import jaxtutor as jt
+from jaxtutor.rendering.palette import colour
 from jaxtutor.training.display import live, open_display, progress_bar
 from jaxtutor.training.display.charts import ChartMaker
 from jaxtutor.training.display.picture import PLOT_SIZE
@@ -123,13 +130,16 @@ assert not {"IPython", "ipywidgets", "anywidget"} & set(sys.modules)
 
 
 def test_the_widget_gives_way_to_a_picture_that_was_kept_recent(outputs, monkeypatch):
-    before, status, view = set(_instances), status_of([], 10), open_display.open_display()
+    now = [0]
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    status, view = status_of([], 10), open_display.open_display()
+    now[0] = 5
     view.update(status)
     assert view.shows_samples and WIDGET in [*outputs][1]
     status.losses += [3.0, 2.0]
     view.update(status)
     assert b"step 2 of 10" in sent(outputs) and "step 0 of 10" in Page(outputs).text
-    monkeypatch.setattr(live, "PICTURE_SECONDS", 0)
+    now[0] += live.PICTURE_SECONDS
     view.update(status)
     assert "step 2 of 10" in Page(outputs).text
     status.phase = Phase.INTERRUPTED
@@ -138,7 +148,75 @@ def test_the_widget_gives_way_to_a_picture_that_was_kept_recent(outputs, monkeyp
         "Interrupted at step 2 of 10, loss 2.000 (1 CPU device)",
         "",
     ]
-    assert WIDGET not in [*outputs][1] and set(_instances) <= before
+    assert WIDGET not in [*outputs][1]
+
+
+def test_only_the_last_ten_runs_keep_a_widget_with_their_result(outputs, monkeypatch):
+    monkeypatch.setattr(live, "_ended_widgets", deque())
+    before = set(_instances)
+    for steps in range(1, 14):
+        status, view = status_of([1.0] * steps), open_display.open_display()
+        view.update(status)
+        status.phase = Phase.FINISHED
+        view.close(status)
+    widgets = [widget for name, widget in _instances.items() if name not in before]
+    results = [widget._update["final_picture"] for widget in widgets if hasattr(widget, "_update")]
+    assert results == [*outputs][::2][3:] and len(widgets) == 20  # each has a widget for its layout
+
+
+@pytest.mark.parametrize("phase", [Phase.COMPILING, Phase.TRAINING, Phase.EVALUATING])
+def test_a_picture_from_mid_run_says_only_that(phase, outputs):
+    status = status_of([1.0], 9, seconds_left=75)
+    status.phase = phase
+    open_display.open_display().update(status)
+    picture = next(iter(outputs))
+    assert re.findall("● (.*)", Page(outputs).text) == ["drawn in mid-run"]
+    assert picture["text/plain"] == "Drawn in mid-run at step 1 of 9, loss 1.000 (1 CPU device)"
+    assert "15 s left" not in picture["text/html"]
+
+
+def test_the_interrupt_that_comes_with_a_shutdown_is_not_called_one(outputs, monkeypatch):
+    monkeypatch.setattr(live, "is_shutting_down", lambda shell: True)
+    status = status_of([1.0], 9)
+    status.phase = Phase.INTERRUPTED
+    open_display.open_display().close(status)
+    assert "● kernel stopped" in Page(outputs).text
+
+
+def test_a_run_whose_data_ends_early_has_not_finished(outputs):
+    options = {"loss": lambda model, batch: model["x"], "optimizer": optax.sgd(1.0)}
+    with pytest.warns(UserWarning, match="ran out"):
+        jt.train({"x": jnp.ones(())}, iter([0.0] * 30), 500, **options)
+    picture = next(iter(outputs))
+    assert picture["text/plain"].startswith("Data ran out at step 30 of 500")
+    assert re.findall("● (.*)", Page(outputs).text) == ["data ran out"]
+    assert colour("green") not in picture["text/html"]
+
+
+@pytest.mark.parametrize(
+    "start, said",
+    [
+        (1.5, "the loss is nan at step 3"),  # the root is taken of 1.5, 0.5 and -0.5
+        (2.0, "the update is not finite at step 3"),  # at 0, only its slope is infinite
+        (-1.0, "the loss is nan at step 1"),
+    ],
+)
+def test_nan_is_drawn_at_the_step_that_the_error_names(start, said, outputs):
+    def minus_one(gradients, params):
+        return jax.tree.map(lambda gradient: 0 * gradient - 1, gradients)
+
+    options = {
+        "loss": lambda model, _: jnp.sqrt(model["x"]),
+        "optimizer": optax.stateless(minus_one),
+    }
+    with pytest.raises(FloatingPointError, match=said[1:]):
+        jt.train({"x": jnp.float32(start)}, [0.0], 50, **options)
+    page, step = Page(outputs), said[-1]
+    assert f"● failed: {said}" in page.text and f"values at step {step}" in page.text
+    chart = ElementTree.fromstring(next(iter(page.images.values())))
+    texts = {text.text: text.get("x") for text in chart.iterfind(".//{*}text[@dy='16']")}
+    marker = chart.find(".//*[@class='jt-divergence']/{*}line")
+    assert marker.get("x1") == texts[step]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
