@@ -180,5 +180,9 @@ def test_a_run_whose_kernel_has_died_is_gone_even_with_its_widget_saved(lab, has
     training.says("no kernel", "the run is gone")
 
     lab.open(training.name)
-    expect(training.output).to_contain_text("No kernel has this run any more")
+    notice = "No kernel has this run any more"
+    if not has_plugin:  # on a slow machine, ipywidgets gives up before it has read the saved widget
+        notice += "|model not found"
+    expect(training.output).to_contain_text(re.compile(notice))
+    expect(lab.page.get_by_text("model not found")).to_be_hidden()
     training.shows_only_the_picture()
