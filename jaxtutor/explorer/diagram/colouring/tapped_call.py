@@ -1,0 +1,238 @@
+"""Traces a call with a tap at each layer's input and output, and runs it layer by layer."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtutor.explorer.diagram.watching import WatchedLayer, watch_layers
+from jaxtutor.explorer.outline.outline import Outline
+from jaxtutor.explorer.run.model_input import FlatCall, ModelInput
+from jaxtutor.explorer.values.chunks import why_unreadable
+from jaxtutor.surgery.sites import is_layer
+from jaxtutor.tracing.fingerprint import fingerprint
+from jaxtutor.tracing.jax_internals import taps
+from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, constants_of, without_values
+from jaxtutor.tree.arrays import is_array, keys_as_integers
+from jaxtutor.tree.walk import Place
+
+
+class CallSite(NamedTuple):
+    """A place in the trace where a layer is called. In a loop, one site runs many times.
+
+    Attributes:
+        layer: The layer.
+        number: How many sites of the same layer come before this one.
+    """
+
+    layer: WatchedLayer
+    number: int
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class LayerCall:
+    """One call of a layer during a run.
+
+    Attributes:
+        site: Where it is in the trace.
+        parent: The call that it is made in.
+        turn: How many times its site has run before.
+        weight_count: How many weights its operations read. It is known once the call returns.
+    """
+
+    site: CallSite
+    parent: "LayerCall | None"
+    turn: int
+    weight_count: int = 0
+
+    @property
+    def layer(self) -> WatchedLayer:
+        """The layer that is called."""
+        return self.site.layer
+
+    def ancestors(self) -> Iterator["LayerCall"]:
+        """Yields the calls around this one, with the innermost first."""
+        call = self.parent
+        while call:
+            yield call
+            call = call.parent
+
+
+class CallEvent(NamedTuple):
+    """The start or the end of a call. At its start, `outputs` is None."""
+
+    call: LayerCall
+    inputs: list[Any]
+    outputs: list[Any] | None
+
+
+class _TapLabel(NamedTuple):
+    layer: WatchedLayer
+    is_output: bool
+
+
+class TappedCall:
+    """Holds the trace of a call. If the call fails, the trace ends at the point of failure.
+
+    Attributes:
+        outline: The model's rows.
+        error: The type of the error that ends the call early, or None.
+        sites: Every site, in order.
+        unreadable_sites: The sites that a run can't look into, as those in a `shard_map`.
+        dtypes: The floating-point dtypes that the call computes with.
+    """
+
+    def __init__(self, outline: Outline, model_input: ModelInput) -> None:
+        self.outline = outline
+        call, self._jaxpr, self.error = _trace(outline, model_input, inside_wrappers=True)
+        if self.error:  # it may be only that a wrapper asks for the type of its body
+            second_try = _trace(outline, model_input, inside_wrappers=False)
+            if not second_try.error:
+                call, self._jaxpr, self.error = second_try
+
+        values = [*constants_of(self._jaxpr), *call.arrays]
+        # A NumPy array is copied, since it may be changed in place.
+        self._values = [
+            value if isinstance(value, jax.Array) else jnp.array(value) for value in values
+        ]
+
+        model_array_count = sum(place.address[0] == 0 for place in call.places)
+        listing = taps.TapListing(self._jaxpr, model_array_count)
+        self.dtypes = listing.dtypes
+        self._taps = {listed.position: listed for listed in listing.taps}
+        self._sites = _numbered_sites(listing.taps)
+        self.sites = list(self._sites.values())
+        self.unreadable_sites = {
+            site for position, site in self._sites.items() if not self._taps[position].is_readable
+        }
+
+    def failure_note(self, subject: str = "The model") -> list[str]:
+        """Returns a sentence for a legend if the call ends early, and otherwise nothing."""
+        if self.error is None:
+            return []
+        if issubclass(self.error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            return [f"{subject} can't be traced to its end, so only its start was run."]
+        return [f"{subject} fails part-way ({self.error.__name__}), so only its start was run."]
+
+    @functools.cached_property
+    def program(self) -> Any:
+        """A value that is equal for two calls only if they do the same operations."""
+        return fingerprint(without_values(self._jaxpr))
+
+    def is_same_as(self, other: "TappedCall") -> bool:
+        """Returns whether two calls do the same operations on the same numbers."""
+        if self.program != other.program:
+            return False
+        pairs = zip(self._values, other._values, strict=True)
+        return all(_is_same_array(first, second) for first, second in pairs)
+
+    def run(self, on_equation: taps.EquationHook | None = None) -> Iterator[CallEvent]:
+        """Runs the call, and yields the start and the end of each layer's call.
+
+        It keeps no array longer than a plain call would. If the run fails, it sets `error` and ends.
+        """
+        try:
+            yield from self._events(on_equation)
+        except taps.TooManySteps:
+            raise
+        except Exception as error:  # as from a check that the model makes while it runs
+            self.error = type(error)
+
+    def _events(self, on_equation: taps.EquationHook | None) -> Iterator[CallEvent]:
+        turns: Counter[CallSite] = Counter()
+        running: list[tuple[CallEvent, int]] = []  # each with the weights read before it began
+        for position, label, arrays in taps.run_in_steps(self._jaxpr, self._values, on_equation):
+            weights_before = self._taps[position].weights_before
+            if not label.is_output:
+                site = self._sites[position]
+                parent = running[-1][0].call if running else None
+                start = CallEvent(LayerCall(site, parent, turns[site]), arrays, None)
+                turns[site] += 1
+                running.append((start, weights_before))
+                yield start
+                continue
+            start, weights_at_start = running.pop()
+            while start.call.layer != label.layer:  # the model has caught the error of a layer
+                start, weights_at_start = running.pop()
+            start.call.weight_count = weights_before - weights_at_start
+            yield start._replace(outputs=arrays)
+
+
+class _TappedTrace(NamedTuple):
+    call: FlatCall
+    jaxpr: Jaxpr
+    error: type[Exception] | None  # the error itself would keep every frame alive
+
+
+def _trace(outline: Outline, model_input: ModelInput, inside_wrappers: bool) -> _TappedTrace:
+    model, watched_input = watch_layers(
+        outline, model_input, _call_between_taps, inside_wrappers=inside_wrappers
+    )
+    call = watched_input.as_function_of_arrays(model)
+    for array in call.arrays:
+        if array.size and (reason := why_unreadable(array)):
+            raise ValueError(f"The model can't run, because of one of its arrays. {reason}")
+    error_type = None
+
+    def as_far_as_it_goes(*arrays: Any) -> None:
+        nonlocal error_type
+        try:
+            call.function()(*arrays)
+        except Exception as error:
+            error_type = type(error)
+
+    # By default a GPU multiplies with fewer bits, which would look like a difference.
+    with taps.tapping(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
+        jaxpr = jax.make_jaxpr(as_far_as_it_goes)(*call.array_types)
+    return _TappedTrace(call, jaxpr, error_type)
+
+
+def _call_between_taps(
+    layer: WatchedLayer, call: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    taps.tap(_TapLabel(layer, is_output=False), activations_in((args, kwargs)))
+    output = call(*args, **kwargs)
+    arrays = [jnp.asarray(output)] if type(output) is float else activations_in(output)
+    taps.tap(_TapLabel(layer, is_output=True), arrays)
+    return output
+
+
+def activations_in(value: Any) -> list[Any]:
+    """Returns the arrays of numbers in a value, without those of a model that it holds."""
+    arrays = []
+    stack = [Place(value)]
+    while stack:
+        place = stack.pop()
+        if is_array(place.node):
+            arrays.append(place.node)
+        elif not is_layer(place):
+            stack.extend(reversed(place.children()))
+    return [array for array in arrays if _holds_numbers(array)]
+
+
+def _holds_numbers(array: Any) -> bool:
+    is_number = jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool
+    return is_number and array.size > 0 and not isinstance(array, jax.ShapeDtypeStruct)
+
+
+def _numbered_sites(listed_taps: list[taps.ListedTap]) -> dict[taps.Position, CallSite]:
+    counts: Counter[WatchedLayer] = Counter()
+    sites = {}
+    for listed in listed_taps:
+        layer, is_output = listed.label
+        if not is_output:
+            sites[listed.position] = CallSite(layer, counts[layer])
+            counts[layer] += 1
+    return sites
+
+
+def _is_same_array(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    first_bytes = np.asarray(keys_as_integers(first)).tobytes()
+    return first_bytes == np.asarray(keys_as_integers(second)).tobytes()

@@ -1,0 +1,78 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxtutor as jt
+from jaxtutor import nn
+from tests.explorer.diagram import models
+from tests.explorer.diagram.colouring.painting import Painter, about, legend_text, number, paint
+from tests.explorer.diagram.colouring.test_activations import X, rms
+from tests.explorer.diagram.models import linear
+
+
+def rms_of(tree):
+    return about(rms(*jax.tree.leaves(tree)))
+
+
+def test_a_language_model_has_the_next_token_loss_without_its_padding():
+    model = models.transformer(layers=1)
+    prompts = [np.array([3, 1, 4, 1, 5]), np.array([2, 7, 1])]
+
+    def loss(model):
+        cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+        return jnp.concatenate([cross_entropy(model(ids)[:-1], ids[1:]) for ids in prompts]).mean()
+
+    value, gradient = jax.jit(jax.value_and_grad(loss))(model)
+    overlay = paint("gradients", model, *jt.pad(prompts), opened=["blocks.0"])
+    assert number(overlay.shades["blocks.0.mlp"]) == rms_of(gradient.blocks[0].mlp)
+    assert number(overlay.shades["unembed"]) == rms_of(gradient.embedding)
+    assert number(overlay.shades["embed"]) == rms_of([gradient.embedding, gradient.embed])
+    assert f"next-token loss, which is {value:.3g}" in legend_text(overlay)
+    assert "sum over all its uses" in legend_text(overlay)
+    with pytest.raises(ValueError, match="two tokens or more"):
+        paint("gradients", model, [3])
+
+
+def test_any_other_model_has_the_mean_square_of_its_output():
+    apply, weights, x = models.haiku_net()
+    gradient = jax.grad(lambda weights: jnp.mean(apply(weights, x) ** 2))(weights)
+    overlay = paint("gradients", apply, weights, x)
+    assert number(overlay.shades["head"]) == rms_of(gradient["head"])
+    assert "mean of the output's squares" in legend_text(overlay)
+
+
+def test_an_output_of_one_number_is_the_loss_and_a_tiny_gradient_is_kept():
+    model = nn.Sequential([nn.Stack.of([linear(0), linear(1)]), lambda y: 1e-30 * y.sum()])
+    gradient = jax.grad(lambda model: model(X))(model)
+    overlay = paint("gradients", model, X)
+    assert number(overlay.shades["0.each"]) == pytest.approx(
+        rms(*jax.tree.leaves(gradient)), rel=0.01, abs=0
+    )
+
+
+def test_frozen_weights_are_shown_as_frozen_and_left_out():
+    model = nn.Sequential([linear(0), linear(1)])
+    gradient = jax.grad(lambda model: jnp.mean(model(X) ** 2))(model)
+    shades = paint("gradients", jt.freeze(jt.freeze(model, "0"), "1.bias"), X).shades
+    assert shades["0"].text == "frozen"
+    assert number(shades["1"]) == rms_of(gradient[1].weight)
+
+
+def test_bfloat16_gradients_are_added_up_in_float32():
+    model = nn.Sequential([linear(0, 4, 3000), linear(1, 3000, 2)])
+    model = jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), model)
+    x = X.astype(jnp.bfloat16)
+    gradient = jax.grad(lambda model: jnp.mean(model(x).astype(jnp.float32) ** 2))(model)
+    size = number(paint("gradients", model, x).shades["0"])
+    assert size == pytest.approx(rms(*jax.tree.leaves(gradient[0])), rel=0.02)
+
+
+def test_a_model_with_no_gradient_says_why():
+    with pytest.raises(ValueError, match="no floating-point numbers"):
+        paint("gradients", nn.Sequential([linear(), jnp.argmax]), X)
+    with pytest.raises(ValueError, match="There is no gradient. ShapeError"):
+        paint("gradients", nn.Sequential([linear(), linear(inputs=3)]), X)
+    with pytest.raises(ValueError, match="holds no parameters"):
+        Painter(jnp.sin, X).paint("gradients")
