@@ -182,6 +182,7 @@ def _footer(
     if legend:
         lines.append([(word, None) for word in legend.title.split()])
         lines.append([(sample.text, sample) for sample in legend.samples])
+        lines.append([(word, None) for sentence in legend.notes for word in sentence.split()])
     lines.append([(word, None) for word in note.split()])
 
     limit = max(page.width, _MIN_FOOTER_WIDTH) - 3 * _MARGIN

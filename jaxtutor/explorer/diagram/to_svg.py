@@ -5,6 +5,7 @@ from typing import Any, Literal
 from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.explorer.diagram.drawing import draw
 from jaxtutor.explorer.diagram.graph import Flow
+from jaxtutor.explorer.diagram.scene import shown_nodes
 from jaxtutor.explorer.diagram.tracing import trace_flow
 from jaxtutor.explorer.diagram.view import DiagramView, view_to_depth
 from jaxtutor.explorer.session import ExplorerSession
@@ -27,6 +28,8 @@ def to_svg(
     *args: Any,
     depth: int = 1,
     open: Where | None = None,
+    colour_by: Any = None,
+    values: bool = False,
     theme: Literal["light", "dark"] = "light",
     tokenizer: Tokenizer | None = None,
     **kwargs: Any,
@@ -38,6 +41,9 @@ def to_svg(
         *args: An input to call it with. A Transformer needs none.
         depth: How many levels of layers to show. With 1, they are the model's own children.
         open: The layers to open as well: a path, a pattern or a type, or a list of those.
+        colour_by: "parameters", "flops", "activations", "gradients" or "nan". Or a mapping from
+            paths to numbers or arrays, such as a sweep. Or another model to compare with.
+        values: Whether each box shows a thumbnail of its output.
         theme: Whether the picture is for a light page or a dark one.
         tokenizer: With a tokenizer, the input can be text.
         **kwargs: The keyword arguments of the call.
@@ -61,7 +67,10 @@ def to_svg(
     if open is not None:
         for where in open if isinstance(open, list | tuple) else [open]:
             view = _opening(flow, view, where)
-    return SVGText(draw(flow, view, theme=theme))
+    colours = session.colours
+    colours.choose(colour_by, inspection)
+    overlay = colours.overlay(inspection, flow, colours.chosen, shown_nodes(flow, view), values)
+    return SVGText(draw(flow, view, overlay, theme=theme))
 
 
 def _opening(flow: Flow, view: DiagramView, where: Any) -> DiagramView:

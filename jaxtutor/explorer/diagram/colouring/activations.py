@@ -144,10 +144,11 @@ def nan_overlay(canvas: Canvas, run: Measurements, findings: NanFindings) -> Ove
             marked = canvas.flow.inputs if len(canvas.flow.inputs) == 1 else [canvas.flow.root]
             remarks |= canvas.remark_on(marked[0], f"{kind} in the input")
             continue
-        node = next((nodes[c.site] for c in (call, *call.ancestors()) if c.site in nodes), None)
+        sites = (outer.site for outer in (call, *call.ancestors()))
+        box = next((nodes[site] for site in sites if site in nodes), canvas.flow.root)
         operation = findings.operation if kind == "NaN" else None
         text = f"first {kind}{turn_text(call, run)}"
-        remarks |= _remark_on_cause(canvas, node or canvas.flow.root, text, operation, findings)
+        remarks |= _remark_on_cause(canvas, box, text, operation, findings)
 
     notes = run_notes(run)
     if findings.weights:

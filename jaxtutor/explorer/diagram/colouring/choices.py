@@ -235,8 +235,9 @@ def _why_not(choice: ColourChoice, inspection: Inspection) -> str | None:
 
 
 def _as_model(value: Any) -> Any:
-    match value:
-        case (apply, Mapping() as weights) if isinstance(value, tuple) and callable(apply):
+    if isinstance(value, tuple) and len(value) == 2:
+        apply, weights = value
+        if callable(apply) and not callable(weights) and jax.tree_util.is_tree_node(type(weights)):
             return Applied(weights, apply)
     if is_torch_module(value):
         raise TypeError("A PyTorch module can't be run here, so it can't be compared with.")

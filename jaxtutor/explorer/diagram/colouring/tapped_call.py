@@ -134,7 +134,7 @@ class TappedCall:
     def run(self, on_equation: taps.EquationHook | None = None) -> Iterator[CallEvent]:
         """Runs the call, and yields the start and the end of each layer's call.
 
-        It keeps no array longer than a plain call would. If the run fails, it sets `error` and ends.
+        It keeps no array longer than a plain call does. A run that fails sets `error` and ends.
         """
         try:
             yield from self._events(on_equation)
