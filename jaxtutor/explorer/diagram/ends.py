@@ -3,6 +3,8 @@
 import itertools
 from typing import Any
 
+import jax
+
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode, FlowValue
 from jaxtutor.explorer.diagram.reading import Values
 from jaxtutor.explorer.diagram.watching import is_model
@@ -38,7 +40,8 @@ def input_nodes(outline: Outline, model_input: ModelInput) -> tuple[list[FlowNod
                 node = FlowNode(FlowKind.INPUT, f"{name}.{place.path}" if place.path else name)
             if not node.outputs:
                 nodes.append(node)
-            node.outputs.append(FlowValue(node, place.node.shape, place.node.dtype))
+            dtype = jax.dtypes.canonicalize_dtype(place.node.dtype, allow_extended_dtype=True)
+            node.outputs.append(FlowValue(node, place.node.shape, dtype))
             values.append(node.outputs[-1])
     return nodes, values
 

@@ -63,6 +63,7 @@ def _flowing_nodes(flow: Flow, leaves: list[FlowNode], reader: JaxprReader) -> s
         if returned:
             flowing |= _reached(returned, readers.__getitem__)
             _join_as_one(returned, f"from {handler.layer.effect}" if handler.layer else "")
+            flowing.difference_update(returned[1:])
     return flowing
 
 

@@ -15,6 +15,7 @@ from jaxtutor.explorer.diagram.naming import name_axes, name_nodes
 from jaxtutor.explorer.diagram.pruning import prune
 from jaxtutor.explorer.diagram.reading import JaxprReader
 from jaxtutor.explorer.diagram.simplifying import simplify
+from jaxtutor.explorer.diagram.stacking import has_sublayers
 from jaxtutor.explorer.diagram.watching import watch_layers, watch_only_root
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.protocol import RowFlag
@@ -160,7 +161,16 @@ def _read(outline: Outline, model_input: ModelInput, trace: _MarkedTrace) -> Flo
     _mark_failure(flow, trace.marker, reader.stop)
     if not trace.attempt.watches_layers:
         flow.note = "This model does not run with its layers watched, so only its operations show."
+    elif _is_long_list_of_operations(flow) and not flow.note:
+        flow.note = (
+            "A function hides the layers that it calls. Show a model, or pass it as an input."
+        )
     return flow
+
+
+def _is_long_list_of_operations(flow: Flow) -> bool:
+    is_long = any(child.is_part for child in flow.root.children)
+    return is_long and not has_sublayers(flow.root)
 
 
 def _mark_failure(flow: Flow, marker: CallMarker, stop: FlowNode | None) -> None:

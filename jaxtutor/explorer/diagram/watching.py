@@ -17,8 +17,14 @@ from jaxtutor.explorer.run.observed_layers import can_be_observed
 from jaxtutor.explorer.run.watched_requests import watched_request
 from jaxtutor.surgery.observe import Observer
 from jaxtutor.surgery.sites import is_layer
+from jaxtutor.tracing.compiling import runs_only_our_code
+from jaxtutor.tracing.jax_internals.caches import with_traces_of_its_own
 from jaxtutor.tree.freezing import Frozen
-from jaxtutor.tree.interop.module_calls import ModuleName, watching_modules
+from jaxtutor.tree.interop.module_calls import (
+    ModuleName,
+    is_module_library_loaded,
+    watching_modules,
+)
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.walk import Place, type_name
 
@@ -69,7 +75,9 @@ def watch_layers(
         inside_wrappers: Whether to watch a wrapper and its body apart. If not, they are one layer.
     """
     watch = functools.partial(_watched, hook=hook, requests=requests, inside=inside_wrappers)
-    model = Observer(watch(outline, prefix=None), _with_module_hook(hook), None)
+    model = watch(outline, prefix=None)
+    if is_module_library_loaded() and not runs_only_our_code(outline.tree):
+        model = Observer(model, _with_module_hook(hook), None)
 
     names = model_input.argument_names(outline.tree)
     args = [
@@ -168,7 +176,9 @@ def _with_module_hook(hook: LayerHook) -> Callable[..., Any]:
         return hook(layer, call, args, kwargs)
 
     def call_model(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
-        with watching_modules(module_hook):
+        # Nothing in the key of JAX's caches shows that modules are watched. So a `jax.jit` in the
+        # model would skip the hook, or keep what the hook did for the user's own later calls.
+        with with_traces_of_its_own(), watching_modules(module_hook):
             return observer.body(*args, **kwargs)
 
     return call_model

@@ -1,5 +1,7 @@
 """Finds the functions whose traces JAX will keep, and makes JAX forget the traces of one."""
 
+import contextlib
+import functools
 import gc
 from collections.abc import Callable
 from typing import Any
@@ -42,3 +44,13 @@ def forget_traces_of(function: Callable[..., Any]) -> None:
     for referrer in gc.get_referrers(function):
         if type(referrer) is type(plain_jit):
             referrer.clear_cache()
+
+
+def with_traces_of_its_own() -> contextlib.AbstractContextManager[Any]:
+    """Returns a context in which JAX reuses no trace from outside, and leaves none for outside."""
+    return _cache_key_setting()(object())
+
+
+@functools.cache
+def _cache_key_setting() -> Any:
+    return jax.make_user_context()

@@ -26,6 +26,11 @@ ModuleHook = Callable[[ModuleName, Callable[..., Any], tuple[Any, ...], dict[str
 """A function `hook(name, call, args, kwargs)` that returns `call(*args, **kwargs)`."""
 
 
+def is_module_library_loaded() -> bool:
+    """Returns whether Linen or Haiku has been imported. If not, there is nothing to watch."""
+    return "flax.linen" in sys.modules or "haiku" in sys.modules
+
+
 @contextlib.contextmanager
 def watching_modules(hook: ModuleHook) -> Iterator[None]:
     """Lets a hook make each call of a module. A module's calls of its own methods are left out."""

@@ -105,6 +105,23 @@ def test_linen_and_haiku_open_by_their_modules():
     assert drawn.layer_arrows() == chain("encoder/~/linear_0", "encoder/~/linear_1", "head")
 
 
+def test_a_jitted_apply_opens_by_its_modules_each_time():
+    apply, variables, images = models.linen_net()
+    compiled = jax.jit(apply)
+    compiled(variables, images)
+    expected = picture(apply, variables, images).paths
+    assert [picture(compiled, variables, images).paths for _ in range(2)] == [expected, expected]
+
+
+def test_drawing_a_failing_call_does_not_make_the_users_own_call_succeed():
+    apply, variables, images = models.linen_net()
+    compiled = jax.jit(apply)
+    wrong = images[..., :2]
+    assert picture(compiled, variables, wrong).labels("stop")
+    with pytest.raises(Exception, match="shape"):
+        compiled(variables, wrong)
+
+
 def test_a_function_of_a_model_opens_by_that_models_layers():
     def loss(net, x):
         return net(x).sum()
@@ -162,6 +179,11 @@ def test_each_request_has_a_wire_from_its_handler():
         port_x, _ = corners_of(wire)[0]
         assert port_x == pytest.approx(drawn.rectangle(wire.get("data-handler")).right, abs=0.11)
     assert drawn.labels("frame") == ["vmap, × 5", "scan, × 5"]
+
+
+def test_all_that_a_handler_gathers_leaves_it_as_one_node():
+    drawn = picture(jt.capture(models.transformer(), "blocks.*.mlp"))
+    assert drawn.labels("operation") == ["from Emit"]
 
 
 def test_a_handlers_own_state_adds_no_arrows():

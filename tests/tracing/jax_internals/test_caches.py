@@ -1,5 +1,6 @@
 """Each test fails if JAX changes how it keeps the traces of a function."""
 
+import contextlib
 import functools
 
 import jax
@@ -7,7 +8,11 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from jaxtutor.tracing.jax_internals.caches import forget_traces_of, functions_being_traced
+from jaxtutor.tracing.jax_internals.caches import (
+    forget_traces_of,
+    functions_being_traced,
+    with_traces_of_its_own,
+)
 
 
 def never(x):
@@ -72,3 +77,15 @@ def test_only_a_jit_with_options_can_empty_its_own_cache():
     jax.jit(spy).clear_cache()
     with_options(jnp.ones(2))
     assert len(seen) == 1
+
+
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+def test_a_context_can_keep_its_traces_to_itself(name):
+    seen = []
+    function = TRANSFORMATIONS[name](spy_for(name, seen))
+    counts = []
+    for context in (with_traces_of_its_own(), with_traces_of_its_own(), contextlib.nullcontext()):
+        with context:
+            function(jnp.ones(()))
+        counts.append(len(seen))
+    assert 0 < counts[0] < counts[1] < counts[2]
