@@ -49,6 +49,7 @@ _HOMES = {
     "select": "tree.select",
     "show": "explorer.show",
     "show_by_default": "explorer.default_display",
+    "show_tokens": "explorer.results.show_tokens",
     "solution": "course.learner",
     "stream": "generation.generate",
     "sweep": "surgery.sweep",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from jaxtutor.data.text import TextData
     from jaxtutor.explorer.default_display import show_by_default
     from jaxtutor.explorer.diagram.to_svg import to_svg
+    from jaxtutor.explorer.results.show_tokens import show_tokens
     from jaxtutor.explorer.show import show
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.explorer.variables import find_view

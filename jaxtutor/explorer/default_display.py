@@ -4,6 +4,7 @@ from typing import Any
 
 from IPython.core.formatters import IPythonDisplayFormatter
 
+from jaxtutor.explorer.results.figure_session import drawable_result
 from jaxtutor.explorer.show import show
 from jaxtutor.system import jupyter_internals
 from jaxtutor.system.jupyter import current_shell
@@ -27,7 +28,9 @@ class _ExplorerFormatter(IPythonDisplayFormatter):
 
 def _is_worth_exploring(value: object) -> bool:
     try:
-        return isinstance(value, Diff) or holds_arrays(value, larger_than=MAX_SIZE_SHOWN_AS_TEXT)
+        if isinstance(value, Diff) or holds_arrays(value, larger_than=MAX_SIZE_SHOWN_AS_TEXT):
+            return True
+        return drawable_result(value) is not None
     except Exception:  # an object that can't be flattened still gets its usual display
         return False
 
@@ -35,7 +38,8 @@ def _is_worth_exploring(value: object) -> bool:
 def show_by_default(on: bool = True) -> None:
     """Makes every cell that ends in a layer, a diff or a tree of arrays show the explorer.
 
-    Numbers and small arrays are still shown as text.
+    A sweep, an attribution or a lens is drawn as a grid. Numbers and small arrays are still
+    shown as text.
 
     Args:
         on: Pass False to turn this off again.

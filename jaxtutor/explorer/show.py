@@ -3,8 +3,12 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from jaxtutor.data.tokenizers import Tokenizer
+from jaxtutor.explorer.results.figure_session import session_of_result
+from jaxtutor.explorer.results.picking import add_explorer
+from jaxtutor.explorer.results.views import view_of_figure
 from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.explorer.snapshot import StaticExplorer
+from jaxtutor.transformer.known_tokenizers import remember_tokenizer
 
 if TYPE_CHECKING:
     from jaxtutor.explorer.widget import Explorer
@@ -15,8 +19,9 @@ def show(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwargs:
 
     Args:
         tree: What to show. Edits never change it. The result of `jt.diff` opens on its changes.
+            That of `jt.sweep`, `jt.logit_attribution` or `jt.logit_lens` is drawn as a grid.
         *args: An input to call the model with. It adds shapes, activations and costs.
-        tokenizer: With a tokenizer, the input can be text.
+        tokenizer: With a tokenizer, the input can be text, and a grid's tokens are labelled.
         **kwargs: The keyword arguments of that call.
 
     Returns:
@@ -28,9 +33,15 @@ def show(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwargs:
     >>> view.tree is model, view.selection.paths
     (True, ['blocks.0.mlp', 'blocks.1.mlp'])
     """
+    if figure := session_of_result(tree, args, kwargs, tokenizer):
+        return cast("Explorer", view_of_figure(figure))
+
     session = ExplorerSession(tree, args, kwargs, tokenizer)
+    remember_tokenizer(session.history.original, session._tokenizer)
     try:
         from jaxtutor.explorer.widget import Explorer
     except ImportError:  # Jupyter is not installed, as on a bare GPU machine
         return cast("Explorer", StaticExplorer(session))
-    return Explorer(session)
+    view = Explorer(session)
+    add_explorer(view)
+    return view

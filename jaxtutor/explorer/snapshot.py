@@ -6,6 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 from jaxtutor.data.tokenizers import Tokenizer
+from jaxtutor.explorer.results.views import figure_page
 from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.explorer.tab_pictures import MAX_PICTURE_BYTES, TAB_PICTURES
@@ -40,6 +41,8 @@ def to_html(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwar
     >>> "Transformer" in jt.to_html(model)
     True
     """
+    if page := figure_page(tree, args, kwargs, tokenizer):
+        return page
     session = ExplorerSession(tree, args, kwargs, tokenizer)
     session.check_values()
     inspection = session.inspection

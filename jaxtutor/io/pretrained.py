@@ -14,6 +14,7 @@ from jaxtutor.data.tokenizers import PretrainedTokenizer
 from jaxtutor.io.families import read_config
 from jaxtutor.io.hub import PretrainedFiles
 from jaxtutor.io.weights import read_weights
+from jaxtutor.transformer.known_tokenizers import remember_tokenizer
 from jaxtutor.transformer.model import Transformer
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -55,6 +56,7 @@ def load_pretrained(
 
     tokenizer = _load_tokenizer(files)
     model = read_weights(_get_weight_files(files), family, config, jnp.dtype(dtype))
+    remember_tokenizer(model, tokenizer)
     return model, tokenizer
 
 

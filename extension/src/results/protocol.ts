@@ -75,3 +75,40 @@ export interface AttentionTextData {
 
 /** Any picture of a result. */
 export type FigureData = GridFigureData | ColouredTextData | AttentionTextData;
+
+/** A drop-down list that chooses which part of a result is drawn. */
+export interface ChoiceData {
+  name: "example" | "position" | "page";
+  label: string;
+  options: Array<string>;
+  chosen: number;
+}
+
+/** Tells the kernel that the user clicked a cell. */
+export interface PickMessage {
+  kind: "pick";
+  path: string;
+  head: number | null;
+}
+
+/** Tells the kernel of a new choice. "head" and "query" are for attention over a text. */
+export interface ChooseMessage {
+  kind: "choose";
+  name: "example" | "position" | "page" | "head" | "query";
+  index: number;
+}
+
+/** Says what came of a click. Text between backticks is code. */
+export interface PickReply {
+  text: string;
+}
+
+/** The widget's traits that ipywidgets keeps the same in the kernel and in the browser. */
+export interface FigureTraits {
+  _figure: FigureData;
+  _choices: Array<ChoiceData>;
+  /** For attention over a text, the index of the head and the position of the token that reads. */
+  _reader: [number, number];
+  /** The widget's id. Its snapshot has this as a CSS class, after "jt-", and is hidden by it. */
+  _comm_id: string;
+}

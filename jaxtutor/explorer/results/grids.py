@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtutor.explorer.results.captions import FigureCaptions
 from jaxtutor.explorer.results.layout import (
     LayerValues,
     grid_of_series,
@@ -13,7 +14,6 @@ from jaxtutor.explorer.results.layout import (
 )
 from jaxtutor.explorer.results.protocol import CellData, GridData, GridFigureData
 from jaxtutor.explorer.results.scales import exact_text, rounded_text, scale_for, shown_number
-from jaxtutor.explorer.run.token_labels import token_label, with_visible_spaces
 from jaxtutor.surgery.results.axis_matching import UNNAMED
 from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, LAYER, POSITION, VOCAB, Tool
 from jaxtutor.surgery.results.result import ResultEntry, ToolResult, probabilities
@@ -21,7 +21,7 @@ from jaxtutor.surgery.results.result import ResultEntry, ToolResult, probabiliti
 MAX_COLUMNS = 128
 """A grid has at most this many tokens across. The user chooses which of a longer text's."""
 
-_MAX_ROWS = 2000
+_MAX_CELLS = 100_000
 _DRAWN_AXES = (HEAD, POSITION, VOCAB, UNNAMED)
 
 
@@ -42,7 +42,11 @@ class FigureView(NamedTuple):
 def can_draw(result: ToolResult) -> bool:
     """Returns whether a result has few enough axes, of the right kinds, to be drawn as grids."""
     row_count = sum(entry.size_of(LAYER) for entry in result.entries)
-    return row_count <= _MAX_ROWS and all(_can_draw_entry(entry) for entry in result.entries)
+    column_count = min(result.size_of(POSITION), MAX_COLUMNS) + result.size_of(HEAD)
+    column_count += result.size_of(UNNAMED)
+    if row_count * column_count > _MAX_CELLS:
+        return False
+    return all(_can_draw_entry(entry) for entry in result.entries)
 
 
 def _can_draw_entry(entry: ResultEntry) -> bool:
@@ -59,7 +63,7 @@ def grid_figure(
 
     Args:
         result: What to draw, as from `ToolResult.of(jt.sweep(...))`.
-        tokenizer: It labels the tokens. With None, they are labelled by their positions.
+        tokenizer: It labels the tokens. By default it is the one that the model is known to have.
         view: Which part of the result to draw.
     """
     return FigureMaker(result, tokenizer, view or FigureView()).figure()
@@ -69,6 +73,7 @@ class FigureMaker:
     """Makes one picture of one result. Its arguments are those of `grid_figure`.
 
     Attributes:
+        captions: The words around the grids.
         positions: The positions that are not padding.
         position: The token for which heads are drawn, if each token has heads of its own.
         pages: The positions in each page of columns, with the end of the text first.
@@ -76,13 +81,12 @@ class FigureMaker:
 
     def __init__(self, result: ToolResult, tokenizer: Any, view: FigureView) -> None:
         self._result = result
-        self._tokenizer = tokenizer
         self._view = view
         self._layers = split_into_layers(e.at(EXAMPLE, view.example) for e in result.entries)
-        self._token_ids = result.row_of(result.tokens, view.example)
         self._colour_values: list[float] = []
         self._final_guesses: dict[int | None, int] = {}
 
+        self.captions = FigureCaptions(result, tokenizer, view.example)
         self.positions = result.real_positions(view.example)
         ends = range(len(self.positions), 0, -MAX_COLUMNS)
         self.pages = [self.positions[max(end - MAX_COLUMNS, 0) : end] for end in ends]
@@ -92,23 +96,20 @@ class FigureMaker:
         """Returns the picture."""
         grids, extras = self._grids_and_extras()
         is_probability = self._result.has_axis(VOCAB) and self._result.is_unchanged
-        scale = scale_for(self._colour_values, self._scale_label(), at_least=float(is_probability))
+        scale = scale_for(
+            self._colour_values, self.captions.scale_label(), at_least=float(is_probability)
+        )
         if not self._result.has_axis(VOCAB):
             scale["isSigned"] = True
         return {
             "kind": "grids",
-            "title": self._title(),
-            "subtitle": self._subtitle(),
+            "title": self.captions.title(self.position),
+            "subtitle": self.captions.subtitle(self.position),
             "grids": grids,
             "extras": extras,
             "scale": scale,
             "notes": self._notes(),
         }
-
-    def position_name(self, position: int) -> str:
-        """Returns a position in words, with its token if that is known."""
-        label = self._token_at(position)
-        return f"position {position}" if label is None else f"“{label}” at {position}"
 
     def _chosen_position(self) -> int | None:
         """Returns the position that was asked for, or else the last or the strongest one."""
@@ -172,7 +173,7 @@ class FigureMaker:
                 for position in present
             ]
 
-        tokens = [self._token_at(position) for position in positions]
+        tokens = [self.captions.token_at(position) for position in positions]
         labels = [token or str(position) for token, position in zip(tokens, positions, strict=True)]
         column_title = "token" if any(tokens) else "position"
         if _has_heads_by_token(series[0]):
@@ -193,7 +194,7 @@ class FigureMaker:
         count = max(layer.entry.size_of(axis) for layer in series)
         column_title = "head" if axis == HEAD else "index"
         if self.position is not None and self._result.tool != Tool.ATTRIBUTION:
-            column_title += f", for {self.position_name(self.position)}"
+            column_title += f", for {self.captions.position_name(self.position)}"
         return grid_of_series(series, column_title, [str(i) for i in range(count)], cells_of)
 
     def _cell(self, layer: LayerValues, position: int | None = None) -> CellData:
@@ -222,7 +223,7 @@ class FigureMaker:
         value = float((probabilities(logits) if self._result.is_unchanged else logits)[guess])
         if np.isnan(value):
             return self._new_cell(layer, value, "nan", None, position) | {"text": "nan"}
-        label = self._label_of(guess)
+        label = self.captions.label_of(guess)
         if self._result.is_unchanged:
             text = f"“{label}” with probability {value:.6g}, logit {exact_text(logits[guess])}"
         else:
@@ -251,62 +252,9 @@ class FigureMaker:
             names.append(f"head {head}")
         if position is not None:
             cell["position"] = position
-            names.append(self.position_name(position))
+            names.append(self.captions.position_name(position))
         cell["description"] = f"{', '.join(names)}: {text}"
         return cell
-
-    def _token_at(self, position: int) -> str | None:
-        token_id = self._token_ids[position] if self._token_ids else None
-        if token_id is None or self._tokenizer is None:
-            return None
-        return self._label_of(token_id)
-
-    def _label_of(self, token_id: int) -> str:
-        if self._tokenizer is None:
-            return f"#{token_id}"
-        return with_visible_spaces(token_label(self._tokenizer, token_id))
-
-    def _title(self) -> str:
-        result = self._result
-        if result.tool == Tool.LENS:
-            return "Logit lens"
-        if result.tool == Tool.ATTRIBUTION:
-            return self._attribution_title()
-        split = " and ".join(axis for axis in (HEAD, POSITION) if result.has_axis(axis)) or "layer"
-        if result.tool == Tool.SWEEP and result.is_unchanged:
-            return f"Effect on {result.metric_name or 'the metric'}, by {split}"
-        return f"Values by {split}"
-
-    def _attribution_title(self) -> str:
-        rows = [self._result.row_of(ids, self._view.example) for ids in self._result.targets]
-        ids = [row[self.position] for row in rows if row and self.position is not None]
-        labels = [f"“{self._label_of(token_id)}”" for token_id in ids if token_id is not None]
-        if not labels:
-            return "Direct logit attribution"
-        return f"Direct effect on the logit of {' − '.join(labels)}"
-
-    def _subtitle(self) -> str:
-        result = self._result
-        facts = []
-        if result.tool and not result.is_unchanged:
-            facts.append(f"computed from jt.{result.tool}")
-        elif result.tool == Tool.LENS:
-            facts.append("the likeliest next token, if the model stopped after each layer")
-        elif result.baseline is not None:
-            facts.append(f"one patch at a time; with none, it is {rounded_text(result.baseline)}")
-        if self._is_attribution_by_token() and self.position is not None:
-            facts.append(f"after {self.position_name(self.position)}")
-        if result.size_of(EXAMPLE) > 1:
-            facts.append(f"example {self._view.example} of a batch of {result.size_of(EXAMPLE)}")
-        return " · ".join(facts)
-
-    def _scale_label(self) -> str:
-        result = self._result
-        if result.has_axis(VOCAB):
-            return "probability" if result.is_unchanged else "largest value"
-        if result.centre:
-            return f"change from {rounded_text(result.centre)}"
-        return "share of the logit" if result.targets else ""
 
     def _notes(self) -> list[str]:
         notes = []

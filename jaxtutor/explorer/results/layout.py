@@ -13,6 +13,7 @@ import numpy as np
 from jaxtutor.explorer.results.protocol import CellData, GridData
 from jaxtutor.surgery.results.origin import LAYER
 from jaxtutor.surgery.results.result import ResultEntry
+from jaxtutor.tree.by_path import InputPath
 
 _NUMBERED_PATH = re.compile(r"(?P<before>(?:.*?\.)??)(?P<number>\d+)(?:\.(?P<after>.*)|@.*)?")
 
@@ -46,17 +47,18 @@ def split_into_layers(entries: Iterable[ResultEntry]) -> list[LayerValues]:
     layers = []
     for entry in entries:
         path = entry.path.partition("@")[0]
+        full_name = f"input of {entry.path}" if isinstance(entry.path, InputPath) else entry.path
         if LAYER in entry.axes:
             before, _, after = f".{path}.".partition(".each.")
             series = (before.strip("."), after.strip("."))
             for number in range(entry.size_of(LAYER)):
-                name = f"{entry.path}, layer {number}"
+                name = f"{full_name}, layer {number}"
                 layers.append(LayerValues(entry.at(LAYER, number), name, series, number))
         elif match := _NUMBERED_PATH.fullmatch(entry.path):
             series = (match["before"].rstrip("."), match["after"] or "")
-            layers.append(LayerValues(entry, entry.path, series, int(match["number"])))
+            layers.append(LayerValues(entry, full_name, series, int(match["number"])))
         else:
-            layers.append(LayerValues(entry, entry.path))
+            layers.append(LayerValues(entry, full_name))
     return layers
 
 
@@ -78,6 +80,8 @@ def grid_of_series(
 ) -> GridData:
     """Returns a grid with a row for each layer of one series, and the cells that are given."""
     numbered = [layer for layer in layers if layer.series]
+    if len(numbered) == len(layers):  # JAX sorts a plain dict as text, with 10 before 2
+        layers = sorted(layers, key=lambda layer: layer.number)
     rows: list[list[CellData | None]] = []
     for layer in layers:
         cells = cells_of(layer)
@@ -121,4 +125,5 @@ def grids_of_parts(
 def _pattern_of(layer: LayerValues) -> str:
     """Returns the pattern that picks every layer of a series, such as `blocks.*.mlp`."""
     before, after = layer.series or ("", "")
-    return ".".join(step for step in (before, "*", after) if step)
+    pattern = ".".join(step for step in (before, "*", after) if step)
+    return f"input of {pattern}" if isinstance(layer.entry.path, InputPath) else pattern

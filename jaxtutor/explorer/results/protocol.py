@@ -89,3 +89,48 @@ class AttentionTextData(TypedDict):
 
 FigureData = GridFigureData | ColouredTextData | AttentionTextData
 """Any picture of a result."""
+
+
+# The widget that `jt.show` and `jt.show_tokens` return for such a picture
+
+
+class ChoiceData(TypedDict):
+    """A drop-down list that chooses which part of a result is drawn."""
+
+    name: Literal["example", "position", "page"]
+    label: str
+    options: list[str]
+    chosen: int
+
+
+class PickMessage(TypedDict):
+    """Tells the kernel that the user clicked a cell."""
+
+    kind: Literal["pick"]
+    path: str
+    head: int | None
+
+
+class ChooseMessage(TypedDict):
+    """Tells the kernel of a new choice. "head" and "query" are for attention over a text."""
+
+    kind: Literal["choose"]
+    name: Literal["example", "position", "page", "head", "query"]
+    index: int
+
+
+class PickReply(TypedDict):
+    """Says what came of a click. Text between backticks is code."""
+
+    text: str
+
+
+class FigureTraits(TypedDict):
+    """The widget's traits that ipywidgets keeps the same in the kernel and in the browser."""
+
+    _figure: FigureData
+    _choices: list[ChoiceData]
+    _reader: tuple[int, int]
+    """For attention over a text, the index of the head and the position of the token that reads."""
+    _comm_id: str
+    """The widget's id. Its snapshot has this as a CSS class, after "jt-", and is hidden by it."""

@@ -1,5 +1,6 @@
 """Makes the pictures of a text: coloured by any values, or by what an attention head reads."""
 
+import base64
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxtutor.explorer.results.protocol import AttentionTextData, ColouredTextData
 from jaxtutor.explorer.results.scales import scale_for, shown_number
+from jaxtutor.explorer.run.token_labels import with_visible_spaces
 from jaxtutor.explorer.values.encoding import as_base64
 
 
@@ -40,3 +42,24 @@ def attention_text(
         "weights": as_base64(numbers),
         "scale": scale_for(numbers, "weight"),
     }
+
+
+def weights_of(figure: AttentionTextData) -> np.ndarray:
+    """Returns the `[head, query, key]` weights that a picture of attention holds."""
+    token_count = len(figure["tokens"])
+    weights = np.frombuffer(base64.b64decode(figure["weights"]), "<f4")
+    return weights.reshape(-1, token_count, token_count)
+
+
+def reading_title(figure: AttentionTextData, head_index: int, query: int) -> str:
+    """Returns the heading over what one token reads, such as `Head 6 reads, at “to”`."""
+    head = figure["heads"][head_index]
+    reader = "The head" if head is None else f"Head {head}"
+    return f"{reader} reads, at “{as_read(figure['tokens'][query]).strip()}”"
+
+
+def as_read(label: str) -> str:
+    """Returns a token as it is read. Spaces stay spaces, unless the token has nothing else."""
+    if not label.strip():
+        return with_visible_spaces(label)
+    return label.replace("\n", "↵").replace("\t", "⇥")

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.by_path import ByPath
 
@@ -54,6 +55,7 @@ class Origin:
         axes: The axes of each array. The paths are in the order of the model.
         samples: A few values of each array, which show whether the user has changed it since.
         model: A weak reference to the model, so that a result keeps no weights alive.
+        tokenizer: The tokenizer that the model was loaded or shown with.
         tokens: The token ids that the model was called with, `[..., seq]`.
         padding_mask: True at the real ones among those tokens.
         targets: For an attribution, the target at each position, and any id that it is against.
@@ -65,6 +67,7 @@ class Origin:
     axes: dict[str, tuple[NamedAxis, ...]]
     samples: dict[str, np.ndarray]
     model: Callable[[], Any] | None
+    tokenizer: Any
     tokens: np.ndarray | None
     padding_mask: np.ndarray | None
     targets: tuple[np.ndarray, ...]
@@ -72,7 +75,8 @@ class Origin:
     baseline: float | None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "model": None}  # a weak reference can't be pickled
+        # A weak reference can't be pickled, and a tokenizer takes megabytes.
+        return {**vars(self), "model": None, "tokenizer": None}
 
     def __deepcopy__(self, _memo: object) -> "Origin":
         return self
@@ -143,6 +147,7 @@ def with_origin(
         axes={path: _named_axes(array.shape, axes[path]) for path, array in arrays.items()},
         samples={path: _sample_of(array) for path, array in arrays.items() if is_sampled},
         model=_weak_reference(model),
+        tokenizer=known_tokenizer(model),
         tokens=_known_array(tokens, kinds="iu"),
         padding_mask=_known_array(padding_mask, kinds="biu"),
         targets=() if _is_traced(targets) else tuple(np.array(ids) for ids in targets),

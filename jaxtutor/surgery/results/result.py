@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxtutor.surgery.results.axis_matching import UNNAMED, match_axes
 from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, POSITION, VOCAB, Origin, Tool
+from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_tracer
 
 
@@ -76,6 +77,7 @@ class ToolResult:
     tokens: np.ndarray | None = None
     padding_mask: np.ndarray | None = None
     _model: Any = None
+    _tokenizer: Any = None
 
     @classmethod
     def of(cls, value: object) -> "ToolResult | None":
@@ -102,7 +104,7 @@ class ToolResult:
         paths = [path for path in origin.axes if path in arrays]
         paths += [path for path in arrays if path not in origin.axes]
         return cls(
-            entries=[ResultEntry(str(path), arrays[path], axes[path]) for path in paths],
+            entries=[ResultEntry(path, arrays[path], axes[path]) for path in paths],
             tool=origin.tool,
             is_unchanged=is_unchanged,
             baseline=origin.baseline if is_unchanged else None,
@@ -111,12 +113,19 @@ class ToolResult:
             tokens=origin.tokens if can_trust("tokens") else None,
             padding_mask=origin.padding_mask if can_trust("tokens") else None,
             _model=origin.model if can_trust("model") else None,
+            _tokenizer=origin.tokenizer if can_trust("model") else None,
         )
 
     @property
     def model(self) -> Any:
         """The model that the result came from, or None if it is unknown or has been freed."""
         return self._model() if self._model else None
+
+    @property
+    def tokenizer(self) -> Any:
+        """The tokenizer that the model was loaded or shown with, or None."""
+        tokenizer = known_tokenizer(self.model)
+        return self._tokenizer if tokenizer is None else tokenizer
 
     @property
     def centre(self) -> float:
