@@ -107,7 +107,7 @@ class SweepRuns:
         self.patch_count: int = all_off.size
 
         def measure(replacements: list[Any], switch_index: Array) -> Array:
-            switches = split_by_site(all_off.at[switch_index].set(1, mode="drop"))
+            switches = split_by_site(all_off + (jnp.arange(all_off.size) == switch_index))
             switched_model = _with_switched_patches(model, swept_axes, replacements, switches)
             output = with_effects_handled(switched_model)(*args, **kwargs)
             return apply_metric(metric, output)

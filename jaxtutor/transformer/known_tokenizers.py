@@ -10,9 +10,9 @@ _tokenizers_by_owner: dict[int, Any] = {}
 
 def remember_tokenizer(model: Any, tokenizer: Any) -> None:
     """Notes a model's tokenizer for as long as the model, or an edit of it, is in memory."""
-    owner = _owner_of_tokens(model)
     if tokenizer is None:
         return
+    owner = _owner_of_tokens(model)
     if id(owner) not in _tokenizers_by_owner:
         try:
             weakref.finalize(owner, _tokenizers_by_owner.pop, id(owner), None)

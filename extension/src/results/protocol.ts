@@ -58,6 +58,8 @@ export interface ColouredTextData {
   kind: "text";
   /** The label of each token, as `token_label` gives it. */
   tokens: Array<string>;
+  /** What to write for each token, if that is not its label. See `running_texts`. */
+  texts?: Array<string>;
   values: Array<ShownNumber>;
   scale: ScaleData;
 }
@@ -66,6 +68,7 @@ export interface ColouredTextData {
 export interface AttentionTextData {
   kind: "attention";
   tokens: Array<string>;
+  texts?: Array<string>;
   /** The number of each head, or null if it is not known. */
   heads: Array<number | null>;
   /** The `[head, query, key]` weights, as float32 in base64. */

@@ -1,7 +1,7 @@
 /** Draws a text whose tokens are coloured by values, or by what an attention head reads. */
 
 import { button, html, setChildren } from "../dom";
-import { decodeBase64, formatToken } from "../format";
+import { decodeBase64, formatRounded, formatToken } from "../format";
 import type { AttentionTextData, ColouredTextData, ScaleData, ShownNumber } from "./protocol";
 import { formatShown, scaleLegend, shade, toShownNumber } from "./scale";
 
@@ -62,9 +62,10 @@ function nameOf(labels: string[], position: number): string {
 }
 
 /** Returns a text in which each token has the colour of its value, with the legend. */
-export function drawColouredText({ tokens, values, scale }: ColouredTextData): HTMLElement {
+export function drawColouredText(data: ColouredTextData): HTMLElement {
+  const { tokens, texts, values, scale } = data;
   const readout = html("p", { class: "jt-readout", "aria-live": "polite" });
-  const line: TokenLine = new TokenLine(tokens, (position) => {
+  const line: TokenLine = new TokenLine(texts ?? tokens, (position) => {
     readout.textContent = line.tokens[position]?.title ?? "";
   });
   line.paint(tokens, values, scale);
@@ -104,7 +105,7 @@ export class AttentionText {
     this.headIndex = Math.max(heads.indexOf(options.head ?? null), 0);
     this.fixedQuery = Math.min(options.query ?? lastPosition, lastPosition);
 
-    this.line = new TokenLine(tokens, (position) => this.show(position));
+    this.line = new TokenLine(data.texts ?? tokens, (position) => this.show(position));
     this.line.setTabStop(this.fixedQuery);
     this.line.element.addEventListener("pointerleave", () => this.show(this.fixedQuery));
     this.line.element.addEventListener("focusin", ({ target }) => {
@@ -151,18 +152,17 @@ export class AttentionText {
 
     const head = heads[this.headIndex] ?? null;
     const reader = head === null ? "The head" : `Head ${head}`;
-    const token = asRead(tokens[query] ?? "").trim();
+    const token = asRead((this.data.texts ?? tokens)[query] ?? "").trim();
     setChildren(this.heading, `${reader} reads, at “${token}”`);
     this.readout.textContent = `Most: ${largestWeights(tokens, weights)}`;
   }
 }
 
-/** Writes the three largest weights in full, since pointing at a token would change them. */
+/** Writes the three largest weights, since pointing at a token would change them. */
 function largestWeights(tokens: string[], weights: number[]): string {
   const keys = [...weights.keys()].filter((key) => !Number.isNaN(weights[key]));
   keys.sort((first, second) => (weights[second] ?? 0) - (weights[first] ?? 0));
   const largest = keys.slice(0, 3).filter((key, rank) => rank === 0 || weights[key] !== 0);
-  const describe = (key: number) =>
-    `${nameOf(tokens, key)}: ${formatShown(toShownNumber(weights[key] ?? NaN))}`;
+  const describe = (key: number) => `${nameOf(tokens, key)}: ${formatRounded(weights[key] ?? NaN)}`;
   return largest.map(describe).join(", ") || "nan";
 }

@@ -162,6 +162,7 @@ export class Editor {
       const attributes = {
         "aria-label": `Ablate head ${head}`,
         "aria-pressed": isMixed ? "mixed" : zeroed.includes(head),
+        "aria-current": head === this.explorer.pickedHead() || undefined,
         title: isMixed ? "Ablated in only some of the picked blocks" : undefined,
       };
       const toggle = button(String(head), onClick, attributes);

@@ -51,6 +51,8 @@ class FigureCaptions:
             return "Logit lens"
         if result.tool == Tool.ATTRIBUTION and result.is_unchanged:
             return self._attribution_title(position)
+        if result.tool == Tool.ATTRIBUTION and position is not None:
+            return "Values by head"  # and the subtitle names the position
         split = " and ".join(axis for axis in (HEAD, POSITION) if result.has_axis(axis)) or "layer"
         if result.tool == Tool.SWEEP and result.is_unchanged:
             return f"Effect on {result.metric_name or 'the metric'}, by {split}"

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from jaxtutor.explorer.edit.edits import source_code
 from jaxtutor.explorer.results.grids import FigureMaker, FigureView, can_draw
 from jaxtutor.explorer.results.protocol import ChoiceData, FigureData
 from jaxtutor.explorer.session import _is_tokenizer as is_tokenizer
 from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, Tool
 from jaxtutor.surgery.results.result import ToolResult
+from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.walk import type_name
 
 
@@ -92,6 +94,22 @@ class GridSession(FigureSession):
         return [choice for choice in choices if len(choice["options"]) > 1]
 
 
+class ShownFigure:
+    """The base class of what `jt.show` and `jt.show_tokens` return for a picture."""
+
+    _figure_session: FigureSession
+
+    @property
+    def tree(self) -> Any:
+        """The result or the values that are drawn."""
+        return self._figure_session.tree
+
+    @property
+    def code(self) -> str:
+        """The source of a function `edit(model)` that changes nothing, as an explorer's starts."""
+        return source_code([])
+
+
 def drawable_result(value: object) -> ToolResult | None:
     """Returns the result that a value holds, or None if it is better explored as a tree.
 
@@ -99,7 +117,8 @@ def drawable_result(value: object) -> ToolResult | None:
     """
     if not isinstance(value, dict):
         return None
-    if getattr(value, "origin", None) is None and not _names_only_heads(value):
+    is_from_a_tool = isinstance(value, ByPath) and value.origin is not None
+    if not is_from_a_tool and not _names_only_heads(value):
         return None
     result = ToolResult.of(value)
     if result is None or not can_draw(result):

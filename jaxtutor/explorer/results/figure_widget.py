@@ -7,8 +7,7 @@ import anywidget
 import traitlets
 
 from jaxtutor.explorer import lifetime
-from jaxtutor.explorer.edit.edits import source_code
-from jaxtutor.explorer.results.figure_session import FigureSession
+from jaxtutor.explorer.results.figure_session import FigureSession, ShownFigure
 from jaxtutor.explorer.results.picking import pick_in_explorers
 from jaxtutor.explorer.results.plain_text import figure_text
 from jaxtutor.explorer.results.protocol import ChooseMessage, PickMessage, PickReply
@@ -21,7 +20,7 @@ from jaxtutor.tree.walk import Place
 _STATIC = Path(__file__).parents[1] / "static"
 
 
-class FigureWidget(anywidget.AnyWidget):
+class FigureWidget(anywidget.AnyWidget, ShownFigure):
     """The live picture that `jt.show` returns for a result, and that `jt.show_tokens` returns.
 
     Like an explorer, it has `tree`, `selection` and `code`. It makes no edits.
@@ -46,16 +45,6 @@ class FigureWidget(anywidget.AnyWidget):
         self._is_displayed = False
         self.on_msg(self._on_message)
         jupyter_internals.let_widget_be_collected(self)
-
-    @property
-    def tree(self) -> Any:
-        """The result or the values that are drawn."""
-        return self._figure_session.tree
-
-    @property
-    def code(self) -> str:
-        """The source of a function `edit(model)` that changes nothing."""
-        return source_code([])
 
     @property
     def selection(self) -> Selection:

@@ -46,6 +46,8 @@ def can_draw(result: ToolResult) -> bool:
     column_count += result.size_of(UNNAMED)
     if row_count * column_count > _MAX_CELLS:
         return False
+    if result.has_axis(VOCAB) and result.tool != Tool.LENS:
+        return False
     return all(_can_draw_entry(entry) for entry in result.entries)
 
 
@@ -101,6 +103,9 @@ class FigureMaker:
         )
         if not self._result.has_axis(VOCAB):
             scale["isSigned"] = True
+        else:
+            for grid in grids:
+                grid["title"] = ""  # the lens is always of the blocks
         return {
             "kind": "grids",
             "title": self.captions.title(self.position),

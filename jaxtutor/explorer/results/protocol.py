@@ -71,6 +71,8 @@ class ColouredTextData(TypedDict):
     kind: Literal["text"]
     tokens: list[str]
     """The label of each token, as `token_label` gives it."""
+    texts: NotRequired[list[str]]
+    """What to write for each token, if that is not its label. See `running_texts`."""
     values: list[ShownNumber]
     scale: ScaleData
 
@@ -80,6 +82,7 @@ class AttentionTextData(TypedDict):
 
     kind: Literal["attention"]
     tokens: list[str]
+    texts: NotRequired[list[str]]
     heads: list[int | None]
     """The number of each head, or null if it is not known."""
     weights: str

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxtutor.data.special_tokens import encode_prompt
 from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.explorer.results.figure_session import FigureSession, check_tokenizer
-from jaxtutor.explorer.results.tokens import attention_text, coloured_text
+from jaxtutor.explorer.results.tokens import attention_text, coloured_text, running_texts
 from jaxtutor.explorer.results.views import view_of_figure
 from jaxtutor.explorer.run.token_labels import token_labels
 from jaxtutor.system.decoding import valid_unicode
@@ -48,23 +48,26 @@ def show_tokens(
     check_tokenizer(tokenizer)
     if any(is_tracer(leaf) for leaf in jax.tree.leaves((ids, values))):
         raise TypeError("jt.show_tokens needs real numbers, so call it outside jit, grad or vmap.")
-    labels = _labels_of(ids, tokenizer)
+    labels, texts = _labels_and_texts(ids, tokenizer)
     numbers = _checked_values(values, len(labels))
     figure = (
         coloured_text(labels, numbers) if numbers.ndim == 1 else attention_text(labels, numbers)
     )
+    if texts != labels:
+        figure["texts"] = texts
     return view_of_figure(FigureSession(values, figure))
 
 
-def _labels_of(ids: Any, tokenizer: Any) -> list[str]:
-    """Returns the label of each token, or raises an error if `ids` is not one sequence."""
+def _labels_and_texts(ids: Any, tokenizer: Any) -> tuple[list[str], list[str]]:
+    """Returns each token's label and what to write for it. `ids` must be one sequence."""
     if isinstance(ids, str):
         if tokenizer is None:
             raise TypeError("A text needs a tokenizer, as in tokenizer=tokenizer.")
         ids = encode_prompt(tokenizer, ids)
     if isinstance(ids, list | tuple) and all(isinstance(token, str) for token in ids):
         _check_length(len(ids))
-        return [valid_unicode(token) for token in ids]
+        labels = [valid_unicode(token) for token in ids]
+        return labels, labels
 
     array = _as_array(ids, "token ids")
     if array.dtype.kind not in "iu":
@@ -80,7 +83,8 @@ def _labels_of(ids: Any, tokenizer: Any) -> list[str]:
         raise ValueError(f"A token id can't be negative, but one is {array.min()}.")
     different_ids = np.unique(array).tolist()
     label_by_id = dict(zip(different_ids, token_labels(tokenizer, different_ids), strict=True))
-    return [label_by_id[token_id] for token_id in array.tolist()]
+    labels = [label_by_id[token_id] for token_id in array.tolist()]
+    return labels, running_texts(tokenizer, array.tolist(), labels)
 
 
 def _check_length(token_count: int) -> None:

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from jaxtutor.explorer.results.protocol import (
     AttentionTextData,
+    ColouredTextData,
     FigureData,
     ScaleData,
     ShownNumber,
@@ -69,13 +70,13 @@ def figure_html(
 
     if figure["kind"] == "text":
         title = ""
-        tokens = _drawn_tokens(figure["tokens"], figure["values"], scale)
+        tokens = _drawn_tokens(figure, figure["values"])
         folded = []
     else:
         head, query = reader[0], reader[1] % len(figure["tokens"])
         title = reading_title(figure, head, query)
         weights = weights_of(figure)[head, query].tolist()
-        tokens = _drawn_tokens(figure["tokens"], weights, scale, query)
+        tokens = _drawn_tokens(figure, weights, query)
         budget = _TOKENS_IN_A_PAGE if is_page else _TOKENS_IN_A_NOTEBOOK
         folded = _other_readings(figure, head, query, budget)
     template = "explorer/results/templates/tokens.html"
@@ -102,16 +103,20 @@ def _channels(name: str) -> bytes:
 
 
 def _drawn_tokens(
-    labels: list[str], values: Sequence[ShownNumber], scale: ScaleData, query: int | None = None
+    figure: ColouredTextData | AttentionTextData,
+    values: Sequence[ShownNumber],
+    query: int | None = None,
 ) -> list[_DrawnToken]:
+    labels = figure["tokens"]
+    texts = figure.get("texts", labels)
     tokens = []
     for position, (label, value) in enumerate(zip(labels, values, strict=False)):
         number = float(value)
         tokens.append(
             _DrawnToken(
-                text=as_read(label),
+                text=as_read(texts[position]),
                 description=f"“{with_visible_spaces(label)}” at {position}: {exact_text(number)}",
-                background=background_of(shown_number(number), scale),
+                background=background_of(shown_number(number), figure["scale"]),
                 is_query=position == query,
                 ends_line="\n" in label,
             )
@@ -129,9 +134,7 @@ def _other_readings(
     def line(label: str, head: int, query: int) -> _DrawnLine:
         row = weights[head, query]
         seen = row if row[query + 1 :].any() else row[: query + 1]  # a causal head sees no further
-        return _DrawnLine(
-            label, _drawn_tokens(figure["tokens"], seen.tolist(), figure["scale"], query)
-        )
+        return _DrawnLine(label, _drawn_tokens(figure, seen.tolist(), query))
 
     folded = []
     if head_count > 1 and head_count * token_count <= budget:

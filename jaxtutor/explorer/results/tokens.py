@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,10 @@ from jaxtutor.explorer.results.protocol import AttentionTextData, ColouredTextDa
 from jaxtutor.explorer.results.scales import scale_for, shown_number
 from jaxtutor.explorer.run.token_labels import with_visible_spaces
 from jaxtutor.explorer.values.encoding import as_base64
+
+_BROKEN_CHARACTER = "\ufffd"
+_UNFINISHED_MARK = "⋯"
+_MAX_TOKENS_IN_A_GROUP = 16
 
 
 def coloured_text(labels: Sequence[str], values: ArrayLike, label: str = "") -> ColouredTextData:
@@ -44,6 +49,43 @@ def attention_text(
     }
 
 
+def running_texts(tokenizer: Any, ids: Sequence[int], labels: Sequence[str]) -> list[str]:
+    """Returns what to write for each token, so that the text can be read in any script.
+
+    Where several tokens make up a character, the last shows it and the others show "⋯". Bytes
+    that never make a visible character keep their labels, as all other tokens do.
+    """
+    texts = list(labels)
+    is_partial = {token: _BROKEN_CHARACTER in _decoded(tokenizer, [token]) for token in set(ids)}
+    start = 0
+    while start < len(ids):
+        group_size, whole_text = _first_whole_text(tokenizer, ids, start, is_partial)
+        if whole_text:
+            texts[start : start + group_size] = [*[_UNFINISHED_MARK] * (group_size - 1), whole_text]
+        start += group_size
+    return texts
+
+
+def _first_whole_text(
+    tokenizer: Any, ids: Sequence[int], start: int, is_partial: dict[int, bool]
+) -> tuple[int, str]:
+    """Returns how many partial tokens from `start` make whole characters, and those characters."""
+    for end in range(start, min(start + _MAX_TOKENS_IN_A_GROUP, len(ids))):
+        if not is_partial[ids[end]]:
+            break
+        text = _decoded(tokenizer, ids[start : end + 1])
+        if _BROKEN_CHARACTER not in text:
+            return end + 1 - start, text if text.isprintable() else ""
+    return 1, ""
+
+
+def _decoded(tokenizer: Any, ids: Sequence[int]) -> str:
+    try:
+        return str(tokenizer.decode(list(ids)))
+    except Exception:  # there is no tokenizer, or it lacks an id, and then the label says so
+        return ""
+
+
 def weights_of(figure: AttentionTextData) -> np.ndarray:
     """Returns the `[head, query, key]` weights that a picture of attention holds."""
     token_count = len(figure["tokens"])
@@ -55,7 +97,8 @@ def reading_title(figure: AttentionTextData, head_index: int, query: int) -> str
     """Returns the heading over what one token reads, such as `Head 6 reads, at “to”`."""
     head = figure["heads"][head_index]
     reader = "The head" if head is None else f"Head {head}"
-    return f"{reader} reads, at “{as_read(figure['tokens'][query]).strip()}”"
+    text = figure.get("texts", figure["tokens"])[query]
+    return f"{reader} reads, at “{as_read(text).strip()}”"
 
 
 def as_read(label: str) -> str:

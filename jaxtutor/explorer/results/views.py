@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
-from jaxtutor.explorer.results.figure_session import FigureSession, session_of_result
+from jaxtutor.explorer.results.figure_session import FigureSession, ShownFigure, session_of_result
 from jaxtutor.explorer.results.plain_text import figure_text
 from jaxtutor.explorer.results.still_picture import figure_html
 from jaxtutor.rendering.templates import render
@@ -11,12 +11,11 @@ if TYPE_CHECKING:
     from jaxtutor.explorer.results.figure_widget import FigureWidget
 
 
-class StaticFigure:
+class StaticFigure(ShownFigure):
     """Takes the widget's place where no widgets are installed."""
 
     def __init__(self, session: FigureSession) -> None:
         self._figure_session = session
-        self.tree = session.tree
 
     def _repr_html_(self) -> str:
         return str(figure_html(self._figure_session.figure))
@@ -38,8 +37,10 @@ def figure_page(
     tree: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tokenizer: Any
 ) -> str | None:
     """Returns the page of `jt.to_html` for a result or a picture, and None for anything else."""
-    session = getattr(tree, "__dict__", {}).get("_figure_session")
-    if not isinstance(session, FigureSession):
+    session: FigureSession | None
+    if isinstance(tree, ShownFigure):
+        session = tree._figure_session
+    else:
         session = session_of_result(tree, args, kwargs, tokenizer)
     if session is None:
         return None

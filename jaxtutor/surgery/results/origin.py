@@ -16,6 +16,7 @@ import numpy as np
 from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.by_path import ByPath
+from jaxtutor.tree.sharding import no_mesh
 
 LAYER = "layer"  # the layers of a Stack, which share one path
 EXAMPLE = "example"
@@ -174,10 +175,12 @@ def _named_axes(shape: tuple[int, ...], names: tuple[str, ...]) -> tuple[NamedAx
 
 def _sample_of(array: Any) -> np.ndarray:
     """Returns evenly spaced values of an array, or all of them if it is small."""
-    with jax.ensure_compile_time_eval():
-        if array.size > _SAMPLE_SIZE:
-            array = array.reshape(-1)[:: array.size // _SAMPLE_SIZE]
-    return np.array(jax.device_get(array)).real.astype(np.float64).reshape(-1)
+    is_on_one_device = isinstance(array, jax.Array) and len(array.devices()) == 1
+    if array.size <= _SAMPLE_SIZE or not is_on_one_device:
+        array = np.asarray(array)  # JAX may refuse to flatten a sharded array
+    with no_mesh():
+        sample = array.reshape(-1)[:: max(array.size // _SAMPLE_SIZE, 1)]
+    return np.asarray(sample).real.astype(np.float64)
 
 
 def _is_traced(tree: Any) -> bool:

@@ -13,6 +13,7 @@ from jaxtutor.surgery.results.axis_matching import UNNAMED, match_axes
 from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, POSITION, VOCAB, Origin, Tool
 from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_tracer
+from jaxtutor.tree.by_path import ByPath
 
 
 class ResultEntry(NamedTuple):
@@ -87,9 +88,8 @@ class ToolResult:
         if not all(isinstance(path, str) and _is_readable(item) for path, item in value.items()):
             return None
         arrays = {path: _as_array(item) for path, item in value.items()}
-        origin = getattr(value, "origin", None)
-        if isinstance(origin, Origin):
-            return cls._with_origin(arrays, origin, getattr(value, "was_traced", False))
+        if isinstance(value, ByPath) and value.origin is not None:
+            return cls._with_origin(arrays, value.origin, value.was_traced)
         return cls([_entry_of_user(path, array) for path, array in arrays.items()])
 
     @classmethod

@@ -1,0 +1,110 @@
+"""A result knows its axes and its model, and is still the dict that it always was."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtutor as jt
+from jaxtutor.surgery.results.axis_matching import match_axes
+from jaxtutor.surgery.results.origin import NamedAxis
+from jaxtutor.surgery.results.result import ToolResult
+from tests.support import close
+
+TOKENS = np.array([3, 1, 4, 1])  # as many as the model has heads, so that sizes tell nothing
+HEADS = "blocks.1.attention.heads"
+
+
+def last_logit(logits):
+    return logits[-1, 7]
+
+
+@pytest.fixture(scope="module")
+def by_head(model):
+    return jt.sweep(model, {HEADS: 0.0}, TOKENS, metric=last_logit, over="head")
+
+
+@pytest.fixture(scope="module")
+def parts(model):
+    return jt.logit_attribution(model, TOKENS, 7)
+
+
+def axes_of(result, path=HEADS):
+    return {entry.path: entry.axes for entry in ToolResult.of(result).entries}[path]
+
+
+def test_a_sweep_gives_each_heads_change_from_a_plain_call(model, by_head):
+    plain = last_logit(model(TOKENS))
+    ablated = [last_logit(jt.ablate_heads(model, [(1, head)])(TOKENS)) for head in range(4)]
+    changes = np.array(ablated) - float(plain)
+    result = ToolResult.of(by_head)
+    close(by_head[HEADS], np.array(ablated))
+    close(np.array(result.numbers_by_head()[HEADS]), changes)
+    assert result.number_by_path() == {HEADS: pytest.approx(max(changes, key=abs), abs=2e-4)}
+
+
+def test_an_attributions_numbers_add_up_to_the_last_logit(model, parts):
+    total = sum(ToolResult.of(parts).number_by_path().values())
+    assert total == pytest.approx(float(last_logit(model(TOKENS))), abs=1e-3)
+
+
+def test_changed_numbers_lose_their_baseline(by_head):
+    assert ToolResult.of(jax.device_get(by_head)).baseline == ToolResult.of(by_head).baseline != 0
+    doubled = jax.tree.map(lambda value: 2 * value, by_head)
+    assert ToolResult.of(doubled).numbers_by_head() == {HEADS: doubled[HEADS].tolist()}
+
+
+def test_the_axes_survive_copies_and_transformations(parts):
+    copies = [copy.copy(parts), copy.deepcopy(parts), pickle.loads(pickle.dumps(parts))]
+    negate = jax.jit(lambda result: jax.tree.map(jnp.negative, result))
+    for result in [*copies, negate(parts)]:
+        assert list(result) == list(parts)
+        assert axes_of(result) == ("position", "head")
+    assert axes_of(jax.tree.map(lambda share: share[-1], parts)) == ("head",)
+
+
+def test_a_result_is_still_a_dict_that_goes_with_any_other(model, by_head, tmp_path):
+    _, captured = jt.capture(model, HEADS)(TOKENS)
+    scaled = jax.tree.map(lambda effect, heads: effect[:, None] * heads, by_head, captured)
+    assert jt.patch(model, scaled)(TOKENS).shape == (4, 50)
+    assert jax.tree.map(np.ndarray.tolist, jax.device_get(by_head)) == {
+        HEADS: by_head[HEADS].tolist()
+    }
+    jt.save(by_head, tmp_path / "effects")
+    assert not jt.diff(jt.load(tmp_path / "effects"), by_head)
+    assert jt.sweep(model, {}, TOKENS, metric=last_logit) == {}
+
+
+def test_a_jit_that_is_used_again_hands_no_result_the_labels_of_another(model, by_head):
+    by_position = jt.sweep(model, {HEADS: 0.0}, TOKENS[::-1], metric=last_logit, over="position")
+    negate = jax.jit(lambda result: jax.tree.map(jnp.negative, result))
+    negate(by_head)
+    assert axes_of(negate(by_position)) == ("",)
+    assert ToolResult.of(negate(by_position)).tokens is None
+    assert jax.tree.map(jnp.outer, by_head, by_position)[HEADS].shape == (4, 4)
+
+
+def test_a_result_does_not_keep_its_model_alive(model):
+    other = jax.tree.map(lambda weight: weight + 1, model)
+    weight = weakref.ref(other.embedding)
+    lens = jt.logit_lens(other, TOKENS)
+    assert ToolResult.of(lens).model is other
+    del other
+    gc.collect()
+    assert weight() is None and ToolResult.of(lens).model is None
+
+
+def test_an_axis_never_gets_the_name_of_another():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        sizes = rng.integers(2, 5, 3).tolist()
+        axes = tuple(map(NamedAxis, ("example", "position", "head"), sizes))
+        kept = [axis for axis in axes if rng.random() < 0.6]
+        names = match_axes({"a": axes}, {"a": tuple(axis.size for axis in kept)})["a"]
+        allowed = [(axis.name,) if len(set(sizes)) == 3 else (axis.name, "") for axis in kept]
+        assert all(name in choices for name, choices in zip(names, allowed, strict=True))
