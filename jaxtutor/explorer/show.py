@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.explorer.results.figure_session import session_of_result
-from jaxtutor.explorer.results.picking import add_explorer
 from jaxtutor.explorer.results.views import view_of_figure
 from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.explorer.snapshot import StaticExplorer
@@ -42,6 +41,4 @@ def show(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwargs:
         from jaxtutor.explorer.widget import Explorer
     except ImportError:  # Jupyter is not installed, as on a bare GPU machine
         return cast("Explorer", StaticExplorer(session))
-    view = Explorer(session)
-    add_explorer(view)
-    return view
+    return Explorer(session)

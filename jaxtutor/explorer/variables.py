@@ -27,6 +27,11 @@ def register_view(view_id: str, view: object) -> None:
     _views_by_id[view_id] = view
 
 
+def registered_views() -> list[Any]:
+    """Returns the views that are still in memory. Some of them may be closed."""
+    return list(_views_by_id.values())
+
+
 def find_view(view_id: str) -> Any:
     """Returns an open explorer by its id. Copy Python uses this if no variable holds the view.
 

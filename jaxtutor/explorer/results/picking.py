@@ -1,18 +1,11 @@
 """Picks a head or a layer in the explorers of a model, when its cell in a grid is clicked."""
 
 import re
-import sys
-import weakref
 from typing import Any
 
-_explorers: weakref.WeakSet[Any] = weakref.WeakSet()
+from jaxtutor.explorer.variables import name_in_running_code, registered_views
 
 _LAYER_NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
-
-
-def add_explorer(explorer: Any) -> None:
-    """Lets grids pick rows in an explorer. This does not keep the explorer alive."""
-    _explorers.add(explorer)
 
 
 def pick_in_explorers(model: Any, path: str, head: int | None) -> str:
@@ -31,8 +24,8 @@ def pick_in_explorers(model: Any, path: str, head: int | None) -> str:
             "The model that this came from is not known, or is no longer in memory. Keep it in a "
             "variable, compute the result from that, and open it with `jt.show`."
         )
-    name = _variable_that_holds(model)
-    explorers = [explorer for explorer in _explorers if _shows(explorer, model)]
+    name = name_in_running_code(model)
+    explorers = [explorer for explorer in registered_views() if _shows(explorer, model)]
     if not explorers:
         call = f"`jt.show({name})`" if name else "`jt.show` on the model that this came from"
         return f"To pick this in the explorer, run {call} in another cell, and click again."
@@ -66,11 +59,3 @@ def _pick(explorer: Any, path: str, head: int | None) -> bool:
             explorer._picked = [row_id]
             explorer._picked_head = head
     return True
-
-
-def _variable_that_holds(model: Any) -> str | None:
-    """Returns the first public variable of the notebook that holds this very object."""
-    for name, value in list(vars(sys.modules["__main__"]).items()):
-        if value is model and name.isidentifier() and not name.startswith("_"):
-            return name
-    return None
