@@ -15,8 +15,9 @@ _MAX_NAMES_IN_LABEL = 3
 
 def simplify(flow: Flow) -> None:
     """Changes a pruned graph in place. No arrow between layers is added or lost."""
+    reader_counts = _reader_counts(flow)
     for box in _boxes(flow):
-        _join_library_calls(box)
+        _join_library_calls(box, reader_counts)
     _hide_rearranging(flow)
     reader_counts = _reader_counts(flow)
     for box in reversed(_boxes(flow)):  # so that a box comes after those in it
@@ -57,7 +58,7 @@ def _absorb(earlier: FlowNode, later: FlowNode) -> None:
     later.weights = earlier.weights
 
 
-def _join_library_calls(box: FlowNode) -> None:
+def _join_library_calls(box: FlowNode, reader_counts: Counter[FlowNode]) -> None:
     """Makes one node of the equations that one call made, as a call of `jax.nn.softmax` does."""
 
     def call_of(node: FlowNode) -> markers.LibraryCall | None:
@@ -68,20 +69,24 @@ def _join_library_calls(box: FlowNode) -> None:
     children: list[FlowNode] = []
     for call, run in itertools.groupby(box.children, call_of):
         nodes = list(run)
-        children += _joined(nodes, call.function) if call else nodes
+        if call and _has_one_result(nodes, reader_counts):
+            nodes = [_joined(nodes, call.function)]
+        children += nodes
     box.children = children
 
 
-def _joined(run: list[FlowNode], function: str | None) -> list[FlowNode]:
-    """Joins the connected nodes of one call, if the call has only one result that is used."""
-    names = {node: [] if _only_rearranges(node) else [node.label] for node in run}
-    read = {value.source for node in run for value in node.inputs}
-    ends = [node for node in run if node not in read]
-    if len(ends) > 1:
-        return run
-    [end] = ends
+def _has_one_result(run: list[FlowNode], reader_counts: Counter[FlowNode]) -> bool:
+    """Returns whether each node but the last is read by the others, and by nothing else."""
+    counts = Counter(source for node in run for source in {value.source for value in node.inputs})
+    return all(0 < counts[node] == reader_counts[node] for node in run[:-1])
+
+
+def _joined(run: list[FlowNode], function: str | None) -> FlowNode:
+    """Makes the last of some nodes stand for all of them, and returns it."""
+    names = [node.label for node in run if not _only_rearranges(node)]
+    end = run[-1]
     members = set(run)
-    label = function or _label_from([name for node in run for name in names[node]]) or end.label
+    label = function or _label_from(names) or end.label
     inputs = [value for node in run for value in node.inputs if value.source not in members]
     end.label = label
     end.inputs = list(dict.fromkeys(inputs))
@@ -90,7 +95,7 @@ def _joined(run: list[FlowNode], function: str | None) -> list[FlowNode]:
     end.outputs = [value for node in run for value in node.outputs]
     for value in end.outputs:
         value.source = end
-    return [end]
+    return end
 
 
 def _label_from(names: list[str]) -> str:

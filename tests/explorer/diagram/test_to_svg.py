@@ -136,6 +136,21 @@ def test_a_plain_function_shows_its_operations():
     assert drawn.labels("input") == ["x, f32[4]", "y, f32[4]"]
 
 
+def test_a_running_sum_gives_a_reader_only_what_has_been_added_so_far():
+    class RunningSum(nn.Layer):
+        terms: list
+        reader: nn.Layer
+
+        def __call__(self, x):
+            sums = [x]
+            for term in [layer(x) for layer in self.terms]:
+                sums.append(sums[-1] + term)
+            return self.reader(sums[1]), sums[-1]
+
+    drawn = picture(RunningSum([linear(0), linear(1)], linear(2)), X)
+    assert drawn.layer_arrows() == {("terms.0", "reader")}
+
+
 def test_a_gradient_has_a_frame_for_its_backward_pass():
     drawn = picture(jax.grad(lambda x: jnp.sin(x) * x), 2.0)
     assert drawn.labels("frame") == ["backward pass"]
