@@ -23,6 +23,7 @@ import "./styles/base.css";
 import "./styles/tree.css";
 import "./styles/inspector.css";
 import "./styles/pages.css";
+import "./styles/run.css";
 import { Tabs, replyPage } from "./tabs";
 import { watchTheme } from "./theme";
 
@@ -51,6 +52,7 @@ class Explorer implements ExplorerContext {
   private readonly drawer = html("section", { class: "jt-drawer", hidden: true });
   private readonly footer = new Footer(this);
   private readonly compiledPage: CompiledPage;
+  private readonly runPage: RunPage;
   private readonly structurePage: StructurePage;
   private readonly tabs: Tabs<TabName>;
   private shownVersion = -1;
@@ -62,9 +64,10 @@ class Explorer implements ExplorerContext {
     this.viewState = new ViewState(model);
     this.structurePage = new StructurePage(this, () => this.tabs.show("Structure"));
     this.compiledPage = new CompiledPage(this);
+    this.runPage = new RunPage(this);
     const pages = {
       Structure: this.structurePage,
-      Run: new RunPage(this),
+      Run: this.runPage,
       Changes: replyPage(
         () => this.kernel.ask("changes", {}),
         (changes) => drawChanges(this, changes),
@@ -145,7 +148,10 @@ class Explorer implements ExplorerContext {
     return this.pendingPredictions;
   }
 
-  readonly onPick = (): void => void this.structurePage.onPick();
+  readonly onPick = (): void => {
+    void this.structurePage.onPick();
+    this.runPage.onPick();
+  };
 
   readonly onCode = (): void => this.footer.setCode(this.model.get("code"));
 

@@ -67,7 +67,8 @@ export interface PromptData {
 /** What the Run tab can offer for a language model. */
 export interface LanguageModelData {
   hasTokenizer: boolean;
-  hasLens: boolean;
+  /** Whether it is a `jt.Transformer`, which the lens, patching and continuing need. */
+  isTransformer: boolean;
   prompt: PromptData | null;
 }
 
@@ -121,8 +122,11 @@ export interface OriginalOutputSource {
 /** Names the attention pattern of one head. */
 export interface AttentionSource {
   kind: "attention";
+  /** It counts the attention layers that run, and so may differ from the number of the block. */
   layer: number;
   head: number;
+  /** Whether it is a head of the model as it was before the edits. */
+  isBefore?: boolean;
 }
 
 /** Names one of the values that a request sent or got. */

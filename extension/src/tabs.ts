@@ -42,9 +42,11 @@ export class Tabs<Name extends string> {
     this.list.addEventListener("keydown", (event) => {
       const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
       if (!step) return;
-      const index = (this.names.indexOf(this.current) + step + tabs.length) % tabs.length;
-      tabs[index]?.click();
-      tabs[index]?.focus();
+      const shownTabs = tabs.filter((tab) => !tab.hidden);
+      const index = shownTabs.findIndex((tab) => tab.ariaSelected === "true");
+      const next = shownTabs.at((index + step) % shownTabs.length);
+      next?.click();
+      next?.focus();
     });
   }
 

@@ -11,6 +11,7 @@ from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import (
     ArraySource,
+    AttentionSource,
     BranchData,
     RowData,
     RowFlag,
@@ -207,7 +208,7 @@ class Inspection:
             case {"kind": "original", "index": int(index)}:
                 return ArrayView(self.original_output[index].array)
             case {"kind": "attention"}:
-                return self.require_language().view_of_head(source)
+                return self.require_language().view_of_head(cast(AttentionSource, source))
             case {"kind": "step", "step": int(step), "index": int(index)}:
                 array = self.recording.steps[step].values[index].array
                 if array is not None:

@@ -105,7 +105,8 @@ class LanguageModelData(TypedDict):
     """What the Run tab can offer for a language model."""
 
     hasTokenizer: bool
-    hasLens: bool
+    isTransformer: bool
+    """Whether it is a `jt.Transformer`, which the lens, patching and continuing need."""
     prompt: PromptData | None
 
 
@@ -169,7 +170,10 @@ class AttentionSource(TypedDict):
 
     kind: Literal["attention"]
     layer: int
+    """It counts the attention layers that run, and so may differ from the number of the block."""
     head: int
+    isBefore: NotRequired[bool]
+    """Whether it is a head of the model as it was before the edits."""
 
 
 class StepSource(TypedDict):

@@ -18,6 +18,7 @@ from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import LanguageModelData, StructureData
 from jaxtutor.explorer.run.applied import with_weights_as_model
+from jaxtutor.explorer.run.experiments import Experiments
 from jaxtutor.explorer.run.language import Prompt, token_ids
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.values.changes import path_in_new_tree
@@ -43,6 +44,7 @@ class ExplorerSession:
         name: The variable that held the tree when it was shown, if there was one.
         history: The edits.
         colours: What the diagram is coloured by.
+        experiments: The Run tab's latest patching and continuations.
         inspection: The current tree and input, and what is known about them.
         version: A number that goes up whenever there is a new inspection.
         flag_version: A number that goes up whenever the check for NaN has flagged more rows.
@@ -75,6 +77,7 @@ class ExplorerSession:
         self.version = 0
         self.flag_version = 0
         self.colours = DiagramColours()
+        self.experiments = Experiments(self.colours)
         self.show_tree(tree)
         self.view_state: dict[str, Any] = {"tab": self._first_tab()}
 
@@ -134,6 +137,7 @@ class ExplorerSession:
             previous=self.inspection if self.version else None,
             known_diff=self._diff,
         )
+        self.experiments.follow(self.inspection)
         self.version += 1
 
     def restore_point(self) -> Callable[[], None]:
@@ -191,7 +195,7 @@ class ExplorerSession:
     def _describe_language_model(self) -> LanguageModelData:
         return {
             "hasTokenizer": self._tokenizer is not None,
-            "hasLens": find_transformer(self.inspection.tree) is not None,
+            "isTransformer": find_transformer(self.inspection.tree) is not None,
             "prompt": self._prompt.describe() if self._prompt else None,
         }
 

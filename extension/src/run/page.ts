@@ -4,19 +4,39 @@ import type { ExplorerContext } from "../context";
 import { type Child, errorNote, html, note, noteWithCode, setChildren, toolbar } from "../dom";
 import { linkToRow } from "../links";
 import type { LanguageModelData, PromptData } from "../protocol";
-import { drawWhenReady } from "../slot";
-import { Tabs, replyPage } from "../tabs";
+import { Slot, drawWhenReady } from "../slot";
+import { type Page, Tabs } from "../tabs";
 import { arrayChooser } from "../values/values";
-import { drawAttention } from "./attention";
+import { AttentionPage } from "./attention";
+import { ContinuingPage } from "./continuing";
 import { drawLens } from "./lens";
+import { PatchingPage } from "./patching";
 import { drawPredictions } from "./predictions";
+import { FormResults, onSubmit, promptBox } from "./prompt_form";
+
+type ViewName = "Predictions" | "Attention" | "Logit lens" | "Patching" | "Continue";
+
+const VIEWS_OF_ANY_MODEL: ViewName[] = ["Predictions", "Attention"];
+
+/** One view of the run of a prompt. */
+interface PromptView extends Page {
+  /** Takes away what it shows, because the prompt has changed. */
+  clear(): void;
+  onPick?(): void;
+}
+
+/** Returns a view that asks the kernel one thing, and draws the reply. */
+function replyView<T>(ask: () => Promise<T>, draw: (reply: T) => Child[]): PromptView {
+  const slot = new Slot();
+  return {
+    element: slot.element,
+    refresh: () => void slot.fill(ask(), draw),
+    clear: () => slot.show(),
+  };
+}
 
 export class RunPage {
-  private readonly promptBox = html("textarea", {
-    rows: 2,
-    "aria-label": "Prompt",
-    spellcheck: false,
-  });
+  private readonly promptBox = promptBox("Prompt");
   private readonly form = html(
     "form",
     { class: "jt-prompt" },
@@ -24,54 +44,74 @@ export class RunPage {
     html("button", { type: "submit", class: "jt-primary" }, "Run"),
   );
   private readonly messages = html("div");
-  private readonly results = html("div");
-  readonly element = html("div", { class: "jt-page" }, this.form, this.messages, this.results);
-  private readonly tabs: Tabs<"Predictions" | "Attention" | "Logit lens">;
+  private readonly problem = html("div");
+  private readonly results = new FormResults(
+    this.form,
+    { isChanged: () => this.isPromptChanged(), restore: () => this.restorePrompt() },
+    { notice: "This text has not been run.", restore: "Back to the last prompt" },
+  );
+  readonly element = html(
+    "div",
+    { class: "jt-page jt-run" },
+    this.form,
+    this.messages,
+    this.problem,
+    this.results.element,
+  );
+  private readonly views: Record<ViewName, PromptView>;
+  private readonly tabs: Tabs<ViewName>;
   /** The prompt that the kernel last sent. */
-  private lastPrompt?: string;
+  private lastPrompt?: PromptData;
 
   constructor(private readonly explorer: ExplorerContext) {
     const { kernel } = explorer;
-    const chosenHead = { layer: 0, head: 0 };
-    const pages = {
-      Predictions: replyPage(() => explorer.predictions(), drawPredictions),
-      Attention: replyPage(
-        () => kernel.ask("attention", {}),
-        (layers) => drawAttention(explorer, layers, chosenHead),
-      ),
-      "Logit lens": replyPage(() => kernel.ask("lens", {}), drawLens),
+    this.views = {
+      Predictions: replyView(() => explorer.predictions(), drawPredictions),
+      Attention: new AttentionPage(explorer),
+      "Logit lens": replyView(() => kernel.ask("lens", {}), drawLens),
+      Patching: new PatchingPage(explorer),
+      Continue: new ContinuingPage(explorer),
     };
-    this.tabs = new Tabs("Views of the run", pages, "Predictions");
-    this.form.addEventListener("submit", (event) => {
-      event.preventDefault();
-      this.showErrorOf(kernel.ask("prompt", { text: this.promptBox.value }));
-    });
-    this.promptBox.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      this.form.requestSubmit();
-    });
+    const openView = explorer.remembered<ViewName>("run.tab");
+    this.tabs = new Tabs("Views of the run", this.views, "Predictions", openView);
+    onSubmit(this.form, () => void this.runPrompt());
   }
 
   refresh(): void {
     const { language, run } = this.explorer.structure();
+    const { content } = this.results;
     this.form.hidden = !language;
     if (language) this.updatePromptBox(language);
     setChildren(this.messages, language?.prompt && this.sequenceChooser(language.prompt));
+    this.results.hideIfChanged();
 
     if (run?.error) {
       const link = linkToRow(this.explorer, run.failedRow ?? "", "Show the layer that fails");
-      setChildren(this.results, errorNote(run.error), toolbar(link));
+      setChildren(content, errorNote(run.error), toolbar(link));
     } else if (language?.prompt) {
-      setChildren(this.results, this.tabs.list, this.tabs.body);
-      const lensTab = this.tabs.list.lastElementChild;
-      lensTab?.toggleAttribute("hidden", !language.hasLens);
-      this.tabs.refresh();
+      this.showViews(language);
     } else if (run) {
-      setChildren(this.results, this.drawOutputs());
+      setChildren(content, this.drawOutputs());
     } else {
-      setChildren(this.results, noteWithCode(this.whyNothingIsShown()));
+      setChildren(content, noteWithCode(this.whyNothingIsShown()));
     }
+  }
+
+  /** Tells the views that other rows, or another head, have been picked. */
+  onPick(): void {
+    for (const view of Object.values(this.views)) view.onPick?.();
+  }
+
+  private showViews({ isTransformer }: LanguageModelData): void {
+    const { tabs } = this;
+    // Putting them in again would take the focus from whatever has it.
+    if (!tabs.list.parentElement) setChildren(this.results.content, tabs.list, tabs.body);
+    const isOffered = (name: ViewName) => isTransformer || VIEWS_OF_ANY_MODEL.includes(name);
+    (Object.keys(this.views) as ViewName[]).forEach((name, index) => {
+      tabs.list.children[index]?.toggleAttribute("hidden", !isOffered(name));
+    });
+    if (!isOffered(tabs.current)) tabs.current = "Predictions";
+    tabs.refresh();
   }
 
   private whyNothingIsShown(): string {
@@ -81,10 +121,35 @@ export class RunPage {
     return "This is not a model or a function, so there is nothing to run.";
   }
 
-  /** Shows a request's error under the prompt. If there is none, the kernel sends new rows. */
-  private showErrorOf(pendingReply: Promise<null>): void {
-    this.messages.querySelector(".jt-problem")?.remove();
-    pendingReply.catch((error: Error) => this.messages.append(errorNote(error.message)));
+  private async runPrompt(): Promise<void> {
+    const text = this.promptBox.value;
+    const isAccepted = await this.showErrorOf(this.explorer.kernel.ask("prompt", { text }));
+    // The kernel may spell the prompt in another way, as it does with a list of ids.
+    if (isAccepted && this.promptBox.value === text) this.restorePrompt();
+    this.results.hideIfChanged();
+  }
+
+  /** Shows a request's error under the prompt, and says whether it went well. */
+  private async showErrorOf(pendingReply: Promise<null>): Promise<boolean> {
+    setChildren(this.problem);
+    try {
+      await pendingReply;
+      return true;
+    } catch (error) {
+      setChildren(this.problem, errorNote((error as Error).message));
+      return false;
+    }
+  }
+
+  private isPromptChanged(): boolean {
+    if (!this.lastPrompt) return false;
+    const asInBox = this.lastPrompt.text.replace(/\r\n?/g, "\n");
+    return this.promptBox.value !== asInBox;
+  }
+
+  private restorePrompt(): void {
+    if (this.lastPrompt) this.promptBox.value = this.lastPrompt.text;
+    setChildren(this.problem);
   }
 
   private updatePromptBox({ prompt, hasTokenizer }: LanguageModelData): void {
@@ -92,9 +157,11 @@ export class RunPage {
       ? "A prompt. Enter runs it, and Shift+Enter starts a line."
       : "Token ids, such as 3 1 4";
     // An edit sends the same prompt again, which must not replace what the user is typing.
-    if (!prompt || prompt.text === this.lastPrompt) return;
-    this.lastPrompt = prompt.text;
-    this.promptBox.value = prompt.text;
+    if (JSON.stringify(prompt ?? undefined) === JSON.stringify(this.lastPrompt)) return;
+    if (this.lastPrompt) this.explorer.remembered<number | null>("run.query").set(null);
+    this.lastPrompt = prompt ?? undefined;
+    this.restorePrompt();
+    for (const view of Object.values(this.views)) view.clear();
   }
 
   /** Returns a field that chooses one sequence, if the input is a batch of several. */
@@ -103,7 +170,7 @@ export class RunPage {
     const input = html("input", { type: "number", min: 0, max: exampleCount - 1, value: example });
     input.addEventListener("change", () => {
       if (!input.reportValidity()) return;
-      this.showErrorOf(this.explorer.kernel.ask("example", { index: input.valueAsNumber }));
+      void this.showErrorOf(this.explorer.kernel.ask("example", { index: input.valueAsNumber }));
     });
     const label = html("label", {}, "Sequence", input);
     return toolbar(label, note(`of the ${exampleCount} in the batch, from 0`));

@@ -2,29 +2,11 @@
 
 import { type Child, button, code, html, note, setChildren } from "../dom";
 import { formatPercent, formatRounded, formatToken } from "../format";
-import type {
-  FailedPredictions,
-  PredictionComparison,
-  TokenPredictions,
-  TokenProbability,
-} from "./protocol";
+import type { PredictionComparison, TokenPredictions, TokenProbability } from "./protocol";
+import { failureNote, sidesOf } from "./sides";
 
 /** A token with this loss, in nats, gets the strongest colour. */
 const HIGH_LOSS = 12;
-
-interface Column {
-  title: string;
-  predictions: TokenPredictions | FailedPredictions;
-}
-
-/** Returns two columns if the model has been edited, and otherwise one with no title. */
-function columnsOf({ before, after }: PredictionComparison): Column[] {
-  if (!before) return [{ title: "", predictions: after }];
-  return [
-    { title: "Before the edits", predictions: before },
-    { title: "After", predictions: after },
-  ];
-}
 
 function probabilityList(topTokens: TokenProbability[]): HTMLElement {
   const items = topTokens.map(([token, probability]) => {
@@ -46,11 +28,11 @@ export function nextTokens(
   position: number,
   limit?: number,
 ): HTMLElement {
-  const columns = columnsOf(comparison).map(({ title, predictions }) => {
+  const columns = sidesOf(comparison).map(({ title, result: predictions }) => {
     const heading = limit === undefined ? title : `Next token, ${title.toLowerCase()}`;
     const content =
       "error" in predictions
-        ? html("p", { class: "jt-note", title: predictions.error }, "That model does not run.")
+        ? failureNote(predictions)
         : probabilityList((predictions.topTokens.at(position) ?? []).slice(0, limit));
     const attributes = { role: "group", "aria-label": title || "Next token" };
     return html("div", attributes, title && html("h4", {}, heading), content);
@@ -92,7 +74,7 @@ export function drawPredictions(comparison: PredictionComparison): Child[] {
     setChildren(following, title, nextTokens(comparison, position));
   }
 
-  for (const { title, predictions } of columnsOf(comparison)) {
+  for (const { title, result: predictions } of sidesOf(comparison)) {
     if ("error" in predictions) continue;
     const { losses } = predictions;
     const buttons = tokens.map((token, position) => {

@@ -1,6 +1,7 @@
 /* Made from jaxtutor/explorer/run/protocol.py by `make generated`. Do not edit it. */
 
-import type { NoArguments, TextArguments } from "../protocol";
+import type { AttentionSource, NoArguments, TextArguments } from "../protocol";
+import type { AttentionTextData, GridFigureData } from "../results/protocol";
 
 /** A token and its probability, which is null in place of NaN. */
 export type TokenProbability = [string, number | null];
@@ -13,8 +14,8 @@ export interface TokenPredictions {
   losses: Array<number | null>;
 }
 
-/** Says why a model made no predictions. */
-export interface FailedPredictions {
+/** Says why a model gave no result. */
+export interface FailedRun {
   error: string;
 }
 
@@ -22,22 +23,34 @@ export interface FailedPredictions {
 export interface PredictionComparison {
   tokens: Array<string>;
   after: TokenPredictions;
-  before: TokenPredictions | FailedPredictions | null;
+  before: TokenPredictions | FailedRun | null;
 }
 
 /** A small picture of each head's pattern in one attention layer. */
 export interface AttentionThumbnails {
+  /** The path of the layer's pattern. */
   path: string;
+  /** The number of the layer's block, or else its path. No two layers have the same label. */
+  label: string;
+  /** The id of the row to pick for one of its heads. It is null for a layer in a Stack. */
+  headsRow: string | null;
   heads: number;
   side: number;
   /** The pictures, in base64. Each is `side` by `side` bytes. */
   data: string;
 }
 
+/** The attention layers, in the order in which `AttentionSource` counts them. */
+export interface AttentionComparison {
+  after: Array<AttentionThumbnails>;
+  before: Array<AttentionThumbnails> | FailedRun | null;
+}
+
 /** The most likely next token at each position, if the model stopped at this path. */
 export interface LensStageData {
   path: string;
   topTokens: Array<TokenProbability>;
+  topIds: Array<number>;
 }
 
 /** The logit lens. Of a long prompt, it has only the last tokens. */
@@ -47,9 +60,84 @@ export interface LensTable {
   stages: Array<LensStageData>;
 }
 
+/** The logit lens after the edits and, if there are edits, before them. */
+export interface LensComparison {
+  after: LensTable;
+  before: LensTable | FailedRun | null;
+}
+
+/** What the user has entered in the form for patching. */
+export interface PatchingSettings {
+  /** The second prompt, whose activations are put into the run of the first. */
+  otherText: string;
+  over: "head" | "position";
+  /** The metric is the logit of this token minus that of `rival`. Empty means a default. */
+  token: string;
+  rival: string;
+}
+
+/** A sweep of patches, as far as it has come. */
+export interface PatchingProgress {
+  settings: PatchingSettings;
+  /** The label of the token that is used, whether the user chose it or not. */
+  token: string;
+  rival: string;
+  /** The change in the metric for each patch. A patch that is not measured yet has no cell. */
+  figure: GridFigureData;
+  done: number;
+  total: number;
+  /** Whether the edits have changed since the sweep began. */
+  isOutdated: boolean;
+  code: string;
+}
+
+/** What the user has entered in the form for continuing the prompt. */
+export interface ContinuingSettings {
+  tokenCount: number;
+  temperature: number;
+  topP: number;
+  seed: number;
+}
+
+/** The new text that one model has written so far. */
+export interface ContinuedText {
+  /** Its start, as far as both models chose the same tokens. */
+  shared: string;
+  own: string;
+  error: string | null;
+}
+
+/** The continuations of the prompt, as far as they have come. */
+export interface ContinuingProgress {
+  settings: ContinuingSettings;
+  prompt: string;
+  after: ContinuedText;
+  before: ContinuedText | null;
+  /** Whether the text outgrows the context, so that the model forgets the oldest tokens. */
+  slides: boolean;
+  done: number;
+  total: number;
+  code: string;
+}
+
 /** Names one sequence of the batch. */
 export interface IndexArguments {
   index: number;
+}
+
+/** Names one attention head. */
+export interface HeadArguments {
+  source: AttentionSource;
+}
+
+/** Says what to patch. */
+export interface PatchingArguments {
+  settings: PatchingSettings;
+}
+
+/** Says how to continue the prompt. */
+export interface ContinuingArguments {
+  settings: ContinuingSettings;
 }
 
 /** The arguments and the result of each function in jaxtutor/explorer/run/operations.py. */
@@ -57,6 +145,12 @@ export interface RunOperations {
   prompt: [TextArguments, null];
   example: [IndexArguments, null];
   predictions: [NoArguments, PredictionComparison];
-  attention: [NoArguments, Array<AttentionThumbnails>];
-  lens: [NoArguments, LensTable];
+  attention: [NoArguments, AttentionComparison];
+  attention_over_text: [HeadArguments, AttentionTextData];
+  lens: [NoArguments, LensComparison];
+  start_patching: [PatchingArguments, PatchingProgress];
+  patch_more: [NoArguments, PatchingProgress | null];
+  latest_patching: [NoArguments, PatchingProgress | null];
+  start_continuing: [ContinuingArguments, ContinuingProgress];
+  continue_more: [NoArguments, ContinuingProgress | null];
 }

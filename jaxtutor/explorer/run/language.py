@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxtutor import nn
 from jaxtutor.data.special_tokens import decode_prompt, encode_prompt
-from jaxtutor.data.tokenizers import is_unused_id
 from jaxtutor.explorer.protocol import PromptData
 from jaxtutor.explorer.run.activations import layer_outputs
 from jaxtutor.explorer.run.model_input import ModelInput
@@ -22,6 +21,7 @@ from jaxtutor.explorer.run.protocol import (
     TokenPredictions,
     TokenProbability,
 )
+from jaxtutor.explorer.run.token_labels import token_labels
 from jaxtutor.explorer.values.array_view import ArrayView
 from jaxtutor.explorer.values.chunks import is_on_several_devices
 from jaxtutor.explorer.values.encoding import as_base64, json_float
@@ -38,6 +38,7 @@ THUMBNAIL_SIDE = 16
 MAX_LENS_POSITIONS = 128
 
 _LIST_OF_IDS = re.compile(r"[\[\s]*(\d{1,9}([\s,]+\d{1,9})*)?[\],\s]*")  # `3 1 4` or `[3, 1, 4]`
+_NUMBERED_LAYER = re.compile(r"\D*(\d+)\D*")  # a path with one number, as `blocks.3.attention` has
 
 
 def token_ids(text: str, tokenizer: Any) -> np.ndarray:
@@ -57,9 +58,11 @@ def token_ids(text: str, tokenizer: Any) -> np.ndarray:
 
 
 class AttentionPattern(NamedTuple):
-    """The path of a layer's pattern, and its `[head, query, key]` weights, on their device."""
+    """Holds a layer's `[head, query, key]` weights. `AttentionThumbnails` explains the rest."""
 
     path: str
+    label: str
+    heads_row: str | None
     weights: jax.Array
 
 
@@ -80,6 +83,7 @@ class Prompt:
         example: Which sequence of the batch to take.
 
     Attributes:
+        tokenizer: The tokenizer, or None.
         example_count: The number of sequences in the batch.
         ids: The sequence's token ids, without padding.
         labels: The text of each of those tokens.
@@ -91,7 +95,7 @@ class Prompt:
         if tokens.dtype.kind not in "iu" or not tokens.ndim or not tokens.size:
             raise ValueError(f"The input is {shape_text(tokens)}, not token ids.")
         self._input = model_input
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._example = example
         self._input_shape = tokens.shape
         batch_shape = tokens.shape[:-1]
@@ -101,14 +105,14 @@ class Prompt:
         sequence = tokens[self._batch_index]
         self.example_count = math.prod(batch_shape)
         self.ids = sequence[self._positions]
-        self.labels_with_padding = [self._label(int(token_id)) for token_id in sequence]
+        self.labels_with_padding = token_labels(tokenizer, sequence)
         self.labels = [self.labels_with_padding[position] for position in self._positions]
 
     @property
     def text(self) -> str:
         """The text for the prompt box. It leaves out special tokens that encoding adds again."""
         try:
-            return decode_prompt(self._tokenizer, self.ids.tolist())
+            return decode_prompt(self.tokenizer, self.ids.tolist())
         except Exception:  # there is no tokenizer, or it lacks one of the ids
             return " ".join(str(token_id) for token_id in self.ids)
 
@@ -127,27 +131,32 @@ class Prompt:
 
     def lens(self, model: Any) -> LensTable:
         """Runs the model, and returns what it would predict if it stopped after each block."""
-        logits_only = After(model, nn.Lambda(_logits_in))
+        logits_only = After(model, nn.Lambda(logits_in))
         stages: list[LensStageData] = []
         for path, logits in lens_stages(logits_only, self._input.args[0], self._padding_mask()):
             scores = self._scores(logits, count=1, first_position=-MAX_LENS_POSITIONS)
-            top_tokens = self._labelled(scores.top_ids[:, 0], scores.top_probabilities[:, 0])
-            stages.append({"path": path, "topTokens": top_tokens})
+            top_ids = scores.top_ids[:, 0]
+            top_tokens = self._labelled(top_ids, scores.top_probabilities[:, 0])
+            stages.append({"path": path, "topTokens": top_tokens, "topIds": top_ids.tolist()})
         tokens = self.labels[-MAX_LENS_POSITIONS:]
         return {"stages": stages, "tokens": tokens, "promptLength": len(self.ids)}
 
     def attention_patterns(self, model: Any) -> list[AttentionPattern]:
         """Runs the model, and returns this sequence's pattern in each attention layer."""
+        own_paths = {place.path for place in Place(model).walk() if _is_attention_pattern(place)}
         model = unstacked(model)
         layers = [place for place in Place(model).walk() if _is_attention_pattern(place)]
         outputs = layer_outputs(model, layers, self._input) if layers else {}
+        labels = _layer_labels(layers)
         patterns = []
         with no_mesh():
             for path, calls in outputs.items():
-                for batch in calls:
+                heads_row = path.removesuffix("pattern") + "heads" if path in own_paths else None
+                for call_number, batch in enumerate(calls, start=1):
+                    label = labels[path] + (f", call {call_number}" if len(calls) > 1 else "")
                     weights = self._own_example(batch)  # [head, query, key]
                     without_padding = weights[:, self._positions][:, :, self._positions]
-                    patterns.append(AttentionPattern(path, without_padding))
+                    patterns.append(AttentionPattern(path, label, heads_row, without_padding))
         return patterns
 
     @no_mesh()
@@ -174,21 +183,10 @@ class Prompt:
         # If the whole sequence is padding, the padding is shown.
         return positions if positions.size else np.arange(self._input_shape[-1])
 
-    def _label(self, token_id: int) -> str:
-        if self._tokenizer is None:
-            return str(token_id)
-        if is_unused_id(self._tokenizer, token_id):  # its number says more than "�" does
-            return f"#{token_id}"
-        try:
-            return self._tokenizer.decode([token_id])
-        except Exception:  # another library's tokenizer may refuse an unused id
-            return f"#{token_id}"
-
     def _labelled(self, ids: np.ndarray, probabilities: np.ndarray) -> list[TokenProbability]:
-        return [
-            (self._label(int(token_id)), json_float(round(float(probability), 5)))
-            for token_id, probability in zip(ids, probabilities, strict=True)
-        ]
+        labels = token_labels(self.tokenizer, ids)
+        rounded = [json_float(round(float(probability), 5)) for probability in probabilities]
+        return list(zip(labels, rounded, strict=True))
 
     @no_mesh()
     def _own_example(self, batch: Any) -> Any:
@@ -200,7 +198,7 @@ class Prompt:
     @no_mesh()
     def _scores(self, output: Any, count: int, first_position: int = 0) -> _TokenScores:
         """Scores the positions from `first_position` on, with `count` top tokens for each."""
-        logits = _logits_in(output)
+        logits = logits_in(output)
         if not is_array(logits) or logits.shape[:-1] != self._input_shape:
             raise ValueError(f"The model returns {shape_text(logits)}, not logits for each token.")
         logits = self._own_example(logits)[self._positions[first_position:]]  # [seq, vocab]
@@ -213,7 +211,17 @@ def _is_attention_pattern(place: Place) -> bool:
     return is_in_attention and place.key == "pattern"
 
 
-def _logits_in(output: Any) -> Any:
+def _layer_labels(patterns: list[Place]) -> dict[str, str]:
+    """Returns a label for each pattern's path. It is the number of its block, if all have one."""
+    labels = {place.path: place.bare_path.removesuffix(".pattern") for place in patterns}
+    numbers = {}
+    for path, label in labels.items():
+        if numbered := _NUMBERED_LAYER.fullmatch(label):
+            numbers[path] = numbered[1]
+    return numbers if len(set(numbers.values())) == len(labels) else labels
+
+
+def logits_in(output: Any) -> Any:
     """Returns the first item of an output that is a tuple, as that of a Collect or Stateful is."""
     while isinstance(output, tuple) and output:
         output = output[0]
@@ -233,7 +241,14 @@ def thumbnails(pattern: AttentionPattern) -> AttentionThumbnails:
     """Returns a small picture of each head of one attention layer."""
     pictures = np.asarray(_shrink(pattern.weights))
     head_count, _, side = pictures.shape
-    return {"path": pattern.path, "heads": head_count, "side": side, "data": as_base64(pictures)}
+    return {
+        "path": pattern.path,
+        "label": pattern.label,
+        "headsRow": pattern.heads_row,
+        "heads": head_count,
+        "side": side,
+        "data": as_base64(pictures),
+    }
 
 
 @jax.jit

@@ -1,13 +1,18 @@
 """The messages of the Run tab for a language model.
 
 `make generated` translates this file into TypeScript. The keys are JSON, so they are in camelCase.
+In a comparison, `after` is for the model with its edits, and `before` is null if there are none.
 """
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
-from jaxtutor.explorer.protocol import NoArguments, TextArguments
+from jaxtutor.explorer.protocol import AttentionSource, NoArguments, TextArguments
+from jaxtutor.explorer.results.protocol import AttentionTextData, GridFigureData
 
 TYPESCRIPT_FILE = "src/run/protocol.ts"
+
+
+# Predictions, attention and the logit lens
 
 TokenProbability = tuple[str, float | None]
 """A token and its probability, which is null in place of NaN."""
@@ -22,8 +27,8 @@ class TokenPredictions(TypedDict):
     """The loss of each token except the first."""
 
 
-class FailedPredictions(TypedDict):
-    """Says why a model made no predictions."""
+class FailedRun(TypedDict):
+    """Says why a model gave no result."""
 
     error: str
 
@@ -33,17 +38,29 @@ class PredictionComparison(TypedDict):
 
     tokens: list[str]
     after: TokenPredictions
-    before: TokenPredictions | FailedPredictions | None
+    before: TokenPredictions | FailedRun | None
 
 
 class AttentionThumbnails(TypedDict):
     """A small picture of each head's pattern in one attention layer."""
 
     path: str
+    """The path of the layer's pattern."""
+    label: str
+    """The number of the layer's block, or else its path. No two layers have the same label."""
+    headsRow: str | None
+    """The id of the row to pick for one of its heads. It is null for a layer in a Stack."""
     heads: int
     side: int
     data: str
     """The pictures, in base64. Each is `side` by `side` bytes."""
+
+
+class AttentionComparison(TypedDict):
+    """The attention layers, in the order in which `AttentionSource` counts them."""
+
+    after: list[AttentionThumbnails]
+    before: list[AttentionThumbnails] | FailedRun | None
 
 
 class LensStageData(TypedDict):
@@ -51,6 +68,7 @@ class LensStageData(TypedDict):
 
     path: str
     topTokens: list[TokenProbability]
+    topIds: list[int]
 
 
 class LensTable(TypedDict):
@@ -61,10 +79,103 @@ class LensTable(TypedDict):
     stages: list[LensStageData]
 
 
+class LensComparison(TypedDict):
+    """The logit lens after the edits and, if there are edits, before them."""
+
+    after: LensTable
+    before: LensTable | FailedRun | None
+
+
+# Patching
+
+
+class PatchingSettings(TypedDict):
+    """What the user has entered in the form for patching."""
+
+    otherText: str
+    """The second prompt, whose activations are put into the run of the first."""
+    over: Literal["head", "position"]
+    token: str
+    """The metric is the logit of this token minus that of `rival`. Empty means a default."""
+    rival: str
+
+
+class PatchingProgress(TypedDict):
+    """A sweep of patches, as far as it has come."""
+
+    settings: PatchingSettings
+    token: str
+    """The label of the token that is used, whether the user chose it or not."""
+    rival: str
+    figure: GridFigureData
+    """The change in the metric for each patch. A patch that is not measured yet has no cell."""
+    done: int
+    total: int
+    isOutdated: bool
+    """Whether the edits have changed since the sweep began."""
+    code: str
+
+
+# Continuing the text
+
+
+class ContinuingSettings(TypedDict):
+    """What the user has entered in the form for continuing the prompt."""
+
+    tokenCount: int
+    temperature: float
+    topP: float
+    seed: int
+
+
+class ContinuedText(TypedDict):
+    """The new text that one model has written so far."""
+
+    shared: str
+    """Its start, as far as both models chose the same tokens."""
+    own: str
+    error: str | None
+
+
+class ContinuingProgress(TypedDict):
+    """The continuations of the prompt, as far as they have come."""
+
+    settings: ContinuingSettings
+    prompt: str
+    after: ContinuedText
+    before: ContinuedText | None
+    slides: bool
+    """Whether the text outgrows the context, so that the model forgets the oldest tokens."""
+    done: int
+    total: int
+    code: str
+
+
+# What the browser asks for
+
+
 class IndexArguments(TypedDict):
     """Names one sequence of the batch."""
 
     index: int
+
+
+class HeadArguments(TypedDict):
+    """Names one attention head."""
+
+    source: AttentionSource
+
+
+class PatchingArguments(TypedDict):
+    """Says what to patch."""
+
+    settings: PatchingSettings
+
+
+class ContinuingArguments(TypedDict):
+    """Says how to continue the prompt."""
+
+    settings: ContinuingSettings
 
 
 class RunOperations(TypedDict):
@@ -73,5 +184,11 @@ class RunOperations(TypedDict):
     prompt: tuple[TextArguments, None]
     example: tuple[IndexArguments, None]
     predictions: tuple[NoArguments, PredictionComparison]
-    attention: tuple[NoArguments, list[AttentionThumbnails]]
-    lens: tuple[NoArguments, LensTable]
+    attention: tuple[NoArguments, AttentionComparison]
+    attention_over_text: tuple[HeadArguments, AttentionTextData]
+    lens: tuple[NoArguments, LensComparison]
+    start_patching: tuple[PatchingArguments, PatchingProgress]
+    patch_more: tuple[NoArguments, PatchingProgress | None]
+    latest_patching: tuple[NoArguments, PatchingProgress | None]
+    start_continuing: tuple[ContinuingArguments, ContinuingProgress]
+    continue_more: tuple[NoArguments, ContinuingProgress | None]

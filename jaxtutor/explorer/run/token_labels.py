@@ -4,6 +4,7 @@ Decoding one token is not enough for that. A token may hold only part of a chara
 SentencePiece tokenizer drops the space at the start of a text, and some characters can't be seen.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ _BLANK_CHARACTER = re.compile(
 )
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")  # how SentencePiece names the token of one byte
 _ESCAPED_BYTES = range(0xDC80, 0xDD00)  # where "surrogateescape" puts bytes that make no character
+_MOST_TOKENS_DECODED_TOGETHER = 8  # several characters in a row may each span two tokens
 
 
 def token_labels(tokenizer: Any, token_ids: Iterable[Any]) -> list[str]:
@@ -53,6 +55,66 @@ def token_label(tokenizer: Any, token_id: int) -> str:
 def with_visible_spaces(label: str) -> str:
     """Returns a label with marks for its white space, as `formatToken` does in the browser."""
     return label.translate(str.maketrans(_WHITE_SPACE_MARKS)) or _EMPTY_MARK
+
+
+def with_real_spaces(text: str) -> str:
+    """Returns the label that a text with marks for its white space stands for."""
+    for character, mark in _WHITE_SPACE_MARKS.items():
+        text = text.replace(mark, character)
+    return text
+
+
+def added_text(tokenizer: Any, earlier_ids: list[int], new_ids: list[int]) -> str:
+    """Returns the text that some tokens add to earlier ones. Broken characters show as bytes."""
+    if tokenizer is None:
+        return "".join(f" {token_id}" for token_id in new_ids)
+    whole = _decoded_after(tokenizer, earlier_ids, new_ids)
+    if whole is not None:
+        return whole
+
+    pieces = []
+    start = 0
+    while start < len(new_ids):
+        upcoming = new_ids[start : start + _MOST_TOKENS_DECODED_TOGETHER]
+        piece, token_count = _first_readable_piece(tokenizer, earlier_ids, upcoming)
+        pieces.append(piece)
+        start += token_count
+    return "".join(pieces)
+
+
+def whole_character_count(tokenizer: Any, ids: list[int]) -> int:
+    """Returns how many of some tokens are left without any unfinished character at their end."""
+    if tokenizer is None:
+        return len(ids)
+    fewest = max(len(ids) - _MOST_TOKENS_DECODED_TOGETHER, 0)
+    for count in range(len(ids), fewest - 1, -1):
+        with contextlib.suppress(Exception):  # another library's tokenizer may refuse an unused id
+            if not tokenizer.decode(ids[:count]).endswith(_REPLACEMENT_CHARACTER):
+                return count
+    return len(ids)
+
+
+def _first_readable_piece(
+    tokenizer: Any, earlier_ids: list[int], upcoming: list[int]
+) -> tuple[str, int]:
+    """Returns the text and number of the fewest tokens that make whole characters, or one label."""
+    for token_count in range(1, len(upcoming) + 1):
+        text = _decoded_after(tokenizer, earlier_ids, upcoming[:token_count])
+        if text is not None:
+            return text, token_count
+    return token_label(tokenizer, upcoming[0]), 1
+
+
+def _decoded_after(tokenizer: Any, earlier_ids: list[int], new_ids: list[int]) -> str | None:
+    """Decodes tokens as they read after others. Returns None unless they are whole characters."""
+    context = earlier_ids[-_MOST_TOKENS_DECODED_TOGETHER:]
+    try:
+        start = tokenizer.decode(context)
+        text = tokenizer.decode(context + new_ids)
+        text = text.removeprefix(start) if text.startswith(start) else tokenizer.decode(new_ids)
+    except Exception:  # another library's tokenizer may refuse an unused id, with any error
+        return None
+    return None if _REPLACEMENT_CHARACTER in text else text
 
 
 def _label_of_known_token(tokenizer: Any, token_id: int) -> str:
