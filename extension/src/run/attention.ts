@@ -151,9 +151,10 @@ export class AttentionPage {
     const source: AttentionSource = { kind: "attention", layer, head: chosen.head, isBefore };
     const isInTree = !isBefore && thumbnails.headsRow !== null;
     return group(
-      toolbar(heading, isInTree && linkToRow(explorer, thumbnails.path)),
+      toolbar(heading),
       headOverText(explorer, source),
       arrayView(explorer, source, PATTERN_HEIGHT),
+      isInTree && toolbar(linkToRow(explorer, thumbnails.path)),
     );
   }
 }

@@ -5,6 +5,7 @@ import type { ExplorerContext } from "../context";
 import { type Child, button, dropDown, errorNote, html, note, setChildren, toolbar } from "../dom";
 import { formatToken } from "../format";
 import { linkToRow } from "../links";
+import type { HeadsData } from "../protocol";
 import { GridFigure } from "../results/grid";
 import type { CellData } from "../results/protocol";
 import { Slot } from "../slot";
@@ -30,6 +31,7 @@ export class PatchingPage {
   private readonly form = html(
     "form",
     {},
+    note("Second prompt"),
     html(
       "div",
       { class: "jt-prompt" },
@@ -160,25 +162,31 @@ export class PatchingPage {
     const link = linkToRow(explorer, path, "Show in the tree");
     if (head === undefined) return this.pickedCell.show(heading, toolbar(link));
 
-    const pendingLayers = explorer.kernel.ask("attention", {});
-    void this.pickedCell.fill(pendingLayers, ({ after }): Child[] => {
+    const pendingFacts = Promise.all([
+      explorer.kernel.ask("attention", {}),
+      explorer.kernel.ask("inspect", { rows: [path] }).catch(() => null), // an edit may remove it
+    ]);
+    void this.pickedCell.fill(pendingFacts, ([{ after }, details]): Child[] => {
       const layer = after.findIndex(({ headsRow }) => headsRow === path);
-      if (layer < 0) return [heading, toolbar(link)];
       return [
         heading,
-        toolbar(this.ablateButton(path, head), link),
-        headOverText(explorer, { kind: "attention", layer, head }),
+        details && toolbar(details.heads && this.ablateButton(path, head, details.heads), link),
+        layer >= 0 && headOverText(explorer, { kind: "attention", layer, head }),
       ];
     });
   }
 
-  private ablateButton(path: string, head: number): HTMLElement {
-    const ablate = () => {
-      const edit = { action: "ablate" as const, rows: [path], options: { head, zeroed: true } };
-      const pendingEdit = this.explorer.kernel.ask("edit", edit);
-      pendingEdit.catch((error: Error) => this.pickedCell.show(errorNote(error.message)));
+  /** Returns a button that sets a head's output to zero, or that brings the head back. */
+  private ablateButton(path: string, head: number, heads: HeadsData): HTMLElement {
+    const isAblated = heads.zeroed.includes(head);
+    const toggle = () => {
+      const options = { head, zeroed: !isAblated };
+      const edit = this.explorer.kernel.ask("edit", { action: "ablate", rows: [path], options });
+      edit.catch((error: Error) => this.pickedCell.show(errorNote(error.message)));
     };
-    return button("Ablate", ablate, { title: "Set this head's output to zero" });
+    const element = button(isAblated ? "Bring it back" : "Ablate", toggle);
+    element.disabled = heads.alreadyZeroed.includes(head);
+    return element;
   }
 
   private newTokenField(label: string): HTMLInputElement {

@@ -112,7 +112,7 @@ def test_attention_layers_that_numbers_can_not_tell_apart_are_labelled_by_path(m
     twice = jt.select(model, "blocks.1.mlp").set(model.blocks[0].attention)
     expected = ["blocks.0.attention", "blocks.1.attention", "blocks.1.mlp", "blocks.2.attention"]
     assert labels_and_rows(twice)[0] == expected
-    stacked = jt.select(model, "blocks").apply(nn.Stack)
+    stacked = jt.select(model, "blocks").apply(nn.Stack.of)
     assert labels_and_rows(stacked) == (["0", "1", "2"], [None] * 3)
 
 

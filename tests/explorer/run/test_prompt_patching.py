@@ -87,7 +87,7 @@ def test_positions_are_patched_for_the_two_prompts_own_predictions(model):
 
 
 def test_a_stack_with_no_tokenizer_is_patched_as_its_blocks_are(model):
-    stacked = jt.select(model, "blocks").apply(nn.Stack)
+    stacked = jt.select(model, "blocks").apply(nn.Stack.of)
     options = {"other": "3 9 4", "token": "5", "rival": "6"}
     progress = patched(jt.show(stacked, [3, 1, 4]), **options)
     close(drawn(progress), drawn(patched(jt.show(model, [3, 1, 4]), **options)))
