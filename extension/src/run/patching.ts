@@ -20,7 +20,7 @@ const ADVICE =
   "Change a word or two of the prompt, so that the answer changes. Then each head, or each " +
   "token's residual stream, is taken in turn from that second prompt, to see what carries the answer.";
 const OUTDATED =
-  "The edits have changed since this was measured. Press Patch to measure the model as it is now.";
+  "The model has changed since this was measured. Press Patch to measure it as it is now.";
 
 export class PatchingPage {
   private readonly otherBox = promptBox("Second prompt");

@@ -86,7 +86,7 @@ export interface PatchingProgress {
   figure: GridFigureData;
   done: number;
   total: number;
-  /** Whether the edits have changed since the sweep began. */
+  /** Whether the model has changed since the sweep began, as it does with an edit. */
   isOutdated: boolean;
   code: string;
 }

@@ -4,7 +4,6 @@ The code defines a function of the model, as the code of the edits does. Its las
 function on the notebook's variables, or are comments if no variable holds the model.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from jaxtutor.data.tokenizers import PretrainedTokenizer
 from jaxtutor.explorer.edit.literals import literal
 from jaxtutor.explorer.run.protocol import ContinuingSettings
 from jaxtutor.explorer.run.token_labels import token_label
+from jaxtutor.explorer.variables import name_in_running_code
 
 _IMPORT_JAX = "import jax\n"
 _IMPORT_JAXTUTOR = "import jaxtutor as jt\n"
@@ -118,11 +118,11 @@ class _FunctionCall:
         self._name = name
         self._versions = versions
         self._tokenizer = tokenizer
-        self.tokenizer_name = _variable_holding(tokenizer) or "tokenizer"
+        self.tokenizer_name = name_in_running_code(tokenizer) or "tokenizer"
 
     def on(self, version: ModelVersion) -> str:
         """Returns an expression that calls the function on one of the models."""
-        model = _variable_holding(version.original) or "model"
+        model = name_in_running_code(version.original) or "model"
         if version.edit_code:
             model = f"edit({model})"
         arguments = model if self._tokenizer is None else f"{model}, {self.tokenizer_name}"
@@ -133,7 +133,7 @@ class _FunctionCall:
         parameters = "model" if self._tokenizer is None else "model, tokenizer"
         needed = [version.original for version in self._versions]
         needed += [] if self._tokenizer is None else [self._tokenizer]
-        if not all(_variable_holding(value) for value in needed):
+        if not all(name_in_running_code(value) for value in needed):
             # A variable that is called `model` may hold another model, so these must not run.
             advice = "Call it with your own variables, as in:"
             last_lines = [f"# {line}" for line in [advice, *last_lines]]
@@ -166,10 +166,3 @@ def _encodes_as(tokenizer: Any, prompt: TypedPrompt, **options: bool) -> bool:
     except Exception:  # the prompt was given as ids, and its text is outside the alphabet
         return False
     return isinstance(ids, list) and ids == prompt.ids
-
-
-def _variable_holding(value: Any) -> str | None:
-    """Returns the first public variable of the notebook that holds this very object."""
-    variables = list(vars(sys.modules["__main__"]).items())
-    names = [name for name, held in variables if held is value and not name.startswith("_")]
-    return names[0] if names else None

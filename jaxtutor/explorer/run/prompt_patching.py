@@ -90,6 +90,7 @@ class PromptPatching:
         self._runs = SweepRuns(model, activations, (ids,), {}, logit_difference, settings["over"])
         self._unpatched = float(self._runs.measure_unpatched())
         self._scores: list[float] = []
+        self._drawn: GridFigureData | None = None
 
     @property
     def is_done(self) -> bool:
@@ -100,6 +101,7 @@ class PromptPatching:
         """Measures at least one more patch, and goes on for about this long."""
         deadline = time.monotonic() + seconds
         while not self.is_done:
+            self._drawn = None
             self._scores.append(float(self._runs.measure(len(self._scores))))
             if time.monotonic() >= deadline:
                 return
@@ -111,11 +113,12 @@ class PromptPatching:
 
     def describe(self, is_outdated: bool) -> PatchingProgress:
         """Returns the picture, the code and the progress."""
+        self._drawn = self._drawn or self._figure()
         return {
             "settings": self._settings,
             "token": self._token_label,
             "rival": self._rival_label,
-            "figure": self._figure(),
+            "figure": self._drawn,
             "done": len(self._scores),
             "total": self._runs.patch_count,
             "isOutdated": is_outdated,

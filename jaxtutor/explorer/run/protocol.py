@@ -112,7 +112,7 @@ class PatchingProgress(TypedDict):
     done: int
     total: int
     isOutdated: bool
-    """Whether the edits have changed since the sweep began."""
+    """Whether the model has changed since the sweep began, as it does with an edit."""
     code: str
 
 

@@ -71,7 +71,8 @@ def test_heads_of_an_edited_model_are_drawn_as_its_code_and_a_plain_loop_give(mo
     close(np.stack(list(notebook["effects"].values())) - (logits[2] - logits[7]), drawn(progress))
 
 
-def test_positions_are_patched_for_the_two_prompts_own_predictions(model):
+def test_positions_are_patched_for_the_two_prompts_own_predictions(modern):
+    model = modern  # unlike the other model, it predicts different tokens for these prompts
     token, rival = (int(model(ALPHABET.encode(text))[-1].argmax()) for text in (FIRST, SECOND))
     assert token != rival
     progress = patched(jt.show(model, FIRST, tokenizer=ALPHABET), over="position")
@@ -119,13 +120,22 @@ def test_a_sweep_comes_in_steps_outlasts_an_edit_and_goes_with_its_prompt(model,
     ask(view, "undo")
     assert not ask(view, "latest_patching")["isOutdated"]
     labels = [choice.label for choice, _ in offers]
-    assert labels == ["effect on a − b, with other edits", "effect on a − b"]
+    assert labels == ["effect on a − b, before the model changed", "effect on a − b"]
     assert list(offers[-1][1]) == paths
 
     assert "error" in reply(view, "start_patching", settings=settings(other="a"))
     assert ask(view, "latest_patching")["done"] == 12
     ask(view, "prompt", text="abc")
     assert ask(view, "patch_more") is None and offers[-1][1] is None
+
+
+def test_a_sweep_is_outdated_once_the_users_own_code_may_have_changed(model):
+    hooked = jt.patch(model, {"norm": lambda x: 2 * x})
+    for tree, is_outdated in [(model, False), (hooked, True)]:
+        view = jt.show(tree, FIRST, tokenizer=ALPHABET)
+        ask(view, "start_patching", settings=settings())
+        view.tree = view.tree
+        assert ask(view, "latest_patching")["isOutdated"] == is_outdated
 
 
 @pytest.mark.parametrize(
