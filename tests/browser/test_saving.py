@@ -130,7 +130,7 @@ SLOW = """
 import time
 scale = 2.0
 def slow(x):
-    if not isinstance(x, jax.core.Tracer):  # it is run, and not only traced
+    if not isinstance(jnp.sum(x), jax.core.Tracer):  # it is run, and not only traced
         while os.path.exists("wait"): time.sleep(0.05)
     return x * scale
 jt.show(slow, np.ones(3, np.float32))
