@@ -85,7 +85,9 @@ class Explorer implements ExplorerContext {
       html("div", { class: "jt-tools" }, ...tools),
     );
     // The output also holds a snapshot, for readers who have no kernel. A live view hides it.
-    const hideSnapshot = html("style", {}, `.${model.get("_snapshot_class")}{display:none}`);
+    // In JupyterLab the snapshot hides itself, so that it stays in a copy of the notebook.
+    const snapshot = `.${model.get("_snapshot_class")}:not(.jp-OutputArea-child *)`;
+    const hideSnapshot = html("style", {}, `${snapshot}{display:none}`);
     const parts = [header, this.tabs.body, this.drawer, this.footer.element, hideSnapshot];
     this.element = html("div", { class: "jt-explorer" }, ...parts);
     keepKeys(this.element);

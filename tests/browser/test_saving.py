@@ -170,6 +170,7 @@ def test_a_run_can_be_interrupted_outlasts_a_lost_connection_and_follows_a_varia
     expect(status).to_have_text("working")
     lab.page.evaluate(SHUT_DOWN)
     expect(status).to_have_text("no kernel")
+    tab(view, "Changes")
     expect(view.get_by_role("alert").first).to_contain_text("Run the cell again")
     wait.unlink()
 

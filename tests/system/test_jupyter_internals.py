@@ -78,8 +78,8 @@ def test_a_widgets_output_names_the_widget_and_has_no_text():
 def test_a_kernel_tells_what_was_sent_with_the_running_cell():
     code = """
 import json
-from jaxtutor.system.jupyter_internals import cell_ids, has_a_viewer
-print(json.dumps([cell_ids(get_ipython()), has_a_viewer(get_ipython())]))
+from jaxtutor.system.jupyter_internals import cell_ids, has_a_viewer, is_in_a_kernel
+print(json.dumps([ask(get_ipython()) for ask in (cell_ids, has_a_viewer, is_in_a_kernel)]))
 """
     with run_kernel() as client:
         content = {"code": code, "silent": False, "allow_stdin": False}
@@ -89,7 +89,7 @@ print(json.dumps([cell_ids(get_ipython()), has_a_viewer(get_ipython())]))
         while message["content"].get("name") != "stdout":
             assert message["msg_type"] != "error", message["content"]
             message = client.get_iopub_msg(timeout=120)
-    assert json.loads(message["content"]["text"]) == [["a", ["b"]], False]
+    assert json.loads(message["content"]["text"]) == [["a", ["b"]], False, True]
 
 
 def test_a_running_cell_knows_its_request_and_that_its_kernel_is_shutting_down():
@@ -116,7 +116,7 @@ print("told", flush=True)
 
 def test_outside_a_kernel_there_are_no_cell_ids(shell):
     assert jupyter_internals.cell_ids(shell) == jupyter_internals.cell_ids(None) == (None, [])
-    assert jupyter_internals.has_a_viewer(shell)
+    assert jupyter_internals.has_a_viewer(shell) and not jupyter_internals.is_in_a_kernel(shell)
 
 
 def test_a_cells_value_is_kept_under_its_output_number_until_it_is_forgotten(shell):
