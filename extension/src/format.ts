@@ -75,7 +75,7 @@ export function formatShare(part: number, whole: number): string {
   const percent = (100 * part) / whole;
   if (part === whole || percent < 99) return `${formatRounded(percent)}%`;
   const decimals = Math.max(1, Math.ceil(-Math.log10(100 - percent)));
-  return `${percent.toFixed(decimals)}%`;
+  return `${Number(percent.toFixed(decimals))}%`;
 }
 
 /** Writes a token with its white space made visible. */

@@ -102,7 +102,7 @@ class Breaks(nn.Layer):
 
     def __call__(self, x):
         def step(x, _):
-            self.out(jax.random.normal(self.rng()))
+            self.out(jax.random.bits(self.rng()))
             return x + jnp.ones(self.width), None
 
         return jax.lax.scan(step, x, length=2)[0]
