@@ -1,14 +1,18 @@
 """Time from a call to a painted view in real JupyterLab, beside treescope.
 
-    python -m benchmarks.explorer_speed [REPEATS]
+    python -m benchmarks.explorer_speed [REPEATS] [tree | diagram]
 
 Each library has a kernel of its own, warmed up on a tiny tree, and the two take turns. treescope is
 timed both plain and with pictures of its arrays. A figure is the median of the repeats.
 
 On 10,000 leaves treescope can hold the browser for many minutes. So there it is timed once, last,
 plain, and for a minute at most.
+
+A diagram is timed from the click on its tab, or on a box, to its painting. Each repeat has a new
+view, so the model is traced each time. The script fails if a diagram misses one of its targets.
 """
 
+import argparse
 import json
 import statistics
 import sys
@@ -58,6 +62,30 @@ TIME_A_CELL = """async source => {
     while (!isDrawn()) await frame();
     await frame();
     await new Promise(done => setTimeout(done)); // which follows that frame's painting
+    return (performance.now() - start) / 1000;
+}"""
+
+DEEP_MODEL = """jt.Transformer.init(
+    jt.TransformerConfig(vocab=256, context=64, layers={layers}, heads=4, width=64),
+    jax.random.key(0),
+)"""
+DIAGRAMS = {
+    "GPT-2": TREES["GPT-2"],
+    "12 layers": DEEP_MODEL.format(layers=12),
+    "120 layers": DEEP_MODEL.format(layers=120),
+}
+
+TIME_A_CLICK = """async element => {
+    const frame = () => new Promise(requestAnimationFrame);
+    const explorer = element.closest(".jt-explorer");
+    const drawing = () => explorer.querySelector(".jt-stage svg");
+    const old = drawing();
+    await frame();
+    const start = performance.now();
+    element.dispatchEvent(new MouseEvent("click", {bubbles: true, detail: 1}));
+    while (drawing() === old) await frame();
+    await frame();
+    await new Promise(done => setTimeout(done));
     return (performance.now() - start) / 1000;
 }"""
 
@@ -120,7 +148,46 @@ def report_scrolling(lab: Lab) -> None:
     )
 
 
-def main(repeats: int) -> None:
+def time_diagram(lab: Lab) -> dict[str, float]:
+    """Returns the seconds to paint the tree, then its diagram, and then a box that is opened."""
+    tree = timed(lab, "explorer")
+    lab.page.wait_for_timeout(3000)  # for the check for NaN, which would delay the kernel's reply
+    view = lab.page.locator(".jt-explorer")
+    diagram = view.get_by_role("tab", name="Diagram").evaluate(TIME_A_CLICK)
+    lab.page.wait_for_timeout(1000)
+    opening = view.locator('[data-kind="stack"] .jt-toggle').last.evaluate(TIME_A_CLICK)
+    return {"tree": tree, "diagram": diagram, "opening a box": opening}
+
+
+def report_diagrams(repeats: int) -> bool:
+    """Prints the diagrams' median times and their targets. Returns whether all targets are met."""
+    medians = {}
+    with tempfile.TemporaryDirectory() as name, chromium() as browser, server(Path(name)) as url:
+        lab = Lab(browser, url, Path(name))
+        lab.open()
+        lab.run(f"{SETUP}\ntree = {DEEP_MODEL.format(layers=4)}")
+        time_diagram(lab)
+        for model, code in DIAGRAMS.items():
+            lab.run(f"tree = {code}")
+            runs = [time_diagram(lab) for _ in range(repeats)]
+            medians[model] = {
+                part: statistics.median(run[part] for run in runs) for part in runs[0]
+            }
+            words = (f"{part} {seconds:.2f} s" for part, seconds in medians[model].items())
+            print(f"{model}: {', '.join(words)}", flush=True)
+
+    gpt2, shallow, deep = medians.values()
+    targets = [
+        ("GPT-2's diagram, over its tree", gpt2["diagram"] / gpt2["tree"], 3),
+        ("opening a box of GPT-2, over its tree", gpt2["opening a box"] / gpt2["tree"], 1),
+        ("the diagram of 120 layers, over that of 12", deep["diagram"] / shallow["diagram"], 10),
+    ]
+    for subject, ratio, limit in targets:
+        print(f"{subject}: {ratio:.1f}× (at most {limit}×){', missed' if ratio > limit else ''}")
+    return all(ratio <= limit for _, ratio, limit in targets)
+
+
+def report_trees(repeats: int) -> None:
     """Times each tree with each library, and prints the medians."""
     with tempfile.TemporaryDirectory() as name, chromium() as browser, server(Path(name)) as url:
         ours, theirs = (Lab(browser, url, Path(name)) for _ in range(2))
@@ -163,5 +230,17 @@ def main(repeats: int) -> None:
         print(f"10,000 leaves: treescope {over}{seconds:.1f} s ({over}{ratio:.0f}×)", flush=True)
 
 
+def main() -> None:
+    """Takes the figures that the command line asks for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("repeats", nargs="?", type=int, default=3)
+    parser.add_argument("only", nargs="?", choices=["tree", "diagram"])
+    arguments = parser.parse_args()
+    if arguments.only != "diagram":
+        report_trees(arguments.repeats)
+    if arguments.only != "tree" and not report_diagrams(arguments.repeats):
+        sys.exit("A diagram has missed a target.")
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 3)
+    main()

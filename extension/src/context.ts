@@ -22,8 +22,12 @@ export interface ExplorerContext {
   pickHead(rowId: string, head: number | null): void;
   /** Returns a value that the kernel keeps, under a key such as "run.tab". */
   remembered<Value>(key: string): Remembered<Value>;
-  /** Picks a row, and brings it into view in the Structure tab. */
+  /** Picks a row, and brings it into view: in the Diagram tab if that is open, or in Structure. */
   goTo(id: string): void;
+  /** Opens a tab, and brings the last picked row into view there. */
+  showPickIn(tab: "Structure" | "Diagram"): void;
+  /** Opens the Run tab at its form for patching. */
+  goToPatching(): void;
   /** Brings a layer's equations into view in the Compiled tab. */
   goToJaxpr(id: string): void;
   /** Shows something across the whole width, under the tabs. */

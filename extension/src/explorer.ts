@@ -1,10 +1,11 @@
-/** The explorer widget. It has a header, four tabs, and a footer with the code of the edits. */
+/** The explorer widget. It has a header, five tabs, and a footer with the code of the edits. */
 
 import type { AnyModel, InitializeProps, RenderProps } from "@anywidget/types";
 import { drawChanges } from "./changes";
 import { CompiledPage } from "./compiled";
 import { connectionOf, reachOfWidget } from "./connection";
 import type { ExplorerContext } from "./context";
+import { DiagramPage } from "./diagram/page";
 import { button, html, setChildren, toolbar } from "./dom";
 import { Footer } from "./footer";
 import { counted, formatBytes, formatCount } from "./format";
@@ -24,10 +25,11 @@ import "./styles/tree.css";
 import "./styles/inspector.css";
 import "./styles/pages.css";
 import "./styles/run.css";
+import "./styles/diagram.css";
 import { Tabs, replyPage } from "./tabs";
 import { watchTheme } from "./theme";
 
-type TabName = "Structure" | "Run" | "Changes" | "Compiled";
+type TabName = "Structure" | "Diagram" | "Run" | "Changes" | "Compiled";
 
 const STATUS_TEXTS: Record<KernelStatus, [label: string, meaning: string]> = {
   connecting: ["connecting", "Waiting for the kernel's first answer."],
@@ -53,6 +55,7 @@ class Explorer implements ExplorerContext {
   private readonly footer = new Footer(this);
   private readonly compiledPage: CompiledPage;
   private readonly runPage: RunPage;
+  private readonly diagramPage: DiagramPage;
   private readonly structurePage: StructurePage;
   private readonly tabs: Tabs<TabName>;
   private shownVersion = -1;
@@ -63,10 +66,12 @@ class Explorer implements ExplorerContext {
     this.kernel = new Kernel(model, (status) => this.showStatus(status));
     this.viewState = new ViewState(model);
     this.structurePage = new StructurePage(this, () => this.tabs.show("Structure"));
+    this.diagramPage = new DiagramPage(this, this.structurePage.search.box);
     this.compiledPage = new CompiledPage(this);
     this.runPage = new RunPage(this);
     const pages = {
       Structure: this.structurePage,
+      Diagram: this.diagramPage,
       Run: this.runPage,
       Changes: replyPage(
         () => this.kernel.ask("changes", {}),
@@ -126,11 +131,27 @@ class Explorer implements ExplorerContext {
 
   goTo(id: string): void {
     const picked = this.picked();
+    if (this.tabs.current === "Diagram") {
+      this.pick([id]);
+      return this.diagramPage.goToPick();
+    }
     this.structurePage.search.clear();
     this.tabs.show("Structure");
     // Picking the same row again would raise no change event.
     if (picked.length === 1 && picked[0] === id) this.onPick();
     else this.pick([id]);
+  }
+
+  showPickIn(tab: "Structure" | "Diagram"): void {
+    this.structurePage.search.clear();
+    this.tabs.show(tab);
+    if (tab === "Diagram") this.diagramPage.goToPick();
+    else void this.structurePage.onPick();
+  }
+
+  goToPatching(): void {
+    this.tabs.show("Run");
+    this.runPage.showPatching();
   }
 
   goToJaxpr(id: string): void {
@@ -152,6 +173,7 @@ class Explorer implements ExplorerContext {
 
   readonly onPick = (): void => {
     void this.structurePage.onPick();
+    this.diagramPage.onPick();
     this.runPage.onPick();
   };
 
@@ -159,6 +181,7 @@ class Explorer implements ExplorerContext {
 
   readonly onStructure = (): void => {
     const { version, canUndo, canRedo } = this.structure();
+    if (version === this.shownVersion) this.diagramPage.followColours();
     // The same version comes again, with new flags, while the kernel checks for NaN.
     if (version === this.shownVersion) return this.structurePage.reloadRows();
     this.shownVersion = version;
@@ -233,7 +256,7 @@ class Explorer implements ExplorerContext {
     const isTyping = (event.target as Element).matches("input, textarea, select");
     if (isTyping) return;
     if (event.key === "/") {
-      this.structurePage.search.box.focus();
+      this.element.querySelector<HTMLElement>("header input")?.focus();
       event.preventDefault();
     } else if ((event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z") {
       (event.shiftKey ? this.redoButton : this.undoButton).click();

@@ -89,6 +89,10 @@ export interface StructureData extends RowTree {
   canRedo: boolean;
   isDiff: boolean;
   isRunnable: boolean;
+  /** Whether there is a call to draw. A Transformer has one even if there is no input. */
+  hasDiagram: boolean;
+  /** It goes up when the diagram gets other colours, or other choices, in the kernel. */
+  colourVersion: number;
   /** It is null if there is no input. */
   run: RunStatus | null;
   language: LanguageModelData | null;

@@ -8,6 +8,8 @@ export interface Page {
   element: HTMLElement;
   /** Draws the page again, for the tree as it is now. */
   refresh(): void;
+  /** It is called whenever a tab is opened, after any refresh, and says if that is this one. */
+  onTabChange?(isShown: boolean): void;
 }
 
 /** Returns a page that asks the kernel one thing, and draws the reply. */
@@ -60,6 +62,7 @@ export class Tabs<Name extends string> {
     });
     if (mustRefresh || !this.upToDate.has(shown)) this.pages[shown].refresh();
     this.upToDate.add(shown);
+    for (const name of this.names) this.pages[name].onTabChange?.(name === shown);
   }
 
   /** Marks every page as out of date, and refreshes the one that is shown. */

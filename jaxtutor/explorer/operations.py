@@ -7,6 +7,7 @@ lists for it. In those arguments, a row is given by its id.
 from typing import Any, cast
 
 from jaxtutor.explorer import protocol
+from jaxtutor.explorer.diagram import operations as _diagram_operations  # noqa: F401 (registers)
 from jaxtutor.explorer.edit.actions import perform
 from jaxtutor.explorer.inspection import AnsweredRequest, Inspection
 from jaxtutor.explorer.inspector import row_details

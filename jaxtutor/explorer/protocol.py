@@ -128,6 +128,10 @@ class StructureData(RowTree):
     canRedo: bool
     isDiff: bool
     isRunnable: bool
+    hasDiagram: bool
+    """Whether there is a call to draw. A Transformer has one even if there is no input."""
+    colourVersion: int
+    """It goes up when the diagram gets other colours, or other choices, in the kernel."""
     run: RunStatus | None
     """It is null if there is no input."""
     language: LanguageModelData | None

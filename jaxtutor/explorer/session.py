@@ -188,9 +188,15 @@ class ExplorerSession:
             "canRedo": self.history.can_redo,
             "isDiff": self._diff is not None,
             "isRunnable": _is_runnable(inspection.tree),
+            "hasDiagram": self._has_diagram(),
+            "colourVersion": self.colours.version,
             "run": inspection.shapes.status() if inspection.shapes else None,
             "language": self._describe_language_model() if self._is_language_model else None,
         }
+
+    def _has_diagram(self) -> bool:
+        has_input = self.inspection.model_input is not None
+        return has_input or find_transformer(self.inspection.tree) is not None
 
     def _describe_language_model(self) -> LanguageModelData:
         return {

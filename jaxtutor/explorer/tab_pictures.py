@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from markupsafe import Markup, escape
 
+from jaxtutor.explorer.diagram.still_picture import diagram_picture
 from jaxtutor.explorer.run.compiled_picture import compiled_picture
 from jaxtutor.explorer.run.run_picture import run_picture
 from jaxtutor.explorer.session import ExplorerSession
@@ -41,6 +42,7 @@ def changes_picture(session: ExplorerSession) -> Markup:
 
 TAB_PICTURES: dict[str, Callable[[ExplorerSession], Markup | None]] = {
     "Run": run_picture,
+    "Diagram": diagram_picture,
     "Changes": changes_picture,
     "Compiled": compiled_picture,
 }

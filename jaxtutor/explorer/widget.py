@@ -205,12 +205,13 @@ class Explorer(anywidget.AnyWidget):
             return
 
         old_version = session.version
-        old_flag_version = session.flag_version
+        old_marks = session.flag_version, session.colours.version
         reply = answer(session, request)
         try:
             if session.version != old_version:
                 self._tickets_of_changes.append(ticket)
-            if session.version != old_version or session.flag_version != old_flag_version:
+            marks = session.flag_version, session.colours.version
+            if session.version != old_version or marks != old_marks:
                 self._update_traits(session)
         finally:  # one of the user's observers may raise
             self.send(reply)

@@ -172,7 +172,7 @@ class Lab:
 
 
 def row(view, path):
-    return view.locator(f'[role="treeitem"][data-path="{path}"]')
+    return view.locator(f'div[role="treeitem"][data-path="{path}"]')
 
 
 def press(view, name):

@@ -9,7 +9,7 @@ import numpy as np
 _tickets = itertools.count()
 
 
-def reply(view, operation, **arguments):
+def reply(view, operation, /, **arguments):
     """Returns the kernel's reply, after a trip through JSON."""
     sent = []
     view.send = sent.append
@@ -18,7 +18,7 @@ def reply(view, operation, **arguments):
     return json.loads(json.dumps(sent[-1], allow_nan=False))
 
 
-def ask(view, operation, **arguments):
+def ask(view, operation, /, **arguments):
     found = reply(view, operation, **arguments)
     assert "error" not in found, found["error"]
     return found["result"]

@@ -5,6 +5,7 @@ import typing
 import pytest
 
 import jaxtutor as jt
+from jaxtutor.explorer.diagram.protocol import DiagramOperations
 from jaxtutor.explorer.operations import OPERATIONS
 from jaxtutor.explorer.protocol import ExplorerOperations, ExplorerTraits
 from jaxtutor.explorer.run.protocol import RunOperations
@@ -12,6 +13,7 @@ from jaxtutor.explorer.run.protocol import RunOperations
 DECLARED = {
     **typing.get_type_hints(ExplorerOperations),
     **typing.get_type_hints(RunOperations),
+    **typing.get_type_hints(DiagramOperations),
 }
 
 

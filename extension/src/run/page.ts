@@ -102,6 +102,10 @@ export class RunPage {
     for (const view of Object.values(this.views)) view.onPick?.();
   }
 
+  showPatching(): void {
+    this.tabs.show("Patching");
+  }
+
   private showViews({ isTransformer }: LanguageModelData): void {
     const { tabs } = this;
     // Putting them in again would take the focus from whatever has it.

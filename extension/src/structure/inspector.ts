@@ -36,12 +36,16 @@ export class Inspector {
   /** Once the user has asked for one layer's output, each picked layer shows its own. */
   private showsOutput = false;
 
+  /** `otherTab` is where a button shows the same row. `extra` goes below the title. */
   constructor(
     private readonly explorer: ExplorerContext,
     private readonly outline: Outline,
+    private readonly otherTab: "Structure" | "Diagram",
+    extra?: HTMLElement,
   ) {
     this.edits.element.classList.add("jt-actions");
     this.element.append(this.heading, this.facts.element, this.values.element, this.edits.element);
+    if (extra) this.heading.after(extra);
   }
 
   /** Describes a row. With no row, it says how to use the explorer. */
@@ -112,7 +116,13 @@ export class Inspector {
   /** Returns the row's path, type and size. These are shown before the kernel has replied. */
   private drawTitle(row: RowData, pendingDetails: Promise<RowDetails>): Child[] {
     const treescope = treescopeButton(this.explorer, { kind: "node", row: row.id });
-    const buttons = toolbar(row.id && copyButton("Copy path", () => row.id), treescope);
+    const { explorer, otherTab } = this;
+    const hasOtherTab = otherTab === "Structure" || explorer.structure().hasDiagram;
+    const buttons = toolbar(
+      row.id && copyButton("Copy path", () => row.id),
+      treescope,
+      hasOtherTab && button(`Show in ${otherTab}`, () => explorer.showPickIn(otherTab)),
+    );
     const addCopyPython = ({ python }: RowDetails) => {
       const copyPython = copyButton("Copy Python", () => python);
       copyPython.title = python;

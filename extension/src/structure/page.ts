@@ -60,8 +60,8 @@ export class StructurePage {
       },
       loadChildren: (row) => void this.loadChildren(row),
     });
-    this.inspector = new Inspector(explorer, this.outline);
-    this.stepper = new Stepper(explorer, (row) => this.showStep(row));
+    this.inspector = new Inspector(explorer, this.outline, "Diagram");
+    this.stepper = new Stepper(explorer, ({ row }) => this.showStep(row));
     const onToggle = (isSearching: boolean) => {
       onSearch();
       this.tree.element.hidden = isSearching;

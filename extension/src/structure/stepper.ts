@@ -16,10 +16,10 @@ export class Stepper {
     this.content.element,
   );
 
-  /** `onStep` gets the id of the request's row at each step. */
+  /** `onStep` is called with each step that is shown. */
   constructor(
     private readonly explorer: ExplorerContext,
-    private readonly onStep: (requestRow: string) => void,
+    private readonly onStep: (step: StepData) => void,
   ) {}
 
   /** Asks the kernel to record a run, and shows its first request. */
@@ -47,7 +47,7 @@ export class Stepper {
       position.textContent = `${index + 1} of ${steps.length}${isTruncated ? ", and more" : ""}`;
       if (!step || this.element.hidden) return;
       details.show(...this.drawStep(step, index));
-      this.onStep(step.row);
+      this.onStep(step);
     };
     slider.addEventListener("input", () => goTo(slider.valueAsNumber));
     const back = button("Back", () => goTo(slider.valueAsNumber - 1));
