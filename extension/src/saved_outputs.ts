@@ -12,7 +12,7 @@ import type { KernelMessage } from "@jupyterlab/services";
 import { connectionOf, reachOfWidget } from "./connection";
 import type { ExplorerTraits, OperationRequest, SnapshotMetadata } from "./protocol";
 
-type ExplorerModel = AnyModel<ExplorerTraits>;
+type ExplorerModel = AnyModel<Pick<ExplorerTraits, "_snapshot_class" | "_comm_id">>;
 
 const UNKNOWN_REVISION = -1;
 

@@ -45,6 +45,9 @@ def test_a_click_on_a_cell_picks_its_head_in_the_models_explorer(lab):
 def test_attention_follows_the_pointer_and_is_saved_as_it_was_left(lab):
     name = lab.open()
     output = lab.run("import numpy as np, jaxtutor as jt" + PATTERN)
+    expect(output.locator(".jt-result")).to_be_visible()
+    lab.command("docmanager:save")
+    lab.page.reload()  # after which JupyterLab no longer updates the still picture by itself
     figure = output.locator(".jt-result")
     tokens = figure.locator(".jt-token")
     expect(tokens).to_have_text(["<img src=x>", "$a$", "b"])

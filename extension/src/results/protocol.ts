@@ -112,6 +112,7 @@ export interface FigureTraits {
   _choices: Array<ChoiceData>;
   /** For attention over a text, the index of the head and the position of the token that reads. */
   _reader: [number, number];
-  /** The widget's id. Its snapshot has this as a CSS class, after "jt-", and is hidden by it. */
   _comm_id: string;
+  /** The CSS class of this view's still picture, which the live view hides. */
+  _snapshot_class: string;
 }

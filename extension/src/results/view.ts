@@ -4,6 +4,7 @@ import type { AnyModel, RenderProps } from "@anywidget/types";
 import { reachOfWidget } from "../connection";
 import { dropDown, html, note, noteWithCode, setChildren, toolbar, waitingNote } from "../dom";
 import { keepKeys } from "../keys";
+import { keepSnapshotsUpToDate } from "../saved_outputs";
 import "../styles/theme.css";
 import "../styles/base.css";
 import { GridFigure } from "./grid";
@@ -28,7 +29,7 @@ class FigureView {
 
   constructor(private readonly model: AnyModel<FigureTraits>) {
     // The output also holds a still picture, for readers who have no kernel.
-    const hideSnapshot = html("style", {}, `.jt-${model.get("_comm_id")}{display:none}`);
+    const hideSnapshot = html("style", {}, `.${model.get("_snapshot_class")}{display:none}`);
     const classes = "jt-explorer jt-result mathjax_ignore tex2jax_ignore";
     const parts = [this.picture, this.choices, this.message, hideSnapshot];
     this.element = html("div", { class: classes }, ...parts);
@@ -107,7 +108,9 @@ function render({ model, el: container }: RenderProps<FigureTraits>): () => void
   model.on("change:_figure", view.showFigure);
   model.on("change:_choices", view.showChoices);
   model.on("msg:custom", view.showReply);
+  const stopUpdatingSnapshots = keepSnapshotsUpToDate(model);
   return () => {
+    stopUpdatingSnapshots();
     model.off("change:_figure", view.showFigure);
     model.off("change:_choices", view.showChoices);
     model.off("msg:custom", view.showReply);

@@ -7,6 +7,7 @@ import anywidget
 import traitlets
 
 from jaxtutor.explorer import lifetime
+from jaxtutor.explorer.protocol import SnapshotMetadata
 from jaxtutor.explorer.results.figure_session import FigureSession, ShownFigure
 from jaxtutor.explorer.results.picking import pick_in_explorers
 from jaxtutor.explorer.results.plain_text import figure_text
@@ -34,15 +35,17 @@ class FigureWidget(anywidget.AnyWidget, ShownFigure):
     _choices = traitlets.List(traitlets.Dict()).tag(sync=True)
     _reader = traitlets.List(traitlets.Int()).tag(sync=True)
     _comm_id = traitlets.Unicode().tag(sync=True)
+    _snapshot_class = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, session: FigureSession) -> None:
         super().__init__(
             _figure=session.figure, _choices=session.choices, _reader=list(session.reader)
         )
         self._comm_id = self.model_id
+        self._snapshot_class = f"jt-{self.model_id}"
         self._figure_session = session
         self._selection = Selection(session.tree, ())
-        self._is_displayed = False
+        self._revision = 0  # how many versions of the still picture have been sent
         self.on_msg(self._on_message)
         jupyter_internals.let_widget_be_collected(self)
 
@@ -62,39 +65,45 @@ class FigureWidget(anywidget.AnyWidget, ShownFigure):
         else:
             self._selection = select(self.tree, where)
 
-    def _on_message(
-        self, _widget: Any, message: PickMessage | ChooseMessage, _buffers: Any
-    ) -> None:
-        session = self._figure_session
-        if message["kind"] == "pick":
-            self._select_entry(message["path"])
-            text = pick_in_explorers(session.model, message["path"], message["head"])
-            self.send(PickReply(text=text))
-            return
+    def _on_message(self, _widget: Any, message: Any, _buffers: Any) -> None:
+        if message.get("kind") == "pick":
+            self._pick(message)
+        elif message.get("kind") == "choose":
+            self._choose(message)
+        elif message["arguments"]["revision"] != self._revision:  # the page has an older picture
+            self._display_snapshot(update=True)
 
+    def _pick(self, message: PickMessage) -> None:
+        self._select_entry(message["path"])
+        text = pick_in_explorers(self._figure_session.model, message["path"], message["head"])
+        self.send(PickReply(text=text))
+
+    def _choose(self, message: ChooseMessage) -> None:
+        session = self._figure_session
         session.choose(message["name"], message["index"])
         with self.hold_sync():
             self._figure = dict(session.figure)
             self._choices = [dict(choice) for choice in session.choices]
             self._reader = list(session.reader)
-        if self._is_displayed:  # so that the notebook is saved with the picture as it was left
-            from IPython.display import update_display
-
-            update_display(self._snapshot(), raw=True, display_id=self._comm_id)
+        if self._revision:  # so that the notebook is saved with the picture as it was left
+            self._revision += 1
+            self._display_snapshot(update=True)
 
     def _select_entry(self, path: str) -> None:
         entries = Place(self.tree).children()
         places = [place for place in entries if str(place.key).partition("@")[0] == path]
         self._selection = Selection(self.tree, tuple(places))
 
-    def _snapshot(self) -> dict[str, str]:
-        """Returns the output that a reader with no kernel sees. The live view hides it."""
-        html = render(
-            "explorer/results/templates/snapshot.html",
-            picture=self._repr_html_(),
-            css_class=f"jt-{self._comm_id}",
-        )
-        return {"text/html": str(html), "text/plain": repr(self)}
+    def _display_snapshot(self, *, update: bool) -> None:
+        """Sends the output that a reader with no kernel sees. The live view hides it."""
+        from IPython.display import display
+
+        css_class = self._snapshot_class
+        template = "explorer/results/templates/snapshot.html"
+        html = render(template, picture=self._repr_html_(), css_class=css_class)
+        data = {"text/html": str(html), "text/plain": repr(self)}
+        metadata = SnapshotMetadata(jaxtutor_view=css_class, jaxtutor_revision=self._revision)
+        display(data, raw=True, metadata=dict(metadata), display_id=css_class, update=update)
 
     def close(self) -> None:
         """Closes the view, and stops keeping it alive for the cell that shows it."""
@@ -106,8 +115,8 @@ class FigureWidget(anywidget.AnyWidget, ShownFigure):
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        display(self._snapshot(), raw=True, display_id=self._comm_id)
-        self._is_displayed = True
+        self._revision += 1
+        self._display_snapshot(update=False)
         if self.comm is not None:
             lifetime.keep_while_shown(self)
             data, metadata = jupyter_internals.widget_output(self)

@@ -136,4 +136,5 @@ class FigureTraits(TypedDict):
     _reader: tuple[int, int]
     """For attention over a text, the index of the head and the position of the token that reads."""
     _comm_id: str
-    """The widget's id. Its snapshot has this as a CSS class, after "jt-", and is hidden by it."""
+    _snapshot_class: str
+    """The CSS class of this view's still picture, which the live view hides."""
