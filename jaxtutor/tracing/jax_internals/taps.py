@@ -166,13 +166,19 @@ EquationHook = Callable[[Equation, list[Any]], None]
 _Steps = Generator[ReachedTap, None, list[Any]]
 
 
+class LazyInput(NamedTuple):
+    """An input that is made each time that it is read, so that it takes memory only then."""
+
+    make: Callable[[], Any]
+
+
 def run_in_steps(
     jaxpr: Jaxpr, inputs: Sequence[Any], on_equation: EquationHook | None = None
 ) -> Iterator[ReachedTap]:
     """Runs a jaxpr, and yields each tap when the run comes to it.
 
     Args:
-        jaxpr: The jaxpr, whose constants must be the first of `inputs`.
+        jaxpr: The jaxpr.
         inputs: The values of its constants, and then of its inputs. None of them is donated.
         on_equation: It is called after each equation that has no tap in it.
     """
@@ -208,7 +214,8 @@ class _SteppedRun:
         last_reads = self._last_reads(jaxpr)
 
         def read(atom: Atom) -> Any:
-            return jaxprs.literal_value(atom) if jaxprs.is_literal(atom) else values[atom]
+            value = jaxprs.literal_value(atom) if jaxprs.is_literal(atom) else values[atom]
+            return value.make() if isinstance(value, LazyInput) else value
 
         for index, equation in enumerate(jaxpr.eqns):
             operands = [read(atom) for atom in equation.invars]

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxtutor.explorer.diagram.colouring import activations, counts, results
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
-from jaxtutor.explorer.diagram.colouring.differences import ModelComparison, difference_overlay
+from jaxtutor.explorer.diagram.colouring.comparing import ModelComparison
+from jaxtutor.explorer.diagram.colouring.differences import difference_overlay
 from jaxtutor.explorer.diagram.colouring.gradients import GradientNorms, gradient_overlay
 from jaxtutor.explorer.diagram.colouring.runs import CachedRuns
 from jaxtutor.explorer.diagram.graph import Flow, FlowNode

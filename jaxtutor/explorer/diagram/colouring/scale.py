@@ -7,7 +7,7 @@ from jaxtutor.explorer.diagram.overlay import Shade
 
 NAN_SHADE = Shade("purple", 1.0, "NaN")
 
-_RATIO_FOR_LOG_SCALE = 100
+_RATIO_FOR_LOG_SCALE = 20
 _FAINTEST = 0.12  # on a log scale, the smallest value must not look like 0
 _SUFFIXES = ("", "K", "M", "G", "T", "P")
 
@@ -31,7 +31,7 @@ class ShadeScale:
     """Gives shades to some numbers.
 
     If any is below zero, the scale is linear and centred on zero, with blue above and red below.
-    Otherwise it is linear from zero, or logarithmic if the numbers span more than a factor of 100.
+    Otherwise it is linear from zero, or logarithmic if the numbers span more than a factor of 20.
 
     Args:
         values: All the numbers.

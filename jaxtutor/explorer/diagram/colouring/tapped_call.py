@@ -1,5 +1,6 @@
 """Traces a call with a tap at each layer's input and output, and runs it layer by layer."""
 
+import copy
 import dataclasses
 import functools
 from collections import Counter
@@ -18,7 +19,7 @@ from jaxtutor.surgery.sites import is_layer
 from jaxtutor.tracing.fingerprint import fingerprint
 from jaxtutor.tracing.jax_internals import taps
 from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, constants_of, without_values
-from jaxtutor.tree.arrays import is_array, keys_as_integers
+from jaxtutor.tree.arrays import is_array, is_inexact, keys_as_integers
 from jaxtutor.tree.walk import Place
 
 
@@ -97,7 +98,7 @@ class TappedCall:
 
         values = [*constants_of(self._jaxpr), *call.arrays]
         # A NumPy array is copied, since it may be changed in place.
-        self._values = [
+        self._values: list[Any] = [
             value if isinstance(value, jax.Array) else jnp.array(value) for value in values
         ]
 
@@ -130,6 +131,18 @@ class TappedCall:
             return False
         pairs = zip(self._values, other._values, strict=True)
         return all(_is_same_array(first, second) for first, second in pairs)
+
+    def with_rounding_errors(self, size: float) -> "TappedCall":
+        """Returns the call with each number in its weights and its input off by this fraction."""
+        moved = copy.copy(self)
+        first_array = len(constants_of(self._jaxpr))
+        moved._values = [
+            taps.LazyInput(functools.partial(_moved_up_or_down, value, size))
+            if index >= first_array and is_inexact(value.dtype)
+            else value
+            for index, value in enumerate(self._values)
+        ]
+        return moved
 
     def run(self, on_equation: taps.EquationHook | None = None) -> Iterator[CallEvent]:
         """Runs the call, and yields the start and the end of each layer's call.
@@ -229,6 +242,14 @@ def _numbered_sites(listed_taps: list[taps.ListedTap]) -> dict[taps.Position, Ca
             sites[listed.position] = CallSite(layer, counts[layer])
             counts[layer] += 1
     return sites
+
+
+@jax.jit
+def _moved_up_or_down(array: jax.Array, fraction: float) -> jax.Array:
+    """Moves each number by a fraction of itself. A hash of its index says in which direction."""
+    hashes = jnp.arange(array.size, dtype=jnp.uint32).reshape(array.shape) * np.uint32(2654435761)
+    goes_up = (hashes ^ (hashes >> 15)) * np.uint32(2246822519) >> 31 == 1
+    return array + (jnp.where(goes_up, fraction, -fraction) * array).astype(array.dtype)
 
 
 def _is_same_array(first: Any, second: Any) -> bool:

@@ -210,3 +210,19 @@ def test_masks_nan_and_integers_hide_no_difference():
     assert not paint(nn.Sequential([jnp.sqrt]), nn.Sequential([jnp.sqrt]), X).remarks
     counts = jnp.array([10**8, 0])
     assert paint(nn.Sequential([jnp.abs]), nn.Sequential([lambda x: x + 1]), counts).remarks
+
+
+def test_rounding_that_a_layer_magnifies_is_ignored_but_a_mistake_after_it_is_not():
+    def waves(weight, last):
+        return nn.Sequential([nn.Linear(weight), jnp.sin, last])
+
+    weight = 500 * linear(0, 4, 64).weight  # the sine of a large number keeps few of its digits
+    rounded = jnp.nextafter(weight, 0)
+    last = linear(1, 64, 4)
+    outputs = [jnp.sin(one @ X) for one in (weight, rounded)]
+    assert distance(*outputs) > 1e-5
+
+    overlay = paint(waves(rounded, last), waves(weight, last), X)
+    assert not overlay.remarks and "magnify rounding" in legend_text(overlay)
+    broken = waves(rounded, jt.select(last, "weight").apply(nudged))
+    assert paint(broken, waves(weight, last), X).remarks == {"2": FIRST}

@@ -18,7 +18,7 @@ def test_values_that_span_many_powers_of_ten_get_a_log_scale():
     zero, low, middle, high = (scale.shade(value).strength for value in (0, 1e-6, 1e-3, 1.0))
     assert zero == 0 < low and middle - low == pytest.approx(high - middle)
     assert scale.title("Size") == "Size (log scale)"
-    assert ShadeScale([1, 50]).title("Size") == "Size"
+    assert ShadeScale([1, 15]).title("Size") == "Size"
 
 
 def test_nan_and_inf_have_their_own_colour_and_leave_the_scale_alone():
