@@ -103,6 +103,26 @@ class Explorer(anywidget.AnyWidget):
         register_view(self.id, self)
         jupyter_internals.let_widget_be_collected(self)
 
+    @property
+    def colour_by(self) -> Any:
+        """What the diagram is coloured by. Setting it opens the Diagram tab.
+
+        It is None, or "parameters", "flops", "activations", "gradients", "nan" or "original". Or it
+        is a mapping from paths to numbers or arrays, or another model to compare with.
+        """
+        session = self._session
+        return session.colours.current_value(session.inspection) if session else None
+
+    @colour_by.setter
+    def colour_by(self, value: Any) -> None:
+        with self._lock:
+            if self._session is None:
+                raise ValueError("This view is closed.")
+            self._session.colours.choose(value, self._session.inspection)
+            self._update_traits(self._session)
+            if value is not None:
+                self._view_state = {**self._view_state, "tab": "Diagram"}
+
     def _update_traits(self, session: ExplorerSession) -> None:
         """Copies the session's state into the traits. No observer runs until all are set."""
         inspection = session.inspection

@@ -20,6 +20,7 @@ from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.run.applied import Applied
 from jaxtutor.surgery.results.result import ToolResult
 from jaxtutor.system.plurals import counted
+from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.walk import type_name
@@ -222,6 +223,8 @@ class DiagramColours:
 def _why_not(choice: ColourChoice, inspection: Inspection) -> str | None:
     """Returns why a choice is not offered, or None if it is."""
     outline = inspection.outline
+    if inspection.shapes is None and not find_transformer(inspection.tree):
+        return "A diagram needs an input, as in jt.show(model, x)."
     if choice in (PARAMETERS, GRADIENTS) and not outline.root.params:
         return "The model holds no parameters."
     if choice in (PARAMETERS, FLOPS):
