@@ -16,6 +16,7 @@ from jaxtutor.explorer.tree_picture import (
     snapshot_text,
     tree_html,
     tree_html_within,
+    warnings_of,
 )
 from jaxtutor.rendering.templates import render
 
@@ -81,6 +82,7 @@ class SnapshotWriter:
             css_class=self._css_class,
             title=session.name or root.type_label or "Array",
             parameters=short_count(root.params) if root.params else None,
+            warnings=warnings_of(root),
             tab=tab,
             picture=picture,
             error=error,

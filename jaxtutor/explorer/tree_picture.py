@@ -116,6 +116,8 @@ def tree_html_within(inspection: Inspection, picked_ids: Sequence[str], max_byte
     limit = min(MAX_NOTEBOOK_ROWS, max_bytes // _BYTES_PER_ROW)
     while True:
         ways_down = dict(itertools.chain.from_iterable(map(grouped.open_down_to, targets)))
+        # A click opens the row that it picks.
+        ways_down |= {row: grouped.shown_children(row) for row in targets[-1:] if row.children}
         open_rows = dict(grouped.open_first(limit)) | ways_down
         html = tree_html(inspection, open_rows, frozenset(ways_down), frozenset(picked_ids))
         size = len(html.encode())
@@ -166,19 +168,25 @@ def _badge(row: Row) -> _Phrase | None:
     return _Phrase(text, _style_of(row.effect).colour if row.effect else None)
 
 
+def warnings_of(row: Row) -> list[RowFlag]:
+    """Returns those of a row's flags that say that something is wrong."""
+    return [flag for flag in row.flags if flag in _WARNING_FLAGS]
+
+
 def _phrases(row: Row, inspection: Inspection) -> list[_Phrase]:
-    """Returns what follows a row's type: facts, warnings, wires, and the error if it failed."""
+    """Returns what follows a row's type: warnings, facts, wires, and the error if it failed."""
     flags = row.flags
     output_shape = inspection.output_shape(row)
     facts = [f"→ {output_shape}" if output_shape else "", row.text]
-    facts += [flag for flag in flags if flag not in _WARNING_FLAGS]
+    facts += [flag for flag in flags if flag not in (*_WARNING_FLAGS, RowFlag.EDITED)]
     if row.params and row.children:
         facts.append(f"{short_count(row.params)} parameters")
-    warnings = [flag for flag in flags if flag in _WARNING_FLAGS]
 
     phrases = [
+        # These two come first, because the end of a long row may be out of sight.
+        _Phrase(" · ".join(warnings_of(row)), colour("red")),
+        _Phrase(RowFlag.EDITED if RowFlag.EDITED in flags else "", colour("amber")),
         _Phrase(" · ".join(fact for fact in facts if fact), colour("grey")),
-        _Phrase(" · ".join(warnings), colour("red")),
         *_wire_phrases(row, inspection),
     ]
     if inspection.shapes and inspection.shapes.failed_row is row:

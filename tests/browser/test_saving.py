@@ -66,6 +66,7 @@ def test_an_edited_view_is_as_it_was_left_when_reopened_or_exported(lab):
 
     lab.open(name)
     is_as_it_was_left()
+    expect(snapshot.get_by_text("no kernel")).to_be_visible()
 
     path = lab.workspace / name
     notebook = json.loads(path.read_text("utf-8"))
@@ -120,8 +121,7 @@ def test_a_widget_that_was_saved_with_its_notebook_says_that_it_has_no_kernel(la
         lab.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")
     lab.page.evaluate(SHUT_DOWN)
     lab.open(name)
-    expect(lab.page.locator(".jt-no-kernel [role=status]")).to_be_visible()
-    expect(lab.page.locator(".jt-no-kernel [role=status]")).to_have_text("no kernel")
+    expect(lab.page.locator(".jt-snapshot").get_by_text("no kernel")).to_be_visible()
     expect(lab.page.locator(".jt-still-code")).to_be_visible()
     expect(lab.page.locator(".jt-explorer")).to_have_count(0)
 
