@@ -6,7 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from jaxtutor.training.display.charts import ChartMaker
+from jaxtutor.training.display.picture import live_html
+from jaxtutor.training.display.status import Phase, TrainingStatus
 from tests.browser.lab import press
+from tests.support import ROOT
 
 pytestmark = pytest.mark.browser
 
@@ -186,3 +190,33 @@ def test_a_run_whose_kernel_has_died_is_gone_even_with_its_widget_saved(lab, has
     expect(training.output).to_contain_text(re.compile(notice))
     expect(lab.page.get_by_text("model not found")).to_be_hidden()
     training.shows_only_the_picture()
+
+
+# A host that hides its connection, as Colab does. An exported page is one that never has updates.
+OTHER_HOST = """async ([script, update]) => {
+    const url = URL.createObjectURL(new Blob([script], {type: "text/javascript"}));
+    const on = (_, listener) => window.sendUpdate = listener;
+    const model = {widget_manager: {}, get: () => update, on};
+    (await import(url)).default.render({model, el: document.body});
+}"""
+
+
+def test_in_another_host_a_view_is_live_only_while_updates_arrive(lab):
+    status = TrainingStatus(9, "1 CPU device", "tokens", Phase.TRAINING, seconds_left=780)
+    update = {
+        "mark": {"run_id": "a"},
+        "html": live_html(status, ChartMaker().charts(status)),
+        "curves": [],
+        "norms": {"steps": [], "heatmaps": []},
+    }
+    script = (ROOT / "jaxtutor/training/static/training.js").read_text("utf-8")
+    lab.page.clock.install()
+    lab.page.evaluate(OTHER_HOST, [script, update])
+    body = lab.page.locator("body")
+    expect(body.locator(".jt-run")).to_be_empty()
+    for silence in ("01:00", "30:00"):  # after a long wait, the view is more patient
+        lab.page.evaluate("sendUpdate()")
+        expect(body).to_contain_text(re.compile("13 min 0 s left.*● training", re.S))
+        lab.page.clock.fast_forward(silence)
+        expect(body).to_contain_text("● no news")
+        expect(body).not_to_contain_text("left")

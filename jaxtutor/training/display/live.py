@@ -44,6 +44,7 @@ from jaxtutor.training.display.status import Phase, TrainingStatus
 MIME_TYPE: RunMimeType = "application/vnd.jaxtutor.run.v1+json"
 PICTURE_SECONDS = 20  # the most between two drawings of the saved picture
 
+_FIRST_PICTURE_SECONDS = 4
 _MOST_RESULTS_KEPT = 10
 _STATIC = Path(__file__).parents[1] / "static"
 
@@ -95,7 +96,8 @@ class LiveView:
         if self._widget is not None:
             self._widget._update = self._live_update(status, charts)
         # The wait starts short and doubles, so that a young run does not leave an empty picture.
-        wait = min(PICTURE_SECONDS, self._picture_time - self._start_time)
+        age_of_run = self._picture_time - self._start_time
+        wait = min(max(age_of_run, _FIRST_PICTURE_SECONDS), PICTURE_SECONDS)
         if time.monotonic() - self._picture_time >= wait:
             self._show_picture(self._picture(status, charts))
 
