@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import jaxtutor as jt
+from jaxtutor.explorer.snapshot import SnapshotWriter
 from tests.browser.lab import SETUP, open_to, press, row, settled
 
 pytestmark = pytest.mark.browser
@@ -124,3 +125,32 @@ def test_a_page_from_to_html_needs_nothing_else(lab, model, tmp_path):
     lab.page.goto((tmp_path / "page.html").as_uri())
     folds_and_shows_its_wiring(lab.page.locator(".jt-snapshot"))
     assert len(lab.requests) == 1
+
+
+HOST = """async ([state, source]) => {
+    const listeners = {};
+    window.requests = [];
+    window.reply = (message) => listeners["msg:custom"](message);
+    const model = {
+        get: (name) => state[name],
+        on: (event, listener) => (listeners[event] = listener),
+        off() {},
+        send: (request) => requests.push(request),
+    };
+    const { default: widget } = await import(`data:text/javascript,${encodeURIComponent(source)}`);
+    widget.initialize({ model });
+    widget.render({ model, el: document.querySelector("main") });
+}"""
+
+
+def test_in_another_host_the_snapshot_stays_until_a_kernel_replies(lab, model):
+    """An exported page can hold a widget's state, and nothing there says that it has no kernel."""
+    view = jt.show(model)
+    snapshot = SnapshotWriter(view._session, view._snapshot_class).html()
+    lab.page.set_content(f"{snapshot}<main></main>")
+    lab.page.evaluate(HOST, [json.loads(json.dumps(view.get_state())), view._esm])
+    expect(lab.page.locator(".jt-snapshot")).to_be_visible()
+    expect(lab.page.locator(".jt-explorer")).to_have_count(0)
+    lab.page.evaluate("reply({ticket: requests[0].ticket, result: null})")
+    expect(row(lab.page, "embedding")).to_be_attached()
+    expect(lab.page.locator(".jt-snapshot")).to_be_hidden()
