@@ -53,6 +53,8 @@ export class Camera {
   readonly sheet = html("div", { class: "jt-sheet" });
   /** True until the user moves the drawing. Until then, it is placed anew when it changes. */
   isAutomatic = true;
+  /** True from a call of `fit` until the drawing is next moved. */
+  isFitted = false;
   private readonly downMark = html("div", { class: "jt-scroll-mark", "data-axis": "down" });
   private readonly acrossMark = html("div", { class: "jt-scroll-mark", "data-axis": "across" });
   private drawingSize = { width: 0, height: 0 };
@@ -93,8 +95,11 @@ export class Camera {
 
     const spareWidth = this.stage.clientWidth - width * this.scale;
     const onMiddle = this.stage.clientWidth / 2 - middle * this.scale;
-    const x = spareWidth >= 0 ? spareWidth / 2 : clamp(onMiddle, spareWidth - MARGIN, MARGIN);
+    // Boxes open towards the right, so that is where the spare room is left.
+    const indent = Math.min(spareWidth / 2, CONTEXT);
+    const x = spareWidth >= 0 ? indent : clamp(onMiddle, spareWidth - MARGIN, MARGIN);
     this.isAutomatic = true;
+    this.isFitted = false;
     this.stage.style.height = "";
     this.move({ x, y: MARGIN });
   }
@@ -105,6 +110,7 @@ export class Camera {
     const x = (this.stage.clientWidth - this.drawingSize.width * this.scale) / 2;
     this.stage.style.height = "";
     this.moveByHand({ x, y: MARGIN });
+    this.isFitted = true;
   }
 
   /** Zooms around a point of the stage, which is by default its middle. */
@@ -201,6 +207,7 @@ export class Camera {
 
   private moveByHand(corner: Point): void {
     this.isAutomatic = false;
+    this.isFitted = false;
     this.move(corner);
   }
 

@@ -8,7 +8,7 @@ export interface DrawingRequest {
   change?: ViewChange;
   /**
    * A trial starts from the boxes that the user has opened, and not from those that the last trial
-   * opened. So going through search results or steps leaves no trail of open boxes.
+   * opened. So going through picks, search results or steps leaves no trail of open boxes.
    */
   isTrial?: boolean;
   /** Puts the drawing on the page. The next request waits for it. */
@@ -19,7 +19,9 @@ export class Drawings {
   /** The open boxes of the drawing on the page. */
   shownView: ViewData | null;
   readonly showsValues: Remembered<boolean>;
-  private readonly keptView: Remembered<ViewData | null>;
+  /** The boxes that the user has opened, without those of a trial. */
+  private keptView: ViewData | null;
+  private readonly remembered: Remembered<Record<"shown" | "kept", ViewData | null>>;
   private queue = Promise.resolve();
   private newest?: DrawingRequest;
 
@@ -29,9 +31,10 @@ export class Drawings {
     private readonly onError: (error: Error) => void,
     private readonly onWait: (isWaiting: boolean) => void,
   ) {
-    this.keptView = explorer.remembered("diagram.view");
+    this.remembered = explorer.remembered("diagram.view");
     this.showsValues = explorer.remembered("diagram.values");
-    this.shownView = this.keptView.get() ?? null;
+    this.shownView = this.remembered.get()?.shown ?? null;
+    this.keptView = this.remembered.get()?.kept ?? null;
   }
 
   request(request: DrawingRequest): void {
@@ -48,12 +51,12 @@ export class Drawings {
 
   /** Keeps open the boxes that the last trial opened. */
   keepShown(): void {
-    this.keptView.set(this.shownView);
+    this.keptView = this.shownView;
   }
 
   /** Makes the next drawing start from the boxes that were open before the trials. */
   dropTrial(): void {
-    this.queue = this.queue.then(() => void (this.shownView = this.keptView.get() ?? null));
+    this.queue = this.queue.then(() => void (this.shownView = this.keptView));
   }
 
   /** Returns whether the model has thumbnails now. They need an input. */
@@ -62,11 +65,12 @@ export class Drawings {
   }
 
   private async draw({ change, isTrial, show }: DrawingRequest): Promise<void> {
-    const view = isTrial ? (this.keptView.get() ?? null) : this.shownView;
+    const view = isTrial ? this.keptView : this.shownView;
     const args = { view, change: change ?? null, values: this.hasValues() };
     const data = await this.explorer.kernel.ask("diagram", args);
     this.shownView = data.view;
     if (!isTrial && (change || view === null)) this.keepShown();
+    this.remembered.set({ shown: this.shownView, kept: this.keptView });
     await show(data);
   }
 }

@@ -78,8 +78,14 @@ export class DiagramPage {
     this.side = new SidePanel(explorer);
     this.stepping = new Stepping(explorer, this.stage, (step) => this.showStep(step));
 
-    const bars = [this.toolbar.element, this.toolbar.legend, this.finder.element, this.problem];
-    const main = html("div", { class: "jt-diagram-main" }, ...bars, stageElement);
+    const bars = [this.toolbar.element, this.finder.element, this.problem];
+    const main = html(
+      "div",
+      { class: "jt-diagram-main" },
+      ...bars,
+      stageElement,
+      this.toolbar.legend,
+    );
     const sideParts = [this.side.element, this.stepping.element];
     const side = html("section", { class: "jt-side", "aria-label": "Inspector" }, ...sideParts);
     this.content = html("div", { class: "jt-split jt-diagram" }, main, side);
@@ -145,7 +151,7 @@ export class DiagramPage {
       this.describePick();
     };
     if (row === undefined) this.redraw({ after });
-    else this.redraw({ change: { kind: "revealRow", row }, mayMove: true, after });
+    else this.redraw({ change: { kind: "revealRow", row }, isTrial: true, mayMove: true, after });
   }
 
   /** Works like `revealPick`, and moves the focus to the drawing. */
@@ -164,9 +170,11 @@ export class DiagramPage {
     const show = async (data: DiagramData) => {
       await stage.whenVisible();
       const mustMove = mayMove && stage.picture && stage.camera.isAutomatic;
+      const mustFit = mayMove && !change && stage.camera.isFitted;
       const picture = new Picture(data.svg);
       stage.show(picture, anchor);
       if (mustMove) stage.showStart();
+      if (mustFit) stage.camera.fit();
       this.toolbar.showColours(data);
       setChildren(this.problem, data.colourError && errorNote(data.colourError));
       after?.(picture.partOf(data.target));
@@ -214,7 +222,7 @@ export class DiagramPage {
     this.redraw({ change: { kind: "reveal", node }, isTrial: true, mayMove: true, after });
   }
 
-  /** Keeps the boxes that a search or a step has opened, or the clicked one could vanish. */
+  /** Keeps the boxes that a trial has opened, or the clicked one could vanish. */
   private keepShownBoxes(): void {
     this.drawings.keepShown();
     this.stopStepping();

@@ -40,7 +40,7 @@ function drawLegend({ title, samples, notes }: LegendData): HTMLElement[] {
     const swatch = html("i", { style: `--colour:var(--${colour});--strength:${strength}` });
     return html("span", {}, swatch, text);
   });
-  return [html("span", {}, title), ...entries, ...notes.map((text) => note(text))];
+  return [html("span", {}, title), ...entries, note(notes.join(" "))];
 }
 
 export class DiagramToolbar {

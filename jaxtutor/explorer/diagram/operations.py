@@ -43,7 +43,7 @@ def diagram(
 
     painted = tab.paint(inspection, colours, new_view, values)
     legend = painted.overlay.legend
-    # The page has the legend in its toolbar, where it stays in sight however tall the drawing is.
+    # The page draws the legend itself, so that it stays in sight however tall the drawing is.
     overlay = dataclasses.replace(painted.overlay, legend=None)
     svg = draw(tab.flow, new_view, overlay, theme="page", name=session.name)
     tab.last_painted = painted
