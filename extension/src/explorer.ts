@@ -36,7 +36,7 @@ const STATUS_TEXTS: Record<KernelStatus, [label: string, meaning: string]> = {
   live: ["live", "The kernel is answering."],
   working: ["working", "The kernel is working on what you asked for."],
   interrupted: ["interrupted", "The kernel was interrupted, so it dropped what you asked for."],
-  busy: ["kernel busy", "The kernel answers between cells. Folding still works."],
+  busy: ["kernel busy", "The kernel answers between cells. The tree still folds."],
   disconnected: ["disconnected", "The connection is lost. The view goes on when it is back."],
   gone: ["no kernel", KERNEL_GONE],
 };

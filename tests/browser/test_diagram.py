@@ -124,6 +124,7 @@ def test_boxes_open_in_place_and_picks_edits_and_a_reload_keep_the_view(lab):
     expect(output).to_contain_text("['unembed']")
     heads = box(view, "blocks.2.attention.heads")
     expect(heads).to_have_attribute("aria-selected", "true")
+    expect(box(view, "blocks.1.mlp.up")).to_be_attached()
     heads.locator('[data-head="3"]').click()
     expect(view.get_by_role("region", name="Inspector")).to_contain_text("Head 3 reads")
     tab(view, "Run")
@@ -225,3 +226,7 @@ def test_a_step_carries_its_value_the_way_that_it_goes(lab):
 
     view.locator('.jt-node[data-kind="operation"]').first.click()
     expect(view.locator(".jt-box-facts")).to_contain_text("f32[3]")
+
+    lab.run("view.tree = counter.body.body")  # with no handlers
+    unhandled = view.locator(".jt-wire[data-unhandled]").first
+    expect(unhandled).to_have_css("stroke", "rgb(207, 46, 38)")

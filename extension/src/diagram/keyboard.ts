@@ -21,6 +21,8 @@ export function onStageKey(stage: Stage, event: KeyboardEvent): void {
   const action = zoomKeys(stage)[event.key] ?? arrowKeys[event.key];
   if (!action) return;
   event.preventDefault();
+  // After a click, only some browsers let a key turn `:focus-visible` on.
+  stage.element.dataset.keyboard = "";
   action();
 }
 

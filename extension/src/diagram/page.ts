@@ -43,6 +43,8 @@ export class DiagramPage {
   private readonly advice = html("div", { class: "jt-page", hidden: true });
   private readonly content: HTMLElement;
   private shownColourVersion = -1;
+  /** The version of the tree that the drawing in the stage shows. */
+  private drawnVersion = -1;
 
   constructor(
     private readonly explorer: ExplorerContext,
@@ -172,7 +174,9 @@ export class DiagramPage {
       const mustMove = mayMove && stage.picture && stage.camera.isAutomatic;
       const mustFit = mayMove && !change && stage.camera.isFitted;
       const picture = new Picture(data.svg);
+      stage.camera.sheet.style.visibility = "";
       stage.show(picture, anchor);
+      this.drawnVersion = this.explorer.structure().version;
       if (mustMove) stage.showStart();
       if (mustFit) stage.camera.fit();
       this.toolbar.showColours(data);
@@ -188,6 +192,9 @@ export class DiagramPage {
   private showError(error: Error): void {
     const retry = button("Try again", () => this.redraw({ after: () => this.describePick() }));
     setChildren(this.problem, errorNote(error.message), toolbar(retry));
+    if (this.drawnVersion === this.explorer.structure().version) return;
+    this.stage.camera.sheet.style.visibility = "hidden"; // it is of the model before the edit
+    this.describePick();
   }
 
   private describePick(): void {

@@ -51,6 +51,7 @@ export class Stage {
     element.addEventListener("click", (event) => this.onClick(event));
     element.addEventListener("keydown", (event) => onStageKey(this, event));
     element.addEventListener("pointerover", (event) => this.onPoint(event.target as Element));
+    element.addEventListener("pointerdown", () => delete element.dataset.keyboard);
     element.addEventListener("pointerleave", () => this.light(undefined));
     element.addEventListener("blur", () => this.light(undefined));
     // This waits a frame, because an observer must not change the size that it observes.
