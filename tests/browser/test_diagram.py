@@ -129,9 +129,11 @@ def test_boxes_open_in_place_and_picks_edits_and_a_reload_keep_the_view(lab):
     expect(view.get_by_role("region", name="Inspector")).to_contain_text("Head 3 reads")
     tab(view, "Run")
     tab(view, "Attention")
-    expect(view.get_by_label("Layer 2, head 3", exact=True)).to_have_attribute(
+    expect(view.get_by_label("Layer 2, head 3", exact=True).last).to_have_attribute(
         "aria-pressed", "true"
     )
+    lab.run("view.colour_by = 'flops'")
+    expect(view.get_by_label("Legend")).to_contain_text("FLOPs")
 
 
 def test_the_keys_the_search_and_the_wheel(lab):
