@@ -108,7 +108,7 @@ def test_before_and_after_an_edit_and_no_numbers_under_a_refused_prompt(lab):
     settled(view)
 
     tab(view, "Continue")
-    enter(view, "Tokens", "4")
+    enter(view, "New tokens", "4")
     enter(view, "Temperature", "2.5")
     press(view, "Another sample")
     listing = view.get_by_label("The continuation as code")

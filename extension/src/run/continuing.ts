@@ -25,7 +25,7 @@ export class ContinuingPage {
   private readonly form = html(
     "form",
     { class: "jt-fields", novalidate: true }, // the kernel checks, and allows any step
-    html("label", {}, "Tokens", this.fields.tokenCount),
+    html("label", {}, "New tokens", this.fields.tokenCount),
     html("label", {}, "Temperature", this.fields.temperature),
     html("label", {}, "Top-p", this.fields.topP),
     html("label", {}, "Seed", this.fields.seed),

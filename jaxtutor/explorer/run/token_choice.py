@@ -16,7 +16,7 @@ from jaxtutor.explorer.run.token_labels import (
 MAX_TOKEN_TEXT = 1000
 
 _TOKEN_ID = re.compile(r"#(\d{1,9})")
-_PIECES_LISTED = 8
+_TOKENS_LISTED = 8
 
 
 def token_named(text: str, tokenizer: Any, vocab_size: int) -> int | None:
@@ -39,14 +39,14 @@ def token_named(text: str, tokenizer: Any, vocab_size: int) -> int | None:
     if tokenizer is None:
         raise ValueError("There is no tokenizer, so give a token's id, such as 3.")
 
-    pieces = _encoded(tokenizer, label)
+    encoded_ids = _encoded(tokenizer, label)
     # Encoding does not always find it: some tokenizers add a space, and a label may hold bytes.
-    for token_id in [*pieces, *range(vocab_size)]:
+    for token_id in [*encoded_ids, *range(vocab_size)]:
         if token_label(tokenizer, token_id) == label:
             return _checked_id(token_id, vocab_size)
-    if len(pieces) == 1:
-        return _checked_id(pieces[0], vocab_size)
-    raise _not_one_token_error(label, token_labels(tokenizer, pieces))
+    if len(encoded_ids) == 1:
+        return _checked_id(encoded_ids[0], vocab_size)
+    raise _not_one_token_error(label, token_labels(tokenizer, encoded_ids))
 
 
 def _encoded(tokenizer: Any, text: str) -> list[int]:
@@ -62,13 +62,13 @@ def _checked_id(token_id: int, vocab_size: int) -> int:
     return token_id
 
 
-def _not_one_token_error(label: str, pieces: list[str]) -> ValueError:
+def _not_one_token_error(label: str, token_texts: list[str]) -> ValueError:
     shown = with_visible_spaces(label)
-    if not pieces:
+    if not token_texts:
         return ValueError(f"This tokenizer has no token “{shown}”.")
-    listed = ", ".join(f"“{with_visible_spaces(piece)}”" for piece in pieces[:_PIECES_LISTED])
-    more = ", …" if len(pieces) > _PIECES_LISTED else ""
-    return ValueError(f"“{shown}” is {len(pieces)} tokens: {listed}{more}. Give one of them.")
+    listed = ", ".join(f"“{with_visible_spaces(text)}”" for text in token_texts[:_TOKENS_LISTED])
+    more = ", …" if len(token_texts) > _TOKENS_LISTED else ""
+    return ValueError(f"“{shown}” is {len(token_texts)} tokens: {listed}{more}. Give one of them.")
 
 
 def with_default_tokens(

@@ -72,14 +72,14 @@ def added_text(tokenizer: Any, earlier_ids: list[int], new_ids: list[int]) -> st
     if whole is not None:
         return whole
 
-    pieces = []
+    texts = []
     start = 0
     while start < len(new_ids):
         upcoming = new_ids[start : start + _MOST_TOKENS_DECODED_TOGETHER]
         piece, token_count = _first_readable_piece(tokenizer, earlier_ids, upcoming)
-        pieces.append(piece)
+        texts.append(piece)
         start += token_count
-    return "".join(pieces)
+    return "".join(texts)
 
 
 def whole_character_count(tokenizer: Any, ids: list[int]) -> int:
