@@ -130,6 +130,7 @@ export class AttentionPage {
     this.explorer.remembered<ChosenHead>("run.head").set(chosen);
     for (const cell of grids.flatMap((grid) => [...grid.querySelectorAll(".jt-grid button")])) {
       cell.ariaPressed = String(cell.ariaLabel === name);
+      if (cell.ariaLabel === name) requestAnimationFrame(() => scrollGridTo(cell));
     }
     const columns = this.sides.map((side) => this.drawHead(side, chosen));
     this.details.show(html("div", { class: "jt-columns" }, ...columns));
@@ -157,6 +158,16 @@ export class AttentionPage {
       isInTree && toolbar(linkToRow(explorer, thumbnails.path)),
     );
   }
+}
+
+/** Brings a head into view in a tall grid. Unlike `scrollIntoView`, it never moves the notebook. */
+function scrollGridTo(cell: Element): void {
+  const grid = cell.parentElement;
+  if (!grid) return;
+  const { top, bottom } = cell.getBoundingClientRect();
+  const frame = grid.getBoundingClientRect();
+  const isInView = top >= frame.top && bottom <= frame.bottom;
+  if (!isInView) grid.scrollTop += top - frame.top - frame.height / 2;
 }
 
 /** Returns a painted canvas for each head of one layer. */

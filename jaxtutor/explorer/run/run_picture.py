@@ -45,38 +45,46 @@ def run_picture(session: ExplorerSession) -> Markup | None:
 
     open_view = str(session.view_state.get("run.tab", "Predictions"))
     # Each gives its forms from the fullest to the shortest. What took longest to make comes first.
-    forms_by_view = {
-        "Continue": _continuation_forms(session),
-        "Patching": _patching_forms(session),
-        "Predictions": _prediction_forms(session),
-        "Attention": _attention_forms(session),
-        "Logit lens": _lens_forms(session),
-    }
-    sections = []
-    room = _MAX_BYTES
-    for view, forms in forms_by_view.items():
+    form_makers = {"Continue": _continuation_forms, "Patching": _patching_forms}
+    if open_view == "Attention":
+        form_makers[open_view] = _attention_forms
+    elif open_view == "Logit lens":
+        form_makers[open_view] = _lens_forms
+    form_makers["Predictions"] = _prediction_forms
+
+    forms_by_view = {}
+    for view, make_forms in form_makers.items():
         answered = inspection.answered.get(_OPERATION_OF_VIEW.get(view, ""))
         if answered and answered.error:
-            forms = iter([_part("error", error=answered.error)])
-        if html := _first_that_fits(forms, room):
-            sections.append(_RunSection(view, html))
-            room -= len(html.encode())
+            forms_by_view[view] = [_part("error", error=answered.error)]
+        elif forms := list(make_forms(session)):
+            forms_by_view[view] = forms
+    sections = _sections_that_fit(forms_by_view)
     sections.sort(key=lambda section: section.title != open_view)
     return _part("sections", sections=sections) if sections else None
+
+
+def _sections_that_fit(forms_by_view: dict[str, list[Markup]]) -> list[_RunSection]:
+    """Gives each view in turn its fullest form that leaves room for the shortest of the others."""
+    shortest_by_view = {view: min(forms, key=_size_of) for view, forms in forms_by_view.items()}
+    spare_bytes = _MAX_BYTES - sum(_size_of(form) for form in shortest_by_view.values())
+    sections = []
+    for view, forms in forms_by_view.items():
+        shortest = shortest_by_view[view]  # it is never cut, since it holds the code and the texts
+        room = _size_of(shortest) + spare_bytes
+        chosen = next((form for form in forms if _size_of(form) <= room), shortest)
+        spare_bytes = room - _size_of(chosen)
+        sections.append(_RunSection(view, chosen))
+    return sections
+
+
+def _size_of(html: Markup) -> int:
+    return len(html.encode())
 
 
 def _part(name: str, **values: Any) -> Markup:
     """Returns one of the parts of the Run tab's template."""
     return render("explorer/templates/run_picture.html", part=name, **values)
-
-
-def _first_that_fits(forms: Iterator[Markup], room: int) -> Markup | None:
-    """Returns the first form that fits, or else the last one. Code and texts are never cut."""
-    html = None
-    for html in forms:
-        if len(html.encode()) <= room:
-            break
-    return html
 
 
 def _sides_of(comparison: Any) -> list[tuple[str, Any]]:

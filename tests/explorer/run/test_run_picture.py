@@ -37,7 +37,7 @@ def test_every_result_is_saved_with_its_code_and_the_open_one_comes_first(model,
     markup = saved(view, "Patching")
     text = as_text(markup)
     titles = re.findall(r"<details class='jt-still-run'( open)?><summary><b>(.*?)<", markup)
-    assert titles[0] == (" open", "Patching") and len(titles) == 5
+    assert titles[0] == (" open", "Patching") and len(titles) == 3
     assert "<i>" not in markup and "<b>'" not in markup
     assert patching["code"].strip() in text and continuing["code"].strip() in text
     cells = [cell for row in patching["figure"]["grids"][0]["cells"] for cell in row]
@@ -45,7 +45,8 @@ def test_every_result_is_saved_with_its_code_and_the_open_one_comes_first(model,
     assert all(f"<b>'\n{text_of(continuing[side])}" in text for side in ("before", "after"))
     for tree in (model, view.tree):
         assert f"{jax.nn.softmax(tree(LETTERS.encode(continuing['prompt']))[-1]).max():.1%}" in text
-    assert "Layer 1, head 2, after the edits" in text
+    assert "Layer 1, head 2, after the edits" in as_text(saved(view, "Attention"))
+    assert as_text(saved(view, "Logit lens")).count("Bold agrees with the last block") == 2
 
     monkeypatch.setattr(run_picture, "_MAX_BYTES", 100)
     text = as_text(saved(view, "Patching"))
@@ -59,15 +60,25 @@ def test_every_result_is_saved_with_its_code_and_the_open_one_comes_first(model,
     assert "continue_text" not in text and "mean loss" not in text
 
 
-def test_a_long_prompt_stays_within_the_size_of_a_snapshot():
-    model = jt.Transformer.init(jt.TransformerConfig(50, 400, 2, 1, 4), jax.random.key(0))
-    view = jt.show(model, "a" * 400, tokenizer=LETTERS)
-    for operation in ("predictions", "attention", "lens"):
-        ask(view, operation)
-    ask(view, "attention_over_text", source={"kind": "attention", "layer": 0, "head": 0})
-    picture = run_picture.run_picture(view._session)
-    assert len(picture.encode()) < MAX_PICTURE_BYTES
-    assert "of 400 tokens" in picture and "Layer 0, head 0 reads" in picture
+def test_many_large_results_stay_within_the_size_of_a_snapshot(model):
+    view = jt.show(model, "abcde", tokenizer=LETTERS)
+    edit(view, "remove", "blocks.0.attention")
+    ask(view, "predictions")
+    ask(view, "lens")
+    patched(view)
+    # They are made as large as those of a model with 30 blocks, without running one.
+    session = view._session
+    for table in session.last_result("lens").values():
+        table["stages"] = 8 * table["stages"]
+    [grid] = session.experiments.describe_patching(session.inspection)["figure"]["grids"]
+    grid["cells"] = 32 * grid["cells"]
+    grid["rowLabels"] = 32 * grid["rowLabels"]
+    for open_view in ("Patching", "Logit lens"):
+        saved(view, open_view)
+        picture = run_picture.run_picture(session)
+        assert len(picture.encode()) < MAX_PICTURE_BYTES
+        assert "def patch_each_head" in picture and "What follows" in picture
+    assert re.search("the last [1-4] of 5 tokens", picture)
 
 
 def test_another_model_saves_its_output_or_its_error():
