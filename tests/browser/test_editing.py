@@ -19,7 +19,9 @@ def test_gpt2_is_prompted_read_and_ablated_and_its_code_does_the_same(lab, gpt2)
     expect(row(view, "")).to_contain_text("124.4M")
     expect(row(view, "blocks run 0 … 11")).to_contain_text("Block × 12")
     tab(view, "Run")
-    view.get_by_label("Prompt", exact=True).fill("When Mary and John went to the store, John gave a drink to")
+    view.get_by_label("Prompt", exact=True).fill(
+        "When Mary and John went to the store, John gave a drink to"
+    )
     view.get_by_label("Prompt", exact=True).press("Enter")
     expect(view.locator(".jt-tokens button")).to_have_count(14)
     expect(view.get_by_role("listitem").first).to_contain_text("·Mary")

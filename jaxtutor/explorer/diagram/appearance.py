@@ -34,7 +34,7 @@ _WIDEST_CELL = 22
 _WIDEST_ROW_OF_CELLS = 290
 
 
-class Cell(NamedTuple):
+class BoxCell(NamedTuple):
     """One small square in a box. It stands for a layer of a stack, or for an attention head."""
 
     text: str
@@ -66,7 +66,7 @@ class Appearance:
     is_junction: bool = False
     shade: Shade | None = None
     thumbnail: str | None = None
-    cells: Sequence[Cell] = ()
+    cells: Sequence[BoxCell] = ()
 
     @property
     def font_size(self) -> int:
@@ -238,7 +238,7 @@ def _stack_appearance(item: ShownItem, overlay: Overlay) -> Appearance:
     wrapper = item.members[0]
     type_name = first.detail if wrapper is first else f"{wrapper.detail}({first.detail})"
     cells = [
-        Cell(number, overlay.shades.get(member.id), member, member.id in overlay.remarks)
+        BoxCell(number, overlay.shades.get(member.id), member, member.id in overlay.remarks)
         for number, member in zip(numbers, members, strict=True)
     ]
     look = Appearance(label, f"{type_name} × {len(members):,}", toggle="folded", cells=cells)
@@ -272,4 +272,4 @@ def _paint(look: Appearance, item: ShownItem, overlay: Overlay) -> None:
         look.note = " · ".join(filter(None, [look.note, shade and shade.text, remark]))
         look.thumbnail = overlay.thumbnails.get(node_id)
         head_shades = overlay.head_shades.get(node_id, ())
-        look.cells = [Cell(str(head), shade, None) for head, shade in enumerate(head_shades)]
+        look.cells = [BoxCell(str(head), shade, None) for head, shade in enumerate(head_shades)]

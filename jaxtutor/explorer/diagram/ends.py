@@ -10,7 +10,7 @@ from jaxtutor.explorer.diagram.reading import Values
 from jaxtutor.explorer.diagram.watching import is_model
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
-from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr
+from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, without_values
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.walk import Place, type_name
 
@@ -67,7 +67,8 @@ def output_nodes(
     outline: Outline, parts: list[tuple[str, int]], values: Values, jaxpr: Jaxpr
 ) -> list[FlowNode]:
     """Returns a node for each part of the result. Its `outputs` give the types of its arrays."""
-    remaining = zip(values, jaxpr.out_avals, strict=True)
+    array_types = [atom.aval for atom in without_values(jaxpr).outvars]
+    remaining = zip(values, array_types, strict=True)
     nodes = []
     for path, array_count in parts:
         node = FlowNode(FlowKind.OUTPUT, f"output.{path}" if path else "output")
