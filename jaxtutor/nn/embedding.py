@@ -41,10 +41,13 @@ class Embed(Layer):
     multiplier: float = static(default=1.0, kw_only=True)
 
     def __call__(self, tokens: Int[Array, "*batch seq"]) -> Float[Array, "*batch seq width"]:
-        x = _look_up(self.table(), tokens) * self.multiplier  # [..., seq, width]
+        x = self._look_up(self.table(), tokens) * self.multiplier  # [..., seq, width]
         if self.position_table is not None and self.positions is not None:
-            x = x + _look_up(self.position_table, self.positions())
+            x = x + self._look_up(self.position_table, self.positions())
         return self.dropout(x)
+
+    def _look_up(self, table: Array, ids: Array) -> Array:
+        return look_up(table, ids)
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         return {"position_table": ("position", "width")}
@@ -77,7 +80,7 @@ class Unembed(Layer):
         return "vectors → logits"
 
 
-def _look_up(table: Array, ids: Array) -> Array:
+def look_up(table: Array, ids: Array) -> Array:
     """Returns `table[ids]`, with a row of NaN for any id that is outside the table.
 
     JAX can't raise an error inside `jit`. By default it would return some other row, and nobody

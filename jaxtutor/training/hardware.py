@@ -31,8 +31,16 @@ def attention_kernel(device: jax.Device, dtype: DTypeLike | None) -> Kernel | No
     return "xla"
 
 
-def compiler_options(device: jax.Device) -> dict[str, bool]:
+def compiler_options(device: jax.Device) -> dict[str, bool | int]:
     """Returns the options with which XLA compiles a training step for a device."""
     if device.platform != "gpu":
         return {}
-    return {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}
+    return {
+        # By default, threads add to a sum in any order, and each process picks its own kernels by
+        # timing them. A resumed run would then drift away from an unbroken one.
+        "xla_gpu_deterministic_ops": True,
+        # Triton's matrix products are fast only after such timing. cuBLAS's need none.
+        "xla_gpu_enable_triton_gemm": False,
+        # This would join the three products of `LinearByParts` again.
+        "xla_gpu_dot_merger_threshold_mb": 0,
+    }

@@ -26,13 +26,18 @@ LossFunction = Callable[..., Any]
 """A function `loss(model, batch)` that returns a number or `(number, aux)`, as in `jt.train`."""
 
 
-def next_token_loss(model: Any, batch: dict[str, Array]) -> Float[Array, ""]:
+def next_token_loss(
+    model: Any,
+    batch: dict[str, Array],
+    cross_entropy: Callable[..., Array] = optax.softmax_cross_entropy_with_integer_labels,
+) -> Float[Array, ""]:
     """Returns the mean cross-entropy of each token given the tokens before it, in nats.
 
     Args:
         model: Takes token ids, and returns logits for the token after each.
         batch: Holds "tokens" of shape [batch, seq + 1], and a mask "scored" of shape [batch, seq]
             that marks the predictions to count. It may also hold a "padding_mask".
+        cross_entropy: Takes the logits and the targets, and returns the loss of each target.
     """
     inputs = batch["tokens"][:, :-1]  # [batch, seq]
     targets = batch["tokens"][:, 1:]  # [batch, seq], the token after each input
@@ -43,7 +48,7 @@ def next_token_loss(model: Any, batch: dict[str, Array]) -> Float[Array, ""]:
     logits = at_least_float32(only_logits(output))  # [batch, seq, vocab]
     _check_logits(logits, inputs)
 
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)  # [batch, seq]
+    losses = cross_entropy(logits, targets)  # [batch, seq]
     total = jnp.where(batch["scored"], losses, 0).sum()
     count = jnp.maximum(batch["scored"].sum(), 1)
     return total / count

@@ -18,6 +18,7 @@ from jaxtutor.training.accumulation import (
     mean_over_microbatches,
     split_into_microbatches,
 )
+from jaxtutor.training.gpu_forms import loss_for_gpu, model_for_gpu
 from jaxtutor.training.model_arrays import ArraysByPath, ModelArrays
 from jaxtutor.training.objective import LossFunction, call_loss
 from jaxtutor.training.optimizer import extra_arguments
@@ -51,6 +52,7 @@ class TrainingStep:
         dtype: The dtype in which the model computes, or None to keep the model's own dtypes.
         remat: The layers whose activations are recomputed for the gradient, if there are any.
         kernel: The fused kernel that computes attention, if one is used.
+        uses_gpu_forms: Whether the model and the loss are rewritten as in gpu_forms.py.
         metric_names: The names of the metrics that the loss returns.
         weighs_by_scored: Whether the loss is a mean over the tokens that the batch's "scored" mask
             marks. A microbatch with more such tokens then counts for more.
@@ -64,6 +66,7 @@ class TrainingStep:
     dtype: np.dtype | None = None
     remat: Where | None = None
     kernel: Kernel | None = None
+    uses_gpu_forms: bool = False
     metric_names: tuple[str, ...] = ()
     weighs_by_scored: bool = True
 
@@ -118,11 +121,14 @@ class TrainingStep:
         self, fixed: ArraysByPath, weights: Weights, microbatch: Any, key: Array
     ) -> MicrobatchResult:
         """Runs the model forwards and backwards on one microbatch."""
+        loss_function = loss_for_gpu(self.loss) if self.uses_gpu_forms else self.loss
 
         def loss_of(params: ArraysByPath) -> tuple[Array, tuple[Array, Array, ArraysByPath]]:
             model = self.model_for_loss(params | weights.state | fixed)
+            if self.uses_gpu_forms:
+                model = model_for_gpu(model)
             rows = self.layout.split_rows(microbatch)
-            output, model = call_loss(self.loss, model, rows, key, training=True)
+            output, model = call_loss(loss_function, model, rows, key, training=True)
             metrics = [output.metrics.get(name, jnp.nan) for name in self.metric_names]
             share = self._share(microbatch, output.mean_over)
             model_state = self.arrays.new_state(model, output.statistics)

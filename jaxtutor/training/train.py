@@ -141,6 +141,7 @@ def train(
             dtype=dtype,
             remat=layers_to_recompute(remat, model),
             kernel=hardware.attention_kernel(devices.device, dtype),
+            uses_gpu_forms=devices.device.platform == "gpu",
         )
         step = check_loss(step, batches.first)
         arrays.warn_of_untrained_numbers()

@@ -9,6 +9,7 @@ import numpy as np
 import jaxtutor as jt
 from jaxtutor.nn.fused_attention import with_fused_attention
 from jaxtutor.training import hardware
+from jaxtutor.training.gpu_forms import loss_for_gpu, model_for_gpu
 from jaxtutor.training.objective import next_token_loss
 from tests.accelerator.comparing import (
     FLOAT32,
@@ -22,14 +23,17 @@ from tests.accelerator.comparing import (
 )
 
 
-def _logits_and_gradient(model, batch, dtype=jnp.float32, kernel=None):
+def _logits_and_gradient(model, batch, dtype=jnp.float32, kernel=None, gpu_forms=False):
+    loss = loss_for_gpu(next_token_loss) if gpu_forms else next_token_loss
+
     def prepared(model):
         model = in_dtype(model, dtype)
+        model = model_for_gpu(model) if gpu_forms else model
         return with_fused_attention(model, kernel) if kernel else model
 
     mask = [batch["padding_mask"][:, :-1]] if "padding_mask" in batch else []
     logits = prepared(model)(batch["tokens"][:, :-1], *mask)
-    gradient = jax.grad(lambda model: next_token_loss(prepared(model), batch))(model)
+    gradient = jax.grad(lambda model: loss(prepared(model), batch))(model)
     return jnp.where(batch["scored"][..., None], logits, 0), gradient
 
 
@@ -56,7 +60,8 @@ def attention_kernel(family):
         batch = random_batch(model, padded)
         expected = on_cpu(_logits_and_gradient, model, batch)
         for kernel in sorted(kernels, key=str):
-            run = functools.partial(_logits_and_gradient, dtype=jnp.bfloat16, kernel=kernel)
+            options = {"kernel": kernel, "gpu_forms": device.platform != "tpu"}
+            run = functools.partial(_logits_and_gradient, dtype=jnp.bfloat16, **options)
             label = f"{kernel or 'einsums'}, {'with' if padded else 'without'} padding"
             assert_close(label, on_accelerator(run, model, batch), expected, ROUNDED)
 

@@ -29,6 +29,7 @@ def traced_step(device, layout, rows=4, padded=False, **options):
         Layout.choose(layout, rows, 0),
         dtype=jnp.bfloat16,
         kernel=hardware.attention_kernel(device, jnp.bfloat16),
+        uses_gpu_forms=device.platform == "gpu",
     )
     batches = {"tokens": np.zeros((1, rows, 9), np.int32), "scored": np.ones((1, rows, 8), bool)}
     if padded:
