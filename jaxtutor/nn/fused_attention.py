@@ -1,6 +1,7 @@
 """Computes attention with one fused kernel, which is faster on a GPU or a TPU."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -23,11 +24,17 @@ class FusedAttention(Attention):
 
     The kernel can't show the values between those steps. So if an edit needs them, this layer
     computes as a plain `Attention` does.
+
+    Attributes:
+        kernel: The kernel to use.
+        split: Splits an array `[batch, head, ...]` among devices. cuDNN's kernel needs that for
+            each input, since it tells the compiler nothing about its keys, values and mask.
     """
 
     supports_kv_cache = True
 
     kernel: Kernel = static(kw_only=True)
+    split: Callable[[Array], Array] | None = static(default=None, kw_only=True)
 
     def _attend(self, q: Array, k: Array, v: Array) -> Array:
         has_plain_steps = type(self.scores) is Identity and type(self.pattern) is Softmax
@@ -38,6 +45,8 @@ class FusedAttention(Attention):
         mask = self.mask()
         is_causal = is_known_as_causal(mask) and mask.shape == (q.shape[-2], k.shape[-2])
         kernel_mask = None if is_causal else _mask_for_kernel(mask, q, k)
+        if self.split is not None:
+            q, k, v, kernel_mask = jax.tree.map(self.split, (q, k, v, kernel_mask))
         y = jax.nn.dot_product_attention(
             swap_seq_and_head(q),  # the kernel takes [batch, seq, head, dim]
             swap_seq_and_head(k),
@@ -45,16 +54,9 @@ class FusedAttention(Attention):
             mask=kernel_mask,
             is_causal=is_causal,
             scale=self.multiplier,
-            implementation=self._kernel_for(kernel_mask),
+            implementation=self.kernel,
         )
         return swap_seq_and_head(y)
-
-    def _kernel_for(self, mask: Array | None) -> Kernel:
-        # When JAX shares cuDNN's kernel among devices, it splits the batch but not the mask.
-        has_mask_for_each_row = mask is not None and len(mask) > 1
-        if has_mask_for_each_row and jax.device_count() > 1:
-            return "xla"
-        return self.kernel
 
 
 def _mask_for_kernel(mask: Array, q: Array, k: Array) -> Bool[Array, "#batch 1 query key"]:
@@ -63,13 +65,15 @@ def _mask_for_kernel(mask: Array, q: Array, k: Array) -> Bool[Array, "#batch 1 q
     return jnp.broadcast_to(mask, shape)[:, None]
 
 
-def with_fused_attention(model: Model, kernel: Kernel) -> Model:
+def with_fused_attention(
+    model: Model, kernel: Kernel, split: Callable[[Array], Array] | None = None
+) -> Model:
     """Returns the model with a `FusedAttention` for each `Attention`. Subclasses are left alone."""
 
     def fuse(layer: Attention) -> FusedAttention:
         names = [field.name for field in dataclasses.fields(layer)]
         fields = {name: getattr(layer, name) for name in names}
-        return FusedAttention(**fields, kernel=kernel)
+        return FusedAttention(**fields, kernel=kernel, split=split)
 
     plain_layers = select(model, lambda layer: type(layer) is Attention, allow_empty=True)
     return plain_layers.apply(fuse)

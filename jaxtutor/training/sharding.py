@@ -84,15 +84,9 @@ class Layout:
         # The names belong to the last axes, since each Stack above the weight adds a first axis.
         name_of = dict(zip(reversed(range(len(shape))), reversed(axis_names(place)), strict=False))
         axes = range(len(stacks_above(place)), len(shape))
-        if axis_names(place)[-2:] == ("head", "dim") and "width" not in name_of.values():
-            # This is a bias of the heads. If FSDP split it, the compiler would split the queries in
-            # the same way and not by rows, which cuDNN's attention may refuse.
-            fsdp_axes = []
-        else:
-            fsdp_axes = sorted(axes, key=lambda axis: (name_of.get(axis) != "width", -shape[axis]))
         candidates = {
             "tensor": [axis for axis in axes if name_of.get(axis) in _TENSOR_PARALLEL_AXES],
-            "fsdp": fsdp_axes,
+            "fsdp": sorted(axes, key=lambda axis: (name_of.get(axis) != "width", -shape[axis])),
         }
         spec: list[str | None] = [None] * len(shape)
         for mesh_axis, weight_axes in candidates.items():
@@ -149,6 +143,15 @@ class Layout:
             return jax.lax.with_sharding_constraint(array, by_rows) if array.ndim else array
 
         return jax.tree.map(split, batch)
+
+    def split_rows_and_heads(self, array: jax.Array) -> jax.Array:
+        """Splits the first two axes of `[batch, head, ...]`, each if it can be shared evenly."""
+        rows, heads = array.shape[:2]
+        row_devices = math.prod(self.mesh.shape[name] for name in _MESH_AXES_OF_ROWS)
+        of_rows = _MESH_AXES_OF_ROWS if rows % row_devices == 0 else None
+        of_heads = "tensor" if heads % self.mesh.shape["tensor"] == 0 else None
+        sharding = NamedSharding(self.mesh, jax.P(of_rows, of_heads))
+        return jax.lax.with_sharding_constraint(array, sharding)
 
     def __str__(self) -> str:
         count = self.mesh.size

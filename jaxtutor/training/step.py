@@ -146,7 +146,9 @@ class TrainingStep:
         if self.dtype is not None:
             model = cast_parameters(model, self.dtype, except_paths=self.arrays.state)
         if self.kernel is not None:
-            model = with_fused_attention(model, self.kernel)
+            needs_splitting = self.kernel == "cudnn" and self.layout.mesh.size > 1
+            split = self.layout.split_rows_and_heads if needs_splitting else None
+            model = with_fused_attention(model, self.kernel, split)
         if self.remat is not None:
             model = with_remat(model, self.remat)
         return model

@@ -58,12 +58,8 @@ def test_only_an_unedited_mask_is_passed_as_causal(kernel_calls, edit, expected)
     assert kernel_calls == [("cudnn", expected)]
 
 
-@pytest.mark.parametrize("devices, kernel", [(1, "cudnn"), (2, "xla")])
-def test_cudnn_gets_a_mask_for_each_row_only_on_one_device(
-    kernel_calls, monkeypatch, devices, kernel
-):
-    monkeypatch.setattr(jax, "device_count", lambda: devices)
+def test_a_padded_batch_has_a_mask_for_each_row(kernel_calls):
     fused = with_fused_attention(transformer(), "cudnn")
     found = jax.jit(lambda: fused(TOKENS, IS_REAL)[IS_REAL])()
     close(found, jax.jit(lambda: transformer()(TOKENS, IS_REAL)[IS_REAL])())
-    assert kernel_calls == [(kernel, (2, 1, 6, 6))]
+    assert kernel_calls == [("cudnn", (2, 1, 6, 6))]

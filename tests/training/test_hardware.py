@@ -69,24 +69,19 @@ def shapes_on_each_device(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "layout, batch, window, rows, heads",
+    "layout, options, rows, heads, mask_rows",
     [
-        ("data", 4, None, 2, 2),
-        ("data", 4, 3, 2, 2),
-        ("data", 3, None, 3, 2),  # two devices can't share three rows, so each takes them all
-        ("fsdp", 4, None, 2, 2),
-        ("tensor", 4, 3, 4, 1),
+        ("data", {"window": 3}, 2, 2, 1),
+        ("data", {"rows": 3}, 3, 2, None),  # two devices can't share three rows evenly
+        ("fsdp", {"padded": True}, 2, 2, 2),
+        ("tensor", {"padded": True}, 4, 1, 4),
     ],
 )
 def test_each_device_gives_cudnn_arrays_that_fit_together(
-    shapes_on_each_device, layout, batch, window, rows, heads
+    shapes_on_each_device, layout, options, rows, heads, mask_rows
 ):
-    traced_step(H100, layout, batch, window=window).lower().compile()
+    traced_step(H100, layout, **options).lower().compile()
     vectors = (rows, 8, heads, 8)
-    inputs = [vectors] * 3 + ([(1, 1, 8, 8)] if window else [])
-    assert shapes_on_each_device == [inputs, [*inputs, (rows, heads, 8), vectors, vectors]]
-
-
-def test_a_padded_batch_on_several_devices_does_not_reach_cudnn(shapes_on_each_device):
-    traced_step(H100, "data", padded=True).lower().compile()
-    assert shapes_on_each_device == []
+    forward = [vectors] * 3 + ([(mask_rows, 1, 8, 8)] if mask_rows else [])
+    backward = [*forward, (rows, heads, 8), vectors, vectors]
+    assert shapes_on_each_device == [forward, backward]
