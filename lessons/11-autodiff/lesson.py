@@ -28,6 +28,8 @@ from jax.flatten_util import ravel_pytree
 
 import jaxtutor as jt
 
+# We count operations. On a GPU, XLA's count may leave out matrix products, so we stay on the CPU.
+jax.config.update("jax_platforms", "cpu")
 jt.explain_errors()
 
 # %% [markdown]

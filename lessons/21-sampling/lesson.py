@@ -304,8 +304,9 @@ if jt.passed("cached_attention", "cached_step"):
     gap = np.abs(np.stack(rows) - np.asarray(forward(model, tokens))).max()
     print(f"largest difference from the full pass: {gap:.0e}")
 
-    full = forward.lower(model, tokens).compile().cost_analysis()["flops"]
-    single = step.lower(cache, token, position).compile().cost_analysis()["flops"]
+    with jax.default_device(jax.devices("cpu")[0]):  # a GPU's count may leave out matrix products
+        full = forward.lower(model, tokens).compile().cost_analysis()["flops"]
+        single = step.lower(cache, token, position).compile().cost_analysis()["flops"]
     print(f"operations for one new token: {full:,.0f} without the cache, {single:,.0f} with it")
 
 # %% [markdown]
