@@ -22,6 +22,15 @@ config = jt.TransformerConfig(data.vocab_size, context=64, layers=4, heads=4, wi
 run = jt.train(jt.Transformer.init(config, jax.random.key(0)), data, steps=2000)"""
 
 
+def take_in_both_themes(lab, view, target, name):
+    lab.page.mouse.move(0, 0)
+    for theme in ("Dark", "Light"):
+        lab.theme(theme)
+        settled(view)
+        cell = lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-explorer"))
+        cell.screenshot(path=target / f"{name}-{theme.lower()}.png")
+
+
 def explorer(lab, target):
     view = lab.show(EXPLORER)
     open_to(view, "blocks.8.attention")
@@ -31,14 +40,8 @@ def explorer(lab, target):
         settled(view)
     for path in ("blocks.8.attention.qkv", "blocks.8.attention.qkv.weight"):
         row(view, path).click()
-    lab.page.mouse.move(0, 0)
-    for theme in ("Dark", "Light"):
-        lab.theme(theme)
-        view.get_by_label("Heatmap").wait_for()
-        settled(view)
-        lab.page.locator(".jp-Cell", has=lab.page.locator(".jt-explorer")).screenshot(
-            path=target / f"explorer-{theme.lower()}.png"
-        )
+    view.get_by_label("Heatmap").wait_for()
+    take_in_both_themes(lab, view, target, "explorer")
 
 
 def training(lab, target):
