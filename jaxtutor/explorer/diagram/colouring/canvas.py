@@ -65,6 +65,8 @@ class Canvas:
 
     def weights_of(self, node: FlowNode) -> list[Row]:
         """Returns the rows of the arrays that a node holds or reads, each of them once."""
+        if node.kind == FlowKind.OUTPUT:  # it may return a model, but it does not use one
+            return []
         rows = self.flow.outline.rows
         weights = {rows[weight] for inner in node.walk() for weight in inner.weights}
         if node is self.flow.root:

@@ -1,5 +1,6 @@
 """Lists what a diagram can be coloured by, and makes the overlay for each choice."""
 
+import functools
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -188,6 +189,8 @@ class DiagramColours:
     ) -> Overlay:
         outline = runs.tapped.outline
         if choice_id == GRADIENTS.id:
+            if runs.tapped.error and inspection.shapes and inspection.shapes.error:
+                raise ValueError(f"There is no gradient. {inspection.shapes.error}")
             model_input = inspection.require_input()
             prompt = inspection.language.prompt if inspection.language else None
             norms = runs.result(choice_id, lambda: GradientNorms(outline, model_input, prompt))
@@ -203,7 +206,8 @@ class DiagramColours:
         is_original = choice_id == ORIGINAL.id
         other_model = inspection.baseline if is_original else self._other_model
         other_run = self._runs_of(other_model, choice_id, inspection).measurements(None)
-        comparison = runs.result(choice_id, lambda: ModelComparison(run, other_run), other_run)
+        compare = functools.partial(ModelComparison, run, other_run, canvas)
+        comparison = runs.result(choice_id, compare, depends_on=other_run)
         other_name = "the original" if is_original else "the other model"
         return difference_overlay(canvas, comparison, other_name)
 

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.distance import ArrayDistance, distance_between
 from jaxtutor.explorer.diagram.colouring.matching import CallMatcher, ComparedCall, compared_calls
-from jaxtutor.explorer.diagram.colouring.measuring import Measurements, Moments
+from jaxtutor.explorer.diagram.colouring.measuring import Measurements
 from jaxtutor.explorer.diagram.colouring.tapped_call import (
     CallEvent,
     CallSite,
     LayerCall,
     TappedCall,
 )
+from jaxtutor.explorer.diagram.graph import FlowNode
 
 # The relative difference that rounding may cause, by the coarsest dtype in either model.
 _TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-5, "float64": 1e-10}
@@ -24,6 +26,9 @@ _TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-5, "float64": 1e
 _MOST_MAGNIFICATION = 300
 _LARGEST_TOLERANCE = 0.2
 _MARGIN_OVER_NOISE = 2
+
+# Two outputs that are closer than this are those of the same layer, and not of a wrong guess.
+_CLOSEST_WRONG_GUESS = 1e-3
 
 _Turn = tuple[CallSite, int]
 """Names one call of a layer. It is the same in every run."""
@@ -44,9 +49,12 @@ class LayerDifference(NamedTuple):
 class ModelComparison:
     """Compares the outputs of two models' layers. It holds few of them at any time.
 
-    Attributes:
+    Args:
         run: The measurements of the model that is drawn.
         other_run: Those of the other model.
+        canvas: It has the graph of the first model.
+
+    Attributes:
         dtype_name: The dtype whose rounding is ignored.
         tolerance: The relative difference up to which two outputs count as the same.
         raised_tolerances: The same for the calls that are allowed more, as they magnify rounding.
@@ -57,7 +65,7 @@ class ModelComparison:
         differences: For the same calls, how they differ.
     """
 
-    def __init__(self, run: Measurements, other_run: Measurements) -> None:
+    def __init__(self, run: Measurements, other_run: Measurements, canvas: Canvas) -> None:
         self.run = run
         self.other_run = other_run
         self.dtype_name = _rounded_dtype(run, other_run)
@@ -69,7 +77,7 @@ class ModelComparison:
         self.pairs = matcher.pairs
         self.differences = dict(self._compare_pairs())
         self.raised_tolerances = dict(self._tolerances_of_sensitive_layers())
-        self._drop_wrong_guesses()
+        self._drop_wrong_guesses(canvas)
 
     def differs(self, call: ComparedCall) -> bool:
         """Returns whether a call has a pair, and differs from it by more than rounding."""
@@ -146,28 +154,52 @@ class ModelComparison:
         tolerance = max(self.tolerance, np.nan_to_num(distance.relative) / _MOST_MAGNIFICATION)
         return LayerDifference(distance, has_same_input=not of_input.exceeds(tolerance))
 
-    def _drop_wrong_guesses(self) -> None:
-        """Drops a guessed pair that differs, if the layer around it or the next input agrees."""
-        agreeing = [
+    def _drop_wrong_guesses(self, canvas: Canvas) -> None:
+        """Drops a guessed pair that differs, if what is computed from its output agrees again."""
+        agreeing = {
             call
             for call in self.differences
             if not self.differs(call) and call.measured.output.norm
-        ]
-        agreeing_calls = {call.measured.call for call in agreeing}
-        harmless: set[Moments] = {given for call in agreeing for given in call.measured.inputs}
-        for call, known in self.differences.items():
-            if known.has_same_input and len(call.measured.inputs) == 1:
-                harmless.update(call.measured.inputs)
+        }
+        harmless = self._calls_that_lead_to(agreeing, canvas)
+        agreeing_inputs = {
+            call.measured.inputs[0]
+            for call, known in self.differences.items()
+            if known.has_same_input and len(call.measured.inputs) == 1
+        }
         for call, pair in list(self.pairs.items()):
-            difference = self.differences.get(call)
-            is_sure = difference and pair.is_sure and difference.output.has_same_shapes
-            if is_sure or (difference and not self.differs(call)):
-                continue
-            is_inside_agreeing = not agreeing_calls.isdisjoint(call.measured.call.ancestors())
-            is_wrong = is_inside_agreeing or call.measured.output in harmless
-            if is_wrong or not difference:
+            if call not in self.differences:
                 del self.pairs[call]
-                self.differences.pop(call, None)
+                continue
+            distance = self.differences[call].output
+            is_sure = pair.is_sure and distance.has_same_shapes
+            if is_sure or not self.differs(call) or not distance.exceeds(_CLOSEST_WRONG_GUESS):
+                continue
+            if call in harmless or call.measured.output in agreeing_inputs:
+                del self.pairs[call]
+                del self.differences[call]
+
+    def _calls_that_lead_to(self, ends: set[ComparedCall], canvas: Canvas) -> set[ComparedCall]:
+        """Returns the calls from whose output a later call among `ends` is computed."""
+        boxes = canvas.nodes_by_site(self.run.tapped)
+
+        def sources_of_output(call: ComparedCall) -> list[FlowNode]:
+            box = boxes.get(call.measured.call.site)
+            return [value.source for value in box.outputs] if box else []
+
+        # For each operation, the index of the last of `ends` that depends on it.
+        last_end: dict[FlowNode, int] = {}
+        for index, call in enumerate(self.calls):
+            if call in ends:
+                last_end.update(dict.fromkeys(sources_of_output(call), index))
+        for node in reversed(canvas.flow.nodes.values()):
+            for value in node.inputs if node in last_end else ():
+                last_end[value.source] = max(last_end.get(value.source, -1), last_end[node])
+        return {
+            call
+            for index, call in enumerate(self.calls)
+            if any(last_end.get(source, -1) > index for source in sources_of_output(call))
+        }
 
 
 def _turn_of(call: LayerCall) -> _Turn:

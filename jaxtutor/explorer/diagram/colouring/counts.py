@@ -8,7 +8,7 @@ from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, count_text
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend
 from jaxtutor.explorer.outline.row import Row
-from jaxtutor.tracing.jax_internals import costs
+from jaxtutor.tracing.jax_internals import costs, markers
 from jaxtutor.tracing.jax_internals.jaxprs import primitive_name
 from jaxtutor.tree.parameters import weight_identity
 
@@ -58,7 +58,7 @@ class FlopTotals:
         total = 0.0
         for equation, run_count in node.equations:
             flops = 0 if costs.is_free(equation) else self._counter.flops_of(equation)
-            if flops is None:
+            if flops is None and not markers.only_rearranges(equation):
                 self.uncounted.add(primitive_name(equation))
             total += run_count * (flops or 0)
         return total

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.counts import distinct_parameters
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, number_text
-from jaxtutor.explorer.diagram.colouring.tapped_call import activations_in
+from jaxtutor.explorer.diagram.colouring.tapped_call import NEEDS_VALUES, activations_in
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend, Shade
 from jaxtutor.explorer.outline.outline import Outline
@@ -42,7 +42,7 @@ class GradientNorms:
     def __init__(self, outline: Outline, model_input: ModelInput, prompt: Prompt | None) -> None:
         self.loss_name = ""
         self._outline = outline
-        self._input = model_input
+        self._input = _with_jax_arrays(model_input)
         self._prompt = prompt
 
         # The places of a tied weight get one array, so that its gradient is the sum over its uses.
@@ -59,6 +59,8 @@ class GradientNorms:
         try:
             with jax.default_matmul_precision("highest"):
                 loss, norms = Retraced(self._loss_and_norms)(weights, other_arrays)
+        except NEEDS_VALUES:
+            raise ValueError("There is no gradient, since this model can't be traced.") from None
         except Exception as error:
             raise ValueError(f"There is no gradient. {error_text(error)}") from None
         self.loss = float(loss)
@@ -78,7 +80,7 @@ class GradientNorms:
         for places, weight in zip(self._trained, weights, strict=True):
             arrays.update(dict.fromkeys(places, weight))
         model = replace_at(self._outline.tree, arrays)
-        output = _with_jax_arrays(self._input).run(model)
+        output = self._input.run(model)
 
         while isinstance(output, tuple) and output:  # the rest is a state, a log or the like
             output = output[0]
@@ -137,7 +139,7 @@ def gradient_overlay(canvas: Canvas, gradients: GradientNorms) -> Overlay:
     """Colours each folded box by the root mean square of the gradient for its weights."""
     sizes: dict[FlowNode, float] = {}
     shades: dict[str, Shade] = {}
-    uses: list[str] = []
+    uses: list[Hashable] = []
     has_frozen = False
     for node in canvas.folded:
         rows = distinct_parameters(canvas.weights_of(node))
@@ -147,7 +149,8 @@ def gradient_overlay(canvas: Canvas, gradients: GradientNorms) -> Overlay:
             norms = [gradients.by_row[row.id] for row in trained]
             norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
             sizes[node] = norm / math.sqrt(count)
-            uses += [row.id for row in trained if node.kind != FlowKind.WRAPPER]
+            if node.kind != FlowKind.WRAPPER:
+                uses += [weight_identity(row.place) for row in trained]
         elif rows:
             shades[node.id] = _FROZEN
 

@@ -4,7 +4,7 @@
 2. A layer with weights is paired with one that has as many and gives the same numbers.
 3. The rest are lined up by the order of the calls and the sizes of their outputs.
 
-`differences.py` then compares each pair's arrays, and drops the guesses that prove wrong.
+`comparing.py` then compares each pair's arrays, and drops the guesses that prove wrong.
 """
 
 import dataclasses
@@ -26,7 +26,8 @@ MAX_PAIRS_TO_LINE_UP = 25_000_000
 _FITS = 1
 _SAME_TYPE = 1
 _SAME_WEIGHT_COUNT = 4
-_SAME_NUMBERS = 12
+_SAME_NUMBERS = 3
+_SAME_NUMBERS_AND_WEIGHT_COUNT = 8
 _PAIRED_ALREADY = 20
 
 
@@ -239,6 +240,8 @@ class CallMatcher:
             has_same_numbers = _distance(call.summary, summaries) <= self._tolerance
             has_same_count = (weight_counts == call.weight_count) & (weight_counts > 0)
             score = _FITS + _SAME_NUMBERS * has_same_numbers + _SAME_WEIGHT_COUNT * has_same_count
+            is_twin = has_same_numbers & (weight_counts == call.weight_count)
+            score += _SAME_NUMBERS_AND_WEIGHT_COUNT * is_twin
             has_same_type = type_names == call.layer.type_name.lower()
             score += _SAME_TYPE * has_same_type
             # Unless two give the same numbers, both must have weights or not, and do work or not.

@@ -22,6 +22,9 @@ from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, constants_of, without_v
 from jaxtutor.tree.arrays import is_array, is_inexact, keys_as_integers
 from jaxtutor.tree.walk import Place
 
+NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+"""The errors of a model that can't be traced, because it reads the values of an array."""
+
 
 class CallSite(NamedTuple):
     """A place in the trace where a layer is called. In a loop, one site runs many times.
@@ -90,11 +93,13 @@ class TappedCall:
 
     def __init__(self, outline: Outline, model_input: ModelInput) -> None:
         self.outline = outline
-        call, self._jaxpr, self.error = _trace(outline, model_input, inside_wrappers=True)
+        call, self._jaxpr, self.error = _trace(outline, model_input)
         if self.error:  # it may be only that a wrapper asks for the type of its body
             second_try = _trace(outline, model_input, inside_wrappers=False)
             if not second_try.error:
                 call, self._jaxpr, self.error = second_try
+        elif _refuses_its_integers(outline.tree, model_input):
+            call, self._jaxpr, self.error = _trace(outline, model_input, trace_input=False)
 
         values = [*constants_of(self._jaxpr), *call.arrays]
         # A NumPy array is copied, since it may be changed in place.
@@ -116,7 +121,7 @@ class TappedCall:
         """Returns a sentence for a legend if the call ends early, and otherwise nothing."""
         if self.error is None:
             return []
-        if issubclass(self.error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        if issubclass(self.error, NEEDS_VALUES):
             return [f"{subject} can't be traced to its end, so only its start was run."]
         return [f"{subject} fails part-way ({self.error.__name__}), so only its start was run."]
 
@@ -182,11 +187,28 @@ class _TappedTrace(NamedTuple):
     error: type[Exception] | None  # the error itself would keep every frame alive
 
 
-def _trace(outline: Outline, model_input: ModelInput, inside_wrappers: bool) -> _TappedTrace:
+def _refuses_its_integers(model: Any, model_input: ModelInput) -> bool:
+    """Returns whether a call fails on token ids or the like. Only a real call checks those."""
+    arrays = Place((model_input.args, model_input.kwargs)).arrays()
+    if all(is_inexact(place.node.dtype) for place in arrays):
+        return False
+    try:
+        model_input.trace(model)
+    except Exception as error:
+        return not isinstance(error, NEEDS_VALUES)
+    return False
+
+
+def _trace(
+    outline: Outline,
+    model_input: ModelInput,
+    inside_wrappers: bool = True,
+    trace_input: bool = True,
+) -> _TappedTrace:
     model, watched_input = watch_layers(
         outline, model_input, _call_between_taps, inside_wrappers=inside_wrappers
     )
-    call = watched_input.as_function_of_arrays(model)
+    call = watched_input.as_function_of_arrays(model, trace_input=trace_input)
     for array in call.arrays:
         if array.size and (reason := why_unreadable(array)):
             raise ValueError(f"The model can't run, because of one of its arrays. {reason}")

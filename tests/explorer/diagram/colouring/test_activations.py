@@ -117,6 +117,13 @@ def test_a_failing_run_is_coloured_as_far_as_it_goes():
     assert "fails part-way" in legend_text(overlay)
 
 
+def test_a_token_that_the_model_refuses_gives_no_made_up_numbers(model):
+    overlay = paint("nan", model, [1, 999])
+    assert not overlay.shades and not overlay.remarks and "fails part-way" in legend_text(overlay)
+    with pytest.raises(ValueError, match="no gradient.*999"):
+        paint("gradients", model, [1, 999])
+
+
 def test_a_run_keeps_only_the_arrays_that_are_still_needed():
     tapped = TappedCall(Outline(nn.Sequential([linear(0)] * 30)), ModelInput((X,)))
     outputs = []

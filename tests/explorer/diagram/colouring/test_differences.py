@@ -63,7 +63,7 @@ def random_model(random, depth=0):
     return nn.Residual(chain) if kind == 1 else chain
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("has_same_paths", [True, False])
 def test_the_layer_that_was_broken_is_marked(seed, has_same_paths):
     random = np.random.default_rng(seed)

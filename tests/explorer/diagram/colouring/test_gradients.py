@@ -10,6 +10,7 @@ from tests.explorer.diagram import models
 from tests.explorer.diagram.colouring.painting import Painter, about, legend_text, number, paint
 from tests.explorer.diagram.colouring.test_activations import X, rms
 from tests.explorer.diagram.models import linear
+from tests.support import import_nnx
 
 
 def rms_of(tree):
@@ -76,3 +77,14 @@ def test_a_model_with_no_gradient_says_why():
         paint("gradients", nn.Sequential([linear(), linear(inputs=3)]), X)
     with pytest.raises(ValueError, match="holds no parameters"):
         Painter(jnp.sin, X).paint("gradients")
+
+
+@pytest.mark.nnx
+def test_a_variable_that_two_layers_share_has_the_sum_of_both_gradients():
+    nnx = import_nnx()
+    layers = [nnx.Linear(4, 4, use_bias=False, rngs=nnx.Rngs(seed)) for seed in range(2)]
+    layers[1].kernel = layers[0].kernel
+    gradient = jax.grad(lambda weight: jnp.mean((X @ weight @ weight) ** 2))(layers[0].kernel[...])
+    overlay = paint("gradients", nnx.Sequential(*layers), X)
+    assert [number(shade) for shade in overlay.shades.values()] == [rms_of(gradient)] * 2
+    assert "sum over all its uses" in legend_text(overlay)
