@@ -7,12 +7,14 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.browser.lab import Lab, chromium, open_to, press, row, server, settled
+from tests.browser.lab import Lab, chromium, open_to, press, row, server, settled, tab
 
 EXPLORER = """import jaxtutor as jt
 
 gpt2, tokenizer = jt.load_pretrained("openai-community/gpt2")
 jt.show(gpt2, "When Mary and John went to the store, John gave a drink to", tokenizer=tokenizer)"""
+
+SECOND_PROMPT = "When Mary and John went to the store, Mary gave a drink to"
 
 TRAINING = """import jax
 import jaxtutor as jt
@@ -42,6 +44,25 @@ def explorer(lab, target):
         row(view, path).click()
     view.get_by_label("Heatmap").wait_for()
     take_in_both_themes(lab, view, target, "explorer")
+
+
+def diagram(lab, target):
+    view = lab.show(EXPLORER)
+    tab(view, "Run")
+    tab(view, "Patching")
+    view.get_by_label("Second prompt").fill(SECOND_PROMPT)
+    view.get_by_label("Second prompt").press("Enter")
+    expect(view.get_by_role("grid").locator(".jt-cell")).to_have_count(144, timeout=600_000)
+    tab(view, "Diagram")
+    view.locator('.jt-node[data-path="blocks.0"] .jt-toggle').click()
+    view.locator('.jt-member[data-path="blocks.8"]').click()
+    view.locator('.jt-node[data-path="blocks.8.attention"] .jt-toggle').click()
+    colours = view.get_by_label("Colour by")
+    colours.select_option(index=colours.locator("option").count() - 1)
+    view.locator('[data-path="blocks.8.attention.heads"] [data-head="6"]').dispatch_event("click")
+    settled(view)
+    press(view, "Fit")
+    take_in_both_themes(lab, view, target, "diagram")
 
 
 def training(lab, target):
@@ -84,7 +105,7 @@ def panel(lab, target):
 
 
 # The last one changes the size of the window.
-SCENES = {"explorer": explorer, "training": training, "panel": panel}
+SCENES = {"explorer": explorer, "diagram": diagram, "training": training, "panel": panel}
 
 
 def main(target, names):

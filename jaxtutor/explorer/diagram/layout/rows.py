@@ -123,3 +123,6 @@ def _choose_rows(spots: dict[Shape, Spot], hops: list[Hop]) -> None:
     for shape, spot in reversed(spots.items()):
         if shape not in fed_from_outside and ends[shape]:
             spot.row = min(spots[end].row if end else exit_row for end in ends[shape]) - 1
+        # A small box that only leaves the frame would make it wider if it stood beside a large one.
+        if not starts[shape] and ends[shape] == [None] and len(spots) > 1:
+            spot.row = exit_row
