@@ -72,7 +72,7 @@ def compile_steps(step: TrainingStep) -> jax.stages.Wrapped:
         return jax.lax.while_loop(should_go_on, take_one_step, (state, empty_log))
 
     shardings = (step.state_factory.shardings, step.layout.replicated)
-    options = hardware.compiler_options(step.layout.device)
+    options = hardware.deterministic_options(step.layout.device) if step.is_deterministic else {}
     return jax.jit(take_steps, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 

@@ -31,8 +31,8 @@ def attention_kernel(device: jax.Device, dtype: DTypeLike | None) -> Kernel | No
     return "xla"
 
 
-def compiler_options(device: jax.Device) -> dict[str, bool | int]:
-    """Returns the options with which XLA compiles a training step for a device."""
+def deterministic_options(device: jax.Device) -> dict[str, bool | int]:
+    """Returns the options with which XLA compiles a step that gives the same bits in every run."""
     if device.platform != "gpu":
         return {}
     return {

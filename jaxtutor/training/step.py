@@ -53,6 +53,7 @@ class TrainingStep:
         remat: The layers whose activations are recomputed for the gradient, if there are any.
         kernel: The fused kernel that computes attention, if one is used.
         uses_gpu_forms: Whether the model and the loss are rewritten as in gpu_forms.py.
+        is_deterministic: Whether the step must give the same bits in every run, even on a GPU.
         metric_names: The names of the metrics that the loss returns.
         weighs_by_scored: Whether the loss is a mean over the tokens that the batch's "scored" mask
             marks. A microbatch with more such tokens then counts for more.
@@ -67,6 +68,7 @@ class TrainingStep:
     remat: Where | None = None
     kernel: Kernel | None = None
     uses_gpu_forms: bool = False
+    is_deterministic: bool = True
     metric_names: tuple[str, ...] = ()
     weighs_by_scored: bool = True
 

@@ -142,6 +142,8 @@ def train(
             remat=layers_to_recompute(remat, model),
             kernel=hardware.attention_kernel(devices.device, dtype),
             uses_gpu_forms=devices.device.platform == "gpu",
+            # Resuming needs it. It can slow other models down, so they have it only for that.
+            is_deterministic=checkpoint_dir is not None or find_transformer(model) is not None,
         )
         step = check_loss(step, batches.first)
         arrays.warn_of_untrained_numbers()

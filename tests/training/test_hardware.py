@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -9,13 +10,14 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax._src.interpreters import mlir
 
+import jaxtutor as jt
 from jaxtutor.training import hardware
 from jaxtutor.training.compiled_steps import compile_steps
 from jaxtutor.training.model_arrays import ModelArrays
 from jaxtutor.training.objective import next_token_loss
 from jaxtutor.training.sharding import Layout
 from jaxtutor.training.step import TrainingStep
-from tests.training.tiny import transformer
+from tests.training.tiny import LINE, POINTS, squared_error, transformer
 
 T4 = SimpleNamespace(platform="gpu", compute_capability="7.5")
 H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")
@@ -46,6 +48,22 @@ def test_bfloat16_before_ampere_names_no_algorithm_that_the_card_lacks():
 
     assert not names_an_algorithm(T4)
     assert names_an_algorithm(SimpleNamespace(platform="tpu"))  # which uses XLA's kernel
+
+
+@pytest.mark.parametrize("folder, expected", [("saved", True), (None, False)])
+def test_a_run_with_checkpoints_is_compiled_to_be_deterministic(monkeypatch, folder, expected):
+    for_gpu = hardware.deterministic_options(H100)
+    monkeypatch.setattr(hardware, "deterministic_options", lambda device: for_gpu)
+    given = {}
+    jit = jax.jit
+
+    def recording_jit(function, **settings):
+        given.update(settings.get("compiler_options", {}))
+        return jit(function, **settings)  # XLA refuses an option that it does not know
+
+    monkeypatch.setattr(jax, "jit", recording_jit)
+    jt.train(LINE, [POINTS], 1, loss=squared_error, checkpoint_dir=folder, show=False)
+    assert given.get("xla_gpu_deterministic_ops", False) == expected
 
 
 @pytest.fixture
