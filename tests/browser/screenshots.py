@@ -115,7 +115,7 @@ def main(target, names):
         chromium() as browser,
         server(Path(folder)) as address,
     ):
-        lab = Lab(browser, address, Path(folder), viewport={"width": 1290, "height": 1200})
+        lab = Lab(browser, address, Path(folder), viewport={"width": 1290, "height": 1400})
         for name in names or SCENES:
             lab.open()
             SCENES[name](lab, target)

@@ -267,9 +267,11 @@ def _paint(look: Appearance, item: ShownItem, overlay: Overlay) -> None:
     if item.children:
         look.note = " · ".join(filter(None, [look.note, remark]))
         return
+    if head_shades := overlay.head_shades.get(node_id):
+        look.cells = [BoxCell(str(head), each, None) for head, each in enumerate(head_shades)]
+        shade = None  # one head's value would seem to be that of the whole layer
     look.shade = shade
+    look.is_junction = look.is_junction and not remark  # a circle has no room for words
     if not look.is_junction:
         look.note = " · ".join(filter(None, [look.note, shade and shade.text, remark]))
         look.thumbnail = overlay.thumbnails.get(node_id)
-        head_shades = overlay.head_shades.get(node_id, ())
-        look.cells = [BoxCell(str(head), shade, None) for head, shade in enumerate(head_shades)]

@@ -141,7 +141,7 @@ def _captions(
         is_new = any(types_text([value]) not in arriving[item] for value in values)
         if is_new and text not in ("", latest) and not _is_told_below(item, readers[item], looks):
             captions[item] = fitted(text, _MAX_CAPTION_LENGTH)
-        latest = text
+            latest = text
     return captions
 
 
