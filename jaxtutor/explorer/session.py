@@ -68,7 +68,7 @@ class ExplorerSession:
             raise TypeError(
                 f"A tokenizer has encode and decode, which {type_name(tokenizer)} lacks."
             )
-        tree, args = with_weights_as_model(tree, args)
+        tree, args = with_weights_as_model(tree, args, has_keywords=bool(kwargs))
         model = tree.after if isinstance(tree, Diff) else tree
         self._tokenizer = tokenizer
         self._input = _first_input(model, args, dict(kwargs or {}), tokenizer)

@@ -24,14 +24,17 @@ class Applied(Wrapper):
         return name if owner is None else f"{type(owner).__name__}.{name}"
 
 
-def with_weights_as_model(tree: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+def with_weights_as_model(
+    tree: Any, args: tuple[Any, ...], *, has_keywords: bool
+) -> tuple[Any, tuple[Any, ...]]:
     """Joins a function with its first argument, if that is a dict of dicts of weights.
 
     Returns:
         The tree to show, and the arguments to call it with.
     """
     is_plain_function = callable(tree) and not jax.tree_util.is_tree_node(type(tree))
-    if is_plain_function and len(args) > 1 and _is_dict_of_weights(args[0]):
+    has_other_input = len(args) > 1 or has_keywords
+    if is_plain_function and args and has_other_input and _is_dict_of_weights(args[0]):
         return Applied(args[0], tree), args[1:]
     return tree, args
 

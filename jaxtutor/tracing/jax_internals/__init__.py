@@ -11,7 +11,7 @@
 | `new_primitive`   | how to define a primitive that has a side effect                |
 | `primitive_names` | what the primitives for arrays do, by their names               |
 | `symbolic_sizes`  | the methods of a symbolic size that guess their answer          |
-| `taps`            | how to read arrays from inside a trace, by running it in steps  |
+| `probes`          | how to read arrays from inside a trace, by running it in steps  |
 
 Each assumption has a test in tests/tracing/jax_internals/. After an upgrade of JAX, run those
 first. No other part of the package imports `jax.extend` or `jax.interpreters`.

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.measuring import FirstTrouble, Measurements, Moments
+from jaxtutor.explorer.diagram.colouring.probed_call import LayerCall, ProbedCall
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale
-from jaxtutor.explorer.diagram.colouring.tapped_call import LayerCall, TappedCall
 from jaxtutor.explorer.diagram.colouring.thumbnails import THUMBNAIL_NOTE, thumbnail_url
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend, Shade
@@ -36,12 +36,12 @@ def activation_overlay(canvas: Canvas, run: Measurements) -> Overlay:
     sizes: dict[FlowNode, float] = {}
     shades: dict[str, Shade] = {}
     has_turns = False
-    for site, node in canvas.nodes_by_site(run.tapped).items():
-        if node not in shown or site in run.tapped.unreadable_sites:
+    for site, node in canvas.nodes_by_site(run.probed).items():
+        if node not in shown or site in run.probed.unreadable_sites:
             continue
         output = run.output_at(site)
         if output is None:
-            shades.update({} if run.tapped.error else {node.id: _NOT_RUN})
+            shades.update({} if run.probed.error else {node.id: _NOT_RUN})
         elif output.count:
             sizes[node] = output.rms
             has_turns |= len(run.by_site[site]) > 1
@@ -58,9 +58,9 @@ def activation_overlay(canvas: Canvas, run: Measurements) -> Overlay:
 
 def run_notes(run: Measurements) -> list[str]:
     """Returns the sentences of a legend that say what a run has left out."""
-    notes = run.tapped.failure_note()
-    if run.tapped.unreadable_sites:
-        count = counted(len(run.tapped.unreadable_sites), "layer")
+    notes = run.probed.failure_note()
+    if run.probed.unreadable_sites:
+        count = counted(len(run.probed.unreadable_sites), "layer")
         notes.append(f"Not measured: {count} inside a shard_map, a solver or a mapped while loop.")
     return notes
 
@@ -70,7 +70,7 @@ def with_thumbnails(overlay: Overlay, canvas: Canvas, run: Measurements) -> Over
     folded = set(canvas.folded)
     thumbnails = {
         node.id: thumbnail_url(run.pictures[site])
-        for site, node in canvas.nodes_by_site(run.tapped).items()
+        for site, node in canvas.nodes_by_site(run.probed).items()
         if node in folded and site in run.pictures
     }
     legend = overlay.legend or OverlayLegend("Each layer's output", [])
@@ -95,10 +95,10 @@ class NanFindings:
             flags = non_finite_flags(row.node)
             if RowFlag.NAN in flags or RowFlag.INF in flags:
                 self.weights[row.id] = "NaN" if RowFlag.NAN in flags else "inf"
-        self.operation = _operation_before(run.first_nan, run.tapped) if run.first_nan else None
+        self.operation = _operation_before(run.first_nan, run.probed) if run.first_nan else None
 
 
-def _operation_before(trouble: FirstTrouble, tapped: TappedCall) -> Equation | None:
+def _operation_before(trouble: FirstTrouble, probed: ProbedCall) -> Equation | None:
     """Runs the call again, and returns the first operation to give NaN in the call to blame."""
     culprit = _call_to_blame(trouble)
     if culprit is None:
@@ -113,7 +113,7 @@ def _operation_before(trouble: FirstTrouble, tapped: TappedCall) -> Equation | N
         if any(np.isnan(np.asarray(array)).any() for array in floats):
             found.append(equation)
 
-    for call, _, outputs in tapped.run(check):
+    for call, _, outputs in probed.run(check):
         if found:
             break
         running = call if outputs is None else call.parent
@@ -128,7 +128,7 @@ def _call_to_blame(trouble: FirstTrouble) -> LayerCall | None:
 
 def nan_overlay(canvas: Canvas, run: Measurements, findings: NanFindings) -> Overlay:
     """Colours the boxes whose weights or outputs hold NaN or inf, and marks where that begins."""
-    nodes = canvas.nodes_by_site(run.tapped)
+    nodes = canvas.nodes_by_site(run.probed)
     outputs = {node: output for site, node in nodes.items() if (output := run.output_at(site))}
     shades = _shades_of_outputs(canvas, outputs)
     for node in canvas.folded if findings.weights else ():

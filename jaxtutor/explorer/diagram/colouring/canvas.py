@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from jaxtutor.explorer.diagram.colouring.tapped_call import CallSite, TappedCall
+from jaxtutor.explorer.diagram.colouring.probed_call import CallSite, ProbedCall
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.reading import BACKWARD_LABEL
 from jaxtutor.explorer.diagram.watching import WatchedLayer
@@ -81,10 +81,10 @@ class Canvas:
             )
         return sorted(weights, key=lambda row: row.place.address)
 
-    def nodes_by_site(self, tapped: TappedCall) -> Mapping[CallSite, FlowNode]:
+    def nodes_by_site(self, probed: ProbedCall) -> Mapping[CallSite, FlowNode]:
         """Pairs each call in a trace with its box. Both have a layer's calls in the same order."""
         sites: dict[WatchedLayer, list[CallSite]] = defaultdict(list)
-        for site in tapped.sites:
+        for site in probed.sites:
             sites[site.layer].append(site)
         nodes: dict[CallSite, FlowNode] = {}
         for layer, boxes in self._forward_boxes.items():

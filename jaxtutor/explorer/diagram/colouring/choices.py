@@ -132,7 +132,7 @@ class DiagramColours:
         unknown = results.paths_outside_tree(result, inspection.outline)
         known = set(inspection.outline.rows)
         if unknown and inspection.shapes:  # the modules of Linen and Haiku are in no tree
-            known |= {site.layer.path for site in self._own_runs(inspection).tapped.sites}
+            known |= {site.layer.path for site in self._own_runs(inspection).probed.sites}
         for path in unknown:
             if path not in known:
                 raise results.unknown_path_error(path, known)
@@ -187,9 +187,9 @@ class DiagramColours:
     def _overlay_from_run(
         self, inspection: Inspection, canvas: Canvas, choice_id: str, runs: CachedRuns
     ) -> Overlay:
-        outline = runs.tapped.outline
+        outline = runs.probed.outline
         if choice_id == GRADIENTS.id:
-            if runs.tapped.error and inspection.shapes and inspection.shapes.error:
+            if runs.probed.error and inspection.shapes and inspection.shapes.error:
                 raise ValueError(f"There is no gradient. {inspection.shapes.error}")
             model_input = inspection.require_input()
             prompt = inspection.language.prompt if inspection.language else None

@@ -11,11 +11,11 @@ from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.distance import ArrayDistance, distance_between
 from jaxtutor.explorer.diagram.colouring.matching import CallMatcher, ComparedCall, compared_calls
 from jaxtutor.explorer.diagram.colouring.measuring import Measurements
-from jaxtutor.explorer.diagram.colouring.tapped_call import (
+from jaxtutor.explorer.diagram.colouring.probed_call import (
     CallEvent,
     CallSite,
     LayerCall,
-    TappedCall,
+    ProbedCall,
 )
 from jaxtutor.explorer.diagram.graph import FlowNode
 
@@ -98,9 +98,9 @@ class ModelComparison:
         }
         if not doubtful:
             return
-        tapped = self.run.tapped
-        moved = tapped.with_rounding_errors(float(jnp.finfo(self.dtype_name).eps))
-        both_ends = zip(_ends_of_calls(tapped), _ends_of_calls(moved), strict=False)
+        probed = self.run.probed
+        moved = probed.with_rounding_errors(float(jnp.finfo(self.dtype_name).eps))
+        both_ends = zip(_ends_of_calls(probed), _ends_of_calls(moved), strict=False)
         noise = 0.0
         for (turn, event), (moved_turn, moved_event) in both_ends:
             if turn != moved_turn or not doubtful:  # a cond may have taken another branch
@@ -120,8 +120,8 @@ class ModelComparison:
         own_calls = {_turn_of(call.measured.call): call for call in self.pairs}
         uses_left = Counter(_turn_of(pair.other.measured.call) for pair in self.pairs.values())
         waiting: dict[_Turn, CallEvent] = {}
-        other_ends = _ends_of_calls(self.other_run.tapped)
-        for turn, event in _ends_of_calls(self.run.tapped):
+        other_ends = _ends_of_calls(self.other_run.probed)
+        for turn, event in _ends_of_calls(self.run.probed):
             if turn not in own_calls:
                 continue
             pair = self.pairs[own_calls[turn]]
@@ -181,7 +181,7 @@ class ModelComparison:
 
     def _calls_that_lead_to(self, ends: set[ComparedCall], canvas: Canvas) -> set[ComparedCall]:
         """Returns the calls from whose output a later call among `ends` is computed."""
-        boxes = canvas.nodes_by_site(self.run.tapped)
+        boxes = canvas.nodes_by_site(self.run.probed)
 
         def sources_of_output(call: ComparedCall) -> list[FlowNode]:
             box = boxes.get(call.measured.call.site)
@@ -206,15 +206,15 @@ def _turn_of(call: LayerCall) -> _Turn:
     return call.site, call.turn
 
 
-def _ends_of_calls(tapped: TappedCall) -> Iterator[tuple[_Turn, CallEvent]]:
-    events = tapped.run()
+def _ends_of_calls(probed: ProbedCall) -> Iterator[tuple[_Turn, CallEvent]]:
+    events = probed.run()
     return ((_turn_of(event.call), event) for event in events if event.outputs is not None)
 
 
 def _rounded_dtype(run: Measurements, other_run: Measurements) -> str:
     """Returns the name of the coarsest dtype in which the two models may round differently."""
-    dtypes: set[Any] = run.tapped.dtypes | other_run.tapped.dtypes
+    dtypes: set[Any] = run.probed.dtypes | other_run.probed.dtypes
     names = {jnp.finfo(dtype).dtype.name for dtype in dtypes}
-    if run.tapped.program == other_run.tapped.program and names != {"float64"}:
+    if run.probed.program == other_run.probed.program and names != {"float64"}:
         return "float32"  # the same operations round in the same way, so less can be ignored
     return next((name for name in _TOLERANCES if name in names), "float32")

@@ -28,7 +28,7 @@ def difference_overlay(canvas: Canvas, comparison: ModelComparison, other_name: 
         comparison: The differences.
         other_name: What to call the other model, such as "the original".
     """
-    nodes = canvas.nodes_by_site(comparison.run.tapped)
+    nodes = canvas.nodes_by_site(comparison.run.probed)
     shown = set(canvas.shown)
     by_node: dict[FlowNode, list[ComparedCall]] = defaultdict(list)
     for call in comparison.calls:
@@ -101,7 +101,7 @@ def _notes(comparison: ModelComparison, first: ComparedCall | None, other_name: 
     notes += _unmatched_note("Only in this model", comparison.calls, set(pairs))
     paired_others = {pair.other for pair in pairs.values()}
     notes += _unmatched_note(f"Only in {other_name}", comparison.other_calls, paired_others)
-    other_failure = comparison.other_run.tapped.failure_note(other_name.capitalize())
+    other_failure = comparison.other_run.probed.failure_note(other_name.capitalize())
     return notes + run_notes(comparison.run) + other_failure
 
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.counts import distinct_parameters
+from jaxtutor.explorer.diagram.colouring.probed_call import NEEDS_VALUES, activations_in
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, number_text
-from jaxtutor.explorer.diagram.colouring.tapped_call import NEEDS_VALUES, activations_in
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend, Shade
 from jaxtutor.explorer.outline.outline import Outline

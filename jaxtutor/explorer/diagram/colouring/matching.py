@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxtutor.explorer.diagram.colouring.canvas import place_of
 from jaxtutor.explorer.diagram.colouring.measuring import MeasuredCall, Measurements, Moments
-from jaxtutor.explorer.diagram.colouring.tapped_call import LayerCall
+from jaxtutor.explorer.diagram.colouring.probed_call import LayerCall
 from jaxtutor.explorer.diagram.watching import WatchedLayer
 from jaxtutor.surgery.sites import is_edit
 
@@ -82,7 +82,7 @@ class CallPair(NamedTuple):
 
 def compared_calls(run: Measurements) -> list[ComparedCall]:
     """Returns the calls of a run that give an array, in the order in which they return."""
-    rows = run.tapped.outline.rows
+    rows = run.probed.outline.rows
 
     def is_edit_around(wrapper: LayerCall, inner: LayerCall) -> bool:
         layer = wrapper.layer

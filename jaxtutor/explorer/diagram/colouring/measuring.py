@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtutor.explorer.diagram.colouring.tapped_call import CallSite, LayerCall, TappedCall
+from jaxtutor.explorer.diagram.colouring.probed_call import CallSite, LayerCall, ProbedCall
 from jaxtutor.explorer.diagram.colouring.thumbnails import shrink
 from jaxtutor.tree.arrays import is_inexact
 
@@ -124,7 +124,7 @@ class Measurements:
     """Runs a call, and holds what was measured. It holds no activation.
 
     Args:
-        tapped: The call.
+        probed: The call.
         axes: For the sites that need a thumbnail, the names of the last axes of their output.
 
     Attributes:
@@ -135,8 +135,8 @@ class Measurements:
         first_inf: Where inf was first seen, if it was.
     """
 
-    def __init__(self, tapped: TappedCall, axes: Mapping[CallSite, tuple[str, ...]]) -> None:
-        self.tapped = tapped
+    def __init__(self, probed: ProbedCall, axes: Mapping[CallSite, tuple[str, ...]]) -> None:
+        self.probed = probed
         self.calls: list[MeasuredCall] = []
         self.by_site: dict[CallSite, list[MeasuredCall]] = defaultdict(list)
         self.pictures: dict[CallSite, np.ndarray] = {}
@@ -145,7 +145,7 @@ class Measurements:
 
         recent = _RecentMoments()
         input_moments: dict[LayerCall, tuple[Moments, ...]] = {}
-        for call, inputs, outputs in tapped.run():
+        for call, inputs, outputs in probed.run():
             moments = recent.moments_of_floats(inputs if outputs is None else outputs)
             total = sum(moments, Moments())
             self._note_trouble(total, FirstTrouble(call, is_in_input=outputs is None))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from jaxtutor.explorer.diagram.colouring.measuring import Measurements
-from jaxtutor.explorer.diagram.colouring.tapped_call import CallSite, TappedCall
+from jaxtutor.explorer.diagram.colouring.probed_call import CallSite, ProbedCall
 from jaxtutor.explorer.diagram.graph import Flow
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
@@ -26,16 +26,16 @@ class CachedRuns:
         self._input = model_input
         self._is_pure = runs_only_our_code((tree, model_input.args, model_input.kwargs))
         self._results: dict[str, tuple[object, Any]] = {}
-        self.tapped = TappedCall(Outline(tree), model_input)
+        self.probed = ProbedCall(Outline(tree), model_input)
 
     def refresh(self) -> None:
         """Drops the results if the call would no longer give them."""
         if self._is_pure:
             return
         # The outline is made again too, since some libraries change a model in place.
-        tapped = TappedCall(Outline(self.tree), self._input)
-        if not tapped.is_same_as(self.tapped):
-            self.tapped = tapped
+        probed = ProbedCall(Outline(self.tree), self._input)
+        if not probed.is_same_as(self.probed):
+            self.probed = probed
             self._results = {}
 
     def result(self, name: str, compute: Callable[[], T], depends_on: object = None) -> T:
@@ -47,7 +47,7 @@ class CachedRuns:
     def measurements(self, flow: Flow | None) -> Measurements:
         """Returns the measurements of a run. They have thumbnails if the graph is given."""
         axes = _axes_by_site(flow) if flow else {}
-        return self.result("measurements", lambda: Measurements(self.tapped, axes))
+        return self.result("measurements", lambda: Measurements(self.probed, axes))
 
 
 def _axes_by_site(flow: Flow) -> dict[CallSite, tuple[str, ...]]:

@@ -10,7 +10,7 @@ from PIL import Image
 
 import jaxtutor as jt
 from jaxtutor import nn
-from jaxtutor.explorer.diagram.colouring.tapped_call import TappedCall
+from jaxtutor.explorer.diagram.colouring.probed_call import ProbedCall
 from jaxtutor.explorer.diagram.colouring.thumbnails import shrink
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
@@ -125,9 +125,9 @@ def test_a_token_that_the_model_refuses_gives_no_made_up_numbers(model):
 
 
 def test_a_run_keeps_only_the_arrays_that_are_still_needed():
-    tapped = TappedCall(Outline(nn.Sequential([linear(0)] * 30)), ModelInput((X,)))
+    probed = ProbedCall(Outline(nn.Sequential([linear(0)] * 30)), ModelInput((X,)))
     outputs = []
-    for event in tapped.run():
+    for event in probed.run():
         outputs += [weakref.ref(array) for array in event.outputs or ()]
         assert len({id(output()) for output in outputs if output() is not None}) <= 3
     assert len(outputs) == 31
@@ -146,8 +146,8 @@ def test_a_very_long_scan_is_refused_at_once():
 
 def test_the_model_runs_again_only_when_something_has_changed(monkeypatch):
     runs = []
-    run = TappedCall.run
-    monkeypatch.setattr(TappedCall, "run", lambda *args: runs.append(1) or run(*args))
+    run = ProbedCall.run
+    monkeypatch.setattr(ProbedCall, "run", lambda *args: runs.append(1) or run(*args))
     settings = {"gain": 2.0, "offset": np.zeros(4, np.float32)}
     inner = nn.Sequential([lambda x: settings["gain"] * x + settings["offset"], jnp.abs])
     painter = Painter(nn.Sequential([inner, jnp.negative]), X)

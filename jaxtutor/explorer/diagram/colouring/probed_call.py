@@ -1,4 +1,4 @@
-"""Traces a call with a tap at each layer's input and output, and runs it layer by layer."""
+"""Traces a call with a probe at each layer's input and output, and runs it layer by layer."""
 
 import copy
 import dataclasses
@@ -17,7 +17,7 @@ from jaxtutor.explorer.run.model_input import FlatCall, ModelInput
 from jaxtutor.explorer.values.chunks import why_unreadable
 from jaxtutor.surgery.sites import is_layer
 from jaxtutor.tracing.fingerprint import fingerprint
-from jaxtutor.tracing.jax_internals import taps
+from jaxtutor.tracing.jax_internals import probes
 from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, constants_of, without_values
 from jaxtutor.tree.arrays import is_array, is_inexact, keys_as_integers
 from jaxtutor.tree.walk import Place
@@ -80,7 +80,7 @@ class _TapLabel(NamedTuple):
     is_output: bool
 
 
-class TappedCall:
+class ProbedCall:
     """Holds the trace of a call. If the call fails, the trace ends at the point of failure.
 
     Attributes:
@@ -108,13 +108,13 @@ class TappedCall:
         ]
 
         model_array_count = sum(place.address[0] == 0 for place in call.places)
-        listing = taps.TapListing(self._jaxpr, model_array_count)
+        listing = probes.ProbeListing(self._jaxpr, model_array_count)
         self.dtypes = listing.dtypes
-        self._taps = {listed.position: listed for listed in listing.taps}
-        self._sites = _numbered_sites(listing.taps)
+        self._probes = {listed.position: listed for listed in listing.probes}
+        self._sites = _numbered_sites(listing.probes)
         self.sites = list(self._sites.values())
         self.unreadable_sites = {
-            site for position, site in self._sites.items() if not self._taps[position].is_readable
+            site for position, site in self._sites.items() if not self._probes[position].is_readable
         }
 
     def failure_note(self, subject: str = "The model") -> list[str]:
@@ -130,42 +130,42 @@ class TappedCall:
         """A value that is equal for two calls only if they do the same operations."""
         return fingerprint(without_values(self._jaxpr))
 
-    def is_same_as(self, other: "TappedCall") -> bool:
+    def is_same_as(self, other: "ProbedCall") -> bool:
         """Returns whether two calls do the same operations on the same numbers."""
         if self.program != other.program:
             return False
         pairs = zip(self._values, other._values, strict=True)
         return all(_is_same_array(first, second) for first, second in pairs)
 
-    def with_rounding_errors(self, size: float) -> "TappedCall":
+    def with_rounding_errors(self, size: float) -> "ProbedCall":
         """Returns the call with each number in its weights and its input off by this fraction."""
         moved = copy.copy(self)
         first_array = len(constants_of(self._jaxpr))
         moved._values = [
-            taps.LazyInput(functools.partial(_moved_up_or_down, value, size))
+            probes.LazyInput(functools.partial(_moved_up_or_down, value, size))
             if index >= first_array and is_inexact(value.dtype)
             else value
             for index, value in enumerate(self._values)
         ]
         return moved
 
-    def run(self, on_equation: taps.EquationHook | None = None) -> Iterator[CallEvent]:
+    def run(self, on_equation: probes.EquationHook | None = None) -> Iterator[CallEvent]:
         """Runs the call, and yields the start and the end of each layer's call.
 
         It keeps no array longer than a plain call does. A run that fails sets `error` and ends.
         """
         try:
             yield from self._events(on_equation)
-        except taps.TooManySteps:
+        except probes.TooManySteps:
             raise
         except Exception as error:  # as from a check that the model makes while it runs
             self.error = type(error)
 
-    def _events(self, on_equation: taps.EquationHook | None) -> Iterator[CallEvent]:
+    def _events(self, on_equation: probes.EquationHook | None) -> Iterator[CallEvent]:
         turns: Counter[CallSite] = Counter()
         running: list[tuple[CallEvent, int]] = []  # each with the weights read before it began
-        for position, label, arrays in taps.run_in_steps(self._jaxpr, self._values, on_equation):
-            weights_before = self._taps[position].weights_before
+        for position, label, arrays in probes.run_in_steps(self._jaxpr, self._values, on_equation):
+            weights_before = self._probes[position].weights_before
             if not label.is_output:
                 site = self._sites[position]
                 parent = running[-1][0].call if running else None
@@ -181,7 +181,7 @@ class TappedCall:
             yield start._replace(outputs=arrays)
 
 
-class _TappedTrace(NamedTuple):
+class _ProbedTrace(NamedTuple):
     call: FlatCall
     jaxpr: Jaxpr
     error: type[Exception] | None  # the error itself would keep every frame alive
@@ -204,9 +204,9 @@ def _trace(
     model_input: ModelInput,
     inside_wrappers: bool = True,
     trace_input: bool = True,
-) -> _TappedTrace:
+) -> _ProbedTrace:
     model, watched_input = watch_layers(
-        outline, model_input, _call_between_taps, inside_wrappers=inside_wrappers
+        outline, model_input, _call_between_probes, inside_wrappers=inside_wrappers
     )
     call = watched_input.as_function_of_arrays(model, trace_input=trace_input)
     for array in call.arrays:
@@ -222,18 +222,18 @@ def _trace(
             error_type = type(error)
 
     # By default a GPU multiplies with fewer bits, which would look like a difference.
-    with taps.tapping(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
+    with probes.probing(), jax.default_matmul_precision("highest"), jax.disable_jit(False):
         jaxpr = jax.make_jaxpr(as_far_as_it_goes)(*call.array_types)
-    return _TappedTrace(call, jaxpr, error_type)
+    return _ProbedTrace(call, jaxpr, error_type)
 
 
-def _call_between_taps(
+def _call_between_probes(
     layer: WatchedLayer, call: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
-    taps.tap(_TapLabel(layer, is_output=False), activations_in((args, kwargs)))
+    probes.probe(_TapLabel(layer, is_output=False), activations_in((args, kwargs)))
     output = call(*args, **kwargs)
     arrays = [jnp.asarray(output)] if type(output) is float else activations_in(output)
-    taps.tap(_TapLabel(layer, is_output=True), arrays)
+    probes.probe(_TapLabel(layer, is_output=True), arrays)
     return output
 
 
@@ -255,10 +255,10 @@ def _holds_numbers(array: Any) -> bool:
     return is_number and array.size > 0 and not isinstance(array, jax.ShapeDtypeStruct)
 
 
-def _numbered_sites(listed_taps: list[taps.ListedTap]) -> dict[taps.Position, CallSite]:
+def _numbered_sites(listed_probes: list[probes.ListedProbe]) -> dict[probes.Position, CallSite]:
     counts: Counter[WatchedLayer] = Counter()
     sites = {}
-    for listed in listed_taps:
+    for listed in listed_probes:
         layer, is_output = listed.label
         if not is_output:
             sites[listed.position] = CallSite(layer, counts[layer])

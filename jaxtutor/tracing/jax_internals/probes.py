@@ -1,8 +1,8 @@
 """Marks arrays in a trace, and runs the trace in steps to read them.
 
-A tap is an equation that takes some arrays and does nothing. `run_in_steps` goes through the
-equations one by one, and stops at each tap. It runs a `scan` or a `cond` as a Python loop or an
-`if`, so it reaches the taps in those too. It drops each array after its last use.
+A probe is an equation that takes some arrays and does nothing. `run_in_steps` goes through the
+equations one by one, and stops at each probe. It runs a `scan` or a `cond` as a Python loop or an
+`if`, so it reaches the probes in those too. It drops each array after its last use.
 """
 
 import contextlib
@@ -25,45 +25,45 @@ MAX_STEPS = 1_000_000
 Position = tuple[int, ...]
 """Where an equation is. It has an equation's index and then a body's index, for each level."""
 
-_tap = core.Primitive("tap")
-_tap.multiple_results = True
-_is_tapping = jax.make_user_context(False)
+_probe = core.Primitive("probe")
+_probe.multiple_results = True
+_is_probing = jax.make_user_context(False)
 
 
-def tap(label: Hashable, arrays: Sequence[Any]) -> None:
+def probe(label: Hashable, arrays: Sequence[Any]) -> None:
     """Marks some arrays in the current trace. Under a vmap, they get its axis as their first."""
-    _tap.bind(*arrays, label=label)
+    _probe.bind(*arrays, label=label)
 
 
-def tapping() -> contextlib.AbstractContextManager[Any]:
-    """Returns a context to trace in, so that JAX reuses no earlier trace that has no taps."""
-    return _is_tapping(True)
+def probing() -> contextlib.AbstractContextManager[Any]:
+    """Returns a context to trace in, so that JAX reuses no earlier trace that has no probes."""
+    return _is_probing(True)
 
 
-def _tap_all_lanes(arrays: Any, axes: Any, *, label: Hashable) -> tuple[list[Any], list[Any]]:
+def _probe_all_lanes(arrays: Any, axes: Any, *, label: Hashable) -> tuple[list[Any], list[Any]]:
     pairs = zip(arrays, axes, strict=True)
-    tap(label, [array if axis is None else jnp.moveaxis(array, axis, 0) for array, axis in pairs])
+    probe(label, [array if axis is None else jnp.moveaxis(array, axis, 0) for array, axis in pairs])
     return [], []
 
 
-def _tap_primals(primals: Any, _tangents: Any, *, label: Hashable) -> tuple[list[Any], list[Any]]:
-    tap(label, primals)
+def _probe_primals(primals: Any, _tangents: Any, *, label: Hashable) -> tuple[list[Any], list[Any]]:
+    probe(label, primals)
     return [], []
 
 
-_tap.def_effectful_abstract_eval(lambda *_, label: ([], side_effects()))
-_tap.def_impl(lambda *_, label: [])
-mlir.register_lowering(_tap, lambda *_, label: [])
-batching.primitive_batchers[_tap] = _tap_all_lanes
-ad.primitive_jvps[_tap] = _tap_primals
+_probe.def_effectful_abstract_eval(lambda *_, label: ([], side_effects()))
+_probe.def_impl(lambda *_, label: [])
+mlir.register_lowering(_probe, lambda *_, label: [])
+batching.primitive_batchers[_probe] = _probe_all_lanes
+ad.primitive_jvps[_probe] = _probe_primals
 
 
-class ListedTap(NamedTuple):
-    """A tap as it stands in a jaxpr.
+class ListedProbe(NamedTuple):
+    """A probe as it stands in a jaxpr.
 
     Attributes:
         position: Where it is.
-        label: What `tap` was given.
+        label: What `probe` was given.
         is_readable: False if `run_in_steps` can't reach it, as inside a `shard_map`.
         weights_before: How many weights the equations before it read, with each read counted.
     """
@@ -74,20 +74,20 @@ class ListedTap(NamedTuple):
     weights_before: int
 
 
-class TapListing:
-    """Lists the taps of a jaxpr in order, without running it.
+class ProbeListing:
+    """Lists the probes of a jaxpr in order, without running it.
 
     Args:
         jaxpr: The jaxpr.
         weight_count: How many of its first inputs are weights. Its constants count as weights too.
 
     Attributes:
-        taps: The taps.
+        probes: The probes.
         dtypes: The dtype of each floating-point array that an equation reads.
     """
 
     def __init__(self, jaxpr: Jaxpr, weight_count: int) -> None:
-        self.taps: list[ListedTap] = []
+        self.probes: list[ListedProbe] = []
         self.dtypes: set[Any] = set()
         self._weights_read = 0
         jaxpr = jaxprs.without_values(jaxpr)
@@ -96,9 +96,9 @@ class TapListing:
     def _add(self, jaxpr: Jaxpr, weights: set[Atom], start: Position, is_readable: bool) -> None:
         for index, equation in enumerate(jaxpr.eqns):
             position = (*start, index)
-            if equation.primitive is _tap:
+            if equation.primitive is _probe:
                 label = equation.params["label"]
-                self.taps.append(ListedTap(position, label, is_readable, self._weights_read))
+                self.probes.append(ListedProbe(position, label, is_readable, self._weights_read))
                 continue
             are_weights = [
                 not jaxprs.is_literal(atom) and atom in weights for atom in equation.invars
@@ -142,8 +142,8 @@ def _can_enter(equation: Equation) -> bool:
     return control_flow.called_jaxpr(equation) is not None
 
 
-class ReachedTap(NamedTuple):
-    """A tap that a run has come to, with its arrays."""
+class ReachedProbe(NamedTuple):
+    """A probe that a run has come to, with its arrays."""
 
     position: Position
     label: Any
@@ -163,7 +163,7 @@ class TooManySteps(ValueError):
 EquationHook = Callable[[Equation, list[Any]], None]
 """A function that is given an equation and its outputs."""
 
-_Steps = Generator[ReachedTap, None, list[Any]]
+_Steps = Generator[ReachedProbe, None, list[Any]]
 
 
 class LazyInput(NamedTuple):
@@ -174,13 +174,13 @@ class LazyInput(NamedTuple):
 
 def run_in_steps(
     jaxpr: Jaxpr, inputs: Sequence[Any], on_equation: EquationHook | None = None
-) -> Iterator[ReachedTap]:
-    """Runs a jaxpr, and yields each tap when the run comes to it.
+) -> Iterator[ReachedProbe]:
+    """Runs a jaxpr, and yields each probe when the run comes to it.
 
     Args:
         jaxpr: The jaxpr.
         inputs: The values of its constants, and then of its inputs. None of them is donated.
-        on_equation: It is called after each equation that has no tap in it.
+        on_equation: It is called after each equation that has no probe in it.
     """
     run = _SteppedRun(on_equation)
     jaxpr = jaxprs.without_values(jaxpr)
@@ -195,7 +195,7 @@ class _SteppedRun:
     def __init__(self, on_equation: EquationHook | None) -> None:
         self._on_equation = on_equation
         self._step_count = 0
-        self._has_taps = functools.cache(self._find_taps)
+        self._has_probes = functools.cache(self._find_probes)
         self._last_reads = functools.cache(_last_reads)
 
     def least_steps(self, jaxpr: Jaxpr) -> int:
@@ -230,8 +230,8 @@ class _SteppedRun:
         self._step_count += 1
         if self._step_count > MAX_STEPS:
             raise TooManySteps
-        if equation.primitive is _tap:
-            yield ReachedTap(position, equation.params["label"], inputs)
+        if equation.primitive is _probe:
+            yield ReachedProbe(position, equation.params["label"], inputs)
             return []
         if not self._should_enter(equation):
             with jaxprs.context_of(equation):
@@ -279,11 +279,12 @@ class _SteppedRun:
         call = control_flow.read_control_flow(equation)
         if isinstance(call, control_flow.JitEquation) and call.donated_inputs:
             return True
-        return _can_enter(equation) and any(self._has_taps(body) for body in _bodies(equation))
+        return _can_enter(equation) and any(self._has_probes(body) for body in _bodies(equation))
 
-    def _find_taps(self, jaxpr: Jaxpr) -> bool:
+    def _find_probes(self, jaxpr: Jaxpr) -> bool:
         return any(
-            equation.primitive is _tap or any(self._has_taps(body) for body in _bodies(equation))
+            equation.primitive is _probe
+            or any(self._has_probes(body) for body in _bodies(equation))
             for equation in jaxpr.eqns
         )
 
