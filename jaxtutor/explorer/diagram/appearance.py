@@ -210,7 +210,8 @@ def _box_appearance(item: ShownItem, flow: Flow) -> Appearance:
     if item.children:
         return look
 
-    if not any(child.equations or child.layer or child.is_box for child in node.children):
+    has_steps = any(child.equations or child.layer or child.is_box for child in node.children)
+    if not has_steps and not node.equations:
         # It computes nothing, as an Identity does, so there is nothing to open.
         return dataclasses.replace(look, detail="", toggle="", is_minor=True)
     is_about_details = bool(row and row.params) and _keeps_shape(node)  # as a norm's summary is

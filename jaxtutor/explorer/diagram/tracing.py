@@ -207,7 +207,7 @@ def _mark_failure(flow: Flow, marker: CallMarker, stop: FlowNode | None) -> None
 
     first = next((index for index, node in enumerate(nodes) if node.has_failed), len(nodes))
     for node in nodes[first + 1 :]:
-        node.has_run = False
+        node.has_run = node is stop
 
 
 def _problem_in(error: Exception) -> str:

@@ -297,6 +297,16 @@ def test_a_wrapper_that_computes_nothing_new_is_named_in_its_layers_box():
     assert drawn.nodes["0"].get("aria-label") == "0, Checkpoint(Linear)"
 
 
+def test_a_layer_with_a_constant_input_keeps_its_box():
+    class Learned(nn.Layer):
+        project: nn.Layer
+
+        def __call__(self, x):
+            return x + self.project(jnp.ones(4))
+
+    assert picture(Learned(linear()), X).nodes["project"].get("aria-label").startswith("project, L")
+
+
 def test_users_text_stays_text():
     name = '<script>"&\x00\n'
     drawn = picture(nn.Branch({name: linear(), "plain": linear(1)}), X)
