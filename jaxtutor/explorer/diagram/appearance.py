@@ -134,9 +134,9 @@ def effect_colour(effect: str) -> str:
 def types_text(values: Sequence[FlowValue]) -> str:
     """Returns the dtypes and named shapes of some arrays. Equal ones are written once."""
     texts = dict.fromkeys(
-        type_text(value.shown_shape, value.dtype, value.axes)
+        type_text(value.shape, value.dtype, value.axes)
         for value in values
-        if value.dtype is not None and value.shown_shape is not None
+        if value.dtype is not None and not value.is_shape_unknown
     )
     if len(texts) > _MAX_ARRAYS_NAMED:
         return counted(len(values), "array")
@@ -176,9 +176,8 @@ def _leaf_appearance(node: FlowNode) -> Appearance:
         is_sign = len(node.label) == 1 and not node.detail
         return Appearance(node.label, node.detail, is_minor=True, is_junction=is_sign)
     if node.kind == FlowKind.OUTPUT and len(node.inputs) == len(node.outputs) == 1:
-        is_same_array = (
-            node.inputs[0].shown_shape == node.outputs[0].shape
-        )  # and so has its axis names
+        [value] = node.inputs
+        is_same_array = value.shape == node.outputs[0].shape and not value.is_shape_unknown
         return Appearance(node.label, types_text(node.inputs if is_same_array else node.outputs))
     return Appearance(node.label, types_text(node.outputs))
 
@@ -209,6 +208,9 @@ def _box_appearance(item: ShownItem, flow: Flow) -> Appearance:
             look.colour = look.colour or "orange"
     if item.children:
         return look
+    if node.kind == FlowKind.FRAME and not node.is_part:
+        inner_layers = [child.label for child in node.children if child.layer]
+        look.note = fitted(", ".join(inner_layers), _MAX_LABEL_LENGTH)
 
     has_steps = any(child.equations or child.layer or child.is_box for child in node.children)
     if not has_steps and not node.equations:

@@ -10,8 +10,8 @@ from jaxtutor.explorer.diagram.layout.shapes import Point, Shape
 from jaxtutor.explorer.diagram.lines import arrowhead, number, rounded_line
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend, Shade
 from jaxtutor.explorer.diagram.placing import Placement, place
-from jaxtutor.explorer.diagram.scene import DiagramScene, ShownItem, ShownWire
-from jaxtutor.explorer.diagram.stream import stream_sources
+from jaxtutor.explorer.diagram.scene import DiagramScene, ShownArrow, ShownItem, ShownWire
+from jaxtutor.explorer.diagram.stream import stream_arrows
 from jaxtutor.explorer.diagram.text_width import fitted, text_width
 from jaxtutor.explorer.diagram.view import MAX_SHOWN_NODES, DiagramView
 from jaxtutor.rendering.palette import FIGURE_COLOURS, PALETTE
@@ -81,7 +81,8 @@ def draw(
     if len(scene.items) > 2 * MAX_SHOWN_NODES:
         raise ValueError(f"A diagram shows at most {2 * MAX_SHOWN_NODES:,} boxes. Open fewer.")
     looks = {item: appearance_of(item, flow, overlay, name) for item in scene.items}
-    placement = place(scene, looks)
+    stream = stream_arrows(flow, scene)
+    placement = place(scene, looks, stream)
     page = placement.page
 
     footer, footer_width = _footer(flow.note, overlay.legend, page)
@@ -96,7 +97,7 @@ def draw(
         height=round(height),
         title=fitted(name or flow.root.core.detail, 100),
         boxes=boxes,
-        arrows=_arrows(flow, scene, placement, looks),
+        arrows=_arrows(scene, placement, looks, stream),
         captions=[
             (placement.shapes[item], text, item.is_stack)
             for item, text in placement.captions.items()
@@ -131,10 +132,12 @@ def _colours(theme: Theme) -> dict[str, str]:
 
 
 def _arrows(
-    flow: Flow, scene: DiagramScene, placement: Placement, looks: dict[ShownItem, Appearance]
+    scene: DiagramScene,
+    placement: Placement,
+    looks: dict[ShownItem, Appearance],
+    stream: set[ShownArrow],
 ) -> list[_DrawnArrow]:
     """Returns the arrows. Those of the stream come last, so that they cover their branches."""
-    in_stream = stream_sources(flow)
     arrows = []
     for arrow, values in scene.arrows.items():
         points = placement.arrows.get(arrow)
@@ -146,7 +149,7 @@ def _arrows(
             continue
         is_straight = len(points) == 2
         path = rounded_line(points)
-        if is_straight and any(value.source in in_stream for value in values):
+        if is_straight and arrow in stream:
             arrows.append(_DrawnArrow(arrow.source, arrow.sink, path, text, "stream"))
         else:
             path += arrowhead(points)

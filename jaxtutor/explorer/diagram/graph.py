@@ -48,21 +48,14 @@ class FlowValue:
         shape: Its shape.
         dtype: Its dtype.
         axes: The names of its last axes, if they are known.
-        is_in_vmap: Whether it is made in a vmap, which adds an axis wherever it likes.
-        lane_shape: In a vmap, the shape that the model's own code sees, if that is known.
+        is_shape_unknown: Whether the model's code may see another shape, as it does in a vmap.
     """
 
     source: "FlowNode"
     shape: tuple[int, ...]
     dtype: Any
     axes: tuple[str, ...] = ()
-    is_in_vmap: bool = False
-    lane_shape: tuple[int, ...] | None = None
-
-    @property
-    def shown_shape(self) -> tuple[int, ...] | None:
-        """The shape that the model's own code sees, or None if it is not known."""
-        return self.lane_shape if self.is_in_vmap else self.shape
+    is_shape_unknown: bool = False
 
     @property
     def size(self) -> int:
@@ -86,11 +79,12 @@ class FlowNode:
         inputs: The arrays that it reads, if it is not a box.
         loop_inputs: The arrays that it reads from the previous turn of a loop.
         outputs: The arrays that a layer returns, or that an operation or an input gives.
+        result: If a layer returns one array, that array as its caller sees it, even in a vmap.
         weights: The ids of the rows of the arrays that it reads from the model, if it is not a box.
         equations: The equations that it stands for. A box has those that no arrow leads through.
         note: A remark to show beside it, such as "call 2 of 3".
         handler: The box of a request's handler, if that is part of the model.
-        shares_with: The boxes of other layers that read one of this layer's parameters.
+        shares_with: The operations of other layers that read one of this operation's parameters.
         is_part: Whether it is a frame that only makes a long list shorter.
         has_failed: Whether the real call fails here, as it does at a request with no handler.
         has_run: False for a node that comes after the point at which the real call fails.
@@ -107,6 +101,7 @@ class FlowNode:
     inputs: list[FlowValue] = dataclasses.field(default_factory=list)
     loop_inputs: list[FlowValue] = dataclasses.field(default_factory=list)
     outputs: list[FlowValue] = dataclasses.field(default_factory=list)
+    result: FlowValue | None = None
     weights: set[str] = dataclasses.field(default_factory=set)
     equations: list[CountedEquation] = dataclasses.field(default_factory=list)
     note: str = ""

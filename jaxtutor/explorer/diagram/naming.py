@@ -1,8 +1,9 @@
 """Gives the nodes of a graph their ids, rows and notes, and names the axes of its arrays."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
+from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode, FlowValue
 from jaxtutor.explorer.diagram.marking import MarkedCall
 from jaxtutor.explorer.diagram.reading import BACKWARD_LABEL, VMAP_LABEL
 from jaxtutor.explorer.outline.outline import Outline
@@ -11,6 +12,7 @@ from jaxtutor.explorer.run.shapes import fitting_axes, transformer_around
 from jaxtutor.transformer.model import find_transformer
 
 _MAX_WEIGHTS_NAMED = 2
+_SIGNS_WITH_AN_ORDER = ("−", "÷", "<", "≤", ">", "≥")
 
 
 def name_axes(flow: Flow, calls: dict[FlowNode, MarkedCall]) -> None:
@@ -25,13 +27,15 @@ def name_axes(flow: Flow, calls: dict[FlowNode, MarkedCall]) -> None:
         if shape is None or len(node.outputs) != 1:
             continue
         [value] = node.outputs
-        if value.is_in_vmap and value.lane_shape is None:
-            value.lane_shape = shape
-        if call.layer.has_row and not value.axes and value.shown_shape == shape:
+        node.result = FlowValue(node, shape, value.dtype)
+        if call.layer.has_row:
             row = rows[call.layer.path]
             transformer = transformer_around(row)
             token_count = token_counts.get(transformer.id) if transformer else None
-            value.axes = fitting_axes(row, shape, token_count)
+            node.result.axes = fitting_axes(row, shape, token_count)
+        if not value.is_shape_unknown and value.shape == shape:
+            value.axes = value.axes or node.result.axes
+            node.result.axes = value.axes
 
     if find_transformer(flow.outline.tree) and flow.inputs:
         [tokens, *_] = flow.inputs[0].outputs
@@ -44,7 +48,7 @@ def _mark_values_in_vmaps(root: FlowNode) -> None:
         if node.parent in in_vmap or (node.kind == FlowKind.FRAME and node.label == VMAP_LABEL):
             in_vmap.add(node)
             for value in node.outputs:
-                value.is_in_vmap = True
+                value.is_shape_unknown = True
 
 
 def name_nodes(flow: Flow) -> None:
@@ -106,6 +110,8 @@ def _row_id_of(node: FlowNode, outline: Outline) -> str | None:
     """Returns a layer's row. A module of Linen or Haiku has the row that holds its weights."""
     if node.layer and node.layer.has_row:
         return node.layer.path
+    if node.kind == FlowKind.OPERATION and len(node.weights) == 1:
+        return next(iter(node.weights))  # so that an edit applies to that weight alone
     if node.layer:
         weights = {weight for inner in node.walk() for weight in inner.weights}
         if row := _common_ancestor([outline.rows[weight] for weight in weights]):
@@ -129,7 +135,35 @@ def _describe_operation(node: FlowNode, outline: Outline) -> None:
         node.detail = node.label
         node.label = node.parent.detail
     elif node.equations and 0 < len(node.weights) <= _MAX_WEIGHTS_NAMED:
-        node.detail = ", ".join(sorted(outline.rows[weight].label for weight in node.weights))
+        names = [_name_of_weight(outline.rows[weight], node) for weight in node.weights]
+        node.detail = ", ".join(sorted(names))
+    elif node.label in _SIGNS_WITH_AN_ORDER and len(node.inputs) == 2:
+        left, right = (_name_of_operand(value.source, node) for value in node.inputs)
+        if left != right and left[:1].isalnum() and right[:1].isalnum():
+            node.label = f"{left} {node.label} {right}"
+
+
+def _layer_around(node: FlowNode) -> FlowNode | None:
+    return next((box for box in node.ancestors() if box.layer), None)
+
+
+def _name_of_weight(row: Row, reader: FlowNode) -> str:
+    """Returns a weight's name. That of another layer's weight starts with that layer's name."""
+    layer = _layer_around(reader)
+    holder = row.parent
+    if holder is None or layer is None or layer.layer is None or not layer.layer.has_row:
+        return row.label
+    return row.label if holder.id == layer.path else f"{holder.label}.{row.label}"
+
+
+def _name_of_operand(source: FlowNode, reader: FlowNode) -> str:
+    """Returns the name of the outermost layer that makes an operand and does not also read it."""
+    around_reader = set(reader.ancestors())
+    layer = _layer_around(reader)
+    if source.kind != FlowKind.INPUT and not any(box is layer for box in source.ancestors()):
+        return "input"
+    apart = [box for box in source.ancestors() if box.layer and box not in around_reader]
+    return (apart[-1] if apart else source).label
 
 
 def _forward_layers(nodes: list[FlowNode]) -> list[FlowNode]:
@@ -144,39 +178,38 @@ def _forward_layers(nodes: list[FlowNode]) -> list[FlowNode]:
 
 def _note_repeated_calls(nodes: list[FlowNode]) -> None:
     """Numbers the calls of a layer that is called more than once. Its sublayers are not marked."""
-    calls: dict[str | None, list[FlowNode]] = defaultdict(list)
+    calls: dict[tuple[str | None, str], list[FlowNode]] = defaultdict(list)
     for node in _forward_layers(nodes):
-        calls[node.path].append(node)
+        calls[node.path, node.detail].append(node)  # a module's other methods are counted apart
     for boxes in calls.values():
         for number, box in enumerate(boxes, start=1):
             around = (other for other in box.ancestors() if other.path not in (None, box.path))
             outer = next(around, None)
-            outer_count = len(calls.get(outer.path, ())) if outer else 1
+            outer_count = len(calls.get((outer.path, outer.detail), ())) if outer else 1
             if len(boxes) > max(outer_count, 1):
                 box.note = f"call {number} of {len(boxes)}"
 
 
 def _note_shared_weights(nodes: list[FlowNode], outline: Outline) -> None:
-    """Marks the layers that have different paths, and read the same parameter."""
-    users: dict[int, dict[str | None, FlowNode]] = defaultdict(dict)  # by the id of the array
+    """Joins the operations that are in different layers, and read the same parameter."""
+    readers: dict[int, dict[str | None, FlowNode]] = defaultdict(dict)  # by the id of the array
     for layer in _forward_layers(nodes):
-        for weight in _own_weights(layer):
-            row = outline.rows[weight]
-            if row.is_weight:
-                users[id(row.node)].setdefault(layer.path, layer)
-    for layers in users.values():
-        first, *others = layers.values()
+        for operation in _own_operations(layer):
+            for weight in operation.weights:
+                row = outline.rows[weight]
+                if row.is_weight:
+                    readers[id(row.node)].setdefault(layer.path, operation)
+    for operations in readers.values():
+        first, *others = operations.values()
         for other in others:
             first.shares_with.append(other)
             other.shares_with.append(first)
 
 
-def _own_weights(box: FlowNode) -> set[str]:
-    """Returns the weights that a layer reads itself, and not through a sublayer or a request."""
-    weights: set[str] = set()
+def _own_operations(box: FlowNode) -> Iterator[FlowNode]:
+    """Yields a layer's operations, without those of its sublayers and of a backward pass."""
     for child in box.children:
-        if child.kind == FlowKind.FRAME:
-            weights |= _own_weights(child)
+        if child.kind == FlowKind.FRAME and child.label != BACKWARD_LABEL:
+            yield from _own_operations(child)
         elif child.kind == FlowKind.OPERATION:
-            weights |= child.weights
-    return weights
+            yield child

@@ -56,8 +56,10 @@ class Placement:
     ties: list[SideLine]
 
 
-def place(scene: DiagramScene, looks: dict[ShownItem, Appearance]) -> Placement:
-    """Lays a scene out."""
+def place(
+    scene: DiagramScene, looks: dict[ShownItem, Appearance], stream: set[ShownArrow]
+) -> Placement:
+    """Lays a scene out. The arrows of the stream are made straight before any others."""
     page = Shape()
     shapes: dict[ShownItem, Shape] = {}
     for item in scene.items:
@@ -81,9 +83,8 @@ def place(scene: DiagramScene, looks: dict[ShownItem, Appearance]) -> Placement:
     loops = dict.fromkeys(link for arrow, link in links.items() if arrow.goes_back)
     ties = [(shapes[first], shapes[second]) for first, second in scene.pairs_that_share_weights()]
     _make_room_for_side_lines(scene, shapes, list(loops), ties)
-    points = arrange(
-        page, dict.fromkeys(link for arrow, link in links.items() if not arrow.goes_back)
-    )
+    forward = dict.fromkeys(link for arrow, link in links.items() if not arrow.goes_back)
+    points = arrange(page, forward, {links[arrow] for arrow in stream if arrow in links})
 
     side_lines = SideLines()
     loop_points = {link: _line_between(side_lines, *link, lane=("loop", link)) for link in loops}

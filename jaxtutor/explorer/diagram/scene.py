@@ -1,6 +1,7 @@
 """Works out which boxes, arrows and wires are drawn when some boxes are open."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -65,6 +66,7 @@ class DiagramScene:
         top: The inputs, the root and the outputs.
         items: Everything, in the order of the call. An open box comes before its contents.
         arrows: The arrays that each arrow carries.
+        ends: The nodes at which each arrow starts and ends, inside any folded boxes.
         wires: The requests that each wire stands for.
     """
 
@@ -81,6 +83,7 @@ class DiagramScene:
             for item in self._add([node], parent=None)
         ]
         self.arrows: dict[ShownArrow, list[FlowValue]] = {}
+        self.ends: dict[ShownArrow, list[tuple[FlowNode, FlowNode]]] = {}
         self.wires: dict[ShownWire, list[FlowNode]] = {}
         for node in flow.nodes.values():
             self._add_arrows_to(node)
@@ -117,7 +120,8 @@ class DiagramScene:
             for value in values:
                 arrow = ShownArrow(self._shown_as[value.source], self._shown_as[node], goes_back)
                 if arrow.source is not arrow.sink:
-                    self.arrows.setdefault(arrow, []).append(value)
+                    self.arrows.setdefault(arrow, []).append(_as_it_leaves(arrow.source, value))
+                    self.ends.setdefault(arrow, []).append((value.source, node))
 
     def _add_wire_to(self, request: FlowNode) -> None:
         item = self._items[request]
@@ -140,14 +144,17 @@ class DiagramScene:
             for other in node.shares_with
         }
         for first, second in pairs:
-            if order[first] < order[second] and not _is_around(first, second):
+            if order[first] < order[second]:
                 yield first, second
 
 
-def _is_around(outer: ShownItem, item: ShownItem) -> bool:
-    while item.parent and item is not outer:
-        item = item.parent
-    return item is outer
+def _as_it_leaves(shown: FlowNode, value: FlowValue) -> FlowValue:
+    """Returns an array as it comes out of a node, which may be a folded box around its source."""
+    if shown.result or shown is value.source:
+        return shown.result or value
+    hidden = itertools.takewhile(lambda box: box is not shown.parent, value.source.ancestors())
+    may_be_stacked = any(box.kind == FlowKind.FRAME and not box.is_part for box in hidden)
+    return dataclasses.replace(value, is_shape_unknown=True) if may_be_stacked else value
 
 
 def shown_nodes(flow: Flow, view: DiagramView) -> list[FlowNode]:

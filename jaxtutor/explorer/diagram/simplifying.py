@@ -106,9 +106,15 @@ def _label_from(names: list[str]) -> str:
 
 
 def _hide_rearranging(flow: Flow) -> None:
-    """Leaves reshapes and their kind out of the arrows, unless a box would then be bypassed."""
+    """Leaves reshapes and their kind out of the arrows, but not one that a layer takes or gives."""
     replacements: dict[FlowValue, FlowValue] = {}
     removed = set()
+    entering_a_box = {
+        value.source
+        for node in flow.root.walk()
+        for value in node.inputs
+        if node.parent is not value.source.parent
+    }
     for box in _boxes(flow):
         steps = [node for node in box.children if not _is_computation(node)]
         if not steps and all(_only_rearranges(node) for node in box.children):
@@ -116,7 +122,8 @@ def _hide_rearranging(flow: Flow) -> None:
         returned = {value.source for value in box.outputs}
         for node in box.children:
             is_hidden = _is_computation(node) and len(node.inputs) == 1 and _only_rearranges(node)
-            if is_hidden and node not in returned:
+            is_flattening = node.label == "reshape" and node in entering_a_box
+            if is_hidden and node not in returned and not is_flattening:
                 removed.add(node)
                 replacements.update(dict.fromkeys(node.outputs, node.inputs[0]))
     for value, replacement in replacements.items():

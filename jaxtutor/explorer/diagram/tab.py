@@ -104,7 +104,7 @@ class DiagramTab:
             "label": node.path or node.label,
             "detail": node.detail,
             "reads": _types_of(read),
-            "gives": _types_of(node.outputs),
+            "gives": _types_of([node.result] if node.result else node.outputs),
             "weights": weights[:MAX_LISTED_VALUES],
         }
 
@@ -129,5 +129,7 @@ def tab_of(inspection: Inspection) -> DiagramTab:
 
 
 def _types_of(values: list[FlowValue]) -> list[str]:
-    listed = list(dict.fromkeys(values))[:MAX_LISTED_VALUES]
+    listed = [value for value in dict.fromkeys(values) if not value.is_shape_unknown][
+        :MAX_LISTED_VALUES
+    ]
     return [type_text(value.shape, value.dtype, value.axes) for value in listed]

@@ -31,9 +31,10 @@ class DiagramView:
 
     def opening_each(self, boxes: Iterable[FlowNode]) -> Self:
         """Returns the view with some boxes open, and all the boxes around them."""
-        return self.opening_all(
-            other for box in boxes for other in [*box.ancestors(), *_with_what_opens_too(box.core)]
-        )
+        cores = [box.core for box in boxes]
+        around = {outer for box in cores for outer in box.ancestors()}
+        newly_open = [*cores, *(outer for outer in around if outer.id not in self.opened)]
+        return self.opening_all(inner for box in newly_open for inner in _with_what_opens_too(box))
 
     def opening_all(self, boxes: Iterable[FlowNode]) -> Self:
         """Returns the view with exactly these boxes open too."""
@@ -48,7 +49,7 @@ class DiagramView:
     def revealing(self, flow: Flow, node_id: str) -> Self:
         """Returns the view in which a node can be seen, on its own."""
         node = _node_of(flow, node_id)
-        view = self.opening_all(node.ancestors())
+        view = self.opening_each(box for box in node.ancestors() if box.core.id not in self.opened)
         return dataclasses.replace(view, separate=view.separate | {node.id})
 
 

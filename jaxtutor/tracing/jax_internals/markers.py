@@ -31,7 +31,7 @@ _PUBLIC_NAMES = {
 _REARRANGING = frozenset(
     {
         *("broadcast_in_dim", "expand_dims", "reshape", "squeeze", "transpose"),
-        *("slice", "split", "unstack"),
+        *("split", "unstack"),
         *("convert_element_type", "copy", "name", "reshard", "sharding_constraint"),
     }
 )

@@ -14,7 +14,7 @@ class ModuleName(NamedTuple):
     Attributes:
         path: The name under which its weights are stored. It is empty for Linen's top module.
         label: The last part of the path.
-        type_name: The name of its class.
+        type_name: The name of its class, and of the method if that is not `__call__`.
     """
 
     path: str
@@ -42,6 +42,8 @@ def watching_modules(hook: ModuleHook) -> Iterator[None]:
             name = None if is_building else name_of(context.module)
             if name is None or running[-1:] == [name.path]:
                 return method(*args, **kwargs)
+            if context.method_name != "__call__":
+                name = name._replace(type_name=f"{name.type_name}.{context.method_name}")
             running.append(name.path)
             try:
                 return hook(name, method, args, kwargs)

@@ -307,6 +307,63 @@ def test_a_layer_with_a_constant_input_keeps_its_box():
     assert picture(Learned(linear()), X).nodes["project"].get("aria-label").startswith("project, L")
 
 
+def test_a_folded_layer_gives_its_true_shape_whatever_it_maps_inside():
+    class Model(nn.Layer):
+        attention: eqx.nn.MultiheadAttention
+        mlp: eqx.nn.MLP
+
+        def __call__(self, x):
+            return jnp.sin(self.mlp(self.attention(x, x, x)[0]))
+
+    model = Model(eqx.nn.MultiheadAttention(2, 8, key=KEY), eqx.nn.MLP(8, 5, 16, 1, key=KEY))
+    drawn = picture(model, jnp.ones((3, 8)))
+    shapes = {arrow.get("data-from"): "".join(arrow.itertext()) for arrow in drawn.arrows}
+    assert (shapes["attention"], shapes["mlp"]) == ("f32[3, 8]", "f32[5]")
+    assert drawn.labels("operation") == ["slice", "sin"]
+
+
+def test_the_order_of_a_subtraction_and_a_borrowed_weight_are_written():
+    class Difference(nn.Layer):
+        first: nn.Layer
+        second: nn.Layer
+
+        def __call__(self, x):
+            first = self.first(x)
+            return (self.second(x) - first) + x @ self.first.weight
+
+    drawn = picture(Difference(linear(0), linear(1)), X)
+    assert drawn.labels("operation") == ["second − first", "matmul, first.weight", "+"]
+    assert len(drawn.having("jt-tie")) == 1
+    assert "first.weight" in [node.get("data-row") for node in drawn.nodes.values()]
+
+
+def test_the_stream_of_a_decoder_is_not_the_memory_that_it_reads():
+    class Decoder(nn.Layer):
+        read: nn.Layer
+
+        def __call__(self, y, memory):
+            return y + self.read(y * memory)
+
+    class Translator(nn.Layer):
+        encoder: nn.Layer
+        first: Decoder
+        second: Decoder
+
+        def __call__(self, source, target):
+            memory = self.encoder(source)
+            return self.second(self.first(target, memory), memory)
+
+    model = Translator(nn.Residual(linear(0)), Decoder(linear(1)), Decoder(linear(2)))
+    thick = [arrow for arrow in picture(model, X, X).arrows if arrow.get("stroke-width")]
+    into = {arrow.get("data-to"): arrow.get("data-from") for arrow in thick}
+    assert (into["first"], into["second"]) == ("input:target", "first")
+
+
+def test_opening_a_layer_opens_the_vmaps_beside_it():
+    model = nn.Sequential([linear(), eqx.nn.MLP(4, 4, 4, 1, key=KEY)])
+    assert "1.activation" in picture(model, X, open="1.layers.0").paths
+
+
 def test_users_text_stays_text():
     name = '<script>"&\x00\n'
     drawn = picture(nn.Branch({name: linear(), "plain": linear(1)}), X)

@@ -14,23 +14,26 @@ LANE_SPACING = 10
 TITLE_LINE_HEIGHT = 14
 
 
-def arrange(page: Shape, links: Iterable[Link]) -> dict[Link, list[Point]]:
+def arrange(page: Shape, links: Iterable[Link], main_links: set[Link]) -> dict[Link, list[Point]]:
     """Sets the size of each frame and the position of each shape. Returns the points of each link.
 
     Args:
         page: The outermost frame. Its top left corner is put at (0, 0).
         links: The lines to draw. Each goes to a box that comes later in the page than its start.
+        main_links: Those by which the main way should enter a shape, if the shape has one.
     """
     hops_of_link = {link: list(_hops_of(*link)) for link in links}
     hops_in_frame: dict[Shape, dict[Hop, None]] = defaultdict(dict)  # as ordered sets
     for frame, hop in itertools.chain(*hops_of_link.values()):
         hops_in_frame[frame][hop] = None
 
+    main_hops = {hop for link in main_links for _, hop in hops_of_link.get(link, ())}
+
     shapes = list(page.walk())
     points_in_frame = {}
     for shape in reversed(shapes):
         if shape.children:
-            points_in_frame[shape] = _arrange_frame(shape, list(hops_in_frame[shape]))
+            points_in_frame[shape] = _arrange_frame(shape, list(hops_in_frame[shape]), main_hops)
         else:
             shape.left = shape.width / 2
 
@@ -62,9 +65,13 @@ def _hops_of(source: Shape, sink: Shape) -> Iterator[tuple[Shape, Hop]]:
         yield frame, Hop(source, None, child)
 
 
-def _arrange_frame(frame: Shape, hops: list[Hop]) -> dict[Hop, list[Point]]:
+def _arrange_frame(frame: Shape, hops: list[Hop], main_hops: set[Hop]) -> dict[Hop, list[Point]]:
     """Lays out one frame whose children have their sizes. Positions are from its axis and top."""
     frame_rows = FrameRows(frame, hops)
+    has_main_entry = {hop.end for hop in hops if hop in main_hops}
+    for hop, step in frame_rows.last_steps.items():
+        has_a_rival = hop.end in has_main_entry and hop not in main_hops
+        step.is_side_entry = has_a_rival or step.end_offset != 0
     place_in_columns(frame_rows)
     spots = list(itertools.chain(*frame_rows.rows))
     frame.entries = {source: port.x for source, port in frame_rows.entries.items()}

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from typing import NamedTuple
 
 from jaxtutor.explorer.diagram.layout.rows import FrameRows, RowStep, Spot
 
@@ -17,6 +18,14 @@ class _Column:
 
     spots: list[Spot]
     steps: dict[int, RowStep]  # by the row that each step leaves
+
+
+class _WayCost(NamedTuple):
+    """Ranks a way down. Less is better, and an earlier field counts before a later one."""
+
+    end_rank: int
+    side_entries: int
+    length: float
 
 
 def place_in_columns(frame_rows: FrameRows) -> None:
@@ -42,34 +51,35 @@ def place_in_columns(frame_rows: FrameRows) -> None:
     _pack(ordered[:main_index][::-1], main, direction=-1)
 
 
-def _costs_to_end(frame_rows: FrameRows) -> dict[Spot, tuple[int, float]]:
-    """Ranks the best way down from each spot: first by where it ends, and then by its length."""
+def _costs_to_end(frame_rows: FrameRows) -> dict[Spot, _WayCost]:
+    """Returns the cost of the best way down from each spot."""
     by_importance = sorted(frame_rows.exits, key=lambda source: -source.importance)
     exit_ranks = {frame_rows.exits[source]: rank for rank, source in enumerate(by_importance)}
-    costs: dict[Spot, tuple[int, float]] = {}
+    costs: dict[Spot, _WayCost] = {}
     for height, row in enumerate(reversed(frame_rows.rows)):
         for spot in row:
-            as_an_end = exit_ranks.get(spot, len(exit_ranks) + height), 0.0
-            rank, length = min(
-                (_cost_through(step, costs) for step in spot.below), default=as_an_end
-            )
-            costs[spot] = rank, length + (spot.shape.cost if spot.shape else 0)
+            as_an_end = _WayCost(exit_ranks.get(spot, len(exit_ranks) + height), 0, 0)
+            best = min((_cost_through(step, costs) for step in spot.below), default=as_an_end)
+            costs[spot] = best._replace(length=best.length + (spot.shape.cost if spot.shape else 0))
     return costs
 
 
-def _cost_through(step: RowStep, costs: dict[Spot, tuple[int, float]]) -> tuple[int, float]:
+def _cost_through(step: RowStep, costs: dict[Spot, _WayCost]) -> _WayCost:
     """Ranks the best way that starts with a step. A minor line, such as a mask's, is avoided."""
-    rank, length = costs[step.end]
-    return rank, length + (_COST_OF_MINOR_STEP if step.source.importance < 0 else 0)
+    end_rank, side_entries, length = costs[step.end]
+    length += _COST_OF_MINOR_STEP if step.source.importance < 0 else 0
+    return _WayCost(end_rank, side_entries + step.is_side_entry, length)
 
 
-def _main_start(frame_rows: FrameRows, costs: dict[Spot, tuple[int, float]]) -> Spot:
+def _main_start(frame_rows: FrameRows, costs: dict[Spot, _WayCost]) -> Spot:
     """Returns where the most important line enters, of those that reach the best end."""
     starts = {spot: source.importance for source, spot in frame_rows.entries.items()}
     if not starts:
         top_row = next(row for row in frame_rows.rows if row)
         starts = {spot: spot.shape.importance for spot in top_row if spot.shape}
-    return min(starts, key=lambda spot: (costs[spot][0], -starts[spot]))
+    return min(
+        starts, key=lambda spot: (costs[spot].end_rank, costs[spot].side_entries, -starts[spot])
+    )
 
 
 def _in_order_of_placing(rows: list[list[Spot]]) -> list[Spot]:
@@ -80,9 +90,7 @@ def _in_order_of_placing(rows: list[list[Spot]]) -> list[Spot]:
     return sorted(itertools.chain(*rows), key=lambda spot: spot not in fed)
 
 
-def _column_from(
-    top: Spot, costs: dict[Spot, tuple[int, float]], taken: dict[Spot, _Column]
-) -> _Column:
+def _column_from(top: Spot, costs: dict[Spot, _WayCost], taken: dict[Spot, _Column]) -> _Column:
     """Follows the best way down from a spot, and sets positions that make its line straight."""
     column = _Column([top], {})
     spot = top

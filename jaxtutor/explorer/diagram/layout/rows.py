@@ -52,6 +52,8 @@ class RowStep:
     source: Shape
     start: Spot
     end: Spot
+    is_side_entry: bool = False
+    """Whether the main way should enter its end by another step."""
 
     @property
     def start_offset(self) -> float:
