@@ -24,14 +24,11 @@ def input_nodes(outline: Outline, model_input: ModelInput) -> tuple[list[FlowNod
         weight = FlowNode(FlowKind.OPERATION, "", weights={outline.row_of(place).id})
         values.append(FlowValue(weight, place.node.shape, place.node.dtype))
 
-    names = model_input.argument_names(outline.tree)
-    arguments = list(zip(names, model_input.args, strict=True))
-    arguments += [(place.step, place.node) for place in Place(model_input.kwargs).children()]
     nodes = []
-    for name, argument in arguments:
+    for name, argument in named_arguments(outline.tree, model_input):
         places = Place(argument).arrays()
         if is_model(argument):
-            values += [None for _ in places]
+            values += _weights_of_argument(name, argument)
             continue
         whole = FlowNode(FlowKind.INPUT, name, detail=type_name(argument))
         for place in places:
@@ -44,6 +41,23 @@ def input_nodes(outline: Outline, model_input: ModelInput) -> tuple[list[FlowNod
             node.outputs.append(FlowValue(node, place.node.shape, dtype))
             values.append(node.outputs[-1])
     return nodes, values
+
+
+def named_arguments(model: Any, model_input: ModelInput) -> list[tuple[str, Any]]:
+    """Returns each argument of a call after its name, with the keyword arguments last."""
+    arguments = list(zip(model_input.argument_names(model), model_input.args, strict=True))
+    return arguments + [(place.step, place.node) for place in Place(model_input.kwargs).children()]
+
+
+def _weights_of_argument(name: str, model: Any) -> list[FlowValue]:
+    """Returns a value for each array of a model that is an argument. They get no arrows."""
+    outline = Outline(model)
+    values = []
+    for place in Place(model).arrays():
+        weight = FlowNode(FlowKind.OPERATION, "")
+        weight.argument_weights.add((name, outline.row_of(place).id))
+        values.append(FlowValue(weight, place.node.shape, place.node.dtype))
+    return values
 
 
 def result_parts(result: Any) -> list[tuple[str, int]]:
@@ -71,7 +85,7 @@ def output_nodes(
     remaining = zip(values, array_types, strict=True)
     nodes = []
     for path, array_count in parts:
-        node = FlowNode(FlowKind.OUTPUT, f"output.{path}" if path else "output")
+        node = FlowNode(FlowKind.OUTPUT, f"output.{path}" if path else "output", result_path=path)
         for value, array_type in itertools.islice(remaining, array_count):
             node.outputs.append(FlowValue(node, array_type.shape, array_type.dtype))
             if value is not None:

@@ -81,6 +81,8 @@ class FlowNode:
         outputs: The arrays that a layer returns, or that an operation or an input gives.
         result: If a layer returns one array, that array as its caller sees it, even in a vmap.
         weights: The ids of the rows of the arrays that it reads from the model, if it is not a box.
+        argument_weights: The same for models that are arguments, each with its argument's name.
+        result_path: For an output, the path of its part of the result.
         equations: The equations that it stands for. A box has those that no arrow leads through.
         note: A remark to show beside it, such as "call 2 of 3".
         handler: The box of a request's handler, if that is part of the model.
@@ -103,6 +105,8 @@ class FlowNode:
     outputs: list[FlowValue] = dataclasses.field(default_factory=list)
     result: FlowValue | None = None
     weights: set[str] = dataclasses.field(default_factory=set)
+    argument_weights: set[tuple[str, str]] = dataclasses.field(default_factory=set)
+    result_path: str = ""
     equations: list[CountedEquation] = dataclasses.field(default_factory=list)
     note: str = ""
     handler: "FlowNode | None" = None

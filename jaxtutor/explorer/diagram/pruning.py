@@ -84,6 +84,7 @@ def _pass_weights_on(nodes: list[FlowNode], flowing: set[FlowNode]) -> None:
         for value in node.inputs:
             if value.source not in flowing:
                 node.weights |= value.source.weights
+                node.argument_weights |= value.source.argument_weights
         node.inputs = [value for value in node.inputs if value.source in flowing]
         node.loop_inputs = [
             value

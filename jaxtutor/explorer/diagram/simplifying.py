@@ -53,9 +53,11 @@ def _absorb(earlier: FlowNode, later: FlowNode) -> None:
     earlier.outputs += later.outputs
     earlier.equations += later.equations
     earlier.weights |= later.weights
+    earlier.argument_weights |= later.argument_weights
     later.outputs = earlier.outputs
     later.equations = earlier.equations
     later.weights = earlier.weights
+    later.argument_weights = earlier.argument_weights
 
 
 def _join_library_calls(box: FlowNode, reader_counts: Counter[FlowNode]) -> None:
@@ -92,6 +94,7 @@ def _joined(run: list[FlowNode], function: str | None) -> FlowNode:
     end.inputs = list(dict.fromkeys(inputs))
     end.equations = [counted for node in run for counted in node.equations]
     end.weights = {weight for node in run for weight in node.weights}
+    end.argument_weights = {weight for node in run for weight in node.argument_weights}
     end.outputs = [value for node in run for value in node.outputs]
     for value in end.outputs:
         value.source = end

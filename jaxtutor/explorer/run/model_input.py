@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtutor.tree.arrays import is_tracer
+from jaxtutor.tree.arrays import is_prng_key, is_tracer
 from jaxtutor.tree.copies import isolated_copy
 from jaxtutor.tree.rewrite import edited, replace_at
 from jaxtutor.tree.walk import Place
@@ -46,7 +46,7 @@ class ModelInput:
         """Returns a copy whose arrays of some classes may be donated or written into."""
         arguments = self.args, self.kwargs
         places = [place for place in Place(arguments).walk() if isinstance(place.node, classes)]
-        args, kwargs = edited(arguments, places, lambda _, array: array.copy())
+        args, kwargs = edited(arguments, places, lambda _, array: _copy_of(array))
         return ModelInput(args, kwargs)
 
     def as_function_of_arrays(self, model: Any, *, trace_input: bool = True) -> "FlatCall":
@@ -99,6 +99,14 @@ class FlatCall:
             return [place.node for place in Place(output).arrays()]
 
         return model
+
+
+def _copy_of(array: Any) -> Any:
+    """Returns a copy of an array, even of a key during a trace, where `key.copy()` fails."""
+    if not is_prng_key(array):
+        return array.copy()
+    integers = jax.random.key_data(array).copy()
+    return jax.random.wrap_key_data(integers, impl=jax.random.key_impl(array))
 
 
 def _parameter_names(model: Any) -> list[str]:

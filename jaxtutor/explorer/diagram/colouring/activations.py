@@ -1,6 +1,7 @@
 """Colours a diagram by the size of each layer's output, or by where NaN and inf are."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.measuring import FirstTrouble, Measurements, Moments
-from jaxtutor.explorer.diagram.colouring.probed_call import LayerCall, ProbedCall
+from jaxtutor.explorer.diagram.colouring.probed_call import CallSite, LayerCall, ProbedCall
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale
 from jaxtutor.explorer.diagram.colouring.thumbnails import THUMBNAIL_NOTE, thumbnail_url
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
@@ -21,6 +22,8 @@ from jaxtutor.tracing.jax_internals import markers
 from jaxtutor.tracing.jax_internals.jaxprs import Equation
 from jaxtutor.tree.arrays import is_inexact
 
+FRAME_NOTE = "A folded frame that hides several layers shows the largest of their values."
+
 _NOT_RUN = Shade("grey", 0.0, "not run")
 _INTEGERS = Shade("grey", 0.0, "integers")
 _NAN_OUTPUT = Shade("red", 1.0, "NaN")
@@ -32,26 +35,29 @@ _MOST_WEIGHTS_NAMED = 3
 
 def activation_overlay(canvas: Canvas, run: Measurements) -> Overlay:
     """Colours each box by the root mean square of its output."""
-    shown = set(canvas.shown)
-    sizes: dict[FlowNode, float] = {}
+    all_sizes: dict[FlowNode, list[float]] = defaultdict(list)
     shades: dict[str, Shade] = {}
     has_turns = False
-    for site, node in canvas.nodes_by_site(run.probed).items():
-        if node not in shown or site in run.probed.unreadable_sites:
+    for site, layer in canvas.nodes_by_site(run.probed).items():
+        node = canvas.box_for_value_of(layer)
+        if node is None or site in run.probed.unreadable_sites:
             continue
         output = run.output_at(site)
         if output is None:
             shades.update({} if run.probed.error else {node.id: _NOT_RUN})
         elif output.count:
-            sizes[node] = output.rms
+            all_sizes[node].append(output.rms)
             has_turns |= len(run.by_site[site]) > 1
         elif run.by_site[site][0].sizes:
             shades[node.id] = _INTEGERS
 
+    sizes = {node: float(np.max(several)) for node, several in all_sizes.items()}
     sizes = canvas.with_wrappers_ends(sizes)
     scale = ShadeScale(canvas.painted_values(sizes))
     shades |= {node.id: scale.shade(size) for node, size in sizes.items()}
     notes = ["In a loop, it is over all the turns."] if has_turns else []
+    if any(len(several) > 1 for several in all_sizes.values()):
+        notes.append(FRAME_NOTE)
     title = scale.title("Root mean square of each layer's output")
     return Overlay(shades, legend=OverlayLegend(title, scale.samples(), notes + run_notes(run)))
 
@@ -68,10 +74,15 @@ def run_notes(run: Measurements) -> list[str]:
 def with_thumbnails(overlay: Overlay, canvas: Canvas, run: Measurements) -> Overlay:
     """Adds a picture of its output to each folded box."""
     folded = set(canvas.folded)
+    sites: dict[FlowNode, list[CallSite]] = defaultdict(list)
+    for site, layer in canvas.nodes_by_site(run.probed).items():
+        node = canvas.box_for_value_of(layer)
+        if node and node in folded:
+            sites[node].append(site)
     thumbnails = {
         node.id: thumbnail_url(run.pictures[site])
-        for site, node in canvas.nodes_by_site(run.probed).items()
-        if node in folded and site in run.pictures
+        for node, (site, *more_sites) in sites.items()
+        if site in run.pictures and not more_sites
     }
     legend = overlay.legend or OverlayLegend("Each layer's output", [])
     notes = [*legend.notes, THUMBNAIL_NOTE]

@@ -51,6 +51,21 @@ class Canvas:
                     extended[end] = value
         return extended
 
+    def box_for_value_of(self, layer: FlowNode) -> FlowNode | None:
+        """Returns the node that shows a layer's value, or None if another layer hides it.
+
+        That is the layer if it is drawn. A frame has no value of its own, so a folded one shows
+        those of the outermost layers in it.
+        """
+        if layer in self._shown:
+            return layer
+        for box in layer.ancestors():
+            if box.kind != FlowKind.FRAME:
+                break
+            if box in self._shown:
+                return box
+        return None
+
     def stand_in_for(self, node: FlowNode) -> FlowNode:
         """Returns a node if it is drawn, or else the box that hides it. A wrapper has no box."""
         return next(box for box in (node, *node.ancestors()) if box in self._shown).core
@@ -72,13 +87,7 @@ class Canvas:
         if node is self.flow.root:
             weights.update(self.flow.outline.array_rows)
         elif node.is_box and node.layer and node.layer.has_row:
-            row = rows[node.layer.path]
-            address = place_of(node.layer, row).address
-            weights.update(
-                inner
-                for inner in row.walk()
-                if inner.is_array and inner.place.address[: len(address)] == address
-            )
+            weights.update(rows_held_by(node.layer, rows[node.layer.path]))
         return sorted(weights, key=lambda row: row.place.address)
 
     def nodes_by_site(self, probed: ProbedCall) -> Mapping[CallSite, FlowNode]:
@@ -105,6 +114,16 @@ class Canvas:
             if node.is_box and node.layer and node not in self._in_backward_pass:
                 boxes[node.layer].append(node)
         return boxes
+
+
+def rows_held_by(layer: WatchedLayer, row: Row) -> list[Row]:
+    """Returns the rows of the arrays in a layer, without those of the wrappers around it."""
+    address = place_of(layer, row).address
+    return [
+        inner
+        for inner in row.walk()
+        if inner.is_array and inner.place.address[: len(address)] == address
+    ]
 
 
 def place_of(layer: WatchedLayer, row: Row) -> Place:

@@ -13,6 +13,7 @@ from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.comparing import ModelComparison
 from jaxtutor.explorer.diagram.colouring.differences import difference_overlay
 from jaxtutor.explorer.diagram.colouring.gradients import GradientNorms, gradient_overlay
+from jaxtutor.explorer.diagram.colouring.parameters import ParameterFinder, models_in_arguments
 from jaxtutor.explorer.diagram.colouring.runs import CachedRuns
 from jaxtutor.explorer.diagram.graph import Flow, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay
@@ -24,7 +25,8 @@ from jaxtutor.system.plurals import counted
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.interop.variables import is_callable
-from jaxtutor.tree.walk import type_name
+from jaxtutor.tree.parameters import is_parameter
+from jaxtutor.tree.walk import Place, type_name
 
 
 class ColourChoice(NamedTuple):
@@ -177,7 +179,7 @@ class DiagramColours:
             title = None if choice_id == RESULT_ID else choice.label[:1].upper() + choice.label[1:]
             return results.result_overlay(canvas, results.read_result(result), title)
         if choice_id == PARAMETERS.id:
-            return counts.parameter_overlay(canvas)
+            return counts.parameter_overlay(canvas, ParameterFinder(canvas, inspection.model_input))
         if choice_id == FLOPS.id:
             if self._flops is None or self._flops[0]() is not canvas.flow:
                 self._flops = weakref.ref(canvas.flow), counts.FlopTotals(canvas.flow)
@@ -194,7 +196,7 @@ class DiagramColours:
             model_input = inspection.require_input()
             prompt = inspection.language.prompt if inspection.language else None
             norms = runs.result(choice_id, lambda: GradientNorms(outline, model_input, prompt))
-            return gradient_overlay(canvas, norms)
+            return gradient_overlay(canvas, ParameterFinder(canvas, model_input), norms)
 
         run = runs.measurements(canvas.flow)
         if choice_id == ACTIVATIONS.id:
@@ -229,8 +231,12 @@ def _why_not(choice: ColourChoice, inspection: Inspection) -> str | None:
     outline = inspection.outline
     if inspection.shapes is None and not find_transformer(inspection.tree):
         return "A diagram needs an input, as in jt.show(model, x)."
-    if choice in (PARAMETERS, GRADIENTS) and not outline.root.params:
-        return "The model holds no parameters."
+    if choice in (PARAMETERS, GRADIENTS) and not _has_parameters(inspection):
+        return (
+            "The model itself holds no parameters, and no argument is a model that holds any. "
+            "If the weights are plain arrays in an argument, bind them to the function, as in "
+            "jt.show(jax.tree_util.Partial(f, params), x)."
+        )
     if choice in (PARAMETERS, FLOPS):
         return None
     if inspection.shapes is None:
@@ -240,6 +246,14 @@ def _why_not(choice: ColourChoice, inspection: Inspection) -> str | None:
     if choice == ORIGINAL and not inspection.is_edited:
         return "The model has no edits."
     return None
+
+
+def _has_parameters(inspection: Inspection) -> bool:
+    """Returns whether there are parameters in the model, or in a model that it is given."""
+    if inspection.outline.root.params:
+        return True
+    models = models_in_arguments(inspection.tree, inspection.model_input).values()
+    return any(is_parameter(place) for model in models for place in Place(model).arrays())
 
 
 def _as_model(value: Any) -> Any:

@@ -1,38 +1,39 @@
 """Colours a diagram by parameters or by FLOPs. Neither needs a run."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
+from jaxtutor.explorer.diagram.colouring.parameters import ParameterFinder
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, count_text
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.tracing.jax_internals import costs, markers
 from jaxtutor.tracing.jax_internals.jaxprs import primitive_name
-from jaxtutor.tree.parameters import weight_identity
 
 
-def parameter_overlay(canvas: Canvas) -> Overlay:
+def parameter_overlay(canvas: Canvas, finder: ParameterFinder) -> Overlay:
     """Colours each folded box by the number of parameters that it holds or reads."""
-    weights = {node: distinct_parameters(canvas.weights_of(node)) for node in canvas.folded}
+    weights = {node: finder.parameters_of(node) for node in canvas.folded}
     counts = {
-        node: sum(math.prod(row.array_type[0]) for row in rows) for node, rows in weights.items()
+        node: sum(math.prod(parameter.row.array_type[0]) for parameter in parameters)
+        for node, parameters in weights.items()
     }
-    root = canvas.flow.outline.root
-    notes = [f"The model has {root.params:,}."]
-    if root.frozen_params:
-        notes = [f"The model has {root.params:,}, of which {root.frozen_params:,} are frozen."]
+    roots = {"The model": canvas.flow.outline.root}
+    roots |= {f"The argument {name}": outline.root for name, outline in finder.arguments.items()}
+    notes = [_total_in_words(owner, root) for owner, root in roots.items() if root.params]
     readers = [node for node in canvas.folded if node.kind != FlowKind.WRAPPER]
-    uses = [weight_identity(row.place) for node in readers for row in weights[node]]
+    uses = [parameter.identity for node in readers for parameter in weights[node]]
     if len(set(uses)) < len(uses):
         notes.append("A weight that several boxes use counts in each of them.")
     return _overlay_of_counts(canvas, counts, "Parameters", notes)
 
 
-def distinct_parameters(rows: Iterable[Row]) -> list[Row]:
-    """Returns the rows that hold parameters, with one row for each tied weight."""
-    return list({weight_identity(row.place): row for row in rows if row.is_weight}.values())
+def _total_in_words(owner: str, root: Row) -> str:
+    if root.frozen_params:
+        return f"{owner} has {root.params:,}, of which {root.frozen_params:,} are frozen."
+    return f"{owner} has {root.params:,}."
 
 
 class FlopTotals:

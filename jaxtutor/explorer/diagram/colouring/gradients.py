@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
-from jaxtutor.explorer.diagram.colouring.counts import distinct_parameters
+from jaxtutor.explorer.diagram.colouring.parameters import ParameterFinder, models_in_arguments
 from jaxtutor.explorer.diagram.colouring.probed_call import NEEDS_VALUES, activations_in
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, number_text
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
@@ -27,6 +27,11 @@ from jaxtutor.tree.walk import Place
 _FROZEN = Shade("grey", 0.3, "frozen")
 
 
+class _OwnedArray(NamedTuple):
+    argument: str | None  # it is None for an array of the model itself
+    place: Place
+
+
 class GradientNorms:
     """Takes the gradient of a loss, and holds its norm for each weight.
 
@@ -36,26 +41,32 @@ class GradientNorms:
     Attributes:
         loss_name: Says in words what the loss is.
         loss: Its value.
-        by_row: The norm, under the id of the row of each parameter that is not frozen.
+        by_row: The norm for each parameter that is not frozen. Its key is the name of the argument
+            that holds it, or None for the model itself, and the id of its row.
     """
 
     def __init__(self, outline: Outline, model_input: ModelInput, prompt: Prompt | None) -> None:
         self.loss_name = ""
-        self._outline = outline
         self._input = _with_jax_arrays(model_input)
         self._prompt = prompt
+        arguments = models_in_arguments(outline.tree, model_input)
+        self._models: dict[str | None, Any] = {None: outline.tree}
+        self._models.update(arguments.items())
 
         # The places of a tied weight get one array, so that its gradient is the sum over its uses.
-        groups: dict[Hashable, list[Place]] = {}
-        for place in trainable_parameters(outline.tree):
-            groups.setdefault(weight_identity(place), []).append(place)
+        groups: dict[Hashable, list[_OwnedArray]] = {}
+        self._others: list[_OwnedArray] = []
+        for name, model in self._models.items():
+            trained = trainable_parameters(model)
+            for place in trained:
+                groups.setdefault(weight_identity(place), []).append(_OwnedArray(name, place))
+            addresses = {place.address for place in trained}
+            others = [place for place in Place(model).arrays() if place.address not in addresses]
+            self._others += [_OwnedArray(name, place) for place in others]
         self._trained = list(groups.values())
-        trained = {place.address for places in self._trained for place in places}
-        arrays = Place(outline.tree).arrays()
-        self._others = [place for place in arrays if place.address not in trained]
 
-        weights = [places[0].node for places in self._trained]
-        other_arrays = [place.node for place in self._others]
+        weights = [group[0].place.node for group in self._trained]
+        other_arrays = [array.place.node for array in self._others]
         try:
             with jax.default_matmul_precision("highest"):
                 loss, norms = Retraced(self._loss_and_norms)(weights, other_arrays)
@@ -64,10 +75,11 @@ class GradientNorms:
         except Exception as error:
             raise ValueError(f"There is no gradient. {error_text(error)}") from None
         self.loss = float(loss)
+        outlines = {None: outline} | {name: Outline(model) for name, model in arguments.items()}
         self.by_row = {
-            outline.row_of(place).id: float(norm)
-            for places, norm in zip(self._trained, jax.device_get(norms), strict=True)
-            for place in places
+            (name, outlines[name].row_of(place).id): float(norm)
+            for group, norm in zip(self._trained, jax.device_get(norms), strict=True)
+            for name, place in group
         }
 
     def _loss_and_norms(self, weights: list[Any], other_arrays: list[Any]) -> tuple[Any, list[Any]]:
@@ -75,13 +87,26 @@ class GradientNorms:
         loss, gradients = jax.value_and_grad(self._loss)(weights, other_arrays)
         return loss, [_norm(gradient) for gradient in gradients]
 
-    def _loss(self, weights: list[Any], other_arrays: list[Any]) -> jax.Array:
-        arrays = dict(zip(self._others, other_arrays, strict=True))
-        for places, weight in zip(self._trained, weights, strict=True):
-            arrays.update(dict.fromkeys(places, weight))
-        model = replace_at(self._outline.tree, arrays)
-        output = self._input.run(model)
+    def _output(self, weights: list[Any], other_arrays: list[Any]) -> Any:
+        """Makes the call, with these arrays in the model and in the models that it is given."""
+        arrays: dict[str | None, dict[Place, Any]] = {name: {} for name in self._models}
+        for (name, place), array in zip(self._others, other_arrays, strict=True):
+            arrays[name][place] = array
+        for group, weight in zip(self._trained, weights, strict=True):
+            for name, place in group:
+                arrays[name][place] = weight
+        models = {name: replace_at(model, arrays[name]) for name, model in self._models.items()}
 
+        names = self._input.argument_names(self._models[None])
+        named_args = zip(names, self._input.args, strict=True)
+        args = tuple(models.get(name, argument) for name, argument in named_args)
+        kwargs = dict(self._input.kwargs)
+        for place in Place(self._input.kwargs).children():
+            kwargs[place.key] = models.get(place.step, place.node)
+        return ModelInput(args, kwargs).run(models[None])
+
+    def _loss(self, weights: list[Any], other_arrays: list[Any]) -> jax.Array:
+        output = self._output(weights, other_arrays)
         while isinstance(output, tuple) and output:  # the rest is a state, a log or the like
             output = output[0]
         if self._prompt and is_array(output) and output.shape[:-1] == self._tokens().shape:
@@ -135,23 +160,23 @@ def _norm(gradient: jax.Array) -> jax.Array:
     return unit * jnp.sqrt(jnp.sum(jnp.square(sizes / unit)))
 
 
-def gradient_overlay(canvas: Canvas, gradients: GradientNorms) -> Overlay:
+def gradient_overlay(canvas: Canvas, finder: ParameterFinder, gradients: GradientNorms) -> Overlay:
     """Colours each folded box by the root mean square of the gradient for its weights."""
     sizes: dict[FlowNode, float] = {}
     shades: dict[str, Shade] = {}
     uses: list[Hashable] = []
     has_frozen = False
     for node in canvas.folded:
-        rows = distinct_parameters(canvas.weights_of(node))
-        trained = [row for row in rows if row.id in gradients.by_row]
-        has_frozen |= 0 < len(trained) < len(rows)
-        if count := sum(row.node.size for row in trained):
-            norms = [gradients.by_row[row.id] for row in trained]
+        parameters = finder.parameters_of(node)
+        trained = [one for one in parameters if (one.argument, one.row.id) in gradients.by_row]
+        has_frozen |= 0 < len(trained) < len(parameters)
+        if count := sum(row.node.size for _, row in trained):
+            norms = [gradients.by_row[argument, row.id] for argument, row in trained]
             norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
             sizes[node] = norm / math.sqrt(count)
             if node.kind != FlowKind.WRAPPER:
-                uses += [weight_identity(row.place) for row in trained]
-        elif rows:
+                uses += [parameter.identity for parameter in trained]
+        elif parameters:
             shades[node.id] = _FROZEN
 
     scale = ShadeScale(canvas.painted_values(sizes))

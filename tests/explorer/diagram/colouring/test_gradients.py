@@ -1,3 +1,4 @@
+import flax.linen as linen
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,3 +89,79 @@ def test_a_variable_that_two_layers_share_has_the_sum_of_both_gradients():
     overlay = paint("gradients", nnx.Sequential(*layers), X)
     assert [number(shade) for shade in overlay.shades.values()] == [rms_of(gradient)] * 2
     assert "sum over all its uses" in legend_text(overlay)
+
+
+class LinenDropout(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dropout(0.5, deterministic=False)(linen.Dense(8, name="dense")(x))
+
+
+@pytest.mark.parametrize("key", [jax.random.key(1), jax.random.key(1, impl="rbg")])
+def test_the_input_may_hold_a_key(key):
+    apply = LinenDropout().apply
+    weights = LinenDropout().init(models.KEY, X)
+    rngs = {"dropout": key}
+    gradient = jax.grad(lambda weights: jnp.mean(apply(weights, X, rngs=rngs) ** 2))(weights)
+    overlay = paint("gradients", apply, weights, X, rngs=rngs)
+    assert number(overlay.shades["dense"]) == rms_of(gradient)
+
+    model = nn.Sequential([linear()])
+
+    def noisy(model, key):
+        return model(jax.random.normal(key, (4,))).sum()
+
+    gradient = jax.grad(noisy)(model, key)
+    assert number(paint("gradients", noisy, model, key).shades["model.0"]) == rms_of(gradient)
+
+
+def test_a_model_that_is_an_argument_has_parameters_and_gradients():
+    model = models.transformer(layers=1)  # 11 tokens, width 8, and a tied embedding
+    tokens = jnp.array([3, 1, 4])
+
+    def loss(model, tokens):
+        return jnp.mean(jnp.sin(model(tokens)))
+
+    gradient = jax.jit(jax.grad(loss))(model, tokens)
+    painter = Painter(loss, model, tokens)
+    overlay = painter.paint("gradients", opened=["model.blocks.0"])
+    assert number(overlay.shades["model.blocks.0.mlp"]) == rms_of(gradient.blocks[0].mlp)
+    assert number(overlay.shades["model.unembed"]) == rms_of(gradient.embedding)
+    overlay = painter.paint("parameters", opened=["model.blocks.0"])
+    assert number(overlay.shades["model.unembed"]) == 11 * 8
+    assert number(overlay.shades["model.blocks.0.mlp"]) == jt.count_params(model.blocks[0].mlp)
+    assert f"The argument model has {jt.count_params(model):,}." in legend_text(overlay)
+
+
+class Student(nn.Layer):
+    layers: list
+
+    def __call__(self, teacher, x, *, critic):
+        return critic(self.layers[0](x) * teacher(x)).sum()
+
+
+def test_the_weights_of_a_model_and_of_its_arguments_are_kept_apart():
+    student = Student([linear(0)])
+    teacher = jt.freeze(nn.Sequential([linear(1), linear(2)]), "0")
+    critic = linear(3)
+    gradients = jax.grad(lambda three: three[0](three[1], X, critic=three[2]))(
+        (student, teacher, critic)
+    )
+    shades = paint("gradients", student, teacher, X, critic=critic).shades
+    assert number(shades["layers.0"]) == rms_of(gradients[0])
+    assert shades["teacher.0"].text == "frozen"
+    assert number(shades["teacher.1"]) == rms_of(gradients[1][1])
+    # A keyword argument is drawn as its operations.
+    sizes = [number(shade) for box, shade in shades.items() if box.startswith("operation")]
+    assert rms_of(gradients[2].weight) in sizes or rms_of(gradients[2]) in sizes
+
+
+def test_plain_weights_are_refused_with_advice_that_works():
+    def f(params, x):
+        return jnp.tanh(x @ params["w"]).sum()
+
+    params = {"w": linear().weight}
+    with pytest.raises(ValueError, match=r"plain arrays in an argument.*Partial\(f, params\)"):
+        paint("gradients", f, params, X)
+    [shade] = paint("gradients", jax.tree_util.Partial(f, params), X).shades.values()
+    assert number(shade) == rms_of(jax.grad(f)(params, X))
