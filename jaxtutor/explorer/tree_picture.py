@@ -9,7 +9,7 @@ from markupsafe import Markup
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import RowFlag, RowRole
-from jaxtutor.rendering.palette import colour
+from jaxtutor.rendering.palette import colour, effect_colour
 from jaxtutor.rendering.templates import render
 
 MAX_NOTEBOOK_ROWS = 600
@@ -27,12 +27,12 @@ class _EffectStyle(NamedTuple):
 
 
 _EFFECT_STYLES: dict[str | None, _EffectStyle] = {
-    "Ask": _EffectStyle(colour("blue"), "○", "solid"),
-    "Emit": _EffectStyle(colour("green"), "▷", "dashed"),
-    "Random": _EffectStyle(colour("amber"), "◇", "dotted"),
-    "State": _EffectStyle(colour("purple"), "⬡", "double"),
+    "Ask": _EffectStyle(colour(effect_colour("Ask")), "○", "solid"),
+    "Emit": _EffectStyle(colour(effect_colour("Emit")), "▷", "dashed"),
+    "Random": _EffectStyle(colour(effect_colour("Random")), "◇", "dotted"),
+    "State": _EffectStyle(colour(effect_colour("State")), "⬡", "double"),
 }
-_OTHER_EFFECT_STYLE = _EffectStyle(colour("pink"), "☆", "solid")
+_OTHER_EFFECT_STYLE = _EffectStyle(colour(effect_colour("")), "☆", "solid")
 
 _WARNING_FLAGS = {
     RowFlag.NAN,

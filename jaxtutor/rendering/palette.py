@@ -25,8 +25,7 @@ PALETTE = {
     "grey": Colour("#858585", "#858585", "#858585"),
 }
 
-EFFECT_COLOURS = {"Ask": "blue", "Emit": "green", "Random": "amber", "State": "purple"}
-OTHER_EFFECT_COLOUR = "pink"
+_EFFECT_COLOURS = {"Ask": "blue", "Emit": "green", "Random": "amber", "State": "purple"}
 
 # A figure that is saved as a file has these in place of the colours of JupyterLab's theme.
 FIGURE_COLOURS = {
@@ -49,6 +48,11 @@ FIGURE_COLOURS = {
         "ink": "#f0f0f0",
     },
 }
+
+
+def effect_colour(effect: str) -> str:
+    """Returns the name of an effect's colour. All the effects that users define share one."""
+    return _EFFECT_COLOURS.get(effect, "pink")
 
 
 def colour(name: str, opacity: float = 1.0) -> str:

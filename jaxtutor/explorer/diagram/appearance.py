@@ -11,7 +11,7 @@ from jaxtutor.explorer.diagram.scene import ShownItem
 from jaxtutor.explorer.diagram.stacking import has_sublayers
 from jaxtutor.explorer.diagram.text_width import fitted, text_width
 from jaxtutor.explorer.protocol import RowFlag
-from jaxtutor.rendering.palette import EFFECT_COLOURS, OTHER_EFFECT_COLOUR
+from jaxtutor.rendering.palette import effect_colour
 from jaxtutor.system.plurals import counted
 from jaxtutor.tree.shapes import type_text
 
@@ -124,11 +124,6 @@ class Appearance:
         if not self.label or not self.detail:
             two_lines = one_line
         return one_line + 2 * _MARGIN, two_lines + 2 * _MARGIN
-
-
-def effect_colour(effect: str) -> str:
-    """Returns the name of an effect's colour."""
-    return EFFECT_COLOURS.get(effect, OTHER_EFFECT_COLOUR)
 
 
 def types_text(values: Sequence[FlowValue]) -> str:

@@ -14,7 +14,7 @@ from jaxtutor.explorer.diagram.scene import DiagramScene, ShownArrow, ShownItem,
 from jaxtutor.explorer.diagram.stream import stream_arrows
 from jaxtutor.explorer.diagram.text_width import fitted, text_width
 from jaxtutor.explorer.diagram.view import MAX_SHOWN_NODES, DiagramView
-from jaxtutor.rendering.palette import FIGURE_COLOURS, PALETTE
+from jaxtutor.rendering.palette import FIGURE_COLOURS, PALETTE, effect_colour
 from jaxtutor.rendering.templates import render
 from jaxtutor.system.garbage import garbage_collector_paused
 
@@ -171,7 +171,7 @@ def _wires(scene: DiagramScene, placement: Placement) -> list[_DrawnWire]:
     wires = []
     for wire, requests in scene.wires.items():
         points, label = placement.wires[wire]
-        colour = appearance.effect_colour(wire.effect) if wire.handler else "red"
+        colour = effect_colour(wire.effect) if wire.handler else "red"
         rows = json.dumps(list(dict.fromkeys(request.row_id for request in requests)))
         wires.append(_DrawnWire(wire, points, label, colour, rows))
     return wires
