@@ -66,12 +66,18 @@ class ListedProbe(NamedTuple):
         label: What `probe` was given.
         is_readable: False if `run_in_steps` can't reach it, as inside a `shard_map`.
         weights_before: How many weights the equations before it read, with each read counted.
+        reads_before: How many items of `ProbeListing.reads` are from those equations.
     """
 
     position: Position
     label: Any
     is_readable: bool
     weights_before: int
+    reads_before: int
+
+
+_WeightSources = dict[Atom, set[int]]
+"""For each variable that only rearranges weights, the indices of those weights."""
 
 
 class ProbeListing:
@@ -84,43 +90,52 @@ class ProbeListing:
     Attributes:
         probes: The probes.
         dtypes: The dtype of each floating-point array that an equation reads.
+        reads: For each read of a weight, its index among the jaxpr's constants and inputs.
     """
 
     def __init__(self, jaxpr: Jaxpr, weight_count: int) -> None:
         self.probes: list[ListedProbe] = []
         self.dtypes: set[Any] = set()
+        self.reads: list[int] = []
         self._weights_read = 0
         jaxpr = jaxprs.without_values(jaxpr)
-        self._add(jaxpr, {*jaxpr.constvars, *jaxpr.invars[:weight_count]}, (), is_readable=True)
+        variables = [*jaxpr.constvars, *jaxpr.invars[:weight_count]]
+        weights: _WeightSources = {atom: {index} for index, atom in enumerate(variables)}
+        self._add(jaxpr, weights, (), is_readable=True)
 
-    def _add(self, jaxpr: Jaxpr, weights: set[Atom], start: Position, is_readable: bool) -> None:
+    def _add(
+        self, jaxpr: Jaxpr, weights: _WeightSources, start: Position, is_readable: bool
+    ) -> None:
         for index, equation in enumerate(jaxpr.eqns):
             position = (*start, index)
             if equation.primitive is _probe:
                 label = equation.params["label"]
-                self.probes.append(ListedProbe(position, label, is_readable, self._weights_read))
+                counts = self._weights_read, len(self.reads)
+                self.probes.append(ListedProbe(position, label, is_readable, *counts))
                 continue
-            are_weights = [
-                not jaxprs.is_literal(atom) and atom in weights for atom in equation.invars
+            sources = [
+                set() if jaxprs.is_literal(atom) else weights.get(atom, set())
+                for atom in equation.invars
             ]
             bodies = _bodies(equation)
             for number, body in enumerate(bodies):
                 # A body's inputs are the equation's last ones. A `cond` has its index before them.
-                pairs = zip(reversed(body.invars), reversed(are_weights), strict=False)
-                inner_weights = {variable for variable, is_weight in pairs if is_weight}
+                pairs = zip(reversed(body.invars), reversed(sources), strict=False)
+                inner_weights = {variable: source for variable, source in pairs if source}
                 can_enter = is_readable and _can_enter(equation)
                 self._add(body, inner_weights, (*position, number), can_enter)
-            if costs.is_free(equation) and any(are_weights):
-                weights.update(equation.outvars)
+            if costs.is_free(equation) and any(sources):
+                weights.update(dict.fromkeys(equation.outvars, set().union(*sources)))
             elif not bodies:
-                self._count_reads(equation, are_weights)
+                self._count_reads(equation, sources)
 
-    def _count_reads(self, equation: Equation, are_weights: list[bool]) -> None:
-        for atom, is_weight in zip(equation.invars, are_weights, strict=True):
+    def _count_reads(self, equation: Equation, sources: list[set[int]]) -> None:
+        for atom, source in zip(equation.invars, sources, strict=True):
             aval: Any = atom.aval
             if hasattr(aval, "dtype") and jnp.issubdtype(aval.dtype, jnp.inexact):
                 self.dtypes.add(aval.dtype)
-                self._weights_read += aval.size if is_weight else 0
+                self._weights_read += aval.size if source else 0
+                self.reads += source
 
 
 def _bodies(equation: Equation) -> list[Jaxpr]:

@@ -124,7 +124,7 @@ def _operation_before(trouble: FirstTrouble, probed: ProbedCall) -> Equation | N
         if any(np.isnan(np.asarray(array)).any() for array in floats):
             found.append(equation)
 
-    for call, _, outputs in probed.run(check):
+    for call, _, outputs, _ in probed.run(check):
         if found:
             break
         running = call if outputs is None else call.parent

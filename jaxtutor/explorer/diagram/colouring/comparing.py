@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
+from jaxtutor.explorer.diagram.colouring.compared_calls import ComparedCall
 from jaxtutor.explorer.diagram.colouring.distance import ArrayDistance, distance_between
-from jaxtutor.explorer.diagram.colouring.matching import CallMatcher, ComparedCall, compared_calls
+from jaxtutor.explorer.diagram.colouring.matching import CallMatcher
 from jaxtutor.explorer.diagram.colouring.measuring import Measurements
 from jaxtutor.explorer.diagram.colouring.probed_call import (
     CallEvent,
@@ -63,6 +64,7 @@ class ModelComparison:
         is_lined_up: False if there were too many calls to match any by their order.
         pairs: For each call that has one, its pair.
         differences: For the same calls, how they differ.
+        result_distances: How far each array that the model returns is off, under its path.
     """
 
     def __init__(self, run: Measurements, other_run: Measurements, canvas: Canvas) -> None:
@@ -70,19 +72,24 @@ class ModelComparison:
         self.other_run = other_run
         self.dtype_name = _rounded_dtype(run, other_run)
         self.tolerance = _TOLERANCES[self.dtype_name]
-        self.calls = compared_calls(run)
-        self.other_calls = compared_calls(other_run)
-        matcher = CallMatcher(self.calls, self.other_calls, self.tolerance)
+        matcher = CallMatcher(run, other_run, self.tolerance)
+        self.calls = matcher.own
+        self.other_calls = matcher.others
         self.is_lined_up = matcher.is_lined_up
         self.pairs = matcher.pairs
+        self.result_distances: dict[str, ArrayDistance] = {}
         self.differences = dict(self._compare_pairs())
         self.raised_tolerances = dict(self._tolerances_of_sensitive_layers())
         self._drop_wrong_guesses(canvas)
 
     def differs(self, call: ComparedCall) -> bool:
         """Returns whether a call has a pair, and differs from it by more than rounding."""
-        tolerance = self.raised_tolerances.get(call, self.tolerance)
+        tolerance = self.tolerance_for(call)
         return call in self.differences and self.differences[call].output.exceeds(tolerance)
+
+    def tolerance_for(self, call: ComparedCall) -> float:
+        """Returns the relative difference up to which a call's output counts as the same."""
+        return self.raised_tolerances.get(call, self.tolerance)
 
     def _tolerances_of_sensitive_layers(self) -> Iterator[tuple[ComparedCall, float]]:
         """Yields the calls that differ by more than the tolerance, but may do so by rounding.
@@ -145,6 +152,12 @@ class ModelComparison:
         # The same layer must keep the order of its axes. A port may have them in another.
         is_root = event.call.parent is None
         distance = distance_between(outputs, other_outputs, can_transpose=is_root or not is_sure)
+        if is_root:
+            arrays = zip(event.output_paths, outputs, other_outputs, strict=False)
+            self.result_distances = {
+                path: distance_between([array], [other_array], can_transpose=True)
+                for path, array, other_array in arrays
+            }
         if not (distance.exceeds(self.tolerance) and event.inputs and other.inputs):
             return LayerDifference(distance)
         of_input = distance_between(event.inputs[:1], other.inputs[:1], can_transpose=True)

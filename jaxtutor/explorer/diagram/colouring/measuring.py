@@ -145,7 +145,7 @@ class Measurements:
 
         recent = _RecentMoments()
         input_moments: dict[LayerCall, tuple[Moments, ...]] = {}
-        for call, inputs, outputs in probed.run():
+        for call, inputs, outputs, _ in probed.run():
             moments = recent.moments_of_floats(inputs if outputs is None else outputs)
             total = sum(moments, Moments())
             self._note_trouble(total, FirstTrouble(call, is_in_input=outputs is None))

@@ -47,12 +47,14 @@ class LayerCall:
         parent: The call that it is made in.
         turn: How many times its site has run before.
         weight_count: How many weights its operations read. It is known once the call returns.
+        reads: Which of the trace's reads of weights are its own. That is known then too.
     """
 
     site: CallSite
     parent: "LayerCall | None"
     turn: int
     weight_count: int = 0
+    reads: range = range(0)
 
     @property
     def layer(self) -> WatchedLayer:
@@ -68,16 +70,21 @@ class LayerCall:
 
 
 class CallEvent(NamedTuple):
-    """The start or the end of a call. At its start, `outputs` is None."""
+    """The start or the end of a call. At its start, `outputs` is None.
+
+    At the end of the whole model, `output_paths` says where each array is in the result.
+    """
 
     call: LayerCall
     inputs: list[Any]
     outputs: list[Any] | None
+    output_paths: tuple[str, ...] = ()
 
 
-class _TapLabel(NamedTuple):
+class _ProbeLabel(NamedTuple):
     layer: WatchedLayer
     is_output: bool
+    paths: tuple[str, ...] = ()
 
 
 class ProbedCall:
@@ -110,6 +117,7 @@ class ProbedCall:
         model_array_count = sum(place.address[0] == 0 for place in call.places)
         listing = probes.ProbeListing(self._jaxpr, model_array_count)
         self.dtypes = listing.dtypes
+        self._reads = listing.reads
         self._probes = {listed.position: listed for listed in listing.probes}
         self._sites = _numbered_sites(listing.probes)
         self.sites = list(self._sites.values())
@@ -124,6 +132,11 @@ class ProbedCall:
         if issubclass(self.error, NEEDS_VALUES):
             return [f"{subject} can't be traced to its end, so only its start was run."]
         return [f"{subject} fails part-way ({self.error.__name__}), so only its start was run."]
+
+    def weights_read_by(self, call: LayerCall) -> dict[int, Any]:
+        """Returns the arrays of the weights that a call has read, by their indices."""
+        indices = sorted({self._reads[read] for read in call.reads})
+        return {index: self._values[index] for index in indices}
 
     @functools.cached_property
     def program(self) -> Any:
@@ -163,22 +176,23 @@ class ProbedCall:
 
     def _events(self, on_equation: probes.EquationHook | None) -> Iterator[CallEvent]:
         turns: Counter[CallSite] = Counter()
-        running: list[tuple[CallEvent, int]] = []  # each with the weights read before it began
+        running: list[tuple[CallEvent, probes.ListedProbe]] = []
         for position, label, arrays in probes.run_in_steps(self._jaxpr, self._values, on_equation):
-            weights_before = self._probes[position].weights_before
+            probe = self._probes[position]
             if not label.is_output:
                 site = self._sites[position]
                 parent = running[-1][0].call if running else None
                 start = CallEvent(LayerCall(site, parent, turns[site]), arrays, None)
                 turns[site] += 1
-                running.append((start, weights_before))
+                running.append((start, probe))
                 yield start
                 continue
-            start, weights_at_start = running.pop()
+            start, first_probe = running.pop()
             while start.call.layer != label.layer:  # the model has caught the error of a layer
-                start, weights_at_start = running.pop()
-            start.call.weight_count = weights_before - weights_at_start
-            yield start._replace(outputs=arrays)
+                start, first_probe = running.pop()
+            start.call.weight_count = probe.weights_before - first_probe.weights_before
+            start.call.reads = range(first_probe.reads_before, probe.reads_before)
+            yield start._replace(outputs=arrays, output_paths=label.paths)
 
 
 class _ProbedTrace(NamedTuple):
@@ -230,24 +244,29 @@ def _trace(
 def _call_between_probes(
     layer: WatchedLayer, call: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
-    probes.probe(_TapLabel(layer, is_output=False), activations_in((args, kwargs)))
+    probes.probe(_ProbeLabel(layer, is_output=False), activations_in((args, kwargs)))
     output = call(*args, **kwargs)
-    arrays = [jnp.asarray(output)] if type(output) is float else activations_in(output)
-    probes.probe(_TapLabel(layer, is_output=True), arrays)
+    places = _places_of_activations(jnp.asarray(output) if type(output) is float else output)
+    paths = () if layer.path else tuple(place.path for place in places)
+    probes.probe(_ProbeLabel(layer, is_output=True, paths=paths), [place.node for place in places])
     return output
 
 
 def activations_in(value: Any) -> list[Any]:
     """Returns the arrays of numbers in a value, without those of a model that it holds."""
-    arrays = []
+    return [place.node for place in _places_of_activations(value)]
+
+
+def _places_of_activations(value: Any) -> list[Place]:
+    places = []
     stack = [Place(value)]
     while stack:
         place = stack.pop()
         if is_array(place.node):
-            arrays.append(place.node)
+            places.append(place)
         elif not is_layer(place):
             stack.extend(reversed(place.children()))
-    return [array for array in arrays if _holds_numbers(array)]
+    return [place for place in places if _holds_numbers(place.node)]
 
 
 def _holds_numbers(array: Any) -> bool:
@@ -259,7 +278,7 @@ def _numbered_sites(listed_probes: list[probes.ListedProbe]) -> dict[probes.Posi
     counts: Counter[WatchedLayer] = Counter()
     sites = {}
     for listed in listed_probes:
-        layer, is_output = listed.label
+        layer, is_output, _ = listed.label
         if not is_output:
             sites[listed.position] = CallSite(layer, counts[layer])
             counts[layer] += 1

@@ -7,6 +7,10 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
+from jaxtutor.explorer.diagram.graph import FlowKind
+from jaxtutor.explorer.diagram.scene import shown_nodes
+from jaxtutor.explorer.diagram.tracing import trace_flow
+from jaxtutor.explorer.diagram.view import top_view
 from jaxtutor.explorer.operations import edit
 from tests.explorer.diagram import models
 from tests.explorer.diagram.colouring.painting import Painter, about, legend_text, number, paint
@@ -123,7 +127,7 @@ def test_a_port_is_matched_by_order_and_says_what_was_not():
     overlay = paint((LinenPort().apply, {"params": weights}), model, X)
     assert not overlay.remarks
     assert [overlay.shades[box].text[:4] for box in "01234"] == ["same", "no m"] * 2 + ["same"]
-    assert "3 by order and shape" in legend_text(overlay)
+    assert "3 by weights" in legend_text(overlay)
     assert "Only in this model: 1, 3." in legend_text(overlay)
     assert "Dropout_0" in legend_text(overlay)
 
@@ -226,3 +230,55 @@ def test_rounding_that_a_layer_magnifies_is_ignored_but_a_mistake_after_it_is_no
     assert not overlay.remarks and "magnify rounding" in legend_text(overlay)
     broken = waves(rounded, jt.select(last, "weight").apply(nudged))
     assert paint(broken, waves(weight, last), X).remarks == {"2": FIRST}
+
+
+class Subtracting(Pair):
+    def __call__(self, x):
+        return self.first(x) - self.second(x)
+
+
+class Flipped(Pair):
+    def __call__(self, x):
+        return -(self.first(x) - self.second(x))
+
+
+def test_a_mistake_after_the_last_layer_is_marked_at_the_output():
+    overlay = paint(Flipped(linear(0), linear(1)), Subtracting(linear(0), linear(1)), X)
+    assert overlay.remarks == {"output:output": FIRST}
+    assert number(overlay.shades["output:output"]) == 2  # ‖a + a‖ ÷ ‖a‖
+    assert overlay.shades["first"].text == overlay.shades["second"].text == "same"
+
+
+def test_each_part_of_a_result_has_its_own_difference():
+    def scaling(factor):
+        return lambda x: (jnp.ones(2), jnp.sin(x), {"a": x + 1, "b": factor * x})
+
+    overlay = paint(scaling(4), scaling(3), X)
+    assert overlay.remarks == {"output:output.2": FIRST}
+    assert overlay.shades["output:output.1"].text == "same"
+    assert number(overlay.shades["output:output.2"]) == 0.25
+
+
+class Mapped(Pair):
+    def __call__(self, rows):
+        return jax.vmap(lambda x: self.first(x) + self.second(x))(rows)
+
+
+def test_a_folded_frame_shows_the_largest_value_of_the_layers_that_it_hides():
+    rows = jnp.stack([X, 2 * X, -X])
+    first = nn.Sequential([lambda x: 100 * x, jnp.tanh])  # what a layer hides does not count
+    painter = Painter(Mapped(first, linear(1)), rows)
+    inspection = painter.session.inspection
+    flow = trace_flow(inspection.outline, inspection.model_input)
+    [frame] = [node for node in flow.nodes.values() if node.kind == FlowKind.FRAME]
+    shown = shown_nodes(flow, top_view(flow).folding(flow, frame.id))
+
+    def number_of_frame(colour_by):
+        colours = painter.session.colours
+        colours.choose(colour_by, inspection)
+        return number(colours.overlay(inspection, flow, colours.chosen, shown).shades[frame.id])
+
+    sizes = [np.sqrt(np.mean(layer(rows) ** 2)) for layer in (first, linear(1))]
+    assert number_of_frame("activations") == about(max(sizes))
+    expected = distance(linear(1)(rows), linear(2)(rows))
+    assert number_of_frame(Mapped(first, linear(2))) == about(expected)
