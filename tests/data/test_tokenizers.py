@@ -101,7 +101,7 @@ def test_the_explorer_adds_the_start_token_and_leaves_it_out_of_its_box(small):
 
 def test_the_explorer_labels_an_unused_id_with_its_number(small):
     session = ExplorerSession(small, (np.array([CAT, 7]),), tokenizer=our_tokenizer())
-    assert session.inspection.require_language().prompt.labels == ["cat", "#7"]
+    assert session.inspection.require_language().prompt.labels == [" cat", "#7"]
 
 
 @pytest.mark.parametrize("typed", ["", "<s>"])
