@@ -17,7 +17,7 @@ from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import LanguageModelData, StructureData
-from jaxtutor.explorer.run.applied import with_weights_as_model
+from jaxtutor.explorer.run.applied import Applied, with_weights_as_model
 from jaxtutor.explorer.run.experiments import Experiments
 from jaxtutor.explorer.run.language import Prompt, token_ids
 from jaxtutor.explorer.run.model_input import ModelInput
@@ -101,6 +101,8 @@ class ExplorerSession:
             tree = self._diff.after
         self.history = EditHistory(tree)
         self.name = name_in_running_code(tree)
+        if self.name is None and type(tree) is Applied:
+            self.name = tree.summary() or None
         self._is_language_model = _is_runnable(tree) and _takes_tokens(tree, self._tokenizer)
         self._set_input(self._input)
 

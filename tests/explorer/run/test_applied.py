@@ -21,6 +21,10 @@ def test_the_weights_have_rows_and_the_tree_can_be_called(example, weight):
     np.testing.assert_array_equal(view.tree(x), apply(variables, x))
 
 
+def test_the_view_is_titled_by_its_function():
+    assert jt.show(*models.linen_net())._structure["name"] == "LinenNet.apply"
+
+
 def test_the_input_may_be_a_keyword():
     apply, variables, images = models.linen_net()
     assert jt.show(apply, variables, images=images).tree.body is variables
