@@ -41,7 +41,7 @@ class ExplorerSession:
 
     Attributes:
         id: The id by which `jt.find_view` finds the view.
-        name: The variable that held the tree when it was shown, if there was one.
+        name: The variable that held the tree when it was shown, or an `apply` function's name.
         history: The edits.
         colours: What the diagram is coloured by.
         experiments: The Run tab's latest patching and continuations.
