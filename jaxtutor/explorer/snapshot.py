@@ -6,10 +6,11 @@ from typing import Any
 from markupsafe import Markup
 
 from jaxtutor.data.tokenizers import Tokenizer
+from jaxtutor.explorer.diagram.still_picture import MAX_PICTURE_BYTES
 from jaxtutor.explorer.results.views import figure_page
 from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.session import ExplorerSession
-from jaxtutor.explorer.tab_pictures import MAX_PICTURE_BYTES, TAB_PICTURES
+from jaxtutor.explorer.tab_pictures import TAB_PICTURES
 from jaxtutor.explorer.tree_picture import (
     change_lines,
     short_count,

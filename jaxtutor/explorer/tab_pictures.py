@@ -13,13 +13,11 @@ from collections.abc import Callable
 
 from markupsafe import Markup, escape
 
-from jaxtutor.explorer.diagram.still_picture import diagram_picture
+from jaxtutor.explorer.diagram.still_picture import MAX_PICTURE_BYTES, diagram_picture
 from jaxtutor.explorer.run.compiled_picture import compiled_picture
 from jaxtutor.explorer.run.run_picture import run_picture
 from jaxtutor.explorer.session import ExplorerSession
 from jaxtutor.rendering.templates import render
-
-MAX_PICTURE_BYTES = 60_000
 
 _BYTES_AROUND_A_CHANGE = 120
 

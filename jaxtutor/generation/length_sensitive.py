@@ -30,6 +30,7 @@ from jaxtutor.generation.token_arrays import TokenArray
 from jaxtutor.surgery.linearize import Linearized
 from jaxtutor.surgery.patch_layer import Patch
 from jaxtutor.tracing.dataflow import Dataflow
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES
 from jaxtutor.transformer.config import TransformerConfig
 from jaxtutor.transformer.model import require_transformer
 from jaxtutor.tree.arrays import is_array, is_tracer
@@ -85,7 +86,7 @@ def sensitive_layers(
         short_calls, _ = trace_calls(model, recorded, prompt, padding_mask, length - 1)
         long_calls, jaxpr = trace_calls(model, suspects, prompt, padding_mask, length)
         _, second_jaxpr = trace_calls(model, suspects, prompt, padding_mask, length)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+    except NEEDS_VALUES:
         # Some code needs the values of its arrays, as `if x[0] > 0` does.
         return [SensitiveLayer(place, can_be_traced=False) for place in suspects]
     except Exception:

@@ -23,13 +23,11 @@ from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.surgery.observe import Observer
 from jaxtutor.system.garbage import garbage_collector_paused
-from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES, Jaxpr
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.errors import message_without_advice
 
 MADE_UP_TOKEN_COUNT = 8
-
-_NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
 class _Attempt(NamedTuple):
@@ -175,7 +173,7 @@ def _is_long_list_of_operations(flow: Flow) -> bool:
 
 def _mark_failure(flow: Flow, marker: CallMarker, stop: FlowNode | None) -> None:
     """Marks where the real call ends, and all that comes after that point."""
-    if stop and isinstance(marker.error, _NEEDS_VALUES):
+    if stop and isinstance(marker.error, NEEDS_VALUES):
         stop.label = "needs values"
         stop.detail = "A trace has only shapes, so it can't follow the model from here."
         flow.note = (

@@ -14,6 +14,7 @@ from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.observed_layers import observe_every_layer
 from jaxtutor.surgery.axes import output_axes
 from jaxtutor.surgery.observe import Hook, Observer
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES
 from jaxtutor.transformer.model import Transformer
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.shapes import axis_names, shape_text
@@ -45,7 +46,7 @@ class LayerShapes:
         observed = observe_every_layer(outline, _recording_hook(self._inputs, self._outputs))
         call: Callable[[Any], Any] = model_input.trace
         error = _error_from(call, observed)
-        if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        if isinstance(error, NEEDS_VALUES):
             # The model may be broken, or may only branch on its values. A real call tells which.
             call = model_input.run
             error = _error_from(call, observed)

@@ -16,6 +16,7 @@ from jaxtutor.system import jupyter_internals
 from jaxtutor.system.jupyter import current_shell
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.tracing.fingerprint import fingerprint_with_constants
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES
 
 
 class StalenessCheck:
@@ -61,7 +62,7 @@ def _fingerprint_of_call(model: Any, model_input: ModelInput) -> Hashable:
         copied_input = model_input.with_copied_arrays(np.ndarray)
         call = copied_input.as_function_of_arrays(model, trace_input=False)
         trace = jax.make_jaxpr(call.function())(*call.array_types)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+    except NEEDS_VALUES:
         return object()  # it may branch on its values, so anything may have changed
     except Exception as error:
         return error_text(error)

@@ -19,6 +19,9 @@ Jaxpr: TypeAlias = Any
 Equation: TypeAlias = core.JaxprEqn
 Atom: TypeAlias = core.Var | core.Literal
 
+NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+"""The errors that a trace raises when the code asks for an array's values."""
+
 DERIVATIVE_RULE_PARAMS = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
 """The parameters in which `custom_jvp` and `custom_vjp` keep their derivative rules."""
 

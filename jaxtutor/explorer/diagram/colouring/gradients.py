@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas
 from jaxtutor.explorer.diagram.colouring.parameters import ParameterFinder, models_in_arguments
-from jaxtutor.explorer.diagram.colouring.probed_call import NEEDS_VALUES, activations_in
+from jaxtutor.explorer.diagram.colouring.probed_call import activations_in
 from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, number_text
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend, Shade
@@ -18,6 +18,7 @@ from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.run.language import Prompt
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.tracing.compiling import Retraced
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES
 from jaxtutor.tree.arrays import is_array, is_inexact
 from jaxtutor.tree.freezing import trainable_parameters
 from jaxtutor.tree.parameters import weight_identity

@@ -18,12 +18,9 @@ from jaxtutor.explorer.values.chunks import why_unreadable
 from jaxtutor.surgery.sites import is_layer
 from jaxtutor.tracing.fingerprint import fingerprint
 from jaxtutor.tracing.jax_internals import probes
-from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, constants_of, without_values
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES, Jaxpr, constants_of, without_values
 from jaxtutor.tree.arrays import is_array, is_inexact, keys_as_integers
 from jaxtutor.tree.walk import Place
-
-NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
-"""The errors of a model that can't be traced, because it reads the values of an array."""
 
 
 class CallSite(NamedTuple):
