@@ -364,6 +364,18 @@ def test_opening_a_layer_opens_the_vmaps_beside_it():
     assert "1.activation" in picture(model, X, open="1.layers.0").paths
 
 
+def test_nan_in_the_weights_of_an_argument_is_blamed_on_those_weights():
+    def loss(net, x):
+        return net(x).sum()
+
+    net = nn.Sequential([linear(0), linear(1)])
+    broken = jt.select(net, "1.weight").apply(lambda weight: weight.at[0, 0].set(jnp.nan))
+    drawn = picture(loss, broken, X, depth=2, colour_by="nan")
+    assert "first NaN, from weights" in drawn.nodes["net.1"].get("aria-label")
+    assert "NaN" not in drawn.nodes["net.0"].get("aria-label")
+    assert "Weights with NaN or inf: net.1.weight." in drawn.text
+
+
 def test_users_text_stays_text():
     name = '<script>"&\x00\n'
     drawn = picture(nn.Branch({name: linear(), "plain": linear(1)}), X)

@@ -96,16 +96,20 @@ class NanFindings:
     """Holds what the colours for NaN need, besides the measurements of a run.
 
     Attributes:
-        weights: For the id of each array's row that holds NaN or inf, which of the two it holds.
+        weights: For the path of each array that holds NaN or inf, which of the two it holds. In a
+            model that is an argument, the path starts with the argument's name.
         operation: The operation that made the first NaN, if an operation did.
     """
 
-    def __init__(self, outline: Outline, run: Measurements) -> None:
+    def __init__(self, outline: Outline, arguments: Mapping[str, Any], run: Measurements) -> None:
+        rows = {row.id: row for row in outline.array_rows}
+        for name, model in arguments.items():
+            rows |= {f"{name}.{row.id}": row for row in Outline(model).array_rows}
         self.weights: dict[str, str] = {}
-        for row in outline.array_rows:
+        for path, row in rows.items():
             flags = non_finite_flags(row.node)
             if RowFlag.NAN in flags or RowFlag.INF in flags:
-                self.weights[row.id] = "NaN" if RowFlag.NAN in flags else "inf"
+                self.weights[path] = "NaN" if RowFlag.NAN in flags else "inf"
         self.operation = _operation_before(run.first_nan, run.probed) if run.first_nan else None
 
 
@@ -199,8 +203,14 @@ def _shades_of_outputs(canvas: Canvas, outputs: Mapping[FlowNode, Moments]) -> d
 
 
 def _bad_weights_in(canvas: Canvas, node: FlowNode, findings: NanFindings) -> dict[str, str]:
-    rows = canvas.weights_of(node)
-    return {row.id: findings.weights[row.id] for row in rows if row.id in findings.weights}
+    paths = {row.id for row in canvas.weights_of(node)}
+    if node.kind != FlowKind.OUTPUT:
+        paths.update(path for inner in node.walk() for path in _weights_read_by(inner))
+    return {path: findings.weights[path] for path in paths if path in findings.weights}
+
+
+def _weights_read_by(node: FlowNode) -> set[str]:
+    return node.weights | {f"{name}.{row_id}" for name, row_id in node.argument_weights}
 
 
 def _remark_on_cause(
@@ -208,7 +218,7 @@ def _remark_on_cause(
 ) -> dict[str, str]:
     """Returns the remark for the box in which NaN or inf begins, with the cause if it is known."""
     own_nodes = _own_nodes(box)
-    if any(weight in findings.weights for node in own_nodes for weight in node.weights):
+    if any(weight in findings.weights for node in own_nodes for weight in _weights_read_by(node)):
         return canvas.remark_on(box, f"{text}, from weights")
     if operation is None:
         return canvas.remark_on(box, text)

@@ -202,7 +202,10 @@ class DiagramColours:
         if choice_id == ACTIVATIONS.id:
             return activations.activation_overlay(canvas, run)
         if choice_id == NAN.id:
-            findings = runs.result(choice_id, lambda: activations.NanFindings(outline, run))
+            arguments = models_in_arguments(outline.tree, inspection.model_input)
+            findings = runs.result(
+                choice_id, lambda: activations.NanFindings(outline, arguments, run)
+            )
             return activations.nan_overlay(canvas, run, findings)
 
         is_original = choice_id == ORIGINAL.id
