@@ -21,6 +21,7 @@ expect.set_options(timeout=60_000)  # generous, since a kernel may be compiling 
 QUIET = ["--LabApp.extension_manager=readonly"]
 NO_NBGRADER = '{"disabledExtensions": {"@jupyter/nbgrader": true}}'  # other tests install it
 BASE_URL = "/user/ada/"  # as on JupyterHub
+KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 NO_NEWS = '{"fetchNews": "false", "checkForUpdates": false}'
 
 
@@ -165,6 +166,21 @@ class Lab:
             f'body[data-jp-theme-name="JupyterLab {name}"]', state="attached"
         )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    @contextlib.contextmanager
+    def offline(self):
+        """Cuts the page off from its server for the length of a `with` block."""
+        # If JupyterLab happens to poll its server while offline, it covers the page with a dialog.
+        dialog = self.page.get_by_role("dialog", name="Server Connection Error")
+        self.page.add_locator_handler(dialog, lambda: press(dialog, "Close"))
+        self.page.context.set_offline(True)
+        try:
+            self.page.wait_for_function("!navigator.onLine")
+            self.page.evaluate(f"void {KERNEL}.reconnect().catch(() => {{}})")
+            yield
+        finally:
+            self.page.context.set_offline(False)
+        self.page.evaluate(f"{KERNEL}.reconnect()")  # or it would wait for a random while
 
     def close(self):
         self.page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")

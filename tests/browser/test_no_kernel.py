@@ -9,11 +9,9 @@ from playwright.sync_api import expect
 
 import jaxtutor as jt
 from jaxtutor.explorer.snapshot import SnapshotWriter
-from tests.browser.lab import SETUP, open_to, press, row, settled
+from tests.browser.lab import KERNEL, SETUP, open_to, press, row, settled
 
 pytestmark = pytest.mark.browser
-
-KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 
 
 def test_each_state_of_the_kernel_is_shown_and_folding_never_waits(lab):
@@ -32,16 +30,9 @@ def test_each_state_of_the_kernel_is_shown_and_folding_never_waits(lab):
     row(view, "embedding").click()
     expect(view.locator(".jt-statistics")).to_be_visible()
     settled(view)
-    # If JupyterLab happens to poll its server while offline, it covers the page with a dialog.
-    dialog = lab.page.get_by_role("dialog", name="Server Connection Error")
-    lab.page.add_locator_handler(dialog, lambda: press(dialog, "Close"))
-    lab.page.context.set_offline(True)
-    lab.page.wait_for_function("!navigator.onLine")
-    lab.page.evaluate(f"void {KERNEL}.reconnect().catch(() => {{}})")
-    expect(status).to_have_text("disconnected")
-    press(view, "treescope")
-    lab.page.context.set_offline(False)
-    lab.page.evaluate(f"{KERNEL}.reconnect()")  # or it would wait for a random while
+    with lab.offline():
+        expect(status).to_have_text("disconnected")
+        press(view, "treescope")
     expect(view.locator(".jt-treescope")).to_be_attached()
     expect(status).to_have_text("live")
 

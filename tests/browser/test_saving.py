@@ -7,11 +7,10 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import SETUP, open_to, press, row, settled, tab
+from tests.browser.lab import KERNEL, SETUP, open_to, press, row, settled, tab
 
 pytestmark = pytest.mark.browser
 
-KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 SHUT_DOWN = "jupyterapp.serviceManager.sessions.shutdownAll()"
 WITH_NAN = "model = jt.select(model, 'norm.bias').apply(lambda b: b.at[0].set(jnp.nan))\n"
 
@@ -150,15 +149,9 @@ def test_a_run_can_be_interrupted_outlasts_a_lost_connection_and_follows_a_varia
 
     press(view, "Try again")
     expect(status).to_have_text("working")
-    dialog = lab.page.get_by_role("dialog", name="Server Connection Error")
-    lab.page.add_locator_handler(dialog, lambda: press(dialog, "Close"))
-    lab.page.context.set_offline(True)
-    lab.page.wait_for_function("!navigator.onLine")
-    lab.page.evaluate(f"void {KERNEL}.reconnect().catch(() => {{}})")
-    expect(status).to_have_text("disconnected")
-    wait.unlink()
-    lab.page.context.set_offline(False)
-    lab.page.evaluate(f"{KERNEL}.reconnect()")
+    with lab.offline():
+        expect(status).to_have_text("disconnected")
+        wait.unlink()
     mean = view.locator(".jt-statistics:visible div").first
     expect(mean).to_have_text("mean2")
 

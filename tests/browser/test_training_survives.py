@@ -9,12 +9,10 @@ from playwright.sync_api import expect
 from jaxtutor.training.display.charts import ChartMaker
 from jaxtutor.training.display.picture import live_html
 from jaxtutor.training.display.status import Phase, TrainingStatus
-from tests.browser.lab import press
 from tests.support import ROOT
 
 pytestmark = pytest.mark.browser
 
-KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 SAVE_WIDGET_STATE = "@jupyter-widgets/jupyterlab-manager:saveWidgetState"
 DISABLE_PLUGIN = """document.addEventListener("readystatechange", () => {
     const element = document.getElementById("jupyter-config-data");
@@ -43,20 +41,17 @@ print("kept")
 class Training:
     """A notebook in which `CELL` runs."""
 
-    def __init__(self, lab, has_plugin=True):
+    def __init__(self, lab, has_plugin=True, setup=""):
         self.lab, self.page = lab, lab.page
         self.view = lab.page.locator(".jt-training")
         self.picture = lab.page.locator(".jt-picture")
         self.output = lab.page.locator(".jp-OutputArea").last
         self.steps_file = lab.workspace / "steps"
-        # If JupyterLab happens to poll its server while offline, it covers the page with a dialog.
-        dialog = lab.page.get_by_role("dialog", name="Server Connection Error")
-        lab.page.add_locator_handler(dialog, lambda: press(dialog, "Close"))
         if not has_plugin:
             lab.page.add_init_script(DISABLE_PLUGIN)
         self.name = lab.open()
         self.steps_file.unlink(missing_ok=True)
-        lab.run(CELL, wait=False)
+        lab.run(setup + CELL, wait=False)
         self.goes_on()
 
     def goes_on(self):
@@ -156,13 +151,11 @@ def test_without_the_plugin_a_reloaded_page_has_the_picture_and_then_the_result(
 
 @with_and_without_plugin
 def test_a_lost_connection_is_shown_until_it_is_back(lab, has_plugin):
-    training = Training(lab, has_plugin)
-    lab.page.context.set_offline(True)
-    lab.page.wait_for_function("!navigator.onLine")
-    lab.page.evaluate(f"void {KERNEL}.reconnect().catch(() => {{}})")
-    training.says("no connection", "If the server has stopped, the run is gone")
-    lab.page.context.set_offline(False)
-    lab.page.evaluate(f"{KERNEL}.reconnect()")  # or it would wait for a random while
+    # With a long wait, the result does not depend on how busy this machine is.
+    setup = "from jaxtutor.training.display import live; live.SHUTDOWN_SECONDS = 600"
+    training = Training(lab, has_plugin, setup)
+    with lab.offline():
+        training.says("no connection", "If the server has stopped, the run is gone")
     training.goes_on()
 
     # A shutdown begins with an interrupt, so the run may have the time to draw its own ending.

@@ -9,6 +9,7 @@ each update, which the kernel sends to every page. So each update is whole, and 
 which cell it belongs to. The JupyterLab plugin shows the run from those updates alone.
 """
 
+import contextlib
 import dataclasses
 import time
 import uuid
@@ -43,6 +44,7 @@ from jaxtutor.training.display.status import Phase, TrainingStatus
 
 MIME_TYPE: RunMimeType = "application/vnd.jaxtutor.run.v1+json"
 PICTURE_SECONDS = 20  # the most between two drawings of the saved picture
+SHUTDOWN_SECONDS = 0.25  # how long after an interrupt to wait for a request to shut down
 
 _FIRST_PICTURE_SECONDS = 4
 _MOST_RESULTS_KEPT = 10
@@ -104,8 +106,7 @@ class LiveView:
     @np.errstate(all="ignore")
     def close(self, status: TrainingStatus) -> None:
         """Draws the final picture, and takes the widget off the page."""
-        # Jupyter interrupts a kernel just before it shuts it down or restarts it.
-        if status.phase == Phase.INTERRUPTED and is_shutting_down(self._shell):
+        if status.phase == Phase.INTERRUPTED and _does_shutdown_follow(self._shell):
             status = dataclasses.replace(status, phase=Phase.KERNEL_STOPPED)
         try:
             charts = self._chart_maker.charts(status)
@@ -164,6 +165,18 @@ class LiveView:
             checkpoint_step=status.checkpoint_step,
             final_picture=final_picture,
         )
+
+
+def _does_shutdown_follow(shell: Any) -> bool:
+    """Returns whether the interrupt that has just come was the start of a shutdown or a restart.
+
+    Jupyter sends its request a few milliseconds after the interrupt, and a run can end sooner.
+    """
+    deadline = time.monotonic() + SHUTDOWN_SECONDS
+    with contextlib.suppress(KeyboardInterrupt):  # another interrupt must not cost the user the run
+        while not is_shutting_down(shell) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    return is_shutting_down(shell)
 
 
 def _curve_numbers(chart: LineChart) -> CurveNumbers:

@@ -132,6 +132,7 @@ assert not {"IPython", "ipywidgets", "anywidget"} & set(sys.modules)
 def test_the_widget_gives_way_to_a_picture_that_was_kept_recent(outputs, monkeypatch):
     now = [0]
     monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(live, "SHUTDOWN_SECONDS", 0)
     status, view = status_of([], 10), open_display.open_display()
     now[0] = 5
     view.update(status)
@@ -175,12 +176,30 @@ def test_a_picture_from_mid_run_says_only_that(phase, outputs):
     assert "15 s left" not in picture["text/html"]
 
 
-def test_the_interrupt_that_comes_with_a_shutdown_is_not_called_one(outputs, monkeypatch):
-    monkeypatch.setattr(live, "is_shutting_down", lambda shell: True)
+def close_after_an_interrupt():
     status = status_of([1.0], 9)
     status.phase = Phase.INTERRUPTED
     open_display.open_display().close(status)
+
+
+@pytest.mark.parametrize("looks_before_the_request", [0, 3])
+def test_the_interrupt_that_comes_with_a_shutdown_is_not_called_one(
+    looks_before_the_request, outputs, monkeypatch
+):
+    answers = iter([False] * looks_before_the_request)
+    monkeypatch.setattr(live, "is_shutting_down", lambda shell: next(answers, True))
+    monkeypatch.setattr(live, "SHUTDOWN_SECONDS", 600)
+    close_after_an_interrupt()
     assert "● kernel stopped" in Page(outputs).text
+
+
+def test_a_second_interrupt_only_ends_the_wait_for_a_shutdown(outputs, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: 0.0, sleep=interrupt))
+    close_after_an_interrupt()
+    assert "● interrupted" in Page(outputs).text
 
 
 def test_a_run_whose_data_ends_early_has_not_finished(outputs):
