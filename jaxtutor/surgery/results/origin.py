@@ -89,7 +89,7 @@ class Origin:
                 return False
             if np.shape(array) != tuple(axis.size for axis in self.axes[path]):
                 return False
-            if not np.array_equal(_sample_of(array), self.samples[path], equal_nan=True):
+            if not np.array_equal(sample_of(array), self.samples[path], equal_nan=True):
                 return False
         return True
 
@@ -146,7 +146,7 @@ def with_origin(
     origin = Origin(
         tool=tool,
         axes={path: _named_axes(array.shape, axes[path]) for path, array in arrays.items()},
-        samples={path: _sample_of(array) for path, array in arrays.items() if is_sampled},
+        samples={path: sample_of(array) for path, array in arrays.items() if is_sampled},
         model=_weak_reference(model),
         tokenizer=known_tokenizer(model),
         tokens=_known_array(tokens, kinds="iu"),
@@ -173,7 +173,7 @@ def _named_axes(shape: tuple[int, ...], names: tuple[str, ...]) -> tuple[NamedAx
     return tuple(NamedAxis(name, size) for name, size in zip(all_names, shape, strict=True))
 
 
-def _sample_of(array: Any) -> np.ndarray:
+def sample_of(array: Any) -> np.ndarray:
     """Returns evenly spaced values of an array, or all of them if it is small."""
     is_on_one_device = isinstance(array, jax.Array) and len(array.devices()) == 1
     if array.size <= _SAMPLE_SIZE or not is_on_one_device:

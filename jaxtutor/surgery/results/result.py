@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxtutor.surgery.results.axis_matching import UNNAMED, match_axes
 from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, POSITION, VOCAB, Origin, Tool
+from jaxtutor.surgery.results.reordering import is_reordered
 from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_tracer
 from jaxtutor.tree.by_path import ByPath
@@ -100,7 +101,10 @@ class ToolResult:
             return is_unchanged or not was_traced or origin.is_undisputed(subject)
 
         shapes = {path: array.shape for path, array in arrays.items()}
-        axes = match_axes(origin.axes if can_trust("axes") else {}, shapes)
+        has_old_order = is_unchanged or not any(
+            is_reordered(origin, path, array) for path, array in arrays.items()
+        )
+        axes = match_axes(origin.axes if can_trust("axes") and has_old_order else {}, shapes)
         paths = [path for path in origin.axes if path in arrays]
         paths += [path for path in arrays if path not in origin.axes]
         return cls(

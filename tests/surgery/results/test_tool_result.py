@@ -68,6 +68,34 @@ def test_the_axes_survive_copies_and_transformations(parts):
     assert axes_of(jax.tree.map(lambda share: share[-1], parts)) == ("head",)
 
 
+REORDERINGS = {
+    "transposed": jnp.transpose,
+    "reversed": lambda values: values[::-1],
+    "reversed and scaled": lambda values: 1 - 3 * values[:, ::-1],
+    "sorted": jnp.sort,
+}
+
+
+@pytest.mark.parametrize("way", REORDERINGS)
+def test_numbers_in_another_order_lose_their_labels(parts, way):
+    assert parts[HEADS].shape == (4, 4)
+    heads = copy.copy(parts)
+    heads[HEADS] = REORDERINGS[way](parts[HEADS])
+    assert axes_of(heads) == ("", "")
+
+
+@pytest.mark.parametrize("change", [jnp.abs, jnp.exp, jnp.zeros_like, lambda x: 1 - 3 * x])
+def test_numbers_that_are_changed_in_place_keep_their_labels(parts, change):
+    assert axes_of(jax.tree.map(change, parts)) == ("position", "head")
+
+
+def test_a_large_result_that_is_reversed_loses_its_labels(model):
+    lens = jt.logit_lens(model, jnp.array([TOKENS] * 8) + jnp.arange(8)[:, None])
+    assert lens["embed"].size > 1024
+    assert axes_of(jax.tree.map(jax.nn.softmax, lens), "embed") == ("example", "position", "vocab")
+    assert axes_of(jax.tree.map(lambda logits: logits[:, ::-1], lens), "embed") == ("", "", "")
+
+
 def test_a_result_is_still_a_dict_that_goes_with_any_other(model, by_head, tmp_path):
     _, captured = jt.capture(model, HEADS)(TOKENS)
     scaled = jax.tree.map(lambda effect, heads: effect[:, None] * heads, by_head, captured)
