@@ -18,8 +18,9 @@ from jaxtutor.rendering.palette import FIGURE_COLOURS, PALETTE, effect_colour
 from jaxtutor.rendering.templates import render
 from jaxtutor.system.garbage import garbage_collector_paused
 
-Theme = Literal["page", "light", "dark"]
-"""With "page", the colours are the CSS variables of the widget."""
+Theme = Literal["page", "light", "dark", "either"]
+"""With "page", the colours are the CSS variables of the widget. With "either", the drawing has
+variables of its own, which follow the colour scheme of the page that shows it as an image."""
 
 _MARGIN = 4
 _FOOTER_LINE_HEIGHT = 20
@@ -106,6 +107,7 @@ def draw(
         ties=placement.ties,
         footer=footer,
         colours=_colours(theme),
+        schemes={"light": _colours("light"), "dark": _colours("dark")} if theme == "either" else {},
         has_background=theme != "page",
         sizes=appearance,
         offsets=placing,
@@ -122,7 +124,7 @@ def _attribute(text: str) -> str:
 
 
 def _colours(theme: Theme) -> dict[str, str]:
-    if theme == "page":
+    if theme in ("page", "either"):
         return {name: f"var(--{name})" for name in [*PALETTE, *FIGURE_COLOURS["light"]]}
     shades = {
         name: colour.on_dark if theme == "dark" else colour.on_light

@@ -39,7 +39,7 @@ def _small_picture(flow: Flow, painted: PaintedView, name: str | None) -> Markup
     for view, overlay, remark in _ever_smaller(flow, painted):
         if len(shown_nodes(flow, view)) * _LEAST_BYTES_PER_BOX > MAX_PICTURE_BYTES:
             continue  # it can't fit, so it need not be drawn
-        source = _as_data_url(draw(flow, view, overlay, theme="light", name=name))
+        source = _as_data_url(draw(flow, view, overlay, theme="either", name=name))
         html = render(template, source=source, name=name or "the model", remark=remark)
         if len(html) <= MAX_PICTURE_BYTES:
             return html
