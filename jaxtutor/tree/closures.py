@@ -1,4 +1,4 @@
-"""Copies a function together with the mutable models that it uses.
+"""Copies a function together with the models that it uses.
 
 A function such as `lambda x: model(x)` holds a model in its closure. `copy.deepcopy` does not copy
 functions, so a copy of it would still change the user's own model.
@@ -66,14 +66,25 @@ def with_own_models(
     models = [value for value in reachable.objects.values() if is_model(value)]
     if not models:
         return function
-    ids_to_copy = _all_holders_of(models, reachable)
+    pairs = list(zip(models, copy_models(models), strict=True))
+    return with_replacements(function, reachable, pairs)
+
+
+def with_replacements(function: Any, reachable: Reachable, pairs: list[tuple[Any, Any]]) -> Any:
+    """Returns a copy of a function in which some of the objects that it reaches are replaced.
+
+    Args:
+        function: The function.
+        reachable: What `reachable_from` found in it.
+        pairs: Each object to replace, with the one that takes its place.
+    """
+    ids_to_copy = _all_holders_of([old for old, _ in pairs], reachable)
     holders = [reachable.objects[holder_id] for holder_id in ids_to_copy]
     functions = [holder for holder in holders if type(holder) is types.FunctionType]
 
     # `deepcopy` looks each object up in `memo` first, and uses what it finds there as the copy.
     memo = {key: value for key, value in reachable.objects.items() if key not in ids_to_copy}
-    for model, model_copy in zip(models, copy_models(models), strict=True):
-        memo[id(model)] = model_copy
+    memo |= {id(old): new for old, new in pairs}
     for original in functions:  # all are made before any is filled, since they may hold each other
         memo[id(original)] = _empty_copy(original)
     for original in functions:
@@ -129,9 +140,22 @@ def _contents(cell: types.CellType) -> list[Any]:
         return []
 
 
+def variables_read_by(function: types.FunctionType) -> dict[str, Any]:
+    """Returns the outer variables that a function names. An installed library's are skipped."""
+    if _is_from_library(function):
+        return {}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    closure = {name: held for name, cell in cells for held in _contents(cell)}
+    return _globals_read_by(function) | closure
+
+
+def _is_from_library(function: types.FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
+
+
 def _globals_read_by(function: types.FunctionType) -> dict[str, Any]:
     """Returns the global variables that a function names. An installed library's are skipped."""
-    if function.__code__.co_filename.startswith(_LIBRARY_FOLDERS):
+    if _is_from_library(function):
         return {}
     known = function.__globals__
     return {name: known[name] for name in _names_in(function.__code__) if name in known}

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode, FlowValue
+from jaxtutor.explorer.diagram.held_models import is_model
 from jaxtutor.explorer.diagram.reading import Values
-from jaxtutor.explorer.diagram.watching import is_model
+from jaxtutor.explorer.diagram.watching import named_arguments
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, without_values
@@ -41,12 +42,6 @@ def input_nodes(outline: Outline, model_input: ModelInput) -> tuple[list[FlowNod
             node.outputs.append(FlowValue(node, place.node.shape, dtype))
             values.append(node.outputs[-1])
     return nodes, values
-
-
-def named_arguments(model: Any, model_input: ModelInput) -> list[tuple[str, Any]]:
-    """Returns each argument of a call after its name, with the keyword arguments last."""
-    arguments = list(zip(model_input.argument_names(model), model_input.args, strict=True))
-    return arguments + [(place.step, place.node) for place in Place(model_input.kwargs).children()]
 
 
 def _weights_of_argument(name: str, model: Any) -> list[FlowValue]:

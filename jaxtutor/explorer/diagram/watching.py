@@ -1,6 +1,5 @@
 """Lets one hook see every call of a layer, whichever library the layer comes from."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxtutor.effects import Request
+from jaxtutor.explorer.diagram.held_models import HeldModels, is_model
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import RowRole
@@ -25,6 +25,7 @@ from jaxtutor.tree.interop.module_calls import (
     is_module_library_loaded,
     watching_modules,
 )
+from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.walk import Place, type_name
 
@@ -68,23 +69,30 @@ def watch_layers(
     """Returns a model and an input for it, with which a hook makes every call of a layer.
 
     Args:
-        outline: The model's rows.
+        outline: The model's rows. If it is a function, the models inside it are watched.
         model_input: What to call the model with. Layers among these arguments are watched too.
         hook: It is called for the model itself, and for each layer, wrapper and module in it.
         requests: Whether the hook also makes each use of a request.
         inside_wrappers: Whether to watch a wrapper and its body apart. If not, they are one layer.
     """
     watch = functools.partial(_watched, hook=hook, requests=requests, inside=inside_wrappers)
+
+    def watch_if_model(name: str, value: Any) -> Any:
+        return watch(Outline(value), prefix=name) if is_model(value) else value
+
     model = watch(outline, prefix=None)
+    held = held_models_of(outline.tree, model_input)
+    if held.by_name and isinstance(model, Observer):
+        watched_models = {name: watch_if_model(name, one) for name, one in held.by_name.items()}
+        model = with_fields(model, body=held.function_with(watched_models))
     if is_module_library_loaded() and not runs_only_our_code(outline.tree):
         model = Observer(model, _with_module_hook(hook), None)
 
     names = model_input.argument_names(outline.tree)
-    args = [
-        watch(Outline(argument), prefix=name) if is_model(argument) else argument
-        for name, argument in zip(names, model_input.args, strict=True)
-    ]
-    return model, dataclasses.replace(model_input, args=tuple(args))
+    args = tuple(map(watch_if_model, names, model_input.args))
+    keywords = Place(model_input.kwargs).children()
+    kwargs = {place.key: watch_if_model(place.step, place.node) for place in keywords}
+    return model, ModelInput(args, kwargs)
 
 
 def watch_only_root(model: Any, hook: LayerHook) -> Any:
@@ -96,10 +104,15 @@ def watch_only_root(model: Any, hook: LayerHook) -> Any:
     return Observer(model, call_model, WatchedLayer("", "model", _name_of(model)))
 
 
-def is_model(argument: Any) -> bool:
-    """Returns whether an argument of a function is a layer that has weights."""
-    place = Place(argument)
-    return is_layer(place) and bool(place.arrays())
+def named_arguments(model: Any, model_input: ModelInput) -> list[tuple[str, Any]]:
+    """Returns each argument of a call after its name, with the keyword arguments last."""
+    arguments = list(zip(model_input.argument_names(model), model_input.args, strict=True))
+    return arguments + [(place.step, place.node) for place in Place(model_input.kwargs).children()]
+
+
+def held_models_of(function: Any, model_input: ModelInput) -> HeldModels:
+    """Returns the models inside a function, with names that none of its arguments has."""
+    return HeldModels(function, [name for name, _ in named_arguments(function, model_input)])
 
 
 def _watched(

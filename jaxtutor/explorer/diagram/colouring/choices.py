@@ -18,6 +18,7 @@ from jaxtutor.explorer.diagram.colouring.runs import CachedRuns
 from jaxtutor.explorer.diagram.graph import Flow, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay
 from jaxtutor.explorer.diagram.tracing import input_for_diagram
+from jaxtutor.explorer.diagram.watching import held_models_of
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.run.applied import Applied
 from jaxtutor.surgery.results.result import ToolResult
@@ -202,10 +203,10 @@ class DiagramColours:
         if choice_id == ACTIVATIONS.id:
             return activations.activation_overlay(canvas, run)
         if choice_id == NAN.id:
-            arguments = models_in_arguments(outline.tree, inspection.model_input)
-            findings = runs.result(
-                choice_id, lambda: activations.NanFindings(outline, arguments, run)
-            )
+            model_input = inspection.require_input()
+            models = models_in_arguments(outline.tree, model_input)
+            models |= held_models_of(outline.tree, model_input).by_name
+            findings = runs.result(choice_id, lambda: activations.NanFindings(outline, models, run))
             return activations.nan_overlay(canvas, run, findings)
 
         is_original = choice_id == ORIGINAL.id
@@ -237,6 +238,7 @@ def _why_not(choice: ColourChoice, inspection: Inspection) -> str | None:
     if choice in (PARAMETERS, GRADIENTS) and not _has_parameters(inspection):
         return (
             "The model itself holds no parameters, and no argument is a model that holds any. "
+            "If the function reads a model from outside, make that an argument. "
             "If the weights are plain arrays in an argument, bind them to the function, as in "
             "jt.show(jax.tree_util.Partial(f, params), x)."
         )

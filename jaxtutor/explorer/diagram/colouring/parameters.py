@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from jaxtutor.explorer.diagram.colouring.canvas import Canvas, rows_held_by
-from jaxtutor.explorer.diagram.ends import named_arguments
 from jaxtutor.explorer.diagram.graph import FlowKind, FlowNode
-from jaxtutor.explorer.diagram.watching import is_model
+from jaxtutor.explorer.diagram.held_models import is_model
+from jaxtutor.explorer.diagram.watching import named_arguments
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.run.model_input import ModelInput

@@ -11,7 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtutor.explorer.diagram.watching import WatchedLayer, watch_layers
+from jaxtutor.explorer.diagram.watching import (
+    LayerHook,
+    WatchedLayer,
+    watch_layers,
+    watch_only_root,
+)
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import FlatCall, ModelInput
 from jaxtutor.explorer.values.chunks import why_unreadable
@@ -98,10 +103,11 @@ class ProbedCall:
     def __init__(self, outline: Outline, model_input: ModelInput) -> None:
         self.outline = outline
         call, self._jaxpr, self.error = _trace(outline, model_input)
-        if self.error:  # it may be only that a wrapper asks for the type of its body
-            second_try = _trace(outline, model_input, inside_wrappers=False)
-            if not second_try.error:
-                call, self._jaxpr, self.error = second_try
+        if self.error:  # it may be only that the model asks for the type of a layer
+            tries = (_trace(outline, model_input, watch) for watch in _WATCHING_LESS)
+            working = next((trace for trace in tries if not trace.error), None)
+            if working:
+                call, self._jaxpr, self.error = working
         elif _refuses_its_integers(outline.tree, model_input):
             call, self._jaxpr, self.error = _trace(outline, model_input, trace_input=False)
 
@@ -192,6 +198,10 @@ class ProbedCall:
             yield start._replace(outputs=arrays, output_paths=label.paths)
 
 
+_Watched = tuple[Any, ModelInput]
+_Watch = Callable[[Outline, ModelInput, LayerHook], _Watched]
+
+
 class _ProbedTrace(NamedTuple):
     call: FlatCall
     jaxpr: Jaxpr
@@ -210,15 +220,23 @@ def _refuses_its_integers(model: Any, model_input: ModelInput) -> bool:
     return False
 
 
+def _watch_root(outline: Outline, model_input: ModelInput, hook: LayerHook) -> _Watched:
+    return watch_only_root(outline.tree, hook), model_input
+
+
+_WATCHING_LESS: tuple[_Watch, ...] = (
+    functools.partial(watch_layers, inside_wrappers=False),
+    _watch_root,
+)
+
+
 def _trace(
     outline: Outline,
     model_input: ModelInput,
-    inside_wrappers: bool = True,
+    watch: _Watch = watch_layers,
     trace_input: bool = True,
 ) -> _ProbedTrace:
-    model, watched_input = watch_layers(
-        outline, model_input, _call_between_probes, inside_wrappers=inside_wrappers
-    )
+    model, watched_input = watch(outline, model_input, _call_between_probes)
     call = watched_input.as_function_of_arrays(model, trace_input=trace_input)
     for array in call.arrays:
         if array.size and (reason := why_unreadable(array)):
