@@ -14,6 +14,7 @@ from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.layer import Model, Wrapper
 from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.rewrite import rewrite, with_own_variables
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
 
@@ -42,6 +43,7 @@ class Standalone(Wrapper):
     """A wrapper that calls its body without changing it, and needs no Collect or Stateful."""
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_USERS
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         model = RunsOnCopy(with_optional_emits(self.body), with_own_variables)
@@ -61,6 +63,7 @@ class RunsOnCopy(Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_USERS
 
     make_copy: Callable[[Any], Any] = static(repr=False)
 

@@ -18,6 +18,7 @@ from jaxtutor.surgery.isolate import outside_handlers_of_asks
 from jaxtutor.tree.layer import Model
 from jaxtutor.tree.partition import Skeleton, partition
 from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.walk import Place
 
 TEXT_LENGTH = "length of the text"
@@ -57,6 +58,8 @@ class HideFiller(nn.Wrapper):
         lengths: The lengths that the text may have, in rising order and without gaps.
         position_axes: The axes to cut in the body's inputs, and to extend in its outputs.
     """
+
+    _hidden = Hidden.FROM_USERS
 
     text_length: Ask
     asks: dict[str, Ask]

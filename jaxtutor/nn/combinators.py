@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtutor.tree.errors import ShapeError, locate, point_at
 from jaxtutor.tree.layer import Layer, Wrapper, as_layer
 from jaxtutor.tree.node import static
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import type_name
 
@@ -157,6 +158,7 @@ class Checkpoint(Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     policy: Callable[..., Any] | None = static(default=None)
 

@@ -19,6 +19,7 @@ from jaxtutor.system.plurals import plural
 from jaxtutor.transformer.model import require_transformer
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.layer import Model
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.walk import Place
 
@@ -100,6 +101,7 @@ class Ablate(nn.Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     zeroed: tuple[int, ...] = nn.static()
 

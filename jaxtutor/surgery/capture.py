@@ -20,6 +20,7 @@ from jaxtutor.surgery.sites import is_input, sites_at
 from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.rewrite import rewrite, with_own_variables
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import Where
 from jaxtutor.tree.walk import Place
 
@@ -67,6 +68,7 @@ class Tap(nn.Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     emit: Emit = dataclasses.field(default_factory=Emit)
     label: str = nn.static(default="", repr=False)

@@ -13,6 +13,7 @@ from jaxtutor.surgery.sites import sites_at
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.layer import Model
 from jaxtutor.tree.rewrite import edited
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import Where
 from jaxtutor.tree.shapes import shape_text
 
@@ -57,6 +58,8 @@ class Linearized(nn.Wrapper):
     Attributes:
         point: The input around which the body is expanded.
     """
+
+    _hidden = Hidden.FROM_LAYERS
 
     point: Array
 

@@ -16,6 +16,7 @@ from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.freezing import Frozen
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.walk import Place
 
 # A merged weight keeps its 16-bit dtype only if rounding loses at most this fraction of the change.
@@ -36,6 +37,7 @@ class LoRA(nn.Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     down: Array
     up: Array

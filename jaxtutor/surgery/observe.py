@@ -10,6 +10,7 @@ from jaxtutor import nn
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.partition import Skeleton, partition
 from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.walk import Place
 
 Hook = Callable[..., Any]
@@ -24,6 +25,8 @@ class Observer(nn.Wrapper):
         label: Any hashable value. It tells the hook which layer this is.
         requests: The requests that the hook uses to send values out of a trace, such as an Emit.
     """
+
+    _hidden = Hidden.FROM_USERS
 
     hook: Hook = nn.static(repr=False)
     label: Any = nn.static()

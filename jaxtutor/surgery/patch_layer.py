@@ -13,6 +13,7 @@ from jaxtutor import nn
 from jaxtutor.effects import Ask
 from jaxtutor.surgery.axes import along_axis, check_has_axes, find_axis
 from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.shapes import shape_text
 
 
@@ -32,6 +33,7 @@ class Patch(nn.Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     patch: Any
     slots: Ask | None

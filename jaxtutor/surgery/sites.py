@@ -14,6 +14,7 @@ from jaxtutor.effects import Handler, Request
 from jaxtutor.tree.by_path import InputPath
 from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.registry import is_ours
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import Selection, Where, select, select_each
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Address, Place
@@ -83,6 +84,7 @@ class OnInput(nn.Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     patch: Any
 

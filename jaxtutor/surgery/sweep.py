@@ -30,6 +30,7 @@ from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.layer import as_layer
 from jaxtutor.tree.patterns import in_order
 from jaxtutor.tree.rewrite import rewrite
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place
 
@@ -150,6 +151,8 @@ class SwitchedPatch(nn.Wrapper):
         swept_axes: The axes of the output along which the parts lie, counted from the end.
         names: The names of the last axes of the output.
     """
+
+    _hidden = Hidden.FROM_LAYERS
 
     patch: Any
     switches: Array

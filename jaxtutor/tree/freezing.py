@@ -14,6 +14,7 @@ from jaxtutor.tree.layer import Model, Wrapper
 from jaxtutor.tree.node import static, with_fields
 from jaxtutor.tree.parameters import parameters
 from jaxtutor.tree.rewrite import edited, rewrite
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.walk import Address, Place
 
@@ -88,6 +89,7 @@ class Frozen(Wrapper):
     """
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     held: tuple[str, ...] = static()
     until_merged: bool = static(default=False)

@@ -12,6 +12,7 @@ import jax
 from jaxtutor.tree.errors import locate, producer_of, remember_producer
 from jaxtutor.tree.interop import wrappers as interop
 from jaxtutor.tree.node import Node, static
+from jaxtutor.tree.seen_class import Hidden
 
 Model = TypeVar("Model")
 """In a signature, says that a function returns the same kind of model that it takes."""
@@ -64,6 +65,7 @@ class Wrapper(Layer, interop.PassesForItsBody):
 
     You can read the body's attributes and items through the wrapper, as in `self.linear.weight`.
     If the body is a layer from another library, `isinstance` also sees the body's class.
+    Inside a layer's own methods, it sees the class of any body that a tool's edit has wrapped.
 
     Attributes:
         body: The layer inside.
@@ -158,6 +160,7 @@ class Before(Wrapper):
     """A wrapper that runs `layer` on the first argument, and passes the result to its body."""
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     layer: Callable[..., Any]
 
@@ -169,6 +172,7 @@ class After(Wrapper):
     """A wrapper that runs `layer` on its body's output."""
 
     supports_kv_cache = True
+    _hidden = Hidden.FROM_LAYERS
 
     layer: Callable[..., Any]
 

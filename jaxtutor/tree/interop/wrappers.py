@@ -1,6 +1,7 @@
 """Lets a wrapper stand in a model from another library, in the place of the layer that it wraps."""
 
 import dataclasses
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import jax
 
 from jaxtutor.tree.interop.variables import mutable_module_classes
 from jaxtutor.tree.node import Node
+from jaxtutor.tree.seen_class import class_seen_by
 
 
 class PassesForItsBody:
@@ -15,6 +17,7 @@ class PassesForItsBody:
 
     Those libraries choose how to call a layer by its class. For example, Equinox's `Sequential`
     passes its state only to a `StatefulLayer`. `type(wrapper)` still gives the true class.
+    For a body that is one of our own layers, see tree/seen_class.py.
     """
 
     if not TYPE_CHECKING:
@@ -24,7 +27,9 @@ class PassesForItsBody:
             body = vars(self).get("body")
             body_class = body.__class__
             is_foreign = jax.tree_util.is_tree_node(body_class) and not issubclass(body_class, Node)
-            return body_class if is_foreign and callable(body) else type(self)
+            if is_foreign and callable(body):
+                return body_class
+            return class_seen_by(sys._getframe().f_back, self)
 
         # Pickle and the two printers below would read `__class__`, so each is told the true class.
 
