@@ -12,6 +12,7 @@ from typing import Any
 from jaxtutor import nn
 from jaxtutor.effects import Handler, Request
 from jaxtutor.tree.by_path import InputPath
+from jaxtutor.tree.interop.functions import is_an_option
 from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.registry import is_ours
 from jaxtutor.tree.seen_class import Hidden
@@ -39,7 +40,8 @@ class Site(Place):
 
 def is_layer(place: Place) -> bool:
     """Returns whether a place holds a layer or a function. A request does not count as one."""
-    return is_callable(place.node) and not isinstance(place.node, Request)
+    node = place.node
+    return is_callable(node) and not isinstance(node, Request) and not is_an_option(node)
 
 
 def is_input(site: Place) -> bool:

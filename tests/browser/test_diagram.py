@@ -1,14 +1,26 @@
 """The Diagram tab: its boxes, its camera, its keys, and what it shares with the other tabs."""
 
+import io
 import json
 from xml.etree import ElementTree
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.browser.lab import SETUP, press, row, settled, tab
 
 pytestmark = pytest.mark.browser
+
+
+def paper_of_saved_diagram(lab, snapshot, scheme):
+    """Returns the colour at the corner of a snapshot's picture, on a light page or a dark one."""
+    page = lab.page.context.browser.new_page()
+    page.set_content(f"<body style='color-scheme:{scheme}'>{snapshot}")
+    picture = page.locator("img[src^='data:image/svg+xml']").screenshot()
+    page.close()
+    return Image.open(io.BytesIO(picture)).convert("RGB").getpixel((2, 2))
+
 
 COUNTER = """
 class Counter(nn.Layer):
@@ -102,7 +114,9 @@ def test_boxes_open_in_place_and_picks_edits_and_a_reload_keep_the_view(lab):
     lab.command("docmanager:save")
     [notebook] = [path for path in lab.workspace.glob("*.ipynb") if path.name in lab.page.url]
     outputs = json.loads(notebook.read_text("utf-8"))["cells"][-1]["outputs"]
-    assert "data:image/svg+xml" in "".join(outputs[0]["data"]["text/html"])
+    snapshot = "".join(outputs[0]["data"]["text/html"])
+    assert paper_of_saved_diagram(lab, snapshot, "light") == (255, 255, 255)
+    assert paper_of_saved_diagram(lab, snapshot, "dark") == (33, 33, 33)
     lab.page.reload()
     expect(box(view, "blocks.1.mlp.up")).to_have_attribute("aria-selected", "true")
     expect(view.get_by_label("Colour by")).to_have_value("parameters")

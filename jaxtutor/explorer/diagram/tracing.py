@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxtutor.effects import State, Stateful, Unhandled
 from jaxtutor.explorer.diagram.ends import input_nodes, output_nodes, result_parts
+from jaxtutor.explorer.diagram.faithfulness import is_changed_by_watching
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.marking import CallMarker, TooManyCalls
 from jaxtutor.explorer.diagram.naming import name_axes, name_nodes
@@ -67,8 +68,9 @@ def trace_flow(outline: Outline, model_input: ModelInput | None) -> Flow:
     """
     given_input = input_for_diagram(outline.tree, model_input)
     traced_input = _with_numbers_as_arrays(given_input)
+    watches_layers = not is_changed_by_watching(outline, given_input)
     try:
-        trace = _trace(outline, traced_input, _Attempt())
+        trace = _trace(outline, traced_input, _Attempt(watches_layers))
     except TooManyCalls:
         raise
     except Exception:
@@ -158,11 +160,11 @@ def _read(outline: Outline, model_input: ModelInput, trace: _MarkedTrace) -> Flo
     name_nodes(flow)
     _mark_failure(flow, trace.marker, reader.stop)
     if not trace.attempt.watches_layers:
-        flow.note = "This model does not run with its layers watched, so only its operations show."
-    elif _is_long_list_of_operations(flow) and not flow.note:
         flow.note = (
-            "A function hides the layers that it calls. Show a model, or pass it as an input."
+            "This model is not the same with its layers watched, so only its operations show."
         )
+    elif _is_long_list_of_operations(flow) and not flow.note:
+        flow.note = "If this function calls a model, pass that as an input to see its layers."
     return flow
 
 

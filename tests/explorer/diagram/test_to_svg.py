@@ -95,6 +95,22 @@ def test_an_equinox_u_net_has_its_skips():
     assert "call 2 of 2" in drawn.text
 
 
+@pytest.mark.parametrize("pool", [eqx.nn.MaxPool1d(2), eqx.nn.AvgPool1d(2)])
+def test_a_model_with_pooling_is_coloured_and_searched_for_nan(pool):
+    model = nn.Sequential([pool, jnp.log])
+    x = jnp.array([[1.0, 5.0, 2.0]])
+    drawn = picture(model, x, colour_by="activations")
+    assert drawn.paths == ["0", "1"]
+    assert f"{jnp.sqrt(jnp.mean(model(x) ** 2)):.3g}" in drawn.text
+    assert jt.find_nan(model, -x).path == "1"
+
+
+def test_equinoxs_vmap_opens_by_its_layers():
+    network = eqx.nn.MLP(3, 2, 4, 1, key=KEY)
+    drawn = picture(eqx.filter_vmap(network), jnp.ones((5, 3)), depth=3)
+    assert {"_fun.layers.0", "_fun.layers.1"} <= set(drawn.paths)
+
+
 def test_linen_and_haiku_open_by_their_modules():
     drawn = picture(*models.linen_net(), open="LinenBlock_3")
     assert drawn.paths[:2] == ["stem", "LinenBlock_0"]
@@ -278,6 +294,20 @@ def test_a_model_that_asks_for_the_type_of_a_layer_is_not_blamed():
     drawn = picture(Picky(linear()), X)
     assert drawn.labels("stop") == []
     assert "only its operations" in drawn.text
+
+
+def test_a_model_that_chooses_by_the_type_of_a_layer_is_drawn_and_run_as_it_is():
+    class Chooses(nn.Layer):
+        inner: nn.Layer
+
+        def __call__(self, x):
+            y = self.inner(x)
+            return jnp.tanh(y) if type(self.inner) is nn.Linear else y
+
+    drawn = picture(Chooses(linear()), X)
+    assert "tanh" in drawn.labels("operation") and "only its operations" in drawn.text
+    plain = nn.Sequential([linear(), jnp.tanh])
+    assert "first to differ" not in picture(plain, X, colour_by=Chooses(linear())).text
 
 
 def test_a_shape_in_a_vmap_is_the_one_that_the_layer_sees():

@@ -100,16 +100,21 @@ class ProbedCall:
         dtypes: The floating-point dtypes that the call computes with.
     """
 
-    def __init__(self, outline: Outline, model_input: ModelInput) -> None:
+    def __init__(
+        self, outline: Outline, model_input: ModelInput, watches_layers: bool = True
+    ) -> None:
         self.outline = outline
-        call, self._jaxpr, self.error = _trace(outline, model_input)
+        first_watch = watch_layers if watches_layers else _watch_root
+        call, self._jaxpr, self.error = _trace(outline, model_input, first_watch)
         if self.error:  # it may be only that the model asks for the type of a layer
             tries = (_trace(outline, model_input, watch) for watch in _WATCHING_LESS)
             working = next((trace for trace in tries if not trace.error), None)
             if working:
                 call, self._jaxpr, self.error = working
         elif _refuses_its_integers(outline.tree, model_input):
-            call, self._jaxpr, self.error = _trace(outline, model_input, trace_input=False)
+            call, self._jaxpr, self.error = _trace(
+                outline, model_input, first_watch, trace_input=False
+            )
 
         values = [*constants_of(self._jaxpr), *call.arrays]
         # A NumPy array is copied, since it may be changed in place.
@@ -233,7 +238,7 @@ _WATCHING_LESS: tuple[_Watch, ...] = (
 def _trace(
     outline: Outline,
     model_input: ModelInput,
-    watch: _Watch = watch_layers,
+    watch: _Watch,
     trace_input: bool = True,
 ) -> _ProbedTrace:
     model, watched_input = watch(outline, model_input, _call_between_probes)

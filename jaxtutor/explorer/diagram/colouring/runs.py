@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from jaxtutor.explorer.diagram.colouring.measuring import Measurements
 from jaxtutor.explorer.diagram.colouring.probed_call import CallSite, ProbedCall
+from jaxtutor.explorer.diagram.faithfulness import is_changed_by_watching
 from jaxtutor.explorer.diagram.graph import Flow
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
@@ -26,14 +27,16 @@ class CachedRuns:
         self._input = model_input
         self._is_pure = runs_only_our_code((tree, model_input.args, model_input.kwargs))
         self._results: dict[str, tuple[object, Any]] = {}
-        self.probed = ProbedCall(Outline(tree), model_input)
+        outline = Outline(tree)
+        self._watches_layers = not is_changed_by_watching(outline, model_input)
+        self.probed = ProbedCall(outline, model_input, self._watches_layers)
 
     def refresh(self) -> None:
         """Drops the results if the call would no longer give them."""
         if self._is_pure:
             return
         # The outline is made again too, since some libraries change a model in place.
-        probed = ProbedCall(Outline(self.tree), self._input)
+        probed = ProbedCall(Outline(self.tree), self._input, self._watches_layers)
         if not probed.is_same_as(self.probed):
             self.probed = probed
             self._results = {}

@@ -151,9 +151,7 @@ def test_the_weights_of_a_model_and_of_its_arguments_are_kept_apart():
     assert number(shades["layers.0"]) == rms_of(gradients[0])
     assert shades["teacher.0"].text == "frozen"
     assert number(shades["teacher.1"]) == rms_of(gradients[1][1])
-    # A keyword argument is drawn as its operations.
-    sizes = [number(shade) for box, shade in shades.items() if box.startswith("operation")]
-    assert rms_of(gradients[2].weight) in sizes or rms_of(gradients[2]) in sizes
+    assert number(shades["critic"]) == rms_of(gradients[2])
 
 
 def test_plain_weights_are_refused_with_advice_that_works():
