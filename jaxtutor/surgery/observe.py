@@ -40,6 +40,12 @@ class Observer(nn.Wrapper):
         # A model may loop over a list of layers, and never call the list. That must still work.
         return iter(self.body)  # type: ignore[call-overload]
 
+    def __len__(self) -> int:
+        return len(self.body)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return bool(self.body)
+
 
 def observe(model: Any, labels: Mapping[Place, Hashable], hook: Hook, requests: Any = None) -> Any:
     """Returns the model with an `Observer` around some of its layers.

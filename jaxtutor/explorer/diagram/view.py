@@ -72,7 +72,7 @@ def _with_what_opens_too(box: FlowNode) -> list[FlowNode]:
         inner_boxes = [child for child in outer.children if child.is_box]
         for inner in inner_boxes:
             is_body = inner.layer is not None and not inner.label
-            is_all_there_is = len(outer.children) == 1 and outer.layer and has_sublayers(inner)
+            is_all_there_is = _fills_a_layer(inner) and has_sublayers(inner)
             if (
                 inner.kind == FlowKind.WRAPPER
                 or is_body
@@ -81,6 +81,16 @@ def _with_what_opens_too(box: FlowNode) -> list[FlowNode]:
             ):
                 boxes.append(inner)
     return boxes
+
+
+def _fills_a_layer(box: FlowNode) -> bool:
+    """Returns whether a box is all that the layer around it holds, apart from frames around it."""
+    for outer in box.ancestors():
+        if len(outer.children) != 1:
+            return False
+        if outer.layer:
+            return True
+    return False
 
 
 def _is_small_frame(box: FlowNode) -> bool:

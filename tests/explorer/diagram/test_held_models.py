@@ -61,7 +61,7 @@ def test_the_arrows_inside_a_function_are_the_true_dependences(seed, way):
 
 def test_an_equinox_model_opens_under_vmap():
     network = eqx.nn.MLP(3, 2, 4, 1, key=KEY)
-    drawn = picture(jax.vmap(network), jnp.ones((5, 3)))
+    drawn = picture(jax.vmap(network), jnp.ones((5, 3)), depth=1)
     assert {"model.layers.0", "model.layers.1"} <= set(drawn.paths)
     assert "vmap × 5" in drawn.text
 

@@ -107,8 +107,22 @@ def test_a_model_with_pooling_is_coloured_and_searched_for_nan(pool):
 
 def test_equinoxs_vmap_opens_by_its_layers():
     network = eqx.nn.MLP(3, 2, 4, 1, key=KEY)
-    drawn = picture(eqx.filter_vmap(network), jnp.ones((5, 3)), depth=3)
+    drawn = picture(eqx.filter_vmap(network), jnp.ones((5, 3)))
     assert {"_fun.layers.0", "_fun.layers.1"} <= set(drawn.paths)
+
+
+def test_a_model_may_count_its_layers_and_test_whether_it_has_any():
+    class Counts(nn.Layer):
+        layers: nn.Sequential
+        extras: nn.Sequential
+
+        def __call__(self, x):
+            for index in range(len(self.layers)):
+                x = self.layers[index](x) if self.layers[index] else x
+            return jnp.tanh(x) if self.extras else x
+
+    drawn = picture(Counts(nn.Sequential([linear(0), linear(1)]), nn.Sequential([])), X)
+    assert drawn.paths == ["layers.0", "layers.1"] and "tanh" not in drawn.text
 
 
 def test_linen_and_haiku_open_by_their_modules():
