@@ -10,10 +10,11 @@ from jaxtutor.effects.emit import Collect, Emit
 from jaxtutor.effects.handlers import handler_of, requests_in
 from jaxtutor.effects.random import Seed, as_key
 from jaxtutor.effects.state import State, Stateful
+from jaxtutor.tree.copies import with_own_modules
 from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.layer import Model, Wrapper
 from jaxtutor.tree.node import static, with_fields
-from jaxtutor.tree.rewrite import rewrite, with_own_variables
+from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
@@ -46,7 +47,7 @@ class Standalone(Wrapper):
     _hidden = Hidden.FROM_USERS
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        model = RunsOnCopy(with_optional_emits(self.body), with_own_variables)
+        model = RunsOnCopy(with_optional_emits(self.body), with_own_modules)
         needs_stateful = any(isinstance(place.node, State) for place in _unanswered(model))
         with locating_errors_in(model, self):
             if needs_stateful:

@@ -50,14 +50,17 @@ def reachable_from(start: Any, should_open: Callable[[Any], bool]) -> Reachable:
 
 
 def with_own_models(
-    function: Callable[..., Any], copy_models: Callable[[list[Any]], list[Any]]
+    function: Callable[..., Any],
+    copy_models: Callable[[list[Any]], list[Any]],
+    model_types: tuple[type, ...] = (),
 ) -> Any:
     """Returns a function with copies of the models in its closure, its defaults and its globals.
 
     Whatever holds such a model is copied too, whether it is a list, an object or another function.
     Everything else is shared. A function that reaches no mutable model is returned as it is.
+    Without `model_types`, the mutable models of every library count.
     """
-    model_types = mutable_model_classes()
+    model_types = model_types or mutable_model_classes()
 
     def is_model(value: object) -> bool:
         return issubclass(type(value), model_types)

@@ -45,6 +45,24 @@ def isolated_copy(tree: Any) -> Any:
     return with_own_variables(replace_at(tree, copies))
 
 
+def with_own_modules(tree: Any) -> Any:
+    """Returns `with_own_variables(tree)`, in which functions have their own NNX modules too.
+
+    Unlike `isolated_copy`, this shares all other objects, so a hook can still keep notes in one.
+    """
+    module_types = mutable_module_classes()
+    copies = {}
+    for place in Place(tree).walk() if module_types else ():
+        node = place.node
+        function = node.function if type(node) is Lambda else node
+        if not _is_callable_leaf(function):
+            continue
+        new_function = with_own_models(function, isolated_copy, module_types)
+        if new_function is not function:
+            copies[place] = new_function if function is node else Lambda(new_function)
+    return with_own_variables(replace_at(tree, copies))
+
+
 def _is_callable_leaf(node: object) -> bool:
     return callable(node) and jax.tree_util.all_leaves([node])
 
@@ -75,9 +93,17 @@ def _copy_object(value: Any) -> Any:
         return value
     if not jax.tree_util.all_leaves([value]):
         return isolated_copy(value)
-    reachable = reachable_from(value, should_open=lambda held: not inspect.isroutine(held))
-    shared_arrays = {key: held for key, held in reachable.objects.items() if _is_jax_array(held)}
+    module_types = mutable_module_classes()
+
+    def should_open(held: object) -> bool:
+        return not inspect.isroutine(held) and not issubclass(type(held), module_types)
+
+    reached = reachable_from(value, should_open).objects.values()
+    # `deepcopy` takes the copy of an object from `memo`, if it finds the object's id there.
+    memo = {id(held): held for held in reached if _is_jax_array(held)}
+    modules = [held for held in reached if issubclass(type(held), module_types)]
+    memo.update(zip(map(id, modules), clone_modules(modules), strict=True))
     try:
-        return copy.deepcopy(value, shared_arrays)
+        return copy.deepcopy(value, memo)
     except Exception:  # for example, it holds a lock or an open file
         return value

@@ -28,6 +28,30 @@ def net():
     assert not jt.diff(net, nnx_network().model)
 
 
+class Trainer:
+    def __init__(self, model):
+        self.model = model
+
+    def forward(self, x):
+        return self.model(x)
+
+
+@pytest.mark.nnx
+@pytest.mark.parametrize("way", ["closure", "jit", "method", "layer"])
+def test_a_model_inside_a_function_runs_and_is_left_as_it_was(net, way):
+    forward = import_nnx().jit(lambda model, x: model(x))
+    function = {
+        "closure": lambda x: net(x),
+        "jit": lambda x: forward(net, x),
+        "method": Trainer(net).forward,
+        "layer": nn.Sequential([lambda x: forward(net, x)]),
+    }[way]
+    assert jt.find_nan(function, X) is None
+    close(jt.capture(function, "")(X)[0], import_nnx().clone(net)(X))
+    drawing = jt.to_svg(function, X, colour_by="activations")
+    assert "stopped here" not in drawing and "fails" not in drawing
+
+
 @pytest.mark.nnx
 def test_the_tools_give_what_a_plain_call_of_a_fresh_model_gives(net):
     plain = import_nnx().clone(net)(X)
