@@ -6,20 +6,27 @@ with no error, and the diagram would be that of a call which the user never make
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxtutor.explorer.diagram.watching import WatchedLayer, watch_layers
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.tracing.jax_internals import costs, markers
-from jaxtutor.tracing.jax_internals.jaxprs import Jaxpr, primitive_name, without_values
+from jaxtutor.tracing.jax_internals.jaxprs import (
+    is_literal,
+    literal_value,
+    primitive_name,
+    without_values,
+)
+from jaxtutor.tree.arrays import is_prng_key
 
 
 def is_changed_by_watching(outline: Outline, model_input: ModelInput) -> bool:
-    """Returns whether a call works both plain and watched, but with different operations."""
+    """Returns whether a call works both plain and watched, but with other operations or numbers."""
     if runs_only_our_code((outline.tree, model_input.args, model_input.kwargs)):
         return False
     try:
@@ -35,19 +42,28 @@ def _only_call(layer: WatchedLayer, call: Callable[..., Any], args: Any, kwargs:
     return call(*args, **kwargs)
 
 
-def _operations_of_call(model: Any, model_input: ModelInput) -> Counter[str]:
+class _Operations(NamedTuple):
+    """How often a call does each operation that computes something, and its constant numbers."""
+
+    counts: Counter[str]
+    numbers: set[str]
+
+
+def _operations_of_call(model: Any, model_input: ModelInput) -> _Operations:
     call = model_input.as_function_of_arrays(model)
     with jax.disable_jit(False):
-        return _operations_in(jax.make_jaxpr(call.function())(*call.array_types))
+        jaxpr = jax.make_jaxpr(call.function())(*call.array_types)
 
-
-def _operations_in(jaxpr: Jaxpr) -> Counter[str]:
-    """Counts the operations that compute something, by name, at any depth."""
-    counts: Counter[str] = Counter()
-    for equation in without_values(jaxpr).eqns:
+    found = _Operations(Counter(), set())
+    equations = list(without_values(jaxpr).eqns)
+    for equation in equations:  # which grows during the loop
         bodies = costs.bodies_of(equation)
-        for body in bodies:
-            counts.update(_operations_in(body))
+        equations += [inner for body in bodies for inner in body.eqns]
         if not bodies and not markers.only_rearranges(equation):
-            counts[primitive_name(equation)] += 1
-    return counts
+            found.counts[f"{primitive_name(equation)} {costs.readable_params(equation)}"] += 1
+        for atom in filter(is_literal, equation.invars):
+            value = literal_value(atom)
+            if np.ndim(value) == 0 and not is_prng_key(value):
+                number = complex(np.asarray(value).item())
+                found.numbers.add(repr(number))  # as text, since NaN != NaN
+    return found

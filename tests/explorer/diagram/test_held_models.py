@@ -105,7 +105,23 @@ def test_a_held_models_layers_are_coloured_and_its_nan_is_blamed_on_its_weights(
     size = float(jnp.sqrt(jnp.mean(model(X) ** 2)))
     assert f"{size:.3g}" in picture(jax.jit(model), X, colour_by="activations").text
     broken = jt.select(model, "1.weight").apply(lambda weight: weight * jnp.nan)
-    assert "model.1.weight" in picture(jax.jit(broken), X, colour_by="nan").text
+    text = picture(jax.jit(broken), X, colour_by="nan").text
+    assert "model.1.weight" in text and "first NaN, from weights" in text
+
+
+def test_a_function_that_chooses_a_number_by_its_models_type_is_drawn_with_that_number():
+    model = dense()
+
+    def f(x):
+        return model(x) * (7.0 if type(model) is nn.Linear else 1.0)
+
+    assert "× 7" in picture(f, X).text
+
+
+@pytest.mark.parametrize("number", [2, 0.5])
+def test_a_jitted_function_of_a_number_still_opens(number):
+    model = dense()
+    assert picture(jax.jit(lambda x, n: model(x) * n), X, number).paths == ["model"]
 
 
 def test_a_held_transformer_keeps_its_wires():

@@ -206,7 +206,17 @@ def _bad_weights_in(canvas: Canvas, node: FlowNode, findings: NanFindings) -> di
     paths = {row.id for row in canvas.weights_of(node)}
     if node.kind != FlowKind.OUTPUT:
         paths.update(path for inner in node.walk() for path in _weights_read_by(inner))
+    if _is_outside_tree(node):
+        paths.update(path for path in findings.weights if path.startswith(f"{node.path}."))
     return {path: findings.weights[path] for path in paths if path in findings.weights}
+
+
+def _is_outside_tree(node: FlowNode) -> bool:
+    """Returns whether a node is a layer that has no row, as those that a function holds are.
+
+    The weights of a held model are constants in the trace, so only their paths say whose they are.
+    """
+    return node.layer is not None and not node.layer.has_row and node.kind != FlowKind.WRAPPER
 
 
 def _weights_read_by(node: FlowNode) -> set[str]:
@@ -218,7 +228,10 @@ def _remark_on_cause(
 ) -> dict[str, str]:
     """Returns the remark for the box in which NaN or inf begins, with the cause if it is known."""
     own_nodes = _own_nodes(box)
-    if any(weight in findings.weights for node in own_nodes for weight in _weights_read_by(node)):
+    weights = {weight for node in own_nodes for weight in _weights_read_by(node)}
+    if _is_outside_tree(box):
+        weights.update(path for path in findings.weights if path.rpartition(".")[0] == box.path)
+    if not weights.isdisjoint(findings.weights):
         return canvas.remark_on(box, f"{text}, from weights")
     if operation is None:
         return canvas.remark_on(box, text)
