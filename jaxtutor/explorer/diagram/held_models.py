@@ -20,7 +20,7 @@ _CONTAINER_TYPES = (list, tuple, dict)
 
 
 def is_model(value: Any) -> bool:
-    """Returns whether an argument of a function is a layer that has weights."""
+    """Returns whether a value is a layer that has weights."""
     place = Place(value)
     return is_layer(place) and bool(place.arrays())
 
@@ -46,9 +46,11 @@ class HeldModels:
         self._reachable = reachable_from(self._function, _may_hold_models)
         objects = self._reachable.objects.values()
         variable_names = _names_by_id(objects)
+        used_names = set(taken_names)
         for model in filter(_is_pytree_model, objects):
-            name = variable_names.get(id(model), _DEFAULT_NAME)
-            self.by_name[_unused_name(name, {*taken_names, *self.by_name})] = model
+            name = _unused_name(variable_names.get(id(model), _DEFAULT_NAME), used_names)
+            used_names.add(name)
+            self.by_name[name] = model
 
     def function_with(self, models: dict[str, Any]) -> Callable[..., Any]:
         """Returns a function that does the same, with other models under the same names."""
