@@ -1,4 +1,4 @@
-"""Decides which class `isinstance` sees in a wrapper that goes around one of our layers.
+"""Decides when `isinstance` and `==` look through a wrapper, at the layer inside it.
 
 A user's model may ask `isinstance(layer, nn.Linear)` to choose what to compute. The answer must not
 change when a tool freezes, patches or watches that layer. But code that walks a tree must see the
@@ -28,14 +28,19 @@ class Hidden(Enum):
 
 def class_seen_by(asker: FrameType | None, wrapper: Any) -> type:
     """Returns the class that a wrapper has for the code that runs in a frame."""
+    layer = layer_seen_by(asker, wrapper)
+    return type(layer) if issubclass(type(layer), Node) else type(wrapper)
+
+
+def layer_seen_by(asker: FrameType | None, layer: Any) -> Any:
+    """Returns a layer without the wrappers that are hidden from the code that runs in a frame."""
     while asker and _package_of(asker) == "abc":  # which only passes `isinstance` on
         asker = asker.f_back
     if asker is None or not _is_users(asker):
-        return type(wrapper)
-    layer = wrapper
+        return layer
     while _is_hidden(layer, asker):
         layer = layer.body
-    return type(layer) if issubclass(type(layer), Node) else type(wrapper)
+    return layer
 
 
 def _is_hidden(layer: Any, asker: FrameType) -> bool:

@@ -108,6 +108,20 @@ def test_a_wrapper_that_is_part_of_the_model_hides_its_body_but_not_itself():
     assert model() == jt.freeze(model, "inner")() == (True, False)
 
 
+@pytest.mark.parametrize(("activation", "gain"), [(jax.nn.relu, 2.0), (jnp.tanh, 1.0)])
+def test_a_captured_function_still_equals_itself(activation, gain):
+    class Gain(eqx.Module):
+        activation: object
+
+        def __call__(self, x):
+            is_relu = self.activation == jax.nn.relu
+            assert is_relu == (self.activation in (jax.nn.relu, jax.nn.gelu))
+            assert is_relu != (self.activation != jax.nn.relu)
+            return self.activation(x * (2.0 if is_relu else 1.0))
+
+    close(jt.capture(Gain(activation), "activation")(X)[0], activation(gain * X))
+
+
 def test_an_abstract_class_is_seen_too():
     class Marked(nn.Layer, abc.ABC):
         def __call__(self, x):

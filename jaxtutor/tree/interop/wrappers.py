@@ -9,7 +9,7 @@ import jax
 
 from jaxtutor.tree.interop.variables import mutable_module_classes
 from jaxtutor.tree.node import Node
-from jaxtutor.tree.seen_class import class_seen_by
+from jaxtutor.tree.seen_class import class_seen_by, layer_seen_by
 
 
 class PassesForItsBody:
@@ -30,6 +30,16 @@ class PassesForItsBody:
             if is_foreign and callable(body):
                 return body_class
             return class_seen_by(sys._getframe().f_back, self)
+
+        def __eq__(self, other: object) -> bool:
+            # A model may choose what to compute with `self.activation == jax.nn.relu`.
+            asker = sys._getframe().f_back
+            seen = layer_seen_by(asker, self)
+            if jax.tree_util.is_tree_node(type(seen)):  # and so it is no bare function
+                return NotImplemented
+            return seen == layer_seen_by(asker, other)
+
+        __hash__ = object.__hash__  # so that JAX's caches never take a wrapper for its body
 
         # Pickle and the two printers below would read `__class__`, so each is told the true class.
 
