@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxtutor.effects import State, Stateful, Unhandled
 from jaxtutor.explorer.diagram.ends import input_nodes, output_nodes, result_parts
-from jaxtutor.explorer.diagram.faithfulness import is_changed_by_watching
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.marking import CallMarker, TooManyCalls
 from jaxtutor.explorer.diagram.naming import name_axes, name_nodes
@@ -17,7 +16,7 @@ from jaxtutor.explorer.diagram.pruning import prune
 from jaxtutor.explorer.diagram.reading import JaxprReader
 from jaxtutor.explorer.diagram.simplifying import simplify
 from jaxtutor.explorer.diagram.stacking import has_sublayers
-from jaxtutor.explorer.diagram.watching import watch_layers, watch_only_root
+from jaxtutor.explorer.diagram.watching import is_changed_by_watching, watch_layers, watch_only_root
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.protocol import RowFlag
 from jaxtutor.explorer.run.errors import error_text

@@ -12,6 +12,7 @@ from jaxtutor.explorer.diagram.held_models import HeldModels, is_model
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import RowRole
+from jaxtutor.explorer.run.faithfulness import is_changed_by
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.observed_layers import can_be_observed
 from jaxtutor.explorer.run.watched_requests import watched_request
@@ -93,6 +94,16 @@ def watch_layers(
     keywords = Place(model_input.kwargs).children()
     kwargs = {place.key: watch_if_model(place.step, place.node) for place in keywords}
     return model, ModelInput(args, kwargs)
+
+
+def is_changed_by_watching(outline: Outline, model_input: ModelInput) -> bool:
+    """Returns whether `watch_layers` makes a call do other operations, or use other numbers."""
+
+    def hook(layer: WatchedLayer, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return call(*args, **kwargs)
+
+    watch = functools.partial(watch_layers, outline, model_input, hook)
+    return is_changed_by(watch, outline.tree, model_input)
 
 
 def watch_only_root(model: Any, hook: LayerHook) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtutor.effects import Emit, Maybe, Refused
 from jaxtutor.effects.standalone import RunsOnCopy
 from jaxtutor.explorer.outline.row import Row, with_layer_axes
+from jaxtutor.explorer.run.faithfulness import is_changed_by, only_call
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.surgery.capture import Capture
@@ -49,6 +50,11 @@ def activation_of(
 def layer_outputs(model: Any, layers: list[Place], model_input: ModelInput) -> dict[str, list[Any]]:
     """Runs the model, and returns, by each layer's path, its output from each of its calls."""
     paths = {layer: layer.path for layer in layers}
+    if is_changed_by(lambda: (observe(model, paths, only_call), model_input), model, model_input):
+        raise ValueError(
+            "This model computes something else when that layer is watched, so its output can't "
+            "be shown. Does the model test the layer with `type` or `is`? Use `isinstance`."
+        )
     observed = observe(model, paths, _emit_output, Emit(_CHANNEL))
     capturing = Capture(RunsOnCopy(observed, isolated_copy), _CHANNEL)
     copy = model_input.with_copied_arrays()

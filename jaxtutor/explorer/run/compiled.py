@@ -8,6 +8,7 @@ import jax
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
 from jaxtutor.explorer.protocol import BranchData, CompiledMemory, CostTree, RowData, RowTree
+from jaxtutor.explorer.run.faithfulness import is_changed_by
 from jaxtutor.explorer.run.jaxpr_listing import JaxprLine, JaxprListing, LayerScopes
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.observed_layers import observe_every_layer
@@ -30,7 +31,10 @@ class TracedProgram:
         self._input = model_input
 
         scopes = LayerScopes()
-        call = model_input.as_function_of_arrays(observe_every_layer(outline, scopes.hook))
+        observed = observe_every_layer(outline, scopes.hook)
+        if is_changed_by(lambda: (observed, model_input), outline.tree, model_input):
+            observed = outline.tree  # its equations are then true, though not sorted by layer
+        call = model_input.as_function_of_arrays(observed)
         with explaining_untraceable(outline.tree, model_input):
             jaxpr = jax.make_jaxpr(call.function())(*call.array_types).jaxpr
         # A weight is named by its path in the model, and an input by a path such as `args.0`.

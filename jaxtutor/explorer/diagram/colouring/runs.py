@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from jaxtutor.explorer.diagram.colouring.measuring import Measurements
 from jaxtutor.explorer.diagram.colouring.probed_call import CallSite, ProbedCall
-from jaxtutor.explorer.diagram.faithfulness import is_changed_by_watching
 from jaxtutor.explorer.diagram.graph import Flow
+from jaxtutor.explorer.diagram.watching import is_changed_by_watching
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.tracing.compiling import runs_only_our_code

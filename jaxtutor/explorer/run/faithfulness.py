@@ -1,7 +1,7 @@
 """Checks that a model does the same operations when its layers are watched.
 
 A watched layer is inside a wrapper. A model that tests `type(layer)` may then take another way
-with no error, and the diagram would be that of a call which the user never makes.
+with no error, and the explorer would show a call which the user never makes.
 """
 
 from collections import Counter
@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtutor.explorer.diagram.watching import WatchedLayer, watch_layers
-from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.surgery.observe import Observer
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.tracing.jax_internals import costs, markers
 from jaxtutor.tracing.jax_internals.jaxprs import (
@@ -24,22 +23,26 @@ from jaxtutor.tracing.jax_internals.jaxprs import (
 )
 from jaxtutor.tree.arrays import is_prng_key
 
+Watch = Callable[[], tuple[Any, ModelInput]]
+"""A function that returns a watched model, with the input to call it with."""
 
-def is_changed_by_watching(outline: Outline, model_input: ModelInput) -> bool:
+
+def is_changed_by(watch: Watch, model: Any, model_input: ModelInput) -> bool:
     """Returns whether a call works both plain and watched, but with other operations or numbers."""
-    if runs_only_our_code((outline.tree, model_input.args, model_input.kwargs)):
+    if runs_only_our_code((model, model_input.args, model_input.kwargs)):
         return False
     try:
-        plain = _operations_of_call(outline.tree, model_input)
-        watched = _operations_of_call(*watch_layers(outline, model_input, _only_call))
+        plain = _operations_of_call(model, model_input)
+        watched = _operations_of_call(*watch())
         # A model may choose its operations at random, or count its calls.
-        return plain != watched and plain == _operations_of_call(outline.tree, model_input)
-    except Exception:  # a call that fails is drawn with care in any case
+        return plain != watched and plain == _operations_of_call(model, model_input)
+    except Exception:  # the caller meets this error too, and explains it
         return False
 
 
-def _only_call(layer: WatchedLayer, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    return call(*args, **kwargs)
+def only_call(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls an observer's body. As a hook, it adds nothing to a trace."""
+    return observer.body(*args, **kwargs)
 
 
 class _Operations(NamedTuple):
