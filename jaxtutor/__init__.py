@@ -43,6 +43,7 @@ _HOMES = {
     "pad": "transformer.padding",
     "passed": "course.learner",
     "patch": "surgery.patching",
+    "per_prompt": "surgery.positions",
     "progress": "course.learner",
     "reinit": "surgery.reinit",
     "save": "io.saving",
@@ -93,6 +94,7 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.lora import lora, merge_lora
     from jaxtutor.surgery.nans import find_nan
     from jaxtutor.surgery.patching import patch
+    from jaxtutor.surgery.positions import per_prompt
     from jaxtutor.surgery.reinit import reinit
     from jaxtutor.surgery.sweep import sweep
     from jaxtutor.training.train import evaluate, train
