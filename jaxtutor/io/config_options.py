@@ -153,5 +153,23 @@ def read_windows(
     return tuple(window_by_type[layer_type] for layer_type in layer_types)
 
 
+def read_end_tokens(options: ConfigJson, vocab: int) -> tuple[int, ...]:
+    """Reads the ids at which generation stops, from a `generation_config.json` or a `config.json`.
+
+    An id outside the vocabulary is left out, since it is never generated. Small models often have
+    one, because transformers writes the original model's id into their config.
+    """
+    ids = options.get("eos_token_id")
+    text_options = options.get("text_config")
+    if ids is None and isinstance(text_options, dict):
+        ids = text_options.get("eos_token_id")
+    if ids is None:
+        return ()
+    listed_ids = ids if isinstance(ids, list) else [ids]
+    if not all(type(token) is int for token in listed_ids):
+        raise ValueError(f"eos_token_id is {ids!r}, and not an id or a list of ids.")
+    return tuple(token for token in dict.fromkeys(listed_ids) if 0 <= token < vocab)
+
+
 def _not_implemented(name: str, value: object) -> ValueError:
     return ValueError(f"it sets {name} to {value!r}, which is not implemented.")

@@ -1,6 +1,7 @@
 """Loads a pretrained model and its tokenizer from the Hugging Face hub or from a folder."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import warnings
@@ -11,18 +12,20 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxtutor.data.tokenizers import PretrainedTokenizer
+from jaxtutor.io.config_options import read_end_tokens
 from jaxtutor.io.families import read_config
 from jaxtutor.io.hub import PretrainedFiles
 from jaxtutor.io.weights import read_weights
 from jaxtutor.transformer.known_tokenizers import remember_tokenizer
 from jaxtutor.transformer.model import Transformer
 
+_GENERATION_CONFIG = "generation_config.json"
 _ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 def load_pretrained(
-    source: str | os.PathLike[str], *, dtype: DTypeLike = "float32"
+    source: str | os.PathLike[str], *, dtype: DTypeLike = "float32", revision: str | None = None
 ) -> tuple[Transformer, PretrainedTokenizer | None]:
     """Loads a pretrained GPT-2, GPT-NeoX, Llama, Mistral, Qwen2, Gemma or Gemma 2 model.
 
@@ -32,6 +35,8 @@ def load_pretrained(
         source: A model's name on the hub, or a folder that holds `config.json`, safetensors
             weights and `tokenizer.json`.
         dtype: "float32" or "bfloat16". The weights are converted to it, however they are stored.
+        revision: A branch, a tag or a commit of the model on the hub, such as Pythia's "step1000".
+            Every file comes from it. None means the main branch.
 
     Returns:
         The model and its tokenizer. The tokenizer is None if there is no `tokenizer.json`.
@@ -42,7 +47,7 @@ def load_pretrained(
     """
     if dtype not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
         raise ValueError(f"dtype is 'float32' or 'bfloat16', not {dtype!r}.")
-    files = PretrainedFiles(source)
+    files = PretrainedFiles(source, revision)
 
     # The config is read first, so that an unsupported model fails before a long download.
     config_path = _get_config_file(files)
@@ -53,6 +58,8 @@ def load_pretrained(
         raise ValueError(f"Can't use {config_path}: it does not give {error}.") from error
     except (ValueError, TypeError) as error:
         raise ValueError(f"Can't use {config_path}: {error}") from error
+    end_tokens = _read_end_tokens(files, config_path, config.vocab)
+    config = dataclasses.replace(config, end_tokens=end_tokens)
 
     tokenizer = _load_tokenizer(files)
     model = read_weights(_get_weight_files(files), family, config, jnp.dtype(dtype))
@@ -60,14 +67,15 @@ def load_pretrained(
     return model, tokenizer
 
 
-def fetch(source: str) -> list[Path]:
+def fetch(source: str, revision: str | None = None) -> list[Path]:
     """Downloads every file that `load_pretrained` needs into the hub's cache.
 
     Returns:
         The paths of the config and of the weights.
     """
-    files = PretrainedFiles(source)
+    files = PretrainedFiles(source, revision)
     config_path = _get_config_file(files)
+    files.get_optional(_GENERATION_CONFIG)
     if files.is_offline:
         # Without the hub, a tokenizer that is not cached may still exist. So that is an error.
         files.get("tokenizer.json")
@@ -99,6 +107,16 @@ def _refuse_adapter(files: PretrainedFiles) -> None:
                 "Without it you would get the base model, not the tuned one. Merge it with PEFT, "
                 "as in model.merge_and_unload().save_pretrained(new_folder), and load that folder."
             ) from None
+
+
+def _read_end_tokens(files: PretrainedFiles, config_path: Path, vocab: int) -> tuple[int, ...]:
+    """Returns the end tokens. As in transformers, a generation config overrides `config.json`."""
+    path = files.get_optional(_GENERATION_CONFIG) or config_path
+    options = _read_json_object(path)
+    try:
+        return read_end_tokens(options, vocab)
+    except ValueError as error:
+        raise ValueError(f"Can't use {path}: {error}") from error
 
 
 def _load_tokenizer(files: PretrainedFiles) -> PretrainedTokenizer | None:

@@ -52,6 +52,7 @@ class TransformerConfig:
             the square root of the size of a head.
         score_cap: The limit of an `nn.SoftCap` on the attention scores, or None for no limit.
         logit_cap: The limit of an `nn.SoftCap` on the logits, or None for no limit.
+        end_tokens: The ids of the tokens that end a text. Generation stops at any of them.
 
     >>> sizes = {"vocab": 65, "context": 16, "layers": 2, "heads": 4, "width": 16}
     >>> llama_like = jt.TransformerConfig(**sizes, norm="rms", gated=True, rope_base=10_000.0)
@@ -93,11 +94,14 @@ class TransformerConfig:
     score_cap: float | None = None
     logit_cap: float | None = None
 
+    end_tokens: tuple[int, ...] = ()
+
     def __post_init__(self) -> None:
         _convert_lists_to_tuples(self)
         _check_numbers(self)
         _check_sizes_agree(self)
         _check_choices(self)
+        _check_end_tokens(self)
 
     @property
     def _window_of_each_layer(self) -> tuple[int | None, ...]:
@@ -114,7 +118,7 @@ class TransformerConfig:
 
 def _convert_lists_to_tuples(config: TransformerConfig) -> None:
     """Replaces each list with a tuple, because `jax.jit` must be able to hash a config."""
-    for name in ("bias", "window", "rope_band"):
+    for name in ("bias", "window", "rope_band", "end_tokens"):
         value = getattr(config, name)
         if isinstance(value, list):
             object.__setattr__(config, name, tuple(value))  # the dataclass is frozen
@@ -155,3 +159,12 @@ def _check_choices(config: TransformerConfig) -> None:
         raise ValueError(
             f"bias is True, False or some of {_PARTS_WITH_A_BIAS}, not {config.bias!r}."
         )
+
+
+def _check_end_tokens(config: TransformerConfig) -> None:
+    """Raises an error unless `end_tokens` is a tuple of ids, and makes each id a plain int."""
+    if not isinstance(config.end_tokens, tuple):
+        raise ValueError(f"end_tokens is a tuple of ids, such as (2,), not {config.end_tokens!r}.")
+    for token in config.end_tokens:
+        check_count("each of end_tokens", token, least=0)
+    object.__setattr__(config, "end_tokens", tuple(int(token) for token in config.end_tokens))

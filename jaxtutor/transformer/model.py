@@ -164,7 +164,7 @@ class Transformer(Handler):
         return {"embedding": ("vocab", "width"), "unembed": logit_axes, "cap": logit_axes}
 
     def with_setting(self, name: str, value: Any) -> Self:
-        """Returns a copy of the model with a new config, in which only `context` may differ.
+        """Returns a copy of the model with a config that has a new `context` or new `end_tokens`.
 
         The other fields of the config record how the layers were built, so they can't change.
 
@@ -172,13 +172,15 @@ class Transformer(Handler):
             name: The name of the setting, which is always "config".
             value: The new config.
         """
-        _check_only_context_differs(self.config, value)
+        _check_same_layers(self.config, value)
         config = dataclasses.replace(value)  # this runs the config's own checks again
         position_table = getattr(self.embed, "position_table", None)
         if position_table is not None and config.context > len(position_table):
             raise ValueError(
                 f"config.context can't exceed the {len(position_table)} learned positions."
             )
+        if config.end_tokens != self.config.end_tokens:
+            _check_in_vocabulary(config.end_tokens, vocab=self.embedding.shape[-2])
         return with_fields(self, config=config)
 
     def summary(self) -> str:
@@ -220,16 +222,25 @@ def _new_unembed(config: TransformerConfig, key: Array) -> nn.Layer:
     return nn.Linear.init(inputs, outputs, key, bias=False, std=INITIAL_STD)
 
 
-def _check_only_context_differs(old: TransformerConfig, new: TransformerConfig) -> None:
+def _check_same_layers(old: TransformerConfig, new: TransformerConfig) -> None:
+    """Raises an error if two configs differ in a field that the layers are built from."""
     for field in dataclasses.fields(old):
+        if field.name in ("context", "end_tokens"):
+            continue
         old_value = getattr(old, field.name)
         new_value = getattr(new, field.name)
-        if field.name != "context" and old_value != new_value:
+        if old_value != new_value:
             raise ValueError(
                 f"config.{field.name} can't go from {old_value!r} to {new_value!r}: it records how "
                 "the layers were built, and they would stay as they are. Edit the layers, or "
-                "build a new Transformer. Only config.context can be set."
+                "build a new Transformer. Only config.context and config.end_tokens can be set."
             )
+
+
+def _check_in_vocabulary(end_tokens: tuple[int, ...], vocab: int) -> None:
+    for token in end_tokens:
+        if token >= vocab:
+            raise ValueError(f"The end token {token} is outside the model's {vocab} tokens.")
 
 
 def find_transformer(model: Any) -> Transformer | None:

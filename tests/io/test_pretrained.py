@@ -189,3 +189,40 @@ def test_each_loader_points_to_the_other():
         jt.load_pretrained("model.safetensors")
     with pytest.raises(FileNotFoundError, match=r"use jt\.load_pretrained"):
         jt.load("openai-community/gpt2")
+
+
+@pytest.mark.parametrize(
+    "in_config, generation_config, expected",
+    [
+        (None, None, ()),
+        (0, None, (0,)),
+        ([5, 2, 5], None, (5, 2)),
+        (50256, None, ()),
+        (1, {"eos_token_id": [7, 3]}, (7, 3)),
+        (1, {"eos_token_id": 4}, (4,)),
+        (1, {"eos_token_id": None}, ()),
+        (1, {"do_sample": True}, ()),
+    ],
+)
+def test_end_tokens_come_from_the_generation_config_or_else_the_config(
+    tmp_path, in_config, generation_config, expected
+):
+    reference.write_checkpoint(tmp_path, TENSORS, eos_token_id=in_config)
+    if generation_config:
+        (tmp_path / "generation_config.json").write_text(json.dumps(generation_config))
+    assert jt.load_pretrained(tmp_path)[0].config.end_tokens == expected
+
+
+def test_an_end_token_that_is_no_id_is_refused(tmp_path):
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": ["</s>"]}')
+    with pytest.raises(ValueError, match=r"generation_config\.json: eos_token_id is \['</s>'\]"):
+        jt.load_pretrained(reference.write_checkpoint(tmp_path, TENSORS))
+
+
+def test_end_tokens_can_be_set_and_are_saved(tiny):
+    end_tokens = jt.select(tiny[0], "config.end_tokens")
+    jt.save(end_tokens.set((np.int32(3), 11)), "model.safetensors")
+    assert jt.load("model.safetensors").config.end_tokens == (3, 11)
+    for wrong, message in [((12,), "outside"), ((-1,), "whole number"), (3, "a tuple")]:
+        with pytest.raises(ValueError, match=message):
+            end_tokens.set(wrong)
