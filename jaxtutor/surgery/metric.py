@@ -1,20 +1,90 @@
-"""Defines a metric: the user's function that sums up a model's output in one number."""
+"""Defines a metric: the user's function that sums up a model's output in one number.
 
-from collections.abc import Callable
+With `logits_at`, a metric gets the logits of one position in each prompt, and not all of them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, Float, Int
 
+from jaxtutor.surgery.positions import PerPrompt, one_position_each, take_position
+from jaxtutor.transformer.model import find_transformer
+from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.shapes import shape_text
 
 Metric = Callable[[Any], Array]
 """A function from a model's output to one number."""
 
+LogitsAt = int | PerPrompt | None
+"""The position whose logits a metric gets, one such position for each prompt, or None for all."""
 
-def apply_metric(metric: Metric, output: Any) -> Array:
-    """Returns `metric(output)`, or raises a ValueError if that is not a single number."""
+
+def apply_metric(
+    metric: Metric, output: Any, logits_at: LogitsAt = None, padding_mask: Any = None
+) -> Array:
+    """Returns `metric(output)`, or raises a ValueError if that is not a single number.
+
+    Args:
+        metric: The user's function.
+        output: What the model returned.
+        logits_at: If it is given, the output must be logits, `[..., seq, vocab]`. The metric then
+            gets only those at this position, `[..., vocab]`.
+        padding_mask: The mask that the model was called with. `padding_mask_in` finds it.
+    """
+    if logits_at is not None:
+        output = _logits_at(output, logits_at, padding_mask)
     value = metric(output)
     if jnp.shape(value) != ():
         raise ValueError(f"The metric must return one number, but gave {shape_text(value)}.")
     return value
+
+
+def padding_mask_in(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Returns the padding mask among the arguments of a call, or None if there is none."""
+    if len(args) > 1 and find_transformer(model) is not None:
+        return args[1]
+    return kwargs.get("padding_mask")
+
+
+def logit_positions(
+    logits_at: LogitsAt, shape: tuple[int, ...], padding_mask: Any
+) -> Int[np.ndarray, "*batch"]:
+    """Returns the position that `logits_at` means in each prompt, counted from the start.
+
+    It raises a ValueError if one of them is padding. It can't tell that of a traced mask.
+
+    Args:
+        logits_at: What the user gave.
+        shape: The shape of the tokens, `[..., seq]`.
+        padding_mask: True at the real tokens, or None if there is no padding.
+    """
+    positions = one_position_each(logits_at, shape, "logits_at")
+    if padding_mask is None or is_tracer(padding_mask) or np.shape(padding_mask) != shape:
+        return positions
+    is_real = np.take_along_axis(np.asarray(padding_mask, bool), positions[..., None], axis=-1)
+    if not is_real.all():
+        prompt = int(np.argmin(is_real))  # the first one that is false
+        raise ValueError(
+            f"logits_at is position {positions.flat[prompt]} in prompt {prompt}, which is padding. "
+            "To read the last real token of each prompt, write "
+            "logits_at=jt.per_prompt([-1] * len(tokens), padding_mask)."
+        )
+    return positions
+
+
+def _logits_at(output: Any, logits_at: LogitsAt, padding_mask: Any) -> Float[Array, "*batch vocab"]:
+    if not is_array(output) or output.ndim < 2:
+        raise TypeError(
+            "logits_at needs a model that returns logits, [..., seq, vocab], but this one returns "
+            f"{shape_text(output)}. Leave logits_at out, and pick the position in the metric."
+        )
+    positions = logit_positions(logits_at, output.shape[:-1], padding_mask)
+    logits = take_position(output, positions, axis=-2)
+    if is_tracer(padding_mask) and padding_mask.shape == output.shape[:-1]:
+        # JAX can't raise an error inside `jit`, so the logits of padding become NaN there.
+        is_real = take_position(padding_mask, positions, axis=-1)
+        logits = jnp.where(is_real[..., None], logits, jnp.nan)
+    return logits
