@@ -32,6 +32,16 @@ class Ask(Request):
         return f"wrap the model in fx.Provide(model, {{{self.name!r}: value}})"
 
 
+class OptionalAsk(Ask):
+    """An Ask that returns None if no handler answers it."""
+
+    supports_kv_cache = True
+    _is_optional = True
+
+    def __call__(self) -> Any:
+        return None if self.link is None else super().__call__()
+
+
 class Provide(Wrapper, Handler):
     """The handler of `Ask`. It answers each Ask in its body for which it has a value.
 

@@ -38,6 +38,9 @@ class Request(Node):
     effect: ClassVar[str]
     """The name of the direct subclass. Errors and the explorer show it."""
 
+    _is_optional: ClassVar[bool] = False
+    """Whether the request also works with no handler."""
+
     # A handler sets this on a copy of the request, for one call. It is static, so that it reaches
     # the request through `jit`, `scan` and `vmap`, and is part of their cache keys.
     link: Link | None = static(default=None, kw_only=True, repr=False)

@@ -93,6 +93,7 @@ class OptionalEmit(Emit):
     """An Emit that drops its value if no Collect is there to take it."""
 
     supports_kv_cache = True
+    _is_optional = True
 
     def __call__(self, value: Any) -> None:
         if self.link is not None:

@@ -6,9 +6,11 @@ Each layer is a frozen dataclass and a pytree. It takes plain arrays, and return
 from jaxtutor.nn import named
 from jaxtutor.nn.activations import SoftCap, Softmax
 from jaxtutor.nn.attention import QKV, Attention, Window
+from jaxtutor.nn.balance import BalanceLoss
 from jaxtutor.nn.combinators import Branch, Checkpoint, Product, Residual, Sequential, Sum
 from jaxtutor.nn.dropout import Dropout
 from jaxtutor.nn.embedding import Embed, Unembed
+from jaxtutor.nn.experts import MixtureOfExperts
 from jaxtutor.nn.linear import Linear
 from jaxtutor.nn.mlp import MLP
 from jaxtutor.nn.norms import LayerNorm, RMSNorm
@@ -22,6 +24,7 @@ __all__ = [
     "MLP",
     "QKV",
     "Attention",
+    "BalanceLoss",
     "Branch",
     "Checkpoint",
     "Dropout",
@@ -31,6 +34,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "Linear",
+    "MixtureOfExperts",
     "Product",
     "RMSNorm",
     "Residual",

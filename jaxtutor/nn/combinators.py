@@ -158,6 +158,7 @@ class Checkpoint(Wrapper):
     """
 
     supports_kv_cache = True
+    _changes_only_weights = True
     _hidden = Hidden.FROM_LAYERS
 
     policy: Callable[..., Any] | None = static(default=None)

@@ -1,12 +1,18 @@
 """Defines the MLP, which is the part of a transformer block that works on each position alone."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Self
 
+import jax
 from jaxtyping import Array, Float
 
+from jaxtutor.effects.random import as_key
+from jaxtutor.nn.dropout import Dropout
 from jaxtutor.nn.linear import Linear
-from jaxtutor.tree.layer import Lambda, Layer
+from jaxtutor.nn.norms import LayerNorm
+from jaxtutor.tree.layer import Lambda, Layer, as_layer
+from jaxtutor.validation import check_count
 
 
 class MLP(Layer):
@@ -37,6 +43,53 @@ class MLP(Layer):
     down: Layer
     out_norm: Layer | None = dataclasses.field(default=None, kw_only=True)
     dropout: Layer
+
+    @classmethod
+    def init(
+        cls,
+        width: int,
+        hidden: int,
+        key: Array,
+        *,
+        activation: Callable[[Array], Array] = jax.nn.gelu,
+        gated: bool = False,
+        bias: bool = True,
+        norm: Layer | None = None,
+        dropout: float = 0.0,
+        std: float | None = None,
+    ) -> Self:
+        """Makes a layer with random weights.
+
+        Args:
+            width: The length of the input and output vectors.
+            hidden: The hidden size.
+            key: A random key.
+            activation: The nonlinear function.
+            gated: Whether the layer has a gate.
+            bias: Whether the linear layers have biases.
+            norm: The norm in front. The default is a new `LayerNorm`. For none, pass `Identity()`.
+            dropout: The rate of dropout on the output.
+            std: The standard deviation of the weights, as in `Linear.init`.
+
+        Returns:
+            The new layer.
+
+        >>> nn.MLP.init(8, 32, jax.random.key(0))(jnp.ones((5, 8))).shape
+        (5, 8)
+        """
+        check_count("width", width)
+        check_count("hidden", hidden)
+        gate_key, up_key, down_key = jax.random.split(as_key(key), 3)
+        outer = {"width": width}
+        inner = {"hidden": hidden}
+        return cls(
+            norm=LayerNorm.init(width) if norm is None else norm,
+            gate=Linear.init(outer, inner, gate_key, bias=bias, std=std) if gated else None,
+            up=Linear.init(outer, inner, up_key, bias=bias, std=std),
+            activation=as_layer(activation),
+            down=Linear.init(inner, outer, down_key, bias=bias, std=std),
+            dropout=Dropout(dropout),
+        )
 
     def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         x = self.norm(x)  # [..., width]

@@ -18,7 +18,37 @@ from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.walk import Place, type_name
 
 
-class Stack(Layer):
+class Stacked(Layer):
+    """The base class of layers that store several similar layers as one, along a first axis."""
+
+    each: Any
+    length: int = static()
+
+    def __getitem__(self, index: int) -> Any:
+        self._check_layer_axis()
+        index = range(self.length)[index]  # this raises an IndexError, which a JAX array would not
+        return jax.tree.map(lambda leaf: leaf[index], self.each)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(self.length))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def _check_layer_axis(self) -> None:
+        """Raises a `ShapeError` if an edit has put in an array that lacks the layer axis."""
+
+        def has_layer_axis(leaf: Any) -> bool:
+            return jnp.shape(leaf)[:1] == (self.length,)
+
+        if all(has_layer_axis(leaf) for leaf in jax.tree.leaves(self.each)):
+            return
+        wrong = next(place for place in Place(self).leaves() if not has_layer_axis(place.node))
+        problem = f"has {self.length} layers, but {wrong.path} is {shape_text(wrong.node)}."
+        raise ShapeError(self, f"{problem} Every array in a Stack leads with the layer axis.")
+
+
+class Stack(Stacked):
     """A layer that runs like a `Sequential`, but stores its layers as one. Make it with `Stack.of`.
 
     Attributes:
@@ -55,29 +85,6 @@ class Stack(Layer):
     def __call__(self, x: Any) -> Any:
         self._check_layer_axis()
         return call_compiled(_scan_layers, self, jax.tree.map(jnp.asarray, x))
-
-    def __getitem__(self, index: int) -> Any:
-        self._check_layer_axis()
-        index = range(self.length)[index]  # this raises an IndexError, which a JAX array would not
-        return jax.tree.map(lambda leaf: leaf[index], self.each)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(self.length))
-
-    def __len__(self) -> int:
-        return self.length
-
-    def _check_layer_axis(self) -> None:
-        """Raises a `ShapeError` if an edit has put in an array that lacks the layer axis."""
-
-        def has_layer_axis(leaf: Any) -> bool:
-            return jnp.shape(leaf)[:1] == (self.length,)
-
-        if all(has_layer_axis(leaf) for leaf in jax.tree.leaves(self.each)):
-            return
-        wrong = next(place for place in Place(self).leaves() if not has_layer_axis(place.node))
-        problem = f"has {self.length} layers, but {wrong.path} is {shape_text(wrong.node)}."
-        raise ShapeError(self, f"{problem} Every array in a Stack leads with the layer axis.")
 
     def summary(self) -> str:
         return f"{self.length} × {type_name(self.each)}, scanned"
@@ -124,9 +131,9 @@ def unstacked(model: Model) -> Model:
 
 
 def stacks_above(place: Place) -> tuple[int, ...]:
-    """Returns the lengths of the Stacks around a place, with the outermost first.
+    """Returns the lengths of the Stacks and Experts around a place, with the outermost first.
 
     These are the sizes of the first axes of every array at that place.
     """
-    stacks = [ancestor.node for ancestor in place.ancestors() if isinstance(ancestor.node, Stack)]
+    stacks = [above.node for above in place.ancestors() if isinstance(above.node, Stacked)]
     return tuple(len(stack) for stack in reversed(stacks))

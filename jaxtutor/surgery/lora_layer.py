@@ -37,6 +37,7 @@ class LoRA(nn.Wrapper):
     """
 
     supports_kv_cache = True
+    _changes_only_weights = True
     _hidden = Hidden.FROM_LAYERS
 
     down: Array

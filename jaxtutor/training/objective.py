@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxtutor import nn
 from jaxtutor.effects import State
 from jaxtutor.effects.standalone import with_effects_handled
+from jaxtutor.nn.balance import has_balance_loss
 from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.training.model_arrays import ArraysByPath
 from jaxtutor.transformer.model import only_logits
@@ -25,32 +26,47 @@ from jaxtutor.tree.walk import Place
 LossFunction = Callable[..., Any]
 """A function `loss(model, batch)` that returns a number or `(number, aux)`, as in `jt.train`."""
 
+BALANCE_COEFFICIENT = 0.01
+"""How much the default loss weighs a mixture of experts' balance loss."""
+
 
 def next_token_loss(
     model: Any,
     batch: dict[str, Array],
     cross_entropy: Callable[..., Array] = optax.softmax_cross_entropy_with_integer_labels,
-) -> Float[Array, ""]:
+    training: bool = False,
+) -> Any:
     """Returns the mean cross-entropy of each token given the tokens before it, in nats.
+
+    In training, a model with a mixture of experts also pays `BALANCE_COEFFICIENT` times its balance
+    loss. The result is then that sum, together with the metric "balance".
 
     Args:
         model: Takes token ids, and returns logits for the token after each.
         batch: Holds "tokens" of shape [batch, seq + 1], and a mask "scored" of shape [batch, seq]
             that marks the predictions to count. It may also hold a "padding_mask".
         cross_entropy: Takes the logits and the targets, and returns the loss of each target.
+        training: Whether this is a training step, and not an evaluation.
     """
+    adds_balance = training and has_balance_loss(model)
+    if adds_balance:
+        model = nn.BalanceLoss(model, scored=batch["scored"])
     inputs = batch["tokens"][:, :-1]  # [batch, seq]
     targets = batch["tokens"][:, 1:]  # [batch, seq], the token after each input
     if "padding_mask" in batch:
         output = model(inputs, batch["padding_mask"][:, :-1])
     else:
         output = model(inputs)
+    if adds_balance:
+        output, balance = output
     logits = at_least_float32(only_logits(output))  # [batch, seq, vocab]
     _check_logits(logits, inputs)
 
     losses = cross_entropy(logits, targets)  # [batch, seq]
     total = jnp.where(batch["scored"], losses, 0).sum()
     count = jnp.maximum(batch["scored"].sum(), 1)
+    if adds_balance:
+        return total / count + BALANCE_COEFFICIENT * balance, {"balance": balance}
     return total / count
 
 

@@ -26,12 +26,13 @@ class Transformer(Handler):
     """A language model that scores every possible next token, at every position of a sequence.
 
     Its layers pass only one array to each other. A layer that needs more holds an `fx.Ask`, which
-    the Transformer answers. There are four answers:
+    the Transformer answers. There are five answers:
 
     - "embedding" is the table of token vectors.
     - "slots" is the index of each token in the text, counting the padding.
     - "positions" is the index of each token in the text, not counting the padding.
     - "mask" says which tokens each token may attend to.
+    - "padding_mask" says which tokens are real. It is None if the call was given none.
 
     Attributes:
         embedding: The table of token vectors, `[vocab, width]`. It is stored here so that `embed`
@@ -125,8 +126,8 @@ class Transformer(Handler):
 
     def _answers_to_asks(
         self, tokens: Int[Array, "*batch seq"], padding_mask: Bool[Array, "*batch seq"] | None
-    ) -> dict[str, Array]:
-        """Returns the answer to each of the four Asks, under the name of the Ask."""
+    ) -> dict[str, Array | None]:
+        """Returns the answer to each of the five Asks, under the name of the Ask."""
         length = tokens.shape[-1]
         if self.cursor is None:
             slots = jnp.arange(length)  # [query]
@@ -144,7 +145,13 @@ class Transformer(Handler):
 
         # A token's position is the number of real tokens before it.
         positions = jnp.maximum(mask.sum(axis=-1) - 1, 0)  # [..., query]
-        return {"embedding": self.embedding, "slots": slots, "positions": positions, "mask": mask}
+        return {
+            "embedding": self.embedding,
+            "slots": slots,
+            "positions": positions,
+            "mask": mask,
+            "padding_mask": None if padding_mask is None else is_real,
+        }
 
     def _checked_tokens(self, tokens: ArrayLike) -> Int[Array, "*batch seq"]:
         """Returns the tokens as an array, or raises an error if this model can't read them."""
@@ -152,11 +159,11 @@ class Transformer(Handler):
         return checked_tokens(self, tokens, vocab=vocab, context=self.config.context)
 
     def serves(self, request: Ask) -> bool:
-        """Returns whether an Ask is one of the four that a Transformer answers.
+        """Returns whether an Ask is one of the five that a Transformer answers.
 
         Any other Ask is left to a handler around the model.
         """
-        return request.name in ("embedding", "slots", "positions", "mask")
+        return request.name in ("embedding", "slots", "positions", "mask", "padding_mask")
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         """Returns the names of the axes of the embedding and of the logits."""

@@ -89,6 +89,7 @@ class Frozen(Wrapper):
     """
 
     supports_kv_cache = True
+    _changes_only_weights = True
     _hidden = Hidden.FROM_LAYERS
 
     held: tuple[str, ...] = static()

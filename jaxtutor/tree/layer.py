@@ -5,7 +5,7 @@ Edits and effect handlers are wrappers. That is why these classes are here, and 
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import jax
 
@@ -80,6 +80,9 @@ class Wrapper(Layer, interop.PassesForItsBody):
 
     wraps = "body"
     body: Callable[..., Any]
+
+    _changes_only_weights: ClassVar[bool] = False
+    """Whether this wrapper neither reads nor replaces its body's activations."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxtutor.data.batch_format import count_rows
+from jaxtutor.nn.balance import has_balance_loss
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.training.loss_checks import accumulation, statistics
 from jaxtutor.training.loss_checks.loss_trace import LossTrace
@@ -29,7 +30,8 @@ def check_loss(step: TrainingStep, batch: Any) -> TrainingStep:
     """
     arrays = step.arrays
     if step.loss is next_token_loss and runs_only_our_code(arrays.original):
-        return step
+        metric_names = ("balance",) if has_balance_loss(arrays.original) else ()
+        return dataclasses.replace(step, metric_names=metric_names)
 
     def loss_output(model_arrays: ArraysByPath, microbatch: Any, key: jax.Array) -> LossOutput:
         microbatch = cast_floats(microbatch, step.dtype)
