@@ -7,7 +7,7 @@ adapter, and the weight stays as it is.
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from jaxtutor import nn
 from jaxtutor.effects.random import as_key
 from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.nn.stack import stacks_above
+from jaxtutor.surgery.lora_base import ModelSource, known_source
 from jaxtutor.surgery.lora_layer import LoRA
 from jaxtutor.tree.freezing import Frozen, freeze_arrays, nearest_layer_of
 from jaxtutor.tree.interop.variables import variable_classes
@@ -44,7 +45,8 @@ def lora(
 ) -> Model:
     """Returns a copy of the model with a low-rank adapter on some of its weights.
 
-    Until the adapters are trained, the copy computes the same as the model.
+    Until the adapters are trained, the copy computes the same as the model. When its last adapter
+    is merged or removed, the parameters that were frozen here become trainable again.
 
     Args:
         model: Any model whose layers are callable pytrees.
@@ -72,18 +74,35 @@ def lora(
         message = "Adapters are plain arrays: train them with jax.grad and optax."
         warnings.warn(message, stacklevel=2)
 
+    weight_keys = jax.random.split(as_key(key), len(weights))
+    adapters = {
+        weight: _new_adapter(weight, rank, multiplier, part_indices, weight_key)
+        for weight, weight_key in zip(weights, weight_keys, strict=True)
+    }
+    return with_adapters(model, adapters, base=recorded_source(model), freeze=freeze)
+
+
+def with_adapters(
+    model: Model, adapters: Mapping[Place, LoRA], *, base: ModelSource | None, freeze: bool
+) -> Model:
+    """Returns a copy of the model with an adapter on each of some weights.
+
+    Args:
+        model: Any model.
+        adapters: The adapter for each weight, as `unattached_adapter` makes it.
+        base: Where the model was loaded from, or None.
+        freeze: Whether to freeze all parameters other than adapters.
+    """
     # An adapter wraps the layer that holds its weight. One layer may hold several weights.
     layers = []
-    adapters: dict[Address, list[LoRA]] = defaultdict(list)
-    weight_keys = jax.random.split(as_key(key), len(weights))
-    for weight, weight_key in zip(weights, weight_keys, strict=True):
+    adapters_by_layer: dict[Address, list[LoRA]] = defaultdict(list)
+    for weight, adapter in adapters.items():
         layer, target = nearest_layer_of(weight)
         layers.append(layer)
-        adapter = _new_adapter(weight, target, rank, multiplier, part_indices, weight_key)
-        adapters[layer.address].append(adapter)
+        adapters_by_layer[layer.address].append(with_fields(adapter, target=target, base=base))
 
     def wrap(place: Place, layer: Any) -> Any:
-        for adapter in adapters[place.address]:
+        for adapter in adapters_by_layer[place.address]:
             layer = with_fields(adapter, body=layer)
         return layer
 
@@ -91,6 +110,21 @@ def lora(
     if freeze:
         model = freeze_arrays(model, _base_parameters(model), until_merged=True)
     return model
+
+
+def unattached_adapter(weight: Place, down: Array, up: Array, multiplier: float) -> LoRA:
+    """Returns an adapter for a weight, from a `[rank, inputs]` and an `[outputs, rank]` matrix."""
+    names = _matrix_axis_names(weight) or ()
+    first_input_axis = _first_input_axis(weight)
+    rank = len(down)
+    return LoRA(
+        body=nn.Identity(),
+        down=down.reshape(rank, *weight.node.shape[first_input_axis:]),
+        up=up.reshape(*weight.node.shape[:first_input_axis], rank),
+        target="",
+        multiplier=multiplier,
+        names=(names[:first_input_axis], names[first_input_axis:]),
+    )
 
 
 def merge_lora(model: Model) -> Model:
@@ -144,6 +178,14 @@ def takes_adapter(weight: Place) -> bool:
     return _matrix_axis_names(weight) is not None and weight.node.size > 0 and not is_too_narrow
 
 
+def recorded_source(model: Any) -> ModelSource | None:
+    """Returns where a model was loaded from, if its adapters or this process know that."""
+    for place in Place(model).walk():
+        if isinstance(place.node, LoRA) and place.node.base is not None:
+            return place.node.base
+    return known_source(model)
+
+
 def _matrix_axis_names(weight: Place) -> tuple[str, ...] | None:
     """Returns the names of a weight's own axes, or None if it is not known to be a matrix."""
     names = axis_names(weight) or ("out", "in")
@@ -171,13 +213,12 @@ def _weights_at(model: Any, where: Where) -> list[Place]:
 
 def _new_adapter(
     weight: Place,
-    target: str,
     rank: int,
     multiplier: float,
     parts: tuple[int, ...] | None,
     key: Array,
 ) -> LoRA:
-    """Returns an adapter for a weight. Its `up` is zero, and its body has yet to be set."""
+    """Returns an adapter for a weight. Its `up` is zero, and it has no body or target yet."""
     stack_shape = stacks_above(weight)
     shape = weight.node.shape[len(stack_shape) :]
     names = _matrix_axis_names(weight)
@@ -204,7 +245,7 @@ def _new_adapter(
         body=nn.Identity(),
         down=jax.random.normal(key, (*stack_shape, rank, *input_shape), dtype) * std,
         up=jnp.zeros((*stack_shape, *output_shape, rank), dtype),
-        target=target,
+        target="",
         multiplier=multiplier,
         names=(names[:first_input_axis], names[first_input_axis:]),
         parts=parts,

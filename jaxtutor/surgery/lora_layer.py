@@ -10,10 +10,12 @@ from jaxtyping import Array
 from jaxtutor import nn
 from jaxtutor.nn.input_checks import check_input
 from jaxtutor.nn.precision import at_least_float32
+from jaxtutor.surgery.lora_base import ModelSource
 from jaxtutor.tree import patterns
 from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.freezing import Frozen
+from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.seen_class import Hidden
@@ -34,6 +36,8 @@ class LoRA(nn.Wrapper):
         names: The names of the weight's output axes, and the names of its input axes.
         parts: The indices along the weight's first axis that are adapted, or None for all. `up`
             holds only these parts.
+        base: Where the adapted model was loaded from, if that is known. `jt.save_pretrained` names
+            it as the adapter's base.
     """
 
     supports_kv_cache = True
@@ -46,6 +50,7 @@ class LoRA(nn.Wrapper):
     multiplier: float = nn.static()
     names: tuple[tuple[str, ...], tuple[str, ...]] = nn.static()
     parts: tuple[int, ...] | None = nn.static(default=None)
+    base: ModelSource | None = nn.static(default=None, repr=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Returns the output that the body would give with the changed weight."""
@@ -80,6 +85,17 @@ class LoRA(nn.Wrapper):
         if is_array(self.up):
             return f"rank {self.up.shape[-1]} adapter on {self.target}"
         return f"adapter on {self.target}"  # a tree such as an optax mask holds no arrays
+
+    @classmethod
+    def _after_removal(cls, tree: Any) -> Any:
+        """Unfreezes what `jt.lora` froze, in each model of the tree that has no adapter left."""
+        unneeded = []
+        for model in _outermost_layers(Place(tree)):
+            places = list(model.walk())
+            if not any(isinstance(place.node, LoRA) for place in places):
+                frozen = [place for place in places if isinstance(place.node, Frozen)]
+                unneeded += [place for place in frozen if place.node.until_merged]
+        return rewrite(tree, unneeded, lambda _, frozen: frozen.body)
 
     def _plain_linear(self) -> nn.Linear | None:
         """Returns the `nn.Linear` inside, if only LoRA and Frozen wrappers are around it."""
@@ -168,6 +184,13 @@ class LoRA(nn.Wrapper):
         up_matrix = self._up_for_all_parts(weight).reshape(*stack_shape, -1, rank)
         down_matrix = self.down.reshape(*stack_shape, rank, -1)
         return (self.multiplier * up_matrix @ down_matrix).reshape(weight.shape)
+
+
+def _outermost_layers(top: Place) -> list[Place]:
+    """Returns the models in a tree, which may be one model or a container of several."""
+    if is_callable(top.node):
+        return [top]
+    return [layer for child in top.children() for layer in _outermost_layers(child)]
 
 
 def _rounding_keeps_change(rounded: Array, exact: Array, change: Array) -> bool:

@@ -93,6 +93,11 @@ class Wrapper(Layer, interop.PassesForItsBody):
         """Returns whether to remove this wrapper too, when the wrapper inside it is removed."""
         return False
 
+    @classmethod
+    def _after_removal(cls, tree: Any) -> Any:
+        """Returns a tree that has lost wrappers of this class, without what only they needed."""
+        return tree
+
     def _body_for(self, attribute: str) -> Any:
         """Returns the body to read an attribute from, with any change that this wrapper makes."""
         return self.body

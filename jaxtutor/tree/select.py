@@ -255,7 +255,12 @@ class Selection:
                 return getattr(node, node.wraps)
             return _replacement_for_deleted(place, node)
 
-        return edited(self._tree, to_unwrap + to_delete, replace)
+        tree = edited(self._tree, to_unwrap + to_delete, replace)
+        removed = [*to_unwrap, *(below for place in to_delete for below in place.walk())]
+        for kind in dict.fromkeys(type(place.node) for place in removed):
+            if issubclass(kind, Wrapper):
+                tree = kind._after_removal(tree)
+        return tree
 
     def _with_places(
         self, places: list[Place], expects_one: bool = False, by_type: bool = False

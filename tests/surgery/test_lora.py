@@ -118,3 +118,19 @@ def test_small_updates_add_up_in_a_bfloat16_model(model):
     scale = jt.train(tuned, data, steps=100, optimizer=nudge).model.norm.scale
     assert scale.dtype == jnp.bfloat16
     close(np.float32(scale), np.float32(half.norm.scale) + 0.1, atol=0.01)
+
+
+def test_removing_the_last_adapter_unfreezes_what_lora_froze(model):
+    mine = jt.freeze(model, "norm")
+    tuned = jt.lora(mine, ["embedding", QKV], 2, key=KEY)
+    one_left = jt.select(tuned, f"{QKV}@LoRA").remove()
+    assert jt.count_params(one_left, trainable=True) == 2 * (50 + 16)
+    assert not jt.diff(mine, jt.select(one_left, LoRA).remove())
+    assert not jt.diff(mine, jt.select(tuned, "**@LoRA").remove())
+
+
+def test_only_the_model_that_lost_its_adapters_is_unfrozen(model):
+    tuned = jt.lora(model, QKV, 2, key=KEY)
+    pair = jt.select({"a": tuned, "b": tuned}, "a.blocks.1").remove()
+    assert jt.count_params(pair["a"], trainable=True) == jt.count_params(pair["a"])
+    assert not jt.diff(tuned, pair["b"])
