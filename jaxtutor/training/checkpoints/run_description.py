@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxtutor.data.batches import TextBatches, TrainingBatches
+from jaxtutor.surgery.lora_base import ModelSource
 from jaxtutor.training.model_arrays import ModelArrays
 from jaxtutor.training.objective import LossFunction
 from jaxtutor.tree.arrays import is_array
@@ -152,6 +153,8 @@ def refuse_changes(changes: list[str], folder: Path) -> None:
 
 def _setting_as_text(name: str, value: object) -> dict[str, str]:
     """Returns one entry for a setting, or one for each field if it is a dataclass."""
+    if isinstance(value, ModelSource):  # a base model that has moved is still the same model
+        return {}
     if not dataclasses.is_dataclass(value) or isinstance(value, type):
         return {name: _stable_text(value)}
     return {
