@@ -12,7 +12,7 @@ dependencies:
   - jax>=0.10
   - jaxlib>=0.10
   - jaxtyping>=0.3
-  - jinja2>=3.1.4
+  - jinja2>=3.1.6
   - jupyterlab>=4.4
   - jupytext>=1.17
   - matplotlib-base>=3.9

@@ -6,12 +6,14 @@ extra ids are called unused ids, and they decode as "�".
 
 import dataclasses
 import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxtutor.data.chat.encoder import ChatEncoder
 from jaxtutor.data.errors import ArgumentAdvice
 from jaxtutor.tree.registry import saveable
 
@@ -156,6 +158,9 @@ class PretrainedTokenizer:
 
     Attributes:
         json: The content of the tokenizer's `tokenizer.json` file.
+        chat_template: The Jinja text that says how the model's conversations are written, or None.
+        special_tokens: The spelling of each named special token, as in `{"eos_token": "</s>"}`.
+        other_chat_templates: Any further templates, by name. "tool_use" is used with `tools`.
 
     >>> tokenizer = jt.TextData.from_text("the cat sat " * 50, "bpe", vocab_size=300).tokenizer
     >>> [tokenizer.decode(token) for token in tokenizer.encode(" the cat")]
@@ -163,6 +168,9 @@ class PretrainedTokenizer:
     """
 
     json: bytes = dataclasses.field(repr=False)
+    chat_template: str | None = None
+    special_tokens: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
+    other_chat_templates: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
 
     @property
     def vocab_size(self) -> int:
@@ -200,6 +208,41 @@ class PretrainedTokenizer:
         tokens = [self._backend.id_to_token(token) or _REPLACEMENT_CHARACTER for token in id_list]
         decoder = self._backend.decoder
         return " ".join(tokens) if decoder is None else decoder.decode(tokens)
+
+    def chat(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        *,
+        add_generation_prompt: bool = True,
+        **variables: Any,
+    ) -> list[int]:
+        """Turns a conversation into token ids, in the form that the model was trained on.
+
+        If a message holds the spelling of a special token, that stays ordinary text.
+
+        Args:
+            messages: The turns so far. Each is a dict with a "role", such as "system", "user" or
+                "assistant", and a "content".
+            add_generation_prompt: Whether to end with the opening of the assistant's next turn.
+            **variables: Values for the model's template, such as `tools` or `enable_thinking`.
+
+        Returns:
+            The ids, ready for `jt.generate`.
+
+        >>> _, tokenizer = jt.load_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+        >>> ids = tokenizer.chat([{"role": "user", "content": "Hi"}])
+        >>> tokenizer.decode(ids[-10:])
+        '<|im_start|>user\\nHi<|im_end|>\\n<|im_start|>assistant\\n'
+        """
+        encoder = self._chat_encoder
+        checked_messages, checked_variables = encoder.checked(messages, variables)
+        text = encoder.write(checked_messages, checked_variables, add_generation_prompt)
+        return encoder.encode(text).ids
+
+    @functools.cached_property
+    def _chat_encoder(self) -> ChatEncoder:
+        templates = {**self.other_chat_templates, "default": self.chat_template}
+        return ChatEncoder(self._backend, templates, self.special_tokens)
 
     @classmethod
     def _from_file(cls, path: Path) -> Self:

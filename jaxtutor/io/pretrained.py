@@ -15,6 +15,7 @@ from jaxtutor.data.tokenizers import PretrainedTokenizer
 from jaxtutor.io.config_options import read_end_tokens
 from jaxtutor.io.families import read_config
 from jaxtutor.io.hub import PretrainedFiles
+from jaxtutor.io.tokenizer_files import read_tokenizer
 from jaxtutor.io.weights import read_weights
 from jaxtutor.transformer.known_tokenizers import remember_tokenizer
 from jaxtutor.transformer.model import Transformer
@@ -121,7 +122,7 @@ def _read_end_tokens(files: PretrainedFiles, config_path: Path, vocab: int) -> t
 
 def _load_tokenizer(files: PretrainedFiles) -> PretrainedTokenizer | None:
     if path := files.get_optional("tokenizer.json"):
-        return PretrainedTokenizer._from_file(path)
+        return read_tokenizer(path, files)
     where = " in the cache, and the hub is out of reach" if files.is_offline else ""
     warnings.warn(
         f"{files.source} has no tokenizer.json{where}, so the tokenizer is None.", stacklevel=3
