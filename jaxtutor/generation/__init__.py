@@ -1,6 +1,7 @@
-"""Generates text from a transformer, one token after another.
+"""Generates text from a model, one token after another.
 
-Start at generate.py. The files of this folder use these words:
+Start at generate.py. It hands a `jt.Transformer` to continuation.py, and any other model to
+plain_loop.py. The files of this folder use these words:
 
 - A KV cache keeps the keys and values of earlier tokens, so that each step reads one new token.
 - A slot is the room for one token in that cache.

@@ -1,4 +1,4 @@
-"""Runs the loop of generation. It decides whether to use a KV cache, and calls the steps."""
+"""Runs the loop of generation for a Transformer, and decides whether to use a KV cache."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +17,7 @@ from jaxtutor.generation.patches import (
     has_patch_for_each_prompt,
     with_patches_tied_to_prompt,
 )
-from jaxtutor.generation.sampler import NAN_TOKEN
+from jaxtutor.generation.sampler import check_for_nan
 from jaxtutor.generation.token_arrays import (
     TokenArray,
     extend_to,
@@ -49,7 +49,7 @@ _MOST_LENGTHS_WITH_WEIGHTS = 32
 
 
 class Continuation:
-    """The job of continuing one prompt, or one batch of prompts.
+    """The job of continuing one prompt, or one batch of prompts, with a `jt.Transformer`.
 
     The constructor checks the prompts and examines the model. No token is computed until
     `all_tokens` or `tokens_as_they_come` is used.
@@ -65,18 +65,18 @@ class Continuation:
     ) -> None:
         transformer = require_transformer(options.model)
         self._options = options
-        self._context = transformer.config.context
+        self._context = options.context or transformer.config.context
+        options.check_stop_tokens(vocab=transformer.embedding.shape[-2])
 
-        will_slide = options.slide and np.ndim(ids) > 0 and not self._fits(np.shape(ids)[-1])
+        will_slide = options.slide and np.ndim(ids) > 0 and not options.fits(np.shape(ids)[-1])
         if will_slide:
-            ids = self._latest_that_fit(to_numpy_if_possible(ids))
+            ids = self._options.latest_that_fit(to_numpy_if_possible(ids))
             if padding_mask is not None:
-                padding_mask = self._latest_that_fit(to_numpy_if_possible(padding_mask))
+                padding_mask = self._options.latest_that_fit(to_numpy_if_possible(padding_mask))
         self._prompt = to_numpy_if_possible(transformer._checked_tokens(ids))
         self._prompt_length = self._prompt.shape[-1]
         self._padding_mask = _checked_left_padding(transformer, padding_mask, self._prompt)
-        if not options.slide:
-            self._check_fits()
+        options.check_fits(self._prompt_length)
 
         self._model = with_patches_tied_to_prompt(options.model, self._prompt_length, will_slide)
         self._sensitive_layers: list[SensitiveLayer] = []
@@ -102,9 +102,9 @@ class Continuation:
 
     def all_tokens(self) -> TokenArray:
         """Generates all the new tokens, and returns them as `[..., new]`."""
-        return join_tokens(list(self.tokens_as_they_come()))
+        return join_tokens(list(self.tokens_as_they_come(_TOKENS_PER_CALL)))
 
-    def tokens_as_they_come(self, tokens_per_call: int = _TOKENS_PER_CALL) -> Iterator[TokenArray]:
+    def tokens_as_they_come(self, tokens_per_call: int = 1) -> Iterator[TokenArray]:
         """Yields the new tokens in arrays of `[..., new]`, each with at most `tokens_per_call`."""
         if self._options.max_new_tokens == 0:
             yield np.zeros((*self._prompt.shape[:-1], 0), np.int32)
@@ -113,11 +113,11 @@ class Continuation:
         text = self._prompt
         token_count = 0
         for new_tokens in self._tokens_with_cache(tokens_per_call):
-            _check_for_nan(new_tokens)
+            check_for_nan(new_tokens)
             yield new_tokens
-            text = self._latest_that_fit(join_tokens([text, new_tokens]))
+            text = self._options.latest_that_fit(join_tokens([text, new_tokens]))
             token_count += new_tokens.shape[-1]
-            if self._all_have_ended(text):
+            if self._options.sampler.all_have_ended(text):
                 return
         if token_count < self._options.max_new_tokens:
             yield from self._tokens_without_cache(text, token_count)
@@ -190,11 +190,11 @@ class Continuation:
                 self._options.key,
             )
             new_token = to_numpy_if_possible(result)
-            _check_for_nan(new_token)
+            check_for_nan(new_token)
             yield new_token
-            text = self._latest_that_fit(join_tokens([text, new_token]))
+            text = self._options.latest_that_fit(join_tokens([text, new_token]))
             token_count += 1
-            if self._all_have_ended(text):
+            if self._options.sampler.all_have_ended(text):
                 return
 
     def _rerun_function(self) -> Callable[..., jax.Array]:
@@ -237,37 +237,12 @@ class Continuation:
         if self._padding_mask is None:
             return None
         mask = extend_to(self._padding_mask, self._prompt_length + token_count, True)
-        return extend_to(self._latest_that_fit(mask), length_with_filler, True)
-
-    def _fits(self, prompt_length: int) -> bool:
-        """Returns whether a prompt of this length and all the new tokens fit in the context."""
-        tokens_read = prompt_length + self._options.max_new_tokens - 1  # the last is never read
-        return tokens_read <= self._context
-
-    def _check_fits(self) -> None:
-        if self._fits(self._prompt_length):
-            return
-        wanted = self._options.max_new_tokens
-        raise ValueError(
-            f"{self._prompt_length} prompt tokens and {wanted} new ones make "
-            f"{self._prompt_length + wanted}, but the model's context is {self._context}. Ask for "
-            "fewer, or pass slide=True to let the model forget the oldest."
-        )
-
-    def _latest_that_fit(self, tokens: TokenArray) -> TokenArray:
-        """Drops the oldest positions of tokens or of a mask, if the context can't hold them all."""
-        return tokens[..., -self._context :]
+        return extend_to(self._options.latest_that_fit(mask), length_with_filler, True)
 
     def _rounded_up(self, length: int, at_least: int) -> int:
         """Rounds a length up to a power of two, but never beyond the context."""
         power_of_two = 1 << (length - 1).bit_length()
         return min(max(power_of_two, at_least), self._context)
-
-    def _all_have_ended(self, text: TokenArray) -> bool:
-        """Returns whether the last token of every text is known to end it."""
-        if is_tracer(text):
-            return False
-        return bool(self._options.sampler.ends_text(text[..., -1]).all())
 
 
 def _checked_left_padding(
@@ -289,10 +264,3 @@ def _prepared_for_cache(model: Any) -> Any:
         # The caller may be inside `jax.grad`, which can't go back through the loop of `decode`.
         model = select(model, jax.Array).apply(jax.lax.stop_gradient)
     return model
-
-
-def _check_for_nan(tokens: TokenArray) -> None:
-    if not is_tracer(tokens) and (tokens == NAN_TOKEN).any():
-        raise FloatingPointError(
-            "The model's logits are NaN. jt.find_nan(model, ids) finds the layer."
-        )

@@ -72,7 +72,7 @@ def prefill(
     # tokens twice, so a model that has one reads the whole prompt at once.
     chunk_length = full_length if state_values(model) else min(full_length, _CHUNK_LENGTH)
     model = cached(model, prompt[..., :chunk_length], is_real)
-    model_key, sampler_key = _keys_for_token(key, 0)
+    model_key, sampler_key = keys_for_token(key, 0)
 
     def read_chunk(index: Array | int, state: DecodeState | None) -> DecodeState:
         start = jnp.minimum(index * chunk_length, full_length - chunk_length)
@@ -127,7 +127,7 @@ def decode(
         return wants_more & ~all_have_ended
 
     def add_token(state: DecodeState) -> DecodeState:
-        model_key, sampler_key = _keys_for_token(key, state.token_count)
+        model_key, sampler_key = keys_for_token(key, state.token_count)
         current = with_state_values(model, state.state_values)
         stateful = with_effects_handled(current, model_key, return_state=True)
         latest = state.latest_token()  # [..., 1]
@@ -160,7 +160,7 @@ def rerun(
         sampler: The rules for choosing a token.
         key: The random key of the whole generation.
     """
-    model_key, sampler_key = _keys_for_token(key, token_count)
+    model_key, sampler_key = keys_for_token(key, token_count)
     model = with_effects_handled(Provide(model, {TEXT_LENGTH: length}), model_key)
     output = model(text) if padding_mask is None else model(text, padding_mask)
     logits = KeepPosition(length - 1)(only_logits(output))  # [..., 1, vocab]
@@ -201,7 +201,7 @@ def _unembedding_one_position(model: Any, keep_position: KeepPosition) -> Any:
     return select(model, Transformer).apply(edit_unembed, resize=True)
 
 
-def _keys_for_token(key: Array, token_number: Array | int) -> Array:
+def keys_for_token(key: Array, token_number: Array | int) -> Array:
     """Returns a key for the model and a key for the sampler, to make one new token with.
 
     They depend only on the token's number, so the draws are the same with and without a cache.

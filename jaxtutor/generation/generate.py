@@ -19,8 +19,10 @@ from jaxtutor.data.tokenizers import (
 )
 from jaxtutor.generation.continuation import Continuation
 from jaxtutor.generation.options import GenerationOptions
+from jaxtutor.generation.plain_loop import PlainLoop, without_padding
 from jaxtutor.generation.sampler import Sampler, StopTokens
 from jaxtutor.generation.token_arrays import TokenArray
+from jaxtutor.transformer.model import find_transformer
 from jaxtutor.transformer.padding import pad
 from jaxtutor.tree.node import with_fields
 
@@ -36,20 +38,24 @@ def generate(
     top_k: int | None = None,
     top_p: float | None = None,
     stop: StopTokens = None,
+    end_tokens: StopTokens = None,
     key: Array | None = None,
     padding_mask: ArrayLike | None = None,
+    context: int | None = None,
     slide: bool = False,
     cache: bool | None = None,
 ) -> Int[Array, "*batch new"]:
     """Generates the tokens that follow a prompt, or each of several prompts. Dropout is off.
 
-    With a KV cache, the layers see only one new token at a time. That would change the effect of
-    an edit such as "set position 0 to zero". So your own layers and functions are examined first,
-    unless their class sets `supports_kv_cache = True`. If one of them may count, pick or mix
-    positions, the model is rerun on the whole text for each token, which is slower.
+    A `jt.Transformer` uses a KV cache, so its layers see only one new token at a time. That would
+    change the effect of an edit such as "set position 0 to zero". So your own layers and functions
+    are examined first, unless their class sets `supports_kv_cache = True`. If one of them may
+    count, pick or mix positions, the model is rerun on the whole text for each token, which is
+    slower. Any other model is always rerun in that way.
 
     Args:
-        model: A `jt.Transformer`, which may be edited.
+        model: A `jt.Transformer`, which may be edited, or any other model or function from tokens
+            to logits. It may take `[seq]`, `[batch, seq]` or both.
         ids: The token ids of one prompt, or a list of prompts, whose lengths may differ.
         max_new_tokens: The largest number of tokens to add.
         temperature: The number that the logits are divided by before each token is drawn. At 0,
@@ -59,8 +65,12 @@ def generate(
             drawn. It is applied after `top_k`.
         stop: The id of a token that ends a text, or several such ids. A text that has ended
             repeats its stop token until the rest of its batch has ended too.
+        end_tokens: The tokens with which the model itself ends a text. They work like `stop`, and
+            together with it. The default is `model.config.end_tokens`, and `()` switches them off.
         key: The random key for the draws. The default is `jax.random.key(0)`.
         padding_mask: The padding mask, if the prompts come from `jt.pad`.
+        context: The largest number of tokens that the model reads at once. The default is a
+            Transformer's own context, and no limit for any other model.
         slide: If true, a text may outgrow the model's context, and the model then sees only the
             latest tokens that fit. If false, asking for so many tokens is an error.
         cache: True always uses the KV cache, and skips the examination. False never uses it. The
@@ -73,8 +83,12 @@ def generate(
     (2, 5)
     """
     sampler = Sampler.of(temperature, top_k, top_p, stop)
-    options = GenerationOptions.checked(model, max_new_tokens, sampler, key, slide, cache)
-    if padding_mask is None and _have_unequal_lengths(ids):
+    options = GenerationOptions.checked(
+        model, max_new_tokens, sampler, key, slide, cache, context=context, end_tokens=end_tokens
+    )
+    if find_transformer(options.model) is None:
+        new_tokens = _continue_with_any_model(options, ids, padding_mask)
+    elif padding_mask is None and _have_unequal_lengths(ids):
         new_tokens = _continue_unequal_prompts(options, ids)
     else:
         new_tokens = Continuation(options, ids, padding_mask).all_tokens()
@@ -88,6 +102,21 @@ def _have_unequal_lengths(prompts: Any) -> bool:
         return False
     shapes = {np.shape(prompt) for prompt in prompts}
     return len(shapes) > 1
+
+
+def _continue_with_any_model(
+    options: GenerationOptions, ids: Any, padding_mask: ArrayLike | None
+) -> TokenArray:
+    """Continues prompts with a model that is not a Transformer, and so must not see padding."""
+    if padding_mask is not None:
+        new_tokens = _continue_with_any_model(options, without_padding(ids, padding_mask), None)
+        return new_tokens.reshape(*np.shape(ids)[:-1], new_tokens.shape[-1])
+    if not _have_unequal_lengths(ids):
+        return PlainLoop(options, ids).all_tokens()
+    if any(np.ndim(prompt) != 1 for prompt in ids):
+        raise ValueError("Each of several prompts must be a list of token ids.")
+    # Each stays a batch, as the user gave it. PlainLoop drops that axis if the model takes none.
+    return _continue_one_at_a_time(options, [[prompt] for prompt in ids])
 
 
 def _continue_unequal_prompts(
@@ -114,11 +143,18 @@ def _continue_one_at_a_time(options: GenerationOptions, prompts: Sequence[Any]) 
     texts = []
     for row, prompt in enumerate(prompts):
         own_options = dataclasses.replace(options, key=jax.random.fold_in(options.key, row))
-        texts.append(Continuation(own_options, prompt, None).all_tokens().ravel())
+        texts.append(_job_for(own_options, prompt).all_tokens().ravel())
 
     # A text that ended early repeats its last token, which is the stop token.
     columns = np.arange(max(len(text) for text in texts))
     return jnp.stack([text[np.minimum(columns, len(text) - 1)] for text in texts])
+
+
+def _job_for(options: GenerationOptions, ids: Any) -> Continuation | PlainLoop:
+    """Returns the job of continuing prompts that have no padding."""
+    if find_transformer(options.model) is None:
+        return PlainLoop(options, ids)
+    return Continuation(options, ids, None)
 
 
 def stream(
@@ -131,7 +167,9 @@ def stream(
     top_k: int | None = None,
     top_p: float | None = None,
     stop: StopTokens = None,
+    end_tokens: StopTokens = None,
     key: Array | None = None,
+    context: int | None = None,
     slide: bool = False,
     cache: bool | None = None,
 ) -> Iterator[str]:
@@ -141,7 +179,7 @@ def stream(
     with `end=""` and `flush=True`.
 
     Args:
-        model: A `jt.Transformer`, which may be edited.
+        model: As for `jt.generate`.
         tokenizer: The model's tokenizer.
         prompt: The text to continue. The tokenizer adds any special tokens that the model expects.
         max_new_tokens: The largest number of tokens to add.
@@ -149,7 +187,9 @@ def stream(
         top_k: As for `jt.generate`.
         top_p: As for `jt.generate`.
         stop: The id of a token that ends the text, or several such ids.
+        end_tokens: As for `jt.generate`.
         key: As for `jt.generate`.
+        context: As for `jt.generate`.
         slide: As for `jt.generate`.
         cache: As for `jt.generate`.
 
@@ -171,17 +211,18 @@ def stream(
     # trust only our own tokenizers here: other libraries leave some tokens out of `vocab_size`.
     if isinstance(tokenizer, CharTokenizer | ByteTokenizer | PretrainedTokenizer):
         sampler = with_fields(sampler, vocab=tokenizer.vocab_size)
-    options = GenerationOptions.checked(model, max_new_tokens, sampler, key, slide, cache)
-    continuation = Continuation(options, ids, None)
-    tokens = _tokens_to_show(continuation, sampler, special_ids(tokenizer))
+    options = GenerationOptions.checked(
+        model, max_new_tokens, sampler, key, slide, cache, context=context, end_tokens=end_tokens
+    )
+    tokens = _tokens_to_show(_job_for(options, ids), options.sampler, special_ids(tokenizer))
     return _decode_as_they_come(tokens, tokenizer, ids)
 
 
 def _tokens_to_show(
-    continuation: Continuation, sampler: Sampler, special_tokens: Container[int]
+    job: Continuation | PlainLoop, sampler: Sampler, special_tokens: Container[int]
 ) -> Iterator[int]:
     """Yields the new tokens one at a time, except for special tokens and the stop token."""
-    for new_tokens in continuation.tokens_as_they_come(tokens_per_call=1):
+    for new_tokens in job.tokens_as_they_come():
         for token in new_tokens:
             if not sampler.ends_text(token) and int(token) not in special_tokens:
                 yield int(token)

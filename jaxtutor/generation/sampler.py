@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxtutor.nn.precision import at_least_float32
+from jaxtutor.tree.arrays import is_tracer
 from jaxtutor.tree.node import Node, static
 from jaxtutor.validation import check_count
 
@@ -56,7 +57,7 @@ class Sampler(Node):
         return cls(
             temperature=None if temperature == 0 else np.float32(temperature),
             top_p=None if top_p is None or top_p == 1 else np.float32(top_p),
-            stop=_checked_stop_ids(stop),
+            stop=checked_token_ids("stop", stop),
             top_k=top_k,
         )
 
@@ -80,19 +81,34 @@ class Sampler(Node):
         """Returns, for each token, whether it is a stop token or `NAN_TOKEN`."""
         return (tokens == NAN_TOKEN) | (tokens[..., None] == self.stop).any(axis=-1)
 
+    def all_have_ended(self, text: Array | np.ndarray) -> bool:
+        """Returns whether the last token of every text is known to end it."""
+        return not is_tracer(text) and bool(self.ends_text(text[..., -1]).all())
+
     def next_token(self, latest: Array, logits: Array, key: Array) -> Array:
         """Chooses the token that follows `latest`. A text that has ended repeats its stop token."""
         return jnp.where(self.ends_text(latest), latest, self.pick(logits, key))
 
 
-def _checked_stop_ids(stop: Any) -> Int[np.ndarray, " stop"]:
-    if stop is None:
+def checked_token_ids(name: str, value: Any) -> Int[np.ndarray, " token"]:
+    """Returns the argument `name`, which is one token id, several or None, as an array."""
+    if value is None:
         return np.array([], np.int32)
-    is_collection = isinstance(stop, Iterable) and not hasattr(stop, "shape")
-    ids = np.ravel(list(stop) if is_collection else stop)
+    is_collection = isinstance(value, Iterable) and not hasattr(value, "shape")
+    ids = np.ravel(list(value) if is_collection else value)
     if not all(isinstance(token, numbers.Integral) for token in ids):
-        raise TypeError(f"stop takes token ids, as from tokenizer.encode, not {stop!r}.")
+        raise TypeError(
+            f"{name} takes token ids, as from tokenizer.encode, or () for none, not {value!r}."
+        )
     return np.array(ids, np.int32)
+
+
+def check_for_nan(tokens: Array | np.ndarray) -> None:
+    """Raises a FloatingPointError if any of these tokens is known to come from NaN logits."""
+    if not is_tracer(tokens) and (tokens == NAN_TOKEN).any():
+        raise FloatingPointError(
+            "The model's logits are NaN. jt.find_nan(model, ids) finds the layer."
+        )
 
 
 def _keep_only(is_kept: Array, scores: Array) -> Array:

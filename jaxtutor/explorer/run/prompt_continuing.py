@@ -45,11 +45,13 @@ class _Writer:
         self._settings = settings
         self._slides = slides
         self._upcoming: Iterator[Any] | None = None
+        self._has_ended = False
 
     @property
     def is_done(self) -> bool:
-        """Whether the model has written all its tokens, or has failed."""
-        return self.error is not None or len(self.tokens) >= self._settings["tokenCount"]
+        """Whether the model has written all its tokens, has ended its text, or has failed."""
+        has_all_tokens = len(self.tokens) >= self._settings["tokenCount"]
+        return self.error is not None or self._has_ended or has_all_tokens
 
     def write_token(self) -> None:
         """Draws one more token."""
@@ -60,6 +62,8 @@ class _Writer:
                 self.tokens = []
                 upcoming = self._start()
             self.tokens += next(upcoming).tolist()
+        except StopIteration:  # the last token was one of the model's end tokens
+            self._has_ended = True
         except Exception as error:  # it may be the edits that make the model run, or that break it
             self.error = error_text(error)
         if not self.is_done:  # otherwise the KV cache is freed
