@@ -1,7 +1,7 @@
 """Reads the options of a Hugging Face `config.json` that several model families share."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import jax
 
@@ -30,6 +30,7 @@ _ACTIVATIONS: dict[str, Callable[..., jax.Array]] = {
 # Each of these would change the model's output, so it must be absent or false.
 _UNSUPPORTED_OPTIONS = (
     "add_cross_attention",
+    "per_layer_config",
     "quantization_config",
     "rope_interleaved",
     "scale_attn_by_inverse_layer_idx",
@@ -48,23 +49,13 @@ class SizeSettings(TypedDict):
     tied: bool
 
 
-class RopeSettings(TypedDict):
-    """The arguments of `TransformerConfig` for RoPE, and the context, which RoPE may lengthen."""
-
-    context: int
-    rope_base: float
-    rope_fraction: float
-    rope_stretch: NotRequired[float]
-    rope_band: NotRequired[tuple[float, float]]
-
-
 def check_supported(options: ConfigJson) -> None:
     """Raises a ValueError if the options ask for something that jaxtutor does not implement."""
     for name in _UNSUPPORTED_OPTIONS:
         if options.get(name):
-            raise _not_implemented(name, options[name])
+            raise not_implemented(name, options[name])
     if options.get("is_causal") is False:
-        raise _not_implemented("is_causal", False)
+        raise not_implemented("is_causal", False)
     if "AutoModelForCausalLM" in (options.get("auto_map") or ()):
         raise ValueError("auto_map names the model's own code, which is never run here.")
 
@@ -88,49 +79,6 @@ def read_sizes(options: ConfigJson) -> SizeSettings:
     }
 
 
-def read_rope(options: ConfigJson, *, can_be_partial: bool = False) -> RopeSettings:
-    """Reads the settings of RoPE, the rotary position embedding.
-
-    Args:
-        options: The options of a `config.json`.
-        can_be_partial: Whether the family may rotate only a part of each head.
-    """
-    # transformers 4 spreads these over the file, and transformers 5 keeps them in rope_parameters.
-    rope = {
-        "rope_theta": options.get("rope_theta", 10_000.0),
-        "partial_rotary_factor": options.get("partial_rotary_factor") or 1.0,
-        **(options.get("rope_scaling") or options.get("rope_parameters") or {}),
-    }
-    rope_type = rope.get("rope_type", rope.get("type", "default"))
-    fraction = rope["partial_rotary_factor"]
-    if rope_type not in ("default", "linear", "llama3"):
-        raise _not_implemented("rope_type", rope_type)
-    if nested := {name: value for name, value in rope.items() if isinstance(value, dict)}:
-        raise _not_implemented("rope_parameters", nested)
-    if fraction != 1 and not can_be_partial:
-        raise _not_implemented("partial_rotary_factor", fraction)
-
-    context = options["max_position_embeddings"]
-    original_key = "original_max_position_embeddings"
-    original_context = options.get(original_key) or rope.get(original_key) or context
-    settings: RopeSettings = {
-        "context": context,
-        "rope_base": float(rope["rope_theta"]),
-        "rope_fraction": fraction,
-    }
-    if rope_type == "linear":
-        settings["rope_stretch"] = rope["factor"]
-        # Such a file gives the context before it was stretched. Llama 3's gives it after.
-        settings["context"] = max(context, int(original_context * rope["factor"]))
-    elif rope_type == "llama3":
-        settings["rope_stretch"] = rope["factor"]
-        settings["rope_band"] = (
-            original_context / rope["high_freq_factor"],
-            original_context / rope["low_freq_factor"],
-        )
-    return settings
-
-
 def read_windows(
     options: ConfigJson, slides_by_default: Callable[[int], bool]
 ) -> tuple[int | None, ...]:
@@ -149,7 +97,7 @@ def read_windows(
             for index in range(options["num_hidden_layers"])
         ]
     if unknown := set(layer_types) - set(window_by_type):
-        raise _not_implemented("layer_types", unknown)
+        raise not_implemented("layer_types", unknown)
     return tuple(window_by_type[layer_type] for layer_type in layer_types)
 
 
@@ -171,5 +119,6 @@ def read_end_tokens(options: ConfigJson, vocab: int) -> tuple[int, ...]:
     return tuple(token for token in dict.fromkeys(listed_ids) if 0 <= token < vocab)
 
 
-def _not_implemented(name: str, value: object) -> ValueError:
+def not_implemented(name: str, value: object) -> ValueError:
+    """Returns the error for an option's value that jaxtutor does not implement."""
     return ValueError(f"it sets {name} to {value!r}, which is not implemented.")

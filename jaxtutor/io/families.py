@@ -12,11 +12,13 @@ from jaxtutor.io.config_options import (
     ConfigJson,
     activation_named,
     check_supported,
-    read_rope,
+    not_implemented,
     read_sizes,
     read_windows,
 )
+from jaxtutor.io.rope_options import RopeSettings, read_local_and_global_rope, read_rope
 from jaxtutor.transformer.config import TransformerConfig
+from jaxtutor.validation import check_count
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Family:
         transposed: Whether the blocks' weights are stored as [inputs, outputs].
         heads_first: Whether the joint query, key and value projection is stored as
             [head, part, dim]. A `Transformer` keeps it as [part, head, dim].
+        text_part: For a model that also reads images, the name of its language model in the files.
+        image_parts: The names of such a model's other parts, whose tensors are not read.
     """
 
     make_config: Callable[[ConfigJson], TransformerConfig]
@@ -40,6 +44,8 @@ class Family:
     layer_names: Mapping[str, str]
     transposed: bool = False
     heads_first: bool = False
+    text_part: str | None = None
+    image_parts: tuple[str, ...] = ()
 
 
 def read_config(options: ConfigJson) -> tuple[Family, TransformerConfig]:
@@ -50,12 +56,15 @@ def read_config(options: ConfigJson) -> tuple[Family, TransformerConfig]:
         KeyError: An option that is needed is missing.
     """
     model_type = options.get("model_type")
-    if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise ValueError(
-            f"model_type {model_type!r} is not implemented. These are: {list(FAMILIES)}."
-        )
+    known_types = [*FAMILIES, "gemma3"]
+    if model_type not in known_types:
+        raise ValueError(f"model_type {model_type!r} is not implemented. These are: {known_types}.")
     check_supported(options)
-    family = FAMILIES[model_type]
+    if model_type == "gemma3":
+        family = _GEMMA3_WITH_IMAGES
+        options = _gemma3_text_options(options)
+    else:
+        family = FAMILIES[model_type]
     return family, family.make_config({**family.defaults, **options})
 
 
@@ -91,13 +100,15 @@ def _neox_config(options: ConfigJson) -> TransformerConfig:
     )
 
 
-def _llama_style_config(options: ConfigJson, **differences: Any) -> TransformerConfig:
+def _llama_style_config(
+    options: ConfigJson, rope: RopeSettings | None = None, **differences: Any
+) -> TransformerConfig:
     """Returns a config with RMSNorm, RoPE and a gated MLP. `differences` are further settings."""
     if "activation" not in differences:
         differences["activation"] = activation_named(options.get("hidden_act", "silu"))
     return TransformerConfig(
         **read_sizes(options),
-        **read_rope(options),
+        **(rope or read_rope(options)),
         **differences,
         eps=options.get("rms_norm_eps", 1e-6),
         gated=True,
@@ -121,12 +132,21 @@ def _mistral_config(options: ConfigJson) -> TransformerConfig:
     return _llama_style_config(options, bias=False, window=window)
 
 
+def _qwen_windows(options: ConfigJson) -> tuple[int | None, ...] | None:
+    if not options.get("use_sliding_window"):
+        return None
+    first_sliding = options["max_window_layers"]
+    return read_windows(options, slides_by_default=lambda layer: layer >= first_sliding)
+
+
 def _qwen2_config(options: ConfigJson) -> TransformerConfig:
-    window = None
-    if options.get("use_sliding_window"):
-        first_sliding = options["max_window_layers"]
-        window = read_windows(options, slides_by_default=lambda layer: layer >= first_sliding)
-    return _llama_style_config(options, bias=("qkv",), window=window)
+    return _llama_style_config(options, bias=("qkv",), window=_qwen_windows(options))
+
+
+def _qwen3_config(options: ConfigJson) -> TransformerConfig:
+    return _llama_style_config(
+        options, bias=_attention_biases(options), window=_qwen_windows(options), qk_norm=True
+    )
 
 
 def _gemma_style_config(options: ConfigJson, **differences: Any) -> TransformerConfig:
@@ -157,6 +177,36 @@ def _gemma2_config(options: ConfigJson) -> TransformerConfig:
         score_cap=options.get("attn_logit_softcapping", 50.0),
         logit_cap=options.get("final_logit_softcapping", 30.0),
     )
+
+
+def _gemma3_config(options: ConfigJson) -> TransformerConfig:
+    if options.get("attn_logit_softcapping"):  # transformers stores it, and does not apply it
+        raise not_implemented("attn_logit_softcapping", options["attn_logit_softcapping"])
+    if options["sliding_window"] is None:  # the window is what gives a layer the local RoPE
+        raise not_implemented("sliding_window", None)
+    period = options["sliding_window_pattern"]
+    check_count("sliding_window_pattern", period)
+    return _gemma_style_config(
+        options,
+        rope=read_local_and_global_rope(options),
+        activation=activation_named(options.get("hidden_activation", "gelu_new")),
+        out_norms=True,
+        qk_norm=True,
+        window=read_windows(options, slides_by_default=lambda layer: (layer + 1) % period != 0),
+        score_multiplier=options.get("query_pre_attn_scalar", 256) ** -0.5,
+        logit_cap=options.get("final_logit_softcapping"),
+    )
+
+
+def _gemma3_text_options(options: ConfigJson) -> ConfigJson:
+    """Returns the options of the language model inside a Gemma 3 that also reads images."""
+    text_options = dict(options.get("text_config") or {})
+    check_supported(text_options)
+    if text_options.get("final_logit_softcapping"):  # transformers applies it only in gemma3_text
+        raise not_implemented("final_logit_softcapping", text_options["final_logit_softcapping"])
+    if "tie_word_embeddings" in options:
+        text_options["tie_word_embeddings"] = bool(options["tie_word_embeddings"])
+    return text_options
 
 
 _GPT2_LAYER_NAMES = {
@@ -198,6 +248,12 @@ _GEMMA2_LAYER_NAMES = _LLAMA_LAYER_NAMES | {
     "mlp.norm": "layers.{}.pre_feedforward_layernorm",
     "mlp.out_norm": "layers.{}.post_feedforward_layernorm",
 }
+_QK_NORM_NAMES = {
+    "attention.queries.norm": "layers.{}.self_attn.q_norm",
+    "attention.keys.norm": "layers.{}.self_attn.k_norm",
+}
+_QWEN3_LAYER_NAMES = _LLAMA_LAYER_NAMES | _QK_NORM_NAMES
+_GEMMA3_LAYER_NAMES = _GEMMA2_LAYER_NAMES | _QK_NORM_NAMES
 
 _GPT2_DEFAULTS = {
     "vocab_size": 50257,
@@ -218,8 +274,21 @@ _QWEN2_DEFAULTS = _LLAMA_DEFAULTS | {
     "sliding_window": 4096,
     "max_window_layers": 28,
 }
+_QWEN3_DEFAULTS = _QWEN2_DEFAULTS | {"head_dim": 128, "num_key_value_heads": 32}
 _GEMMA_DEFAULTS = {"tie_word_embeddings": True, "max_position_embeddings": 8192, "head_dim": 256}
 _GEMMA2_DEFAULTS = _GEMMA_DEFAULTS | {"sliding_window": 4096, "num_key_value_heads": 4}
+# Google's files for the models that also read images leave out even some of the sizes.
+_GEMMA3_DEFAULTS = _GEMMA2_DEFAULTS | {
+    "vocab_size": 262208,
+    "hidden_size": 2304,
+    "intermediate_size": 9216,
+    "num_hidden_layers": 26,
+    "num_attention_heads": 8,
+    "max_position_embeddings": 131072,
+    "sliding_window_pattern": 6,
+    "rope_theta": 1_000_000.0,
+    "rope_local_base_freq": 10_000.0,
+}
 
 FAMILIES = {
     "gpt2": Family(
@@ -231,7 +300,16 @@ FAMILIES = {
     "llama": Family(_llama_config, _LLAMA_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
     "mistral": Family(_mistral_config, _MISTRAL_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
     "qwen2": Family(_qwen2_config, _QWEN2_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
+    "qwen3": Family(_qwen3_config, _QWEN3_DEFAULTS, "model.", _QWEN3_LAYER_NAMES),
     "gemma": Family(_gemma_config, _GEMMA_DEFAULTS, "model.", _LLAMA_LAYER_NAMES),
     "gemma2": Family(_gemma2_config, _GEMMA2_DEFAULTS, "model.", _GEMMA2_LAYER_NAMES),
+    "gemma3_text": Family(_gemma3_config, _GEMMA3_DEFAULTS, "model.", _GEMMA3_LAYER_NAMES),
 }
 """The families, by the `model_type` in their `config.json`."""
+
+# This is no family of its own: what is loaded from it is a "gemma3_text" model.
+_GEMMA3_WITH_IMAGES = dataclasses.replace(
+    FAMILIES["gemma3_text"],
+    text_part="language_model",
+    image_parts=("vision_tower", "multi_modal_projector"),
+)

@@ -28,7 +28,7 @@ _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 def load_pretrained(
     source: str | os.PathLike[str], *, dtype: DTypeLike = "float32", revision: str | None = None
 ) -> tuple[Transformer, PretrainedTokenizer | None]:
-    """Loads a pretrained GPT-2, GPT-NeoX, Llama, Mistral, Qwen2, Gemma or Gemma 2 model.
+    """Loads a pretrained model of the GPT-2, GPT-NeoX, Llama, Mistral, Qwen or Gemma families.
 
     A download is kept in the Hugging Face hub's cache, so that it later loads without a network.
 

@@ -114,12 +114,18 @@ def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, _StoredTen
                 view = file.get_slice(stored_name)
                 shape = tuple(view.get_shape())
                 tensors[name] = _StoredTensor(path, stored_name, shape, view.get_dtype())
-    return {name: tensor for name, tensor in tensors.items() if not _NOT_A_WEIGHT.search(name)}
+    return {name: tensor for name, tensor in tensors.items() if _is_needed(name, family)}
+
+
+def _is_needed(name: str, family: Family) -> bool:
+    """Returns whether the tensor of this standard name is a weight of the language model."""
+    return not _NOT_A_WEIGHT.search(name) and name.partition(".")[0] not in family.image_parts
 
 
 def _standard_name(stored_name: str, family: Family) -> str:
     """Returns a tensor's name without the parts that differ between two files of the same model."""
-    parts = [part for part in stored_name.split(".") if part not in _WRAPPER_NAMES]
+    left_out = (*_WRAPPER_NAMES, family.text_part)
+    parts = [part for part in stored_name.split(".") if part not in left_out]
     name = ".".join(parts).removeprefix(family.tensor_prefix)
     return _UNEMBEDDING_NAME if name == _NEOX_UNEMBEDDING_NAME else name
 

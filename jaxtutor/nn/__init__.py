@@ -14,7 +14,8 @@ from jaxtutor.nn.experts import MixtureOfExperts
 from jaxtutor.nn.linear import Linear
 from jaxtutor.nn.mlp import MLP
 from jaxtutor.nn.norms import LayerNorm, RMSNorm
-from jaxtutor.nn.rope import RoPE
+from jaxtutor.nn.qk_norm import QKNorm
+from jaxtutor.nn.rope import RoPE, YaRN
 from jaxtutor.nn.stack import Stack
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Identity, Lambda, Layer, Wrapper
@@ -36,6 +37,7 @@ __all__ = [
     "Linear",
     "MixtureOfExperts",
     "Product",
+    "QKNorm",
     "RMSNorm",
     "Residual",
     "RoPE",
@@ -48,6 +50,7 @@ __all__ = [
     "Unembed",
     "Window",
     "Wrapper",
+    "YaRN",
     "named",
     "static",
 ]

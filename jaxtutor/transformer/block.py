@@ -65,11 +65,17 @@ class ParallelBlock(Block):
         return after_attention + added_by_mlp
 
 
-def new_norm(config: TransformerConfig) -> nn.Layer:
-    """Returns a new `nn.RMSNorm` or `nn.LayerNorm`, whichever the config asks for."""
+def new_norm(config: TransformerConfig, size: int | None = None) -> nn.Layer:
+    """Returns a new `nn.RMSNorm` or `nn.LayerNorm`, whichever the config asks for.
+
+    Args:
+        config: The sizes and options.
+        size: The length of the vectors. None means the width of the residual stream.
+    """
+    size = size or config.width
     if config.norm == "rms":
-        return nn.RMSNorm.init(config.width, eps=config.eps, offset=config.norm_offset)
-    return nn.LayerNorm.init(config.width, bias=config._has_bias("norm"), eps=config.eps)
+        return nn.RMSNorm.init(size, eps=config.eps, offset=config.norm_offset)
+    return nn.LayerNorm.init(size, bias=config._has_bias("norm"), eps=config.eps)
 
 
 def _new_attention(
@@ -94,8 +100,8 @@ def _new_attention(
     return nn.Attention(
         norm=new_norm(config),
         qkv=qkv,
-        queries=_rope_or_identity(config),
-        keys=_rope_or_identity(config),
+        queries=_new_step_for_queries_or_keys(config, head_dim, window),
+        keys=_new_step_for_queries_or_keys(config, head_dim, window),
         cache=nn.Identity(),
         scores=nn.SoftCap(config.score_cap) if config.score_cap else nn.Identity(),
         mask=nn.Window(Ask("mask"), window) if window else Ask("mask"),
@@ -108,15 +114,30 @@ def _new_attention(
     )
 
 
-def _rope_or_identity(config: TransformerConfig) -> nn.Layer:
+def _new_step_for_queries_or_keys(
+    config: TransformerConfig, head_dim: int, window: int | None
+) -> nn.Layer:
+    rope = _rope_or_identity(config, window)
+    return nn.QKNorm(new_norm(config, head_dim), rope) if config.qk_norm else rope
+
+
+def _rope_or_identity(config: TransformerConfig, window: int | None) -> nn.Layer:
     if config.rope_base is None:
         return nn.Identity()
+    if window is not None and config.local_rope_base is not None:
+        return nn.RoPE(
+            positions=Ask("positions"),
+            base=config.local_rope_base,
+            fraction=config.rope_fraction,
+            stretch=config.local_rope_stretch,
+        )
     return nn.RoPE(
         positions=Ask("positions"),
         base=config.rope_base,
         fraction=config.rope_fraction,
         stretch=config.rope_stretch,
         band=config.rope_band,
+        yarn=config.rope_yarn,
     )
 
 

@@ -6,10 +6,15 @@ from typing import Literal
 
 import jax
 
+from jaxtutor.nn.rope import YaRN
 from jaxtutor.tree.registry import saveable
 from jaxtutor.validation import check_count
 
 _PARTS_WITH_A_BIAS = ("norm", "qkv", "out", "mlp")
+_POSITIVE_FACTORS = (
+    *("rope_base", "rope_fraction", "rope_stretch", "local_rope_base", "local_rope_stretch"),
+    *("score_cap", "logit_cap"),
+)
 
 
 @saveable
@@ -37,6 +42,7 @@ class TransformerConfig:
         norm: "layer" for `nn.LayerNorm`, or "rms" for `nn.RMSNorm`.
         norm_offset: A number that is added to the scale of each RMSNorm. Gemma uses 1.
         out_norms: Whether a second norm is applied to the outputs of attention and of the MLP.
+        qk_norm: Whether each head's queries and keys are normalised before RoPE.
         kv_heads: The number of heads of keys and values, for grouped-query attention. None means
             `heads`, and one fused projection then computes queries, keys and values.
         head_dim: The size of each head. None means `width` divided by `heads`.
@@ -47,6 +53,10 @@ class TransformerConfig:
         rope_stretch: The factor by which RoPE multiplies its wavelengths, for a longer context.
         rope_band: The two wavelengths between which `rope_stretch` comes into effect, as in
             Llama 3. None stretches all wavelengths.
+        rope_yarn: An `nn.YaRN`, to apply `rope_stretch` as YaRN does.
+        local_rope_base: If it is set, the layers that have a window use a RoPE with this base, and
+            with `local_rope_stretch` as its only scaling, as in Gemma 3.
+        local_rope_stretch: The factor by which that RoPE multiplies its wavelengths.
         embed_multiplier: The factor by which the token embeddings are multiplied.
         score_multiplier: The factor by which attention scores are multiplied. None means 1 over
             the square root of the size of a head.
@@ -79,6 +89,7 @@ class TransformerConfig:
     norm: Literal["layer", "rms"] = "layer"
     norm_offset: float = 0.0
     out_norms: bool = False
+    qk_norm: bool = False
 
     kv_heads: int | None = None
     head_dim: int | None = None
@@ -88,6 +99,9 @@ class TransformerConfig:
     rope_fraction: float = 1.0
     rope_stretch: float = 1.0
     rope_band: tuple[float, float] | None = None
+    rope_yarn: YaRN | None = None
+    local_rope_base: float | None = None
+    local_rope_stretch: float = 1.0
 
     embed_multiplier: float = 1.0
     score_multiplier: float | None = None
@@ -101,6 +115,7 @@ class TransformerConfig:
         _check_numbers(self)
         _check_sizes_agree(self)
         _check_choices(self)
+        _check_rope(self)
         _check_end_tokens(self)
 
     @property
@@ -135,7 +150,7 @@ def _check_numbers(config: TransformerConfig) -> None:
     for window in config._window_of_each_layer:
         if window is not None:
             check_count("window", window)
-    for name in ("rope_base", "rope_fraction", "rope_stretch", "score_cap", "logit_cap"):
+    for name in _POSITIVE_FACTORS:
         value = getattr(config, name)
         if value is not None and not value > 0:  # `value <= 0` would accept NaN
             raise ValueError(f"{name} must be above 0, not {value!r}.")
@@ -159,6 +174,19 @@ def _check_choices(config: TransformerConfig) -> None:
         raise ValueError(
             f"bias is True, False or some of {_PARTS_WITH_A_BIAS}, not {config.bias!r}."
         )
+
+
+def _check_rope(config: TransformerConfig) -> None:
+    """Raises an error if a setting of RoPE would have no effect."""
+    if not isinstance(config.rope_yarn, YaRN | None):
+        raise ValueError(f"rope_yarn is an nn.YaRN or None, not {config.rope_yarn!r}.")
+    if config.rope_yarn is not None and config.rope_band is not None:
+        raise ValueError("rope_yarn and rope_band are two ways to stretch RoPE. Give only one.")
+    for name in ("rope_yarn", "local_rope_base"):
+        if getattr(config, name) is not None and config.rope_base is None:
+            raise ValueError(f"{name} needs a rope_base. Without one, the model has no RoPE.")
+    if config.local_rope_stretch != 1 and config.local_rope_base is None:
+        raise ValueError("local_rope_stretch needs a local_rope_base.")
 
 
 def _check_end_tokens(config: TransformerConfig) -> None:

@@ -1,5 +1,6 @@
 """Every family against transformers, on a tiny configuration with large random weights."""
 
+import copy
 import json
 
 import jax
@@ -26,6 +27,18 @@ GROUPED = MLP | {"num_key_value_heads": 2}
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 50.0, "factor": 8.0, "low_freq_factor": 1.0}
 LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
 CAPS = {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 3}
+QWEN3 = GROUPED | {"head_dim": 6}
+GEMMA3 = QWEN3 | {"sliding_window": 3, "query_pre_attn_scalar": 3}
+GEMMA3 |= {"layer_types": ["sliding_attention", "full_attention"]}
+LINEAR = {"rope_type": "linear", "rope_theta": 40.0, "factor": 8.0}
+YARN = {"rope_type": "yarn", "rope_theta": 9.0, "factor": 4.0}
+YARN |= {"original_max_position_embeddings": 8, "beta_fast": 1.2, "beta_slow": 0.3}
+
+
+def by_layer_type(full, **sliding):
+    sliding = {"rope_type": "default", "rope_theta": 5.0} | sliding
+    return {"rope_parameters": {"full_attention": full, "sliding_attention": sliding}}
+
 
 CASES = {
     "gpt2": ("gpt2", {}),
@@ -49,6 +62,18 @@ CASES = {
     "neox in series": ("gpt_neox", MLP | {"use_parallel_residual": False, "attention_bias": False}),
     "gemma": ("gemma", MLP | {"num_key_value_heads": 1, "head_dim": 6, "hidden_act": "gelu"}),
     "gemma2": ("gemma2", GROUPED | CAPS | {"head_dim": 6, "sliding_window": 3}),
+    "qwen3": ("qwen3", QWEN3 | {"tie_word_embeddings": True}),
+    "qwen3 with yarn": (
+        "qwen3",
+        QWEN3
+        | {"attention_bias": True, "rope_parameters": YARN}
+        | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
+    ),
+    "gemma3": ("gemma3_text", GEMMA3 | by_layer_type(LINEAR) | {"final_logit_softcapping": 3.0}),
+    "gemma3 with yarn": (
+        "gemma3_text",
+        GEMMA3 | by_layer_type(YARN, rope_type="linear", factor=2.0) | {"attention_bias": True},
+    ),
 }
 
 
@@ -65,7 +90,7 @@ def saved(torch, case, folder, dtype=None):
     import transformers
 
     kind, options = CASES[case]
-    config = transformers.AutoConfig.for_model(kind, **SIZES, **options)
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **copy.deepcopy(options))
     torch.manual_seed(0)
     theirs = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     with torch.no_grad():
@@ -139,7 +164,7 @@ def test_a_config_from_transformers_4_gives_the_same_model(torch, case, older, t
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, "rope_type to 'yarn'"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "rope_type to 'longrope'"),
         ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, "rope_type to 'dynamic'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor to 0.5"),
         ({"use_bidirectional_attention": True}, "use_bidirectional_attention"),
