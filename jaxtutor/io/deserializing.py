@@ -23,6 +23,7 @@ from jaxtutor.io.records import (
     RecordKind,
     tensor_checksum,
 )
+from jaxtutor.surgery.results.storing import with_stored_origin
 from jaxtutor.tree import attributes, registry
 from jaxtutor.tree.by_path import InputPath
 
@@ -61,6 +62,8 @@ def deserialize(
             node = functions[record["name"]]
         elif "value" in record:
             node = _rebuild_plain_value(record)
+        elif kind == RecordKind.BY_PATH:
+            node = with_stored_origin(_rebuild_from_children(kind, children), record.get("origin"))
         else:
             node = _rebuild_from_children(kind, children)
         nodes.append(node)

@@ -79,6 +79,7 @@ Record = TypedDict(
         "impl": str,  # the generator that a PRNG key is for
         "dtype": str,  # this and "shape" are given only for an array that is stored as raw bytes
         "shape": Sequence[int],
+        "origin": Any,  # for a tool's result, a `StoredOrigin`. An older release ignores it.
     },
     total=False,
 )

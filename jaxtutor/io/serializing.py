@@ -20,10 +20,11 @@ from jaxtutor.io.records import (
     RecordKind,
     tensor_checksum,
 )
+from jaxtutor.surgery.results.storing import stored_origin
 from jaxtutor.system.decoding import valid_unicode
 from jaxtutor.tree import attributes, registry
 from jaxtutor.tree.arrays import is_prng_key, keys_as_integers
-from jaxtutor.tree.by_path import InputPath, OutputPath
+from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.interop import saving as libraries
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.walk import Place, path_step, type_name
@@ -237,6 +238,8 @@ def _describe_container(node: Any) -> _Description | None:
     cls = type(node)
     if cls in _SEQUENCE_KINDS:
         return _Description({"kind": _SEQUENCE_KINDS[cls]}, _numbered(node))
+    if cls is ByPath and (origin := stored_origin(node)):
+        return _Description({"kind": RecordKind.BY_PATH, "origin": origin}, _keys_and_values(node))
     if cls in _MAPPING_KINDS:
         return _Description({"kind": _MAPPING_KINDS[cls]}, _keys_and_values(node))
     if cls is collections.defaultdict:

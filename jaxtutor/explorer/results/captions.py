@@ -47,6 +47,8 @@ class FigureCaptions:
     def title(self, position: int | None) -> str:
         """Returns the title. `position` is the token whose heads are drawn, if there is one."""
         result = self._result
+        if result.subject:
+            return result.subject
         if result.tool == Tool.LENS and result.has_axis(VOCAB):
             return "Logit lens"
         if result.tool == Tool.ATTRIBUTION and result.is_unchanged:
@@ -56,6 +58,8 @@ class FigureCaptions:
         split = " and ".join(axis for axis in (HEAD, POSITION) if result.has_axis(axis)) or "layer"
         if result.tool == Tool.SWEEP and result.is_unchanged:
             return f"Effect on {result.metric_name or 'the metric'}, by {split}"
+        if result.tool == Tool.ATTRIBUTION_PATCH and result.is_unchanged:
+            return f"Estimated effect on {result.metric_name or 'the metric'}, by {split}"
         return f"Values by {split}"
 
     def subtitle(self, position: int | None) -> str:
@@ -66,7 +70,11 @@ class FigureCaptions:
             facts.append(f"computed from jt.{result.tool}")
         elif result.tool == Tool.LENS:
             facts.append("the likeliest next token, if the model stopped after each layer")
+        elif result.tool == Tool.COMPOSITION:
+            facts.append("from the weights alone, with the norms folded in")
         elif result.baseline is not None:
+            if result.tool == Tool.ATTRIBUTION_PATCH:
+                facts.append("a linear estimate from one gradient, which jt.sweep can check")
             facts.append(f"one patch at a time; with none, it is {rounded_text(result.baseline)}")
         if result.tool == Tool.ATTRIBUTION and position is not None:
             facts.append(f"after {self.position_name(position)}")
@@ -79,8 +87,11 @@ class FigureCaptions:
         result = self._result
         if result.has_axis(VOCAB):
             return "probability" if result.is_unchanged else "largest value"
+        if result.tool == Tool.COMPOSITION and result.is_unchanged:
+            return "composition score"
         if result.centre:
-            return f"change from {rounded_text(result.centre)}"
+            change = "estimated change" if result.tool == Tool.ATTRIBUTION_PATCH else "change"
+            return f"{change} from {rounded_text(result.centre)}"
         return "share of the logit" if result.targets else ""
 
     def _attribution_title(self, position: int | None) -> str:

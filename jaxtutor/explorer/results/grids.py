@@ -101,11 +101,11 @@ class FigureMaker:
         scale = scale_for(
             self._colour_values, self.captions.scale_label(), at_least=float(is_probability)
         )
-        if not self._result.has_axis(VOCAB):
-            scale["isSigned"] = True
-        else:
+        if self._result.has_axis(VOCAB):
             for grid in grids:
                 grid["title"] = ""  # the lens is always of the blocks
+        elif self._result.tool != Tool.COMPOSITION:  # whose scores are never negative
+            scale["isSigned"] = True
         return {
             "kind": "grids",
             "title": self.captions.title(self.position),
@@ -218,6 +218,8 @@ class FigureMaker:
     ) -> CellData:
         change = value - self._result.centre
         text = exact_text(value)
+        if self._result.tool == Tool.ATTRIBUTION_PATCH and self._result.is_unchanged:
+            text = f"estimated as {text}"
         if self._result.centre and np.isfinite(change):
             text += f", a change of {'+' if change > 0 else ''}{rounded_text(change)}"
         return self._new_cell(layer, change, text, head, position)

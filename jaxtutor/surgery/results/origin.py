@@ -38,6 +38,9 @@ class Tool(StrEnum):
     ATTRIBUTION = "logit_attribution"
     LENS = "logit_lens"
     GRADIENTS = "activation_grads"
+    ATTRIBUTION_PATCH = "attribution_patch"
+    COMPOSITION = "composition_scores"
+    STATISTICS = "activation_stats"
 
 
 class NamedAxis(NamedTuple):
@@ -62,6 +65,9 @@ class Origin:
         targets: For an attribution, the target at each position, and any id that it is against.
         metric_name: For a sweep, the name of the metric's function.
         baseline: For a sweep, the metric with no patch.
+        subject: A title that says what was measured, if the tool's name does not say it all.
+        is_derived: Whether the user had changed the numbers before `samples` were taken, as in a
+            result that was changed, saved and loaded.
     """
 
     tool: Tool
@@ -74,6 +80,8 @@ class Origin:
     targets: tuple[np.ndarray, ...]
     metric_name: str | None
     baseline: float | None
+    subject: str | None = None
+    is_derived: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         # A weak reference can't be pickled, and a tokenizer takes megabytes.
@@ -84,6 +92,8 @@ class Origin:
 
     def is_unchanged(self, values: Mapping[str, Any]) -> bool:
         """Returns whether some arrays still have the shapes and the values that the tool gave."""
+        if self.is_derived:
+            return False
         for path, array in values.items():
             if path not in self.samples:
                 return False
@@ -125,6 +135,7 @@ def with_origin(
     targets: Sequence[Any] = (),
     metric: Any = None,
     baseline: Any = None,
+    subject: str | None = None,
 ) -> ByPath:
     """Gives a result its origin, and returns the result.
 
@@ -139,6 +150,7 @@ def with_origin(
         targets: See `Origin`.
         metric: The function that a sweep measures with.
         baseline: What that function gives with no patch.
+        subject: See `Origin`.
     """
     arrays = {path: result[path] for path in axes if is_array(result.get(path))}
     is_sampled = tool != Tool.GRADIENTS and not _is_traced(arrays)  # gradients are never drawn raw
@@ -154,12 +166,18 @@ def with_origin(
         targets=() if _is_traced(targets) else tuple(np.array(ids) for ids in targets),
         metric_name=metric_name if metric_name.isidentifier() else None,
         baseline=None if baseline is None or not is_sampled else float(np.real(baseline)),
+        subject=subject,
     )
+    register_claims(origin)
+    result.origin = origin
+    return result
+
+
+def register_claims(origin: Origin) -> None:
+    """Notes what a new origin says, so that `Origin.is_undisputed` can compare others with it."""
     for key, claim in origin._claims().values():
         if _first_claims.setdefault(key, claim) != claim:
             _first_claims[key] = None
-    result.origin = origin
-    return result
 
 
 def _named_axes(shape: tuple[int, ...], names: tuple[str, ...]) -> tuple[NamedAxis, ...]:

@@ -58,6 +58,7 @@ class ToolResult:
         is_unchanged: Whether the numbers are still those that the tool gave.
         baseline: For an unchanged sweep, the metric with no patch.
         metric_name: For an unchanged sweep, the name of the metric's function.
+        subject: For an unchanged result, a title that says what was measured, if it needs one.
         targets: For an unchanged attribution, the target ids, and any that they are against.
         tokens: The ids that the model was called with, `[..., seq]`.
         padding_mask: True at the real ones among those tokens.
@@ -75,6 +76,7 @@ class ToolResult:
     is_unchanged: bool = False
     baseline: float | None = None
     metric_name: str | None = None
+    subject: str | None = None
     targets: tuple[np.ndarray, ...] = ()
     tokens: np.ndarray | None = None
     padding_mask: np.ndarray | None = None
@@ -113,6 +115,7 @@ class ToolResult:
             is_unchanged=is_unchanged,
             baseline=origin.baseline if is_unchanged else None,
             metric_name=origin.metric_name if is_unchanged else None,
+            subject=origin.subject if is_unchanged else None,
             targets=origin.targets if is_unchanged else (),
             tokens=origin.tokens if can_trust("tokens") else None,
             padding_mask=origin.padding_mask if can_trust("tokens") else None,

@@ -136,3 +136,57 @@ def test_an_axis_never_gets_the_name_of_another():
         names = match_axes({"a": axes}, {"a": tuple(axis.size for axis in kept)})["a"]
         allowed = [(axis.name,) if len(set(sizes)) == 3 else (axis.name, "") for axis in kept]
         assert all(name in choices for name, choices in zip(names, allowed, strict=True))
+
+
+CHANGED_AND_REORDERED = {
+    "abs, reversed": lambda values: jnp.abs(values)[:, ::-1],
+    "abs, sorted": lambda values: jnp.sort(jnp.abs(values)),
+    "squared, transposed": lambda values: (values**2).T,
+    "exp, shuffled": lambda values: jnp.exp(values)[:, jnp.array([2, 0, 3, 1])],
+    "an unusual curve, reversed": lambda values: jnp.arctan(5 * values + 1)[::-1],
+    "an unusual curve, sorted": lambda values: jnp.sort(jnp.sin(9 * values)),
+}
+
+
+@pytest.mark.parametrize("way", CHANGED_AND_REORDERED)
+def test_numbers_that_are_changed_and_also_reordered_lose_their_labels(parts, way):
+    heads = copy.copy(parts)
+    heads[HEADS] = CHANGED_AND_REORDERED[way](parts[HEADS])
+    assert axes_of(heads) == ("", "")
+
+
+def test_one_row_that_is_reordered_loses_its_labels(model):
+    parts = jt.logit_attribution(model, TOKENS[:3], 7)
+    heads = copy.copy(parts)
+    for path in set(parts) - {HEADS}:
+        del heads[path]
+    for change in (lambda x: x[-1], lambda x: abs(x[1]), lambda x: x.mean(axis=0)):
+        assert axes_of(jax.tree.map(change, heads)) == ("head",)
+        assert axes_of(jax.tree.map(lambda x, change=change: change(x)[::-1], heads)) == ("",)
+
+
+def test_a_difference_of_two_results_keeps_its_labels(model, parts):
+    for target in range(5):
+        other = jt.logit_attribution(model, TOKENS, target)
+        assert axes_of(jax.tree.map(jnp.subtract, parts, other)) == ("position", "head")
+
+
+def saved_and_loaded(result, folder):
+    jt.save({"inside": result}, folder / "result")
+    return jt.load(folder / "result")["inside"]
+
+
+def test_a_saved_result_draws_the_same_picture(by_head, parts, tmp_path):
+    for result in (by_head, parts, jax.tree.map(jnp.abs, by_head)):
+        loaded = saved_and_loaded(result, tmp_path)
+        assert jt.to_html(loaded) == jt.to_html(result)
+        assert ToolResult.of(loaded).tool == result.origin.tool
+    assert ToolResult.of(saved_and_loaded(parts, tmp_path)).tokens.tolist() == TOKENS.tolist()
+
+
+def test_a_saved_result_gains_no_labels_that_it_had_lost(by_head, tmp_path):
+    def reversed_heads(result):
+        return jax.tree.map(lambda scores: scores[::-1], result)
+
+    assert axes_of(saved_and_loaded(reversed_heads(by_head), tmp_path)) == ("",)
+    assert axes_of(reversed_heads(saved_and_loaded(by_head, tmp_path))) == ("",)

@@ -162,7 +162,8 @@ def result_overlay(canvas: Canvas, result: ToolResult, label: str | None) -> Ove
 
     # The scale covers the whole result, so that a colour stays the same when a box is opened.
     all_heads = [value for rows in head_values.values() for row in rows for value in row]
-    scale = ShadeScale([*own.values(), *all_heads], is_centred=result.tool == Tool.SWEEP)
+    is_centred = result.tool in (Tool.SWEEP, Tool.ATTRIBUTION_PATCH)
+    scale = ShadeScale([*own.values(), *all_heads], is_centred=is_centred)
     notes = _notes(result, has_heads=bool(head_values))
     if is_summarised:
         notes.append("A box that hides several values shows the one furthest from 0.")
@@ -204,6 +205,10 @@ def result_title(result: ToolResult) -> str:
     """Returns a few words that say what a result's numbers are."""
     if not result.is_unchanged:
         return f"Values computed from jt.{result.tool}" if result.tool else "Values from Python"
+    if result.subject:
+        return result.subject
+    if result.tool == Tool.ATTRIBUTION_PATCH:
+        return f"Estimated effect on {result.metric_name or 'the metric'}"
     if result.tool == Tool.SWEEP:
         if result.baseline is None:
             return f"Value of {result.metric_name or 'the metric'} with one patch"
@@ -211,7 +216,7 @@ def result_title(result: ToolResult) -> str:
     if result.tool == Tool.ATTRIBUTION:
         is_difference = len(result.targets) > 1
         return f"Direct effect on the {'logit difference' if is_difference else 'logit'}"
-    return "Logit lens"
+    return "Logit lens" if result.tool == Tool.LENS else f"Values from jt.{result.tool}"
 
 
 def _notes(result: ToolResult, has_heads: bool) -> list[str]:
