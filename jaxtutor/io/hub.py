@@ -68,6 +68,20 @@ class PretrainedFiles:
                 return None
             raise
 
+    def is_same_as_on_main(self, name: str) -> bool:
+        """Returns whether the hub says that the main branch has this very file too."""
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+        if self.is_folder or self.is_offline:
+            return False
+        revisions = (self._commit or self.revision, "main")
+        urls = [hf_hub_url(str(self.source), name, revision=revision) for revision in revisions]
+        try:
+            own_hash, main_hash = [get_hf_file_metadata(url).etag for url in urls]
+        except Exception:  # the main branch has no such file, or the hub does not answer
+            return False
+        return own_hash is not None and own_hash == main_hash
+
     def _check_revision(self, revision: str) -> None:
         if self.is_folder:
             raise ValueError(

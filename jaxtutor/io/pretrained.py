@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,14 @@ from jaxtutor.transformer.known_tokenizers import remember_tokenizer
 from jaxtutor.transformer.model import Transformer
 
 _GENERATION_CONFIG = "generation_config.json"
+# These are tried in the order in which transformers tries them.
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_TRAINING_STEP = re.compile(r"step[-_]?\d")
 _ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
@@ -33,8 +42,8 @@ def load_pretrained(
     A download is kept in the Hugging Face hub's cache, so that it later loads without a network.
 
     Args:
-        source: A model's name on the hub, or a folder that holds `config.json`, safetensors
-            weights and `tokenizer.json`.
+        source: A model's name on the hub, or a folder that holds `config.json`, the weights
+            and `tokenizer.json`.
         dtype: "float32" or "bfloat16". The weights are converted to it, however they are stored.
         revision: A branch, a tag or a commit of the model on the hub, such as Pythia's "step1000".
             Every file comes from it. None means the main branch.
@@ -132,15 +141,33 @@ def _load_tokenizer(files: PretrainedFiles) -> PretrainedTokenizer | None:
 
 def _get_weight_files(files: PretrainedFiles) -> list[Path]:
     """Returns the path of the one file of weights, or the paths of all its shards."""
-    try:
-        return [files.get("model.safetensors")]
-    except (FileNotFoundError, ConnectionError) as error:
+    errors = []
+    for name in _WEIGHT_FILES:
         try:
-            index_path = files.get("model.safetensors.index.json")
-        except (FileNotFoundError, ConnectionError):
-            error.add_note("There are no shards either. Pickled .bin weights are never read.")
-            raise error from error.__cause__
-    return [files.get(name) for name in _read_shard_names(index_path)]
+            path = files.get(name)
+        except (FileNotFoundError, ConnectionError) as error:
+            errors.append(error)
+            continue
+        is_index = name.endswith(".json")
+        paths = [files.get(shard) for shard in _read_shard_names(path)] if is_index else [path]
+        _warn_if_step_has_final_weights(files, paths)
+        return paths
+    errors[0].add_note("There are no shards either, and there is no pytorch_model.bin.")
+    raise errors[0]
+
+
+def _warn_if_step_has_final_weights(files: PretrainedFiles, paths: list[Path]) -> None:
+    """Warns if a training checkpoint has a file of the finished model, as some of Pythia's do."""
+    if not _TRAINING_STEP.search(files.revision or ""):
+        return
+    for path in paths:
+        if files.is_same_as_on_main(path.name):
+            warnings.warn(
+                f"{path.name} of {files.source} is the same file at {files.revision!r} as on the "
+                "main branch. Unless that step is the last, these are not its weights.",
+                stacklevel=4,
+            )
+            return
 
 
 def _read_shard_names(index_path: Path) -> list[str]:

@@ -4,56 +4,31 @@ import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
-import safetensors
 
 from jaxtutor import nn
 from jaxtutor.io.families import Family
+from jaxtutor.io.pytorch_files import list_pytorch_tensors
+from jaxtutor.io.stored_tensors import StoredTensor, list_safetensors
+from jaxtutor.nn.stack import stacks_above
 from jaxtutor.system.plurals import counted
 from jaxtutor.transformer.config import TransformerConfig
 from jaxtutor.transformer.model import Transformer
 from jaxtutor.tree.rewrite import replace_at
 from jaxtutor.tree.walk import Place
 
-_VALUES_PER_READ = 2**20
-_ROWS_PER_COMPARISON = 1024
 _ALIGNMENT_BYTES = 64
-_FLOAT_DTYPES = ("F64", "F32", "F16", "BF16")
 
 _UNEMBEDDING_NAME = "lm_head.weight"
 _NEOX_UNEMBEDDING_NAME = "embed_out.weight"
 # Some files store causal masks and RoPE's frequencies, which a Transformer computes for itself.
 _NOT_A_WEIGHT = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_freq$")
+_JOINED_EXPERTS = re.compile(r"layers\.(?P<block>\d+)\.\w+\.experts\.(?P<kind>gate_up|down)_proj")
+_ROUTER = "mlp.router"
 # torch.compile, DistributedDataParallel, FSDP and activation checkpointing put these in a name.
 _WRAPPER_NAMES = ("_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-
-
-class _StoredTensor(NamedTuple):
-    """A tensor in a safetensors file. Its values are read only when they are asked for."""
-
-    file: Path
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-    def read(self, dtype: np.dtype) -> np.ndarray:
-        """Reads the whole tensor as `dtype`. It takes a few rows at a time, to save memory."""
-        if self.dtype not in _FLOAT_DTYPES:
-            raise ValueError(f"{self.name} is {self.dtype}. Quantised weights are not implemented.")
-        array = _aligned_empty(self.shape, dtype)
-        row_count = max(1, _VALUES_PER_READ // math.prod(self.shape[1:]))
-        for start in range(0, len(array), row_count):
-            array[start : start + row_count] = self.read_rows(start, start + row_count)
-        return array
-
-    def read_rows(self, start: int, stop: int) -> np.ndarray:
-        """Reads the rows from `start` up to `stop`, or up to the tensor's end."""
-        # The file is opened anew each time, because what was read stays in memory until it closes.
-        with _open(self.file) as file:
-            return file.get_slice(self.name)[start : min(stop, self.shape[0])]
 
 
 def read_weights(
@@ -62,23 +37,35 @@ def read_weights(
     """Builds a model from the tensors in some files. Every tensor must be used, and none missing.
 
     Args:
-        files: The model's safetensors files.
+        files: The model's files of weights.
         family: Says how the tensors are named and laid out.
         config: The configuration of the model to build.
         dtype: The type to convert the weights to.
     """
     # This model holds only the shapes of its weights, so it takes no memory.
     empty_model = jax.eval_shape(lambda: Transformer.init(config, jax.random.key(0)))
-    names = {place: _tensor_name_for(place, family) for place in Place(empty_model).leaves()}
+    names = {place: tensor_names_for(place, family) for place in Place(empty_model).leaves()}
     tensors = _list_tensors(files, family)
     if config.tied:
         _merge_tied_tensors(tensors, embedding_name=f"{family.layer_names['embedding']}.weight")
     _check_names_match(names, tensors, folder=files[0].parent)
 
     weights = {
-        place: _read_weight(place, tensors[name], family, dtype) for place, name in names.items()
+        place: _read_weight(place, [tensors[name] for name in names[place]], family, dtype)
+        for place in names
     }
     return replace_at(empty_model, weights)
+
+
+def tensor_names_for(place: Place, family: Family) -> list[str]:
+    """Returns the names of the tensors that hold the weight at this place of the model.
+
+    There is one name, except for a weight of the experts. The files have a tensor for each expert.
+    """
+    name = _tensor_name_for(place, family)
+    if "*" not in name:
+        return [name]
+    return [name.replace("*", str(expert)) for expert in range(place.node.shape[0])]
 
 
 def _tensor_name_for(place: Place, family: Family) -> str:
@@ -99,22 +86,43 @@ def _tensor_name_for(place: Place, family: Family) -> str:
     return f"{layer_name}.bias" if field == "bias" else f"{layer_name}.weight"
 
 
-def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, _StoredTensor]:
+def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, StoredTensor]:
     """Returns the weights in the files by their standard names, without reading their values."""
-    tensors: dict[str, _StoredTensor] = {}
+    tensors: dict[str, StoredTensor] = {}
     for path in files:
-        with _open(path) as file:
-            for stored_name in file.keys():  # noqa: SIM118, since the file is not a dict
-                name = _standard_name(stored_name, family)
-                if name in tensors and tensors[name].name != stored_name:
+        is_pickled = path.suffix == ".bin"
+        for stored in list_pytorch_tensors(path) if is_pickled else list_safetensors(path):
+            for name, tensor in _named_parts(stored, family).items():
+                if name in tensors and tensors[name].name != tensor.name:
                     raise ValueError(
-                        f"{path.parent} has both {tensors[name].name} and {stored_name}, which are "
+                        f"{path.parent} has both {tensors[name].name} and {tensor.name}, which are "
                         "two names for one weight. Save the model again with only one of them."
                     )
-                view = file.get_slice(stored_name)
-                shape = tuple(view.get_shape())
-                tensors[name] = _StoredTensor(path, stored_name, shape, view.get_dtype())
+                tensors[name] = tensor
     return {name: tensor for name, tensor in tensors.items() if _is_needed(name, family)}
+
+
+def _named_parts(tensor: StoredTensor, family: Family) -> dict[str, StoredTensor]:
+    """Returns the weights in a tensor by their standard names. It is usually a single weight.
+
+    transformers 5 can also store all the experts of a block in two tensors. These are cut up here.
+    """
+    name = _standard_name(tensor.name, family)
+    match = _JOINED_EXPERTS.fullmatch(name)
+    if match is None or _ROUTER not in family.layer_names:
+        return {name: tensor}
+    layers = ("gate", "up") if match["kind"] == "gate_up" else ("down",)
+    if len(tensor.shape) != 3 or 0 in tensor.shape or tensor.shape[1] % len(layers):
+        raise ValueError(f"{tensor.name} in {tensor.file} has the wrong shape, {tensor.shape}.")
+
+    parts = {}
+    row_count = tensor.shape[1] // len(layers)
+    for position, layer in enumerate(layers):
+        layer_name = family.layer_names[f"mlp.experts.each.{layer}"].format(match["block"])
+        for expert in range(tensor.shape[0]):
+            rows = tensor.row(expert).rows(position * row_count, (position + 1) * row_count)
+            parts[f"{layer_name}.weight".replace("*", str(expert))] = rows
+    return parts
 
 
 def _is_needed(name: str, family: Family) -> bool:
@@ -126,11 +134,12 @@ def _standard_name(stored_name: str, family: Family) -> str:
     """Returns a tensor's name without the parts that differ between two files of the same model."""
     left_out = (*_WRAPPER_NAMES, family.text_part)
     parts = [part for part in stored_name.split(".") if part not in left_out]
+    parts = [family.synonyms.get(part, part) for part in parts]
     name = ".".join(parts).removeprefix(family.tensor_prefix)
     return _UNEMBEDDING_NAME if name == _NEOX_UNEMBEDDING_NAME else name
 
 
-def _merge_tied_tensors(tensors: dict[str, _StoredTensor], embedding_name: str) -> None:
+def _merge_tied_tensors(tensors: dict[str, StoredTensor], embedding_name: str) -> None:
     """Leaves a tied token table in `tensors` under the embedding's name only.
 
     A file may store that table as the embedding, as the unembedding, or as both.
@@ -139,39 +148,32 @@ def _merge_tied_tensors(tensors: dict[str, _StoredTensor], embedding_name: str) 
     if unembedding is None:
         return
     embedding = tensors.setdefault(embedding_name, unembedding)
-    if not _have_equal_values(unembedding, embedding):
+    if not unembedding.has_values_of(embedding):
         raise ValueError(
             f"{unembedding.name} differs from {embedding.name}, but config.json ties them. "
             "Set tie_word_embeddings to false there."
         )
 
 
-def _have_equal_values(first: _StoredTensor, second: _StoredTensor) -> bool:
-    if first.shape != second.shape:
-        return False
-    for start in range(0, first.shape[0], _ROWS_PER_COMPARISON):
-        stop = start + _ROWS_PER_COMPARISON
-        if not np.array_equal(first.read_rows(start, stop), second.read_rows(start, stop)):
-            return False
-    return True
-
-
 def _check_names_match(
-    needed_names: dict[Place, str], tensors: dict[str, _StoredTensor], folder: Path
+    needed_names: dict[Place, list[str]], tensors: dict[str, StoredTensor], folder: Path
 ) -> None:
     """Raises a ValueError if a tensor that the model needs is missing, or a tensor is unused."""
-    for place, name in needed_names.items():
-        if name not in tensors:
-            raise ValueError(f"{folder} has no tensor {name}, which {place.path} needs.")
-    if unused := sorted(set(tensors) - set(needed_names.values())):
+    for place, names in needed_names.items():
+        for name in names:
+            if name not in tensors:
+                raise ValueError(f"{folder} has no tensor {name}, which {place.path} needs.")
+    if unused := sorted(set(tensors).difference(*needed_names.values())):
         raise ValueError(
             f"{folder} has {counted(len(unused), 'tensor')} that config.json gives no use for, "
             f"such as {tensors[unused[0]].name}. Leaving them out would give another model."
         )
 
 
-def _read_weight(place: Place, tensor: _StoredTensor, family: Family, dtype: np.dtype) -> jax.Array:
-    """Reads a tensor, and rearranges it into the shape that the model has at this place."""
+def _read_weight(
+    place: Place, tensors: list[StoredTensor], family: Family, dtype: np.dtype
+) -> jax.Array:
+    """Reads a tensor, or one for each expert, into the shape that the model has at this place."""
     shape = place.node.shape
     layer = place.parent.node if place.parent else None
     stored_shape = shape
@@ -183,15 +185,18 @@ def _read_weight(place: Place, tensor: _StoredTensor, family: Family, dtype: np.
         has_heads_first = family.heads_first and "part" in layer.outputs
     if is_transposed:
         stored_shape = stored_shape[::-1]
-    if tensor.shape != stored_shape:
-        raise ValueError(
-            f"{tensor.name} in {tensor.file} is {tensor.shape}, but config.json implies "
-            f"{stored_shape}."
-        )
+    for tensor in tensors:
+        if tensor.shape != stored_shape:
+            raise ValueError(
+                f"{tensor.name} in {tensor.file} is {tensor.shape}, but config.json implies "
+                f"{stored_shape}."
+            )
 
-    array = tensor.read(dtype)
+    array = _aligned_empty((len(tensors), *stored_shape), dtype)
+    for index, tensor in enumerate(tensors):
+        tensor.read_into(array[index])
     if is_transposed:
-        array = _aligned_copy(array.T)
+        array = _aligned_copy(array[0].T)
     elif has_heads_first:
         part_count, head_count = shape[:2]  # the three parts are the query, the key and the value
         array = _aligned_copy(array.reshape(head_count, part_count, -1).swapaxes(0, 1))
@@ -202,19 +207,13 @@ def _as_matrix_shape(layer: nn.Linear, place: Place) -> tuple[int, ...]:
     """Returns the shape that PyTorch gives to a Linear's weight or bias.
 
     A Linear may have several output axes and input axes, such as [head, dim]. PyTorch has one each.
+    For a weight of the experts, this is the shape of one expert's.
     """
-    shape = place.node.shape
+    shape = place.node.shape[len(stacks_above(place)) :]
     output_size = math.prod(shape[: len(layer.outputs)])
     if place.key == "bias":
         return (output_size,)
     return (output_size, math.prod(shape) // output_size)
-
-
-def _open(path: Path) -> safetensors.safe_open:
-    try:
-        return safetensors.safe_open(path, framework="numpy")
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged or cut short. Download it again. ({error})") from error
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -8,12 +8,16 @@ from jaxtyping import Array, Float
 
 from jaxtutor import nn
 from jaxtutor.effects import Ask
+from jaxtutor.nn.expert_dispatch import Experts
+from jaxtutor.nn.experts import TopK
 from jaxtutor.transformer.config import TransformerConfig
+from jaxtutor.tree.node import with_fields
 
 INITIAL_STD = 0.02
 """The standard deviation of a new model's weights. It is GPT-2's."""
 
-_MOST_LINEARS_IN_A_BLOCK = 7  # query, key, value and out, then gate, up and down
+_MOST_LINEARS_IN_AN_MLP = 3  # gate, up and down
+_MOST_LINEARS_IN_A_BLOCK = 7  # query, key, value and out, then those three
 
 
 class Block(nn.Layer):
@@ -23,7 +27,8 @@ class Block(nn.Layer):
 
     Attributes:
         attention: An `nn.Residual`, which adds the output of an `nn.Attention` to its input.
-        mlp: An `nn.Residual`, which adds the output of an `nn.MLP` to its input.
+        mlp: An `nn.Residual`, which adds the output of an `nn.MLP` or of an
+            `nn.MixtureOfExperts` to its input.
     """
 
     supports_kv_cache = True
@@ -32,17 +37,26 @@ class Block(nn.Layer):
     mlp: nn.Layer
 
     @classmethod
-    def init(cls, config: TransformerConfig, key: Array, window: int | None = None) -> Self:
+    def init(
+        cls,
+        config: TransformerConfig,
+        key: Array,
+        window: int | None = None,
+        *,
+        dense: bool = False,
+    ) -> Self:
         """Returns a block with random weights.
 
         Args:
             config: The sizes and options.
             key: The random key to draw the weights with.
             window: How many of the latest tokens a query can see, or None for no limit.
+            dense: Whether this block has a plain MLP even if the config has `experts`.
         """
         keys = iter(jax.random.split(key, _MOST_LINEARS_IN_A_BLOCK))
         attention = _new_attention(config, keys, window)
-        mlp = _new_mlp(config, keys)
+        has_experts = config.experts is not None and not dense
+        mlp = _new_mixture(config, next(keys)) if has_experts else _new_mlp(config, keys)
         return cls(nn.Residual(attention), nn.Residual(mlp))
 
     def __call__(self, x: Float[Array, "*batch seq width"]) -> Float[Array, "*batch seq width"]:
@@ -141,9 +155,9 @@ def _rope_or_identity(config: TransformerConfig, window: int | None) -> nn.Layer
     )
 
 
-def _new_mlp(config: TransformerConfig, keys: Iterator[Array]) -> nn.MLP:
+def _new_mlp(config: TransformerConfig, keys: Iterator[Array], size: int | None = None) -> nn.MLP:
     width = {"width": config.width}
-    hidden = {"hidden": config.hidden or 4 * config.width}
+    hidden = {"hidden": size or config.hidden or 4 * config.width}
     return nn.MLP(
         norm=new_norm(config),
         gate=_new_linear(config, "mlp", width, hidden, next(keys)) if config.gated else None,
@@ -152,6 +166,32 @@ def _new_mlp(config: TransformerConfig, keys: Iterator[Array]) -> nn.MLP:
         down=_new_linear(config, "mlp", hidden, width, next(keys)),
         out_norm=new_norm(config) if config.out_norms else None,
         dropout=nn.Dropout(config.dropout),
+    )
+
+
+def _new_mixture(config: TransformerConfig, key: Array) -> nn.MixtureOfExperts:
+    assert config.experts is not None
+
+    def new_expert(expert_key: Array) -> nn.MLP:
+        keys = iter(jax.random.split(expert_key, _MOST_LINEARS_IN_AN_MLP))
+        mlp = _new_mlp(config, keys, config.expert_hidden)
+        # The mixture has these three steps, once for all its experts.
+        return with_fields(mlp, norm=nn.Identity(), out_norm=None, dropout=nn.Dropout())
+
+    router_key, experts_key = jax.random.split(key)
+    each = jax.vmap(new_expert)(jax.random.split(experts_key, config.experts))
+    router = nn.Linear.init(
+        {"width": config.width}, {"expert": config.experts}, router_key, bias=False, std=INITIAL_STD
+    )
+    renormalise = config.renormalise_experts
+    return nn.MixtureOfExperts(
+        norm=new_norm(config),
+        router=router,
+        choice=TopK(config.active_experts),
+        experts=Experts(each, config.experts),
+        out_norm=new_norm(config) if config.out_norms else None,
+        dropout=nn.Dropout(config.dropout),
+        renormalise=config.active_experts > 1 if renormalise is None else renormalise,
     )
 
 

@@ -39,6 +39,14 @@ class TransformerConfig:
             reads the result of attention.
         tied: Whether the logits are computed with the embedding table. If false, the model has a
             separate matrix for them.
+        experts: The number of experts, if each block has an `nn.MixtureOfExperts` in place of its
+            MLP. None means a plain MLP.
+        active_experts: How many of the experts each token goes to.
+        expert_hidden: The size of each expert's hidden layer. None means that of a plain MLP.
+        renormalise_experts: Whether the weights of a token's experts are scaled to sum to 1. None
+            means that they are, unless only one expert is active: a router can't learn from a
+            weight that is always 1.
+        dense_layers: The indices of the blocks that keep a plain MLP in a model with `experts`.
         norm: "layer" for `nn.LayerNorm`, or "rms" for `nn.RMSNorm`.
         norm_offset: A number that is added to the scale of each RMSNorm. Gemma uses 1.
         out_norms: Whether a second norm is applied to the outputs of attention and of the MLP.
@@ -86,6 +94,12 @@ class TransformerConfig:
     parallel: bool = False
     tied: bool = True
 
+    experts: int | None = None
+    active_experts: int = 2
+    expert_hidden: int | None = None
+    renormalise_experts: bool | None = None
+    dense_layers: tuple[int, ...] = ()
+
     norm: Literal["layer", "rms"] = "layer"
     norm_offset: float = 0.0
     out_norms: bool = False
@@ -116,6 +130,7 @@ class TransformerConfig:
         _check_sizes_agree(self)
         _check_choices(self)
         _check_rope(self)
+        _check_experts(self)
         _check_end_tokens(self)
 
     @property
@@ -133,7 +148,7 @@ class TransformerConfig:
 
 def _convert_lists_to_tuples(config: TransformerConfig) -> None:
     """Replaces each list with a tuple, because `jax.jit` must be able to hash a config."""
-    for name in ("bias", "window", "rope_band", "end_tokens"):
+    for name in ("bias", "window", "rope_band", "dense_layers", "end_tokens"):
         value = getattr(config, name)
         if isinstance(value, list):
             object.__setattr__(config, name, tuple(value))  # the dataclass is frozen
@@ -141,9 +156,9 @@ def _convert_lists_to_tuples(config: TransformerConfig) -> None:
 
 def _check_numbers(config: TransformerConfig) -> None:
     """Raises an error if a size is not a count, or if a factor is not above 0."""
-    for name in ("vocab", "context", "layers", "heads", "width"):
+    for name in ("vocab", "context", "layers", "heads", "width", "active_experts"):
         check_count(name, getattr(config, name))
-    for name in ("hidden", "kv_heads", "head_dim"):
+    for name in ("hidden", "kv_heads", "head_dim", "experts", "expert_hidden"):
         size = getattr(config, name)
         if size is not None:
             check_count(name, size)
@@ -187,6 +202,24 @@ def _check_rope(config: TransformerConfig) -> None:
             raise ValueError(f"{name} needs a rope_base. Without one, the model has no RoPE.")
     if config.local_rope_stretch != 1 and config.local_rope_base is None:
         raise ValueError("local_rope_stretch needs a local_rope_base.")
+
+
+def _check_experts(config: TransformerConfig) -> None:
+    """Raises an error if the settings of the experts disagree, or would have no effect."""
+    if config.experts is None:
+        for name in ("active_experts", "expert_hidden", "renormalise_experts", "dense_layers"):
+            if getattr(config, name) != getattr(TransformerConfig, name):  # which is the default
+                raise ValueError(f"{name} needs `experts`, the number of experts in each block.")
+        return
+    if config.active_experts > config.experts:
+        raise ValueError(
+            f"active_experts is {config.active_experts}, but experts is only {config.experts}."
+        )
+    indices = config.dense_layers
+    if not (isinstance(indices, tuple) and set(indices) <= set(range(config.layers))):
+        raise ValueError(
+            f"dense_layers is a tuple of indices from 0 to {config.layers - 1}, not {indices!r}."
+        )
 
 
 def _check_end_tokens(config: TransformerConfig) -> None:

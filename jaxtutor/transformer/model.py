@@ -216,8 +216,10 @@ def _new_embed(config: TransformerConfig, key: Array) -> nn.Embed:
 
 def _new_blocks(config: TransformerConfig, keys: list[Array]) -> nn.Sequential:
     block_class = ParallelBlock if config.parallel else Block
-    keys_and_windows = zip(keys, config._window_of_each_layer, strict=True)
-    blocks = [block_class.init(config, key, window) for key, window in keys_and_windows]
+    blocks = [
+        block_class.init(config, keys[index], window, dense=index in config.dense_layers)
+        for index, window in enumerate(config._window_of_each_layer)
+    ]
     return nn.Sequential(blocks)
 
 

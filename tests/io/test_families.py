@@ -69,6 +69,13 @@ CASES = {
         | {"attention_bias": True, "rope_parameters": YARN}
         | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
     ),
+    "mixtral": ("mixtral", GROUPED | {"num_local_experts": 4, "sliding_window": 3}),
+    "qwen3_moe": (
+        "qwen3_moe",
+        QWEN3
+        | {"num_experts": 11, "num_experts_per_tok": 3, "moe_intermediate_size": 12}
+        | {"mlp_only_layers": [1], "use_sliding_window": True, "sliding_window": 4},
+    ),
     "gemma3": ("gemma3_text", GEMMA3 | by_layer_type(LINEAR) | {"final_logit_softcapping": 3.0}),
     "gemma3 with yarn": (
         "gemma3_text",

@@ -1,0 +1,134 @@
+"""Finds the tensors in a `pytorch_model.bin`, without PyTorch and without running code from it.
+
+Some of Pythia's training checkpoints exist only in this format. Such a file is a zip archive. It
+has an entry with the bytes of each *storage*, and a pickle that says which part of which storage
+each tensor is. A pickle runs code by naming functions to call. Here nothing that it names is
+imported: the few names that describe tensors get stand-ins, and any other name is refused.
+"""
+
+import collections
+import io
+import pickle
+import pickletools
+import struct
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxtutor.io.stored_tensors import FLOAT_DTYPES, StoredTensor
+
+_LARGEST_PICKLE_BYTES = 2**25  # a tensor takes about 200 bytes of it
+_DTYPE_OF_STORAGE = {
+    "DoubleStorage": "F64",
+    "FloatStorage": "F32",
+    "HalfStorage": "F16",
+    "BFloat16Storage": "BF16",
+}
+# The header of a zip entry ends with the lengths of the two fields that come before its content.
+_ENTRY_HEADER = struct.Struct("<26xHH")
+
+
+class _RefusedPickleError(Exception):
+    """An error for a file that is not damaged, but holds more than tensors by name."""
+
+
+class _Storage(NamedTuple):
+    """A run of values that one tensor or more are parts of. `key` is its entry's name."""
+
+    dtype: str
+    key: str
+
+
+class _PickledTensor(NamedTuple):
+    """A part of a storage. The offset and the strides count values, and not bytes."""
+
+    storage: _Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _TensorUnpickler(pickle.Unpickler):
+    """An unpickler that can build only plain containers and descriptions of tensors."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        # Each function is a new one, because a pickle can also set attributes of what it names.
+        if (module, name) == ("collections", "OrderedDict"):
+            return lambda: collections.OrderedDict()
+        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+            return lambda *arguments: _PickledTensor(*arguments[:4])
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_: tensor
+        if module == "torch" and name.endswith("Storage"):
+            return _DTYPE_OF_STORAGE.get(name, name)
+        raise _RefusedPickleError(f"its pickle names {module}.{name}, which is never run here")
+
+    def persistent_load(self, reference: Any) -> _Storage:
+        _, dtype, key, _device, _size = reference
+        return _Storage(str(dtype), str(key))
+
+
+def list_pytorch_tensors(path: Path) -> list[StoredTensor]:
+    """Returns the tensors of a file from `torch.save`, without reading their values."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # All the entries are in one folder, which may have any name.
+            entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
+            described = _read_descriptions(archive, entries)
+        return [_located(path, name, tensor, entries) for name, tensor in described.items()]
+    except _RefusedPickleError as error:
+        raise ValueError(f"Can't use {path}: {error}. Save it again as safetensors.") from None
+    except OSError:
+        raise
+    except Exception as error:  # unpickling a damaged file can raise almost any type
+        raise ValueError(
+            f"{path} is damaged or cut short, or is in the format of PyTorch before 1.6. Download "
+            f"it again, or save it as safetensors. ({error!r})"
+        ) from error
+
+
+def _read_descriptions(
+    archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
+) -> dict[str, _PickledTensor]:
+    """Reads the archive's pickle, which must be a dict of tensors."""
+    if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries.values()):
+        raise _RefusedPickleError("it is compressed, which PyTorch's own files are not")
+    if "byteorder" in entries and archive.read(entries["byteorder"]) != b"little":
+        raise _RefusedPickleError("its numbers are big-endian")
+    if entries["data.pkl"].file_size > _LARGEST_PICKLE_BYTES:
+        raise _RefusedPickleError(f"its pickle is over {_LARGEST_PICKLE_BYTES // 2**20} MB")
+
+    content = archive.read(entries["data.pkl"])
+    for opcode, argument, _ in pickletools.genops(content):
+        # Python makes a table as long as the largest of these indices.
+        if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
+            raise pickle.UnpicklingError(f"the index {argument} is out of range")
+    described = _TensorUnpickler(io.BytesIO(content)).load()
+    if not isinstance(described, dict):
+        raise _RefusedPickleError("it does not hold a dict of tensors")
+    for name, tensor in described.items():
+        if not (isinstance(name, str) and isinstance(tensor, _PickledTensor)):
+            raise _RefusedPickleError("it holds more than tensors by name")
+    return described
+
+
+def _located(
+    path: Path, name: str, tensor: _PickledTensor, entries: dict[str, zipfile.ZipInfo]
+) -> StoredTensor:
+    """Returns where a tensor is in the file, after checking that it lies inside its storage."""
+    storage, offset, shape, strides = tensor
+    if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
+        raise ValueError(f"the layout of {name} is not made of counts")
+    entry = entries[f"data/{storage.key}"]
+    with path.open("rb") as file:
+        file.seek(entry.header_offset)
+        field_lengths = _ENTRY_HEADER.unpack(file.read(_ENTRY_HEADER.size))
+    storage_start = entry.header_offset + _ENTRY_HEADER.size + sum(field_lengths)
+
+    # A tensor of any other dtype, such as a stored mask, is listed but never read.
+    item_size = FLOAT_DTYPES[storage.dtype].itemsize if storage.dtype in FLOAT_DTYPES else 1
+    start = storage_start + offset * item_size
+    stored = StoredTensor(path, name, tuple(shape), storage.dtype, start, tuple(strides))
+    if (offset + stored.span) * item_size > entry.file_size:
+        raise ValueError(f"{name} reaches past the end of its storage")
+    return stored
