@@ -70,6 +70,8 @@ class FigureCaptions:
             facts.append(f"computed from jt.{result.tool}")
         elif result.tool == Tool.LENS:
             facts.append("the likeliest next token, if the model stopped after each layer")
+        elif result.tool == Tool.PATH_PATCH:
+            facts.append("one sending head at a time, with its output from the corrupt tokens")
         elif result.tool == Tool.COMPOSITION:
             facts.append("from the weights alone, with the norms folded in")
         elif result.baseline is not None:
@@ -89,6 +91,8 @@ class FigureCaptions:
             return "probability" if result.is_unchanged else "largest value"
         if result.tool == Tool.COMPOSITION and result.is_unchanged:
             return "composition score"
+        if result.tool == Tool.PATH_PATCH and result.is_unchanged:
+            return "change from the clean run"
         if result.centre:
             change = "estimated change" if result.tool == Tool.ATTRIBUTION_PATCH else "change"
             return f"{change} from {rounded_text(result.centre)}"

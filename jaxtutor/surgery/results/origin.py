@@ -35,6 +35,7 @@ class Tool(StrEnum):
     """The function that made a result."""
 
     SWEEP = "sweep"
+    PATH_PATCH = "path_patch"
     ATTRIBUTION = "logit_attribution"
     LENS = "logit_lens"
     GRADIENTS = "activation_grads"

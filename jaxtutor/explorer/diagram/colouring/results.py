@@ -162,7 +162,7 @@ def result_overlay(canvas: Canvas, result: ToolResult, label: str | None) -> Ove
 
     # The scale covers the whole result, so that a colour stays the same when a box is opened.
     all_heads = [value for rows in head_values.values() for row in rows for value in row]
-    is_centred = result.tool in (Tool.SWEEP, Tool.ATTRIBUTION_PATCH)
+    is_centred = result.tool in (Tool.SWEEP, Tool.PATH_PATCH, Tool.ATTRIBUTION_PATCH)
     scale = ShadeScale([*own.values(), *all_heads], is_centred=is_centred)
     notes = _notes(result, has_heads=bool(head_values))
     if is_summarised:
