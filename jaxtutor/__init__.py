@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 # A name's module is imported at first use, so this package alone loads neither JAX nor Jupyter.
 _HOMES = {
+    "FactoredMatrix": "surgery.heads.factored_matrix",
     "Tap": "surgery.capture",
     "TextData": "data.text",
     "Transformer": "transformer.model",
@@ -21,6 +22,7 @@ _HOMES = {
     "capture": "surgery.capture",
     "check": "course.learner",
     "combine": "tree.partition",
+    "composition_scores": "surgery.heads.composition",
     "count_params": "tree.counting",
     "diff": "tree.diff",
     "evaluate": "training.train",
@@ -40,11 +42,13 @@ _HOMES = {
     "logit_lens": "surgery.lens",
     "lora": "surgery.lora",
     "merge_lora": "surgery.lora",
+    "ov_matrices": "surgery.heads.matrices",
     "pad": "transformer.padding",
     "passed": "course.learner",
     "patch": "surgery.patching",
     "per_prompt": "surgery.positions",
     "progress": "course.learner",
+    "qk_matrices": "surgery.heads.matrices",
     "reinit": "surgery.reinit",
     "save": "io.saving",
     "select": "tree.select",
@@ -88,6 +92,9 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.activation_grads import activation_grads
     from jaxtutor.surgery.attribution import logit_attribution
     from jaxtutor.surgery.capture import Tap, capture
+    from jaxtutor.surgery.heads.composition import composition_scores
+    from jaxtutor.surgery.heads.factored_matrix import FactoredMatrix
+    from jaxtutor.surgery.heads.matrices import ov_matrices, qk_matrices
     from jaxtutor.surgery.isolate import isolate
     from jaxtutor.surgery.lens import logit_lens
     from jaxtutor.surgery.linearize import linearize
