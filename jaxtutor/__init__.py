@@ -56,6 +56,7 @@ _HOMES = {
     "show_by_default": "explorer.default_display",
     "show_tokens": "explorer.results.show_tokens",
     "solution": "course.learner",
+    "steer": "surgery.steering",
     "stream": "generation.generate",
     "sweep": "surgery.sweep",
     "to_html": "explorer.snapshot",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.patching import patch
     from jaxtutor.surgery.positions import per_prompt
     from jaxtutor.surgery.reinit import reinit
+    from jaxtutor.surgery.steering import steer
     from jaxtutor.surgery.sweep import sweep
     from jaxtutor.training.train import evaluate, train
     from jaxtutor.transformer.config import TransformerConfig

@@ -16,7 +16,7 @@ from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.generation.filler import TEXT_LENGTH
 from jaxtutor.generation.kv_cache import cached, state_values, with_cursor, with_state_values
 from jaxtutor.generation.sampler import Sampler
-from jaxtutor.surgery.patch_layer import Patch
+from jaxtutor.surgery.activation_edit import ActivationEdit
 from jaxtutor.transformer.model import Transformer, only_logits, require_transformer
 from jaxtutor.tree.layer import Before
 from jaxtutor.tree.node import with_fields
@@ -192,7 +192,7 @@ def _unembedding_one_position(model: Any, keep_position: KeepPosition) -> Any:
     with a patch on its logits is left as it is, because the patch needs to see all positions.
     """
     transformer = require_transformer(model)
-    if select((transformer.unembed, transformer.cap), Patch, allow_empty=True):
+    if select((transformer.unembed, transformer.cap), ActivationEdit, allow_empty=True):
         return model
 
     def edit_unembed(transformer: Transformer) -> Transformer:

@@ -27,8 +27,8 @@ from jaxtutor.generation.position_axes import (
 )
 from jaxtutor.generation.positionwise import is_positionwise
 from jaxtutor.generation.token_arrays import TokenArray
+from jaxtutor.surgery.activation_edit import ActivationEdit
 from jaxtutor.surgery.linearize import Linearized
-from jaxtutor.surgery.patch_layer import Patch
 from jaxtutor.tracing.dataflow import Dataflow
 from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES
 from jaxtutor.transformer.config import TransformerConfig
@@ -171,15 +171,15 @@ def _is_edit_for_one_length(node: object) -> bool:
     """Returns whether a node is one of our own edits, holding values for one length of text."""
     if isinstance(node, Provide):
         return any(name in node.values for name in POSITION_AXES_OF_ANSWERS)
-    if isinstance(node, Patch):
+    if isinstance(node, ActivationEdit):
         return not _patch_supports_cache(node)
     return isinstance(node, Linearized)
 
 
-def _patch_supports_cache(patch: Patch) -> bool:
+def _patch_supports_cache(patch: ActivationEdit) -> bool:
     if patch.slots is None:
         return False  # outside the Transformer, a patch can't ask where a token is
-    replacement = patch.patch
+    replacement = patch.edit_value
     if not is_array(replacement):
         return callable(replacement)  # a function is examined on its own
     has_key_axis = patch.names[-1:] == ("key",)

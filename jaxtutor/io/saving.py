@@ -22,7 +22,7 @@ from jaxtutor.io.allowed_names import FunctionsByName
 from jaxtutor.io.deserializing import UnloadableError, deserialize
 from jaxtutor.io.records import FORMAT_VERSIONS, Record, format_version_for
 from jaxtutor.io.serializing import UnsavableError, serialize
-from jaxtutor.surgery import ablation, linearize, lora  # noqa: F401
+from jaxtutor.surgery import ablation, linearize, lora, steering  # noqa: F401
 from jaxtutor.system.files import atomic_write
 from jaxtutor.tree.interop.pytorch import is_torch_module
 from jaxtutor.tree.interop.saving import is_linen_module

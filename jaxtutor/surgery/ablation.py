@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +13,9 @@ from jaxtutor import nn
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.surgery.axes import output_axes
 from jaxtutor.surgery.capture import capture
-from jaxtutor.surgery.patching import Indices, patch_sites
+from jaxtutor.surgery.patching import patch_sites
+from jaxtutor.surgery.placement import Indices
+from jaxtutor.surgery.positions import Positions
 from jaxtutor.surgery.sites import sites_at
 from jaxtutor.system.plurals import plural
 from jaxtutor.transformer.model import require_transformer
@@ -28,7 +30,7 @@ def ablate(
     model: Model,
     where: Where,
     *,
-    positions: Indices = None,
+    positions: Positions = None,
     heads: Indices = None,
     mean_over: Any = None,
     padding_mask: ArrayLike | None = None,
@@ -63,6 +65,7 @@ def ablate_heads(
     model: Model,
     heads: Iterable[tuple[int, int]],
     *,
+    positions: Positions = None,
     mean_over: Any = None,
     padding_mask: ArrayLike | None = None,
 ) -> Model:
@@ -71,6 +74,7 @@ def ablate_heads(
     Args:
         model: A `jt.Transformer`, which may be edited.
         heads: The attention heads to ablate, as `(layer, head)` pairs.
+        positions: The positions to ablate, as for `jt.patch`, or None for all.
         mean_over: Token ids. If they are given, each head's output is replaced by its mean over
             all these prompts and positions. Otherwise it is replaced by zero.
         padding_mask: The padding mask of `mean_over`. The mean leaves out the padding.
@@ -82,12 +86,14 @@ def ablate_heads(
     Ablate(heads 0, 3 set to zero)
     """
     heads_by_path = _heads_by_path(model, heads)
+    if isinstance(positions, Iterator):
+        positions = list(positions)  # it is read once for each layer
     means = _mean_activations(model, "blocks.*.attention.heads", mean_over, padding_mask)
     for path, chosen_heads in heads_by_path.items():
         selection = select(model, path)
-        if means:
-            replacements = {selection._places[0]: means[path]}
-            model = patch_sites(model, replacements, positions=None, heads=sorted(chosen_heads))
+        if means or positions is not None:
+            replacements = {selection._places[0]: means.get(path, 0.0)}
+            model = patch_sites(model, replacements, positions, sorted(chosen_heads))
         else:
             model = selection.set(_with_zeroed_heads(selection.get(), chosen_heads))
     return model

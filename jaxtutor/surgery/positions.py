@@ -129,8 +129,10 @@ def checked_positions(positions: Any, name: str = "positions") -> CheckedPositio
     if positions is None or isinstance(positions, PerPrompt):
         return positions
     if is_array(positions) and positions.dtype == bool and positions.ndim > 0:
-        return jnp.asarray(positions)
+        return positions
     spans = as_spans(positions)
+    if spans == ():
+        raise TypeError(f"{name} is empty. Give one position or more.")
     if spans is None:
         raise TypeError(
             f"{name} takes an integer, or a list or range of them, a slice, or a boolean array, "

@@ -84,6 +84,14 @@ def from_start(span: Span, length: int, offset: int = 0) -> Span:
     return (start + offset, None if stop is None else stop + offset, step)
 
 
+def counts_from_start(span: Span) -> bool:
+    """Returns whether padding on the left would change which tokens a span chooses."""
+    if isinstance(span, int):
+        return span >= 0
+    start, stop, step = span
+    return (start or 0) > 0 or (stop is not None and stop >= 0) or step > 1
+
+
 def out_of_range(spans: Spans, length: int, *, may_grow: bool = False) -> list[int]:
     """Returns the single positions that a text of this length lacks. A slice is never refused.
 

@@ -208,8 +208,8 @@ SAVED_NAMES = """
 Ablate After Ask Attention Before Block Branch ByteTokenizer Capture CharTokenizer Checkpoint
 Collect Dropout Embed Emit Frozen Identity Lambda LayerNorm Linear Linearized LoRA MLP
 ParallelBlock Patch PretrainedTokenizer Product Provide QKV RMSNorm Random Residual RoPE Seed
-Sequential SoftCap Softmax Stack State Stateful Sum Transformer TransformerConfig Unembed Window
-exact_gelu
+Sequential SoftCap Softmax Stack State Stateful Steer Sum Transformer TransformerConfig Unembed
+Window exact_gelu
 """
 
 

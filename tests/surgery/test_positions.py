@@ -29,7 +29,8 @@ def test_a_mask_is_what_numpy_indexing_chooses():
         for row, entry in zip(expected, entries, strict=True):
             row[entry] = True
         assert (np.asarray(position_mask(jt.per_prompt(entries), (3, 6))) == expected).all()
-        assert (np.asarray(position_mask(entries[0], (3, 6))) == expected[0]).all()
+        if entries[0] != []:
+            assert (np.asarray(position_mask(entries[0], (3, 6))) == expected[0]).all()
 
 
 def test_with_a_padding_mask_positions_count_only_real_tokens():
@@ -58,6 +59,7 @@ def test_one_position_is_taken_from_each_prompt():
         (lambda: position_mask([[1], [2]], (2, 4)), TypeError, r"positions=jt.per_prompt\("),
         (lambda: position_mask(np.ones((2, 1), int), (2, 4)), TypeError, "jt.per_prompt"),
         (lambda: position_mask([True, False], (2, 2)), TypeError, "boolean array"),
+        (lambda: position_mask([], (2, 2)), TypeError, "is empty"),
         (lambda: position_mask(1.0, (2, 2)), TypeError, "takes an integer"),
         (lambda: position_mask(slice(0.5), (2, 2)), TypeError, "integers or None"),
         (lambda: position_mask(slice(None, None, -1), (2, 2)), ValueError, "step of 1 or more"),
