@@ -57,9 +57,17 @@ export interface RunStatus {
   note: string | null;
 }
 
+/** One message of a conversation. */
+export interface ChatMessage {
+  role: string;
+  content: string;
+}
+
 /** The sequence that is shown. `example` is its index among the `exampleCount` in the batch. */
 export interface PromptData {
   text: string;
+  /** The conversation that the text was made from, if it is a chat. */
+  messages: Array<ChatMessage> | null;
   example: number;
   exampleCount: number;
 }
@@ -67,6 +75,7 @@ export interface PromptData {
 /** What the Run tab can offer for a language model. */
 export interface LanguageModelData {
   hasTokenizer: boolean;
+  canChat: boolean;
   /** Whether it is a `jt.Transformer`, which the lens, patching and continuing need. */
   isTransformer: boolean;
   prompt: PromptData | null;

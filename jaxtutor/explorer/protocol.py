@@ -93,10 +93,19 @@ class RunStatus(TypedDict):
     note: str | None
 
 
+class ChatMessage(TypedDict):
+    """One message of a conversation."""
+
+    role: str
+    content: str
+
+
 class PromptData(TypedDict):
     """The sequence that is shown. `example` is its index among the `exampleCount` in the batch."""
 
     text: str
+    messages: list[ChatMessage] | None
+    """The conversation that the text was made from, if it is a chat."""
     example: int
     exampleCount: int
 
@@ -105,6 +114,7 @@ class LanguageModelData(TypedDict):
     """What the Run tab can offer for a language model."""
 
     hasTokenizer: bool
+    canChat: bool
     isTransformer: bool
     """Whether it is a `jt.Transformer`, which the lens, patching and continuing need."""
     prompt: PromptData | None

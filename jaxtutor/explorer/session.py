@@ -16,8 +16,9 @@ from jaxtutor.explorer.edit.history import EditHistory
 from jaxtutor.explorer.inspection import Inspection
 from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.outline.row import Row
-from jaxtutor.explorer.protocol import LanguageModelData, StructureData
+from jaxtutor.explorer.protocol import ChatMessage, LanguageModelData, StructureData
 from jaxtutor.explorer.run.applied import Applied, with_weights_as_model
+from jaxtutor.explorer.run.chats import can_chat, chat_ids, editable_messages, is_conversation
 from jaxtutor.explorer.run.experiments import Experiments
 from jaxtutor.explorer.run.language import Prompt, token_ids
 from jaxtutor.explorer.run.model_input import ModelInput
@@ -71,6 +72,11 @@ class ExplorerSession:
         tree, args = with_weights_as_model(tree, args, has_keywords=bool(kwargs))
         model = tree.after if isinstance(tree, Diff) else tree
         self._tokenizer = tokenizer
+        self._messages: list[ChatMessage] | None = None
+        if args and is_conversation(args[0]) and _takes_chats(model, tokenizer):
+            messages, *other_args = args
+            args = (chat_ids(messages, tokenizer), *other_args)
+            self._messages = editable_messages(messages)
         self._input = _first_input(model, args, dict(kwargs or {}), tokenizer)
         self._example = 0
         self.id = new_view_id()
@@ -108,9 +114,20 @@ class ExplorerSession:
 
     def set_prompt(self, text: str) -> None:
         """Makes a text, or a list of token ids, the model's first argument."""
+        self._check_is_language_model()
+        self._set_tokens(token_ids(text, self._tokenizer), messages=None)
+
+    def set_chat(self, messages: list[ChatMessage]) -> None:
+        """Makes a conversation the model's first argument."""
+        self._check_is_language_model()
+        self._set_tokens(chat_ids(messages, self._tokenizer), editable_messages(messages))
+
+    def _check_is_language_model(self) -> None:
         if not self._is_language_model:
             raise ValueError("Only a language model takes a prompt.")
-        tokens = token_ids(text, self._tokenizer)
+
+    def _set_tokens(self, tokens: np.ndarray, messages: list[ChatMessage] | None) -> None:
+        self._messages = messages
         self._example = 0
         # A transformer's only other argument is a padding mask, which was for the old tokens.
         if self._input is None or find_transformer(self.inspection.tree):
@@ -203,6 +220,7 @@ class ExplorerSession:
     def _describe_language_model(self) -> LanguageModelData:
         return {
             "hasTokenizer": self._tokenizer is not None,
+            "canChat": can_chat(self._tokenizer),
             "isTransformer": find_transformer(self.inspection.tree) is not None,
             "prompt": self._prompt.describe() if self._prompt else None,
         }
@@ -211,7 +229,7 @@ class ExplorerSession:
         self._prompt: Prompt | None = None
         if model_input and model_input.args and self._is_language_model:
             try:
-                self._prompt = Prompt(model_input, self._tokenizer, self._example)
+                self._prompt = Prompt(model_input, self._tokenizer, self._example, self._messages)
             except (ValueError, TypeError):
                 pass  # the call of the model will say what is wrong with the input
             else:
@@ -244,6 +262,11 @@ def _is_tokenizer(value: object) -> bool:
 
 def _takes_tokens(model: Any, tokenizer: Tokenizer | None) -> bool:
     return tokenizer is not None or find_transformer(model) is not None
+
+
+def _takes_chats(model: Any, tokenizer: Tokenizer | None) -> bool:
+    """Returns whether a list of dicts can only mean a conversation. Other models may take one."""
+    return can_chat(tokenizer) or find_transformer(model) is not None
 
 
 def _is_runnable(tree: Any) -> bool:

@@ -122,3 +122,43 @@ def test_before_and_after_an_edit_and_no_numbers_under_a_refused_prompt(lab):
     enter(view, "Top-p", "2")
     expect(view.get_by_role("alert")).to_contain_text("at most 1")
     expect(view.locator(".jt-continuation:visible")).to_have_count(0)
+
+
+CHAT_VIEW = """
+import tokenizers
+from jaxtutor.data.tokenizers import PretrainedTokenizer
+vocabulary = {character: index for index, character in enumerate("abcdefghijklmnsu<>/'")}
+backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+backend.decoder = tokenizers.decoders.Fuse()
+template = "{% for m in messages %}{{ m.role[0] ~ m.content }}/{% endfor %}a"
+letters = PretrainedTokenizer(backend.to_str().encode(), chat_template=template)
+model = jt.Transformer.init(jt.TransformerConfig(20, 32, 1, 2, 16), key)
+view = jt.show(model, tokenizer=letters); view
+"""
+
+
+def test_a_chat_is_written_answered_kept_and_seen_as_text(lab):
+    lab.open()
+    view = lab.show(SETUP + CHAT_VIEW)
+    tab(view, "Run")
+    prompt = view.get_by_label("Prompt", exact=True)
+    expect(view.get_by_label("Chat", exact=True)).to_be_checked()
+    press(view, "Add a system message")
+    lab.page.keyboard.type("c")
+    enter(view, "Prompt", "<b>")
+    enter(view, "New tokens", "3")
+    expect(view.locator(".jt-continuation")).to_have_text(re.compile(r"^.{3}$"))
+    expect(view.get_by_text("cut off before its end token")).to_be_visible()
+    answer = view.locator(".jt-continuation").inner_text()
+
+    press(view, "Keep this reply")
+    expect(view.get_by_label("Text of message 3, from the assistant")).to_have_value(answer)
+    expect(view.get_by_text("This text has not been run.")).to_be_visible()
+    press(view, "Remove message 1, from the system")
+    lab.page.keyboard.type("d\n")
+    expect(view.get_by_label("The continuation as code")).to_contain_text('"content": "d"')
+    view.get_by_label("Chat", exact=True).uncheck()
+    expect(prompt).to_have_value(f"u<b>/a{answer}/ud/a")
+    expect(view.get_by_text("This text has not been run.")).to_be_hidden()
+    view.get_by_label("Chat", exact=True).check()
+    expect(prompt).to_have_value("d")

@@ -2,13 +2,14 @@
 
 import { CodeListing } from "../code_listing";
 import type { ExplorerContext } from "../context";
-import { errorNote, html, note, setChildren } from "../dom";
+import { type Child, button, errorNote, html, note, setChildren, toolbar } from "../dom";
 import { onSubmit } from "./prompt_form";
 import type { ContinuedText, ContinuingProgress, ContinuingSettings } from "./protocol";
 import { sidesOf, titled } from "./sides";
 import { SteppedJob } from "./stepped_job";
 
 const DEFAULTS: ContinuingSettings = { tokenCount: 30, temperature: 0.8, topP: 0.95, seed: 0 };
+const TOKENS_FOR_A_REPLY = 200;
 const QUOTED_CHARACTERS = 300;
 
 function numberField(step: number, title: string): HTMLInputElement {
@@ -40,10 +41,17 @@ export class ContinuingPage {
   private readonly listing = new CodeListing("The continuation as code");
   private readonly result = html("div", { hidden: true }, this.texts, this.listing.element);
   readonly element = html("div", {}, this.form, this.job.element, this.result);
+  /** The settings of the latest continuation, as JSON. */
+  private startedWith = "";
 
-  constructor(private readonly explorer: ExplorerContext) {
+  constructor(
+    private readonly explorer: ExplorerContext,
+    private readonly keepReply: (reply: string) => void,
+  ) {
     const remembered = explorer.remembered<ContinuingSettings>("run.continuing");
-    this.fillForm(remembered.get() ?? DEFAULTS);
+    const canChat = explorer.structure().language?.canChat;
+    const tokenCount = canChat ? TOKENS_FOR_A_REPLY : DEFAULTS.tokenCount;
+    this.fillForm(remembered.get() ?? { ...DEFAULTS, tokenCount });
     remembered.watch((settings) => {
       this.fillForm(settings);
       this.refresh();
@@ -52,7 +60,10 @@ export class ContinuingPage {
       if (this.areAllNumbers()) remembered.set(this.settings());
       this.refresh();
     };
-    this.form.addEventListener("change", apply);
+    this.form.addEventListener("change", () => {
+      // A field reports its change again when it is left. Drawing anew would lose that click.
+      if (JSON.stringify(this.settings()) !== this.startedWith) apply();
+    });
     onSubmit(this.form, apply);
     this.form.querySelector("button")?.addEventListener("click", () => {
       this.fields.seed.valueAsNumber = (this.fields.seed.valueAsNumber || 0) + 1;
@@ -62,6 +73,7 @@ export class ContinuingPage {
 
   refresh(): void {
     this.clear();
+    this.startedWith = JSON.stringify(this.settings());
     const firstState = this.areAllNumbers()
       ? this.explorer.kernel.ask("start_continuing", { settings: this.settings() })
       : Promise.reject(new Error("Give a number in each field."));
@@ -77,11 +89,17 @@ export class ContinuingPage {
     this.result.hidden = progress === null;
     if (!progress) return;
     const columns = sidesOf(progress).map(({ title, result }) =>
-      titled(title, ...drawText(progress.prompt, result)),
+      titled(title, ...drawText(progress, result), this.keepButton(progress, result)),
     );
     const remarks = remarksOn(progress).map((remark) => note(remark));
     setChildren(this.texts, html("div", { class: "jt-columns" }, ...columns), ...remarks);
     this.listing.setCode(progress.code);
+  }
+
+  /** Returns a button that adds a finished reply to the chat. */
+  private keepButton({ isChat, done, total }: ContinuingProgress, text: ContinuedText): Child {
+    if (!isChat || done < total || text.error) return null;
+    return toolbar(button("Keep this reply", () => this.keepReply(text.shared + text.own)));
   }
 
   private settings(): ContinuingSettings {
@@ -105,8 +123,9 @@ export class ContinuingPage {
   }
 }
 
-function drawText(prompt: string, { shared, own, error }: ContinuedText): HTMLElement[] {
-  const characters = [...prompt];
+function drawText({ prompt, isChat }: ContinuingProgress, continued: ContinuedText): Child[] {
+  const { shared, own, endToken, error } = continued;
+  const characters = isChat ? [] : [...prompt];
   const ellipsis = characters.length > QUOTED_CHARACTERS ? "…" : "";
   const quoted = ellipsis + characters.slice(-QUOTED_CHARACTERS).join("");
   const text = html(
@@ -115,12 +134,17 @@ function drawText(prompt: string, { shared, own, error }: ContinuedText): HTMLEl
     html("span", { class: "jt-note" }, quoted),
     shared,
     own && html("mark", {}, own),
+    endToken && html("span", { class: "jt-note", title: "The model's end token" }, endToken),
   );
-  return error ? [text, errorNote(error)] : [text];
+  return [text, error && errorNote(error)];
 }
 
-function remarksOn({ before, after, slides, done, total }: ContinuingProgress): string[] {
+function remarksOn({ before, after, isChat, slides, done, total }: ContinuingProgress): string[] {
   const remarks = [];
+  const isCutOff = (text: ContinuedText | null) => text && !text.endToken && !text.error;
+  if (isChat && done === total && (isCutOff(before) || isCutOff(after))) {
+    remarks.push("A reply was cut off before its end token. Allow more new tokens.");
+  }
   if (before && (before.own || after.own)) {
     remarks.push("Both models draw with the same seed. The colour starts where they first differ.");
   } else if (before && done === total && !before.error && !after.error) {

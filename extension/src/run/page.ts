@@ -12,7 +12,8 @@ import { ContinuingPage } from "./continuing";
 import { drawLens } from "./lens";
 import { PatchingPage } from "./patching";
 import { drawPredictions } from "./predictions";
-import { FormResults, onSubmit, promptBox } from "./prompt_form";
+import { PromptEditor } from "./prompt_editor";
+import { FormResults, onSubmit } from "./prompt_form";
 
 type ViewName = "Predictions" | "Attention" | "Logit lens" | "Patching" | "Continue";
 
@@ -36,13 +37,8 @@ function replyView<T>(ask: () => Promise<T>, draw: (reply: T) => Child[]): Promp
 }
 
 export class RunPage {
-  private readonly promptBox = promptBox("Prompt");
-  private readonly form = html(
-    "form",
-    { class: "jt-prompt" },
-    this.promptBox,
-    html("button", { type: "submit", class: "jt-primary" }, "Run"),
-  );
+  private readonly editor = new PromptEditor();
+  private readonly form = this.editor.form;
   private readonly messages = html("div");
   private readonly problem = html("div");
   private readonly results = new FormResults(
@@ -70,7 +66,7 @@ export class RunPage {
       Attention: new AttentionPage(explorer),
       "Logit lens": replyView(() => kernel.ask("lens", {}), drawLens),
       Patching: new PatchingPage(explorer),
-      Continue: new ContinuingPage(explorer),
+      Continue: new ContinuingPage(explorer, (reply) => this.keepReply(reply)),
     };
     const openView = explorer.remembered<ViewName>("run.tab");
     this.tabs = new Tabs("Views of the run", this.views, "Predictions", openView);
@@ -126,11 +122,23 @@ export class RunPage {
   }
 
   private async runPrompt(): Promise<void> {
-    const text = this.promptBox.value;
-    const isAccepted = await this.showErrorOf(this.explorer.kernel.ask("prompt", { text }));
+    const { editor } = this;
+    const { kernel } = this.explorer;
+    const { isChat, text, messages } = editor;
+    const isFirstChat = isChat && !this.lastPrompt?.messages;
+    const request = isChat ? kernel.ask("chat", { messages }) : kernel.ask("prompt", { text });
+    const isAccepted = await this.showErrorOf(request);
     // The kernel may spell the prompt in another way, as it does with a list of ids.
-    if (isAccepted && this.promptBox.value === text) this.restorePrompt();
+    if (isAccepted && !isChat && editor.text === text) this.restorePrompt();
     this.results.hideIfChanged();
+    const canReply = this.explorer.structure().language?.isTransformer;
+    if (isAccepted && isFirstChat && canReply) this.tabs.show("Continue");
+  }
+
+  /** Adds a reply to the chat that it answers, so that the user can write the next message. */
+  private keepReply(reply: string): void {
+    this.restorePrompt();
+    this.editor.addReply(reply);
   }
 
   /** Shows a request's error under the prompt, and says whether it went well. */
@@ -146,20 +154,17 @@ export class RunPage {
   }
 
   private isPromptChanged(): boolean {
-    if (!this.lastPrompt) return false;
-    const asInBox = this.lastPrompt.text.replace(/\r\n?/g, "\n");
-    return this.promptBox.value !== asInBox;
+    return this.lastPrompt !== undefined && !this.editor.holds(this.lastPrompt);
   }
 
   private restorePrompt(): void {
-    if (this.lastPrompt) this.promptBox.value = this.lastPrompt.text;
+    if (this.lastPrompt) this.editor.show(this.lastPrompt);
     setChildren(this.problem);
   }
 
-  private updatePromptBox({ prompt, hasTokenizer }: LanguageModelData): void {
-    this.promptBox.placeholder = hasTokenizer
-      ? "A prompt. Enter runs it, and Shift+Enter starts a line."
-      : "Token ids, such as 3 1 4";
+  private updatePromptBox(language: LanguageModelData): void {
+    const { prompt } = language;
+    this.editor.setModel(language);
     // An edit sends the same prompt again, which must not replace what the user is typing.
     if (JSON.stringify(prompt ?? undefined) === JSON.stringify(this.lastPrompt)) return;
     if (this.lastPrompt) this.explorer.remembered<number | null>("run.query").set(null);

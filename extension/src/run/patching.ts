@@ -28,10 +28,11 @@ export class PatchingPage {
   private readonly suggestions = html("datalist", { id: `jt-${Math.random().toString(36)}` });
   private readonly tokenField = this.newTokenField("Token");
   private readonly rivalField = this.newTokenField("Token to subtract");
+  private readonly otherTitle = note();
   private readonly form = html(
     "form",
     {},
-    note("Second prompt"),
+    this.otherTitle,
     html(
       "div",
       { class: "jt-prompt" },
@@ -99,8 +100,13 @@ export class PatchingPage {
 
   refresh(): void {
     const { explorer } = this;
+    const prompt = explorer.structure().language?.prompt;
+    const lastMessage = prompt?.messages?.at(-1);
+    this.otherTitle.textContent = lastMessage
+      ? "Second prompt: the same chat, with this as its last message"
+      : "Second prompt";
     if (this.otherBox.value === this.copiedPrompt) {
-      this.otherBox.value = explorer.structure().language?.prompt?.text ?? "";
+      this.otherBox.value = lastMessage?.content ?? prompt?.text ?? "";
       this.copiedPrompt = this.otherBox.value;
     }
     void this.job.load(explorer.kernel.ask("latest_patching", {}));

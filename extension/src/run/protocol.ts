@@ -1,6 +1,6 @@
 /* Made from jaxtutor/explorer/run/protocol.py by `make generated`. Do not edit it. */
 
-import type { AttentionSource, NoArguments, TextArguments } from "../protocol";
+import type { AttentionSource, ChatMessage, NoArguments, TextArguments } from "../protocol";
 import type { AttentionTextData, GridFigureData } from "../results/protocol";
 
 /** A token and its probability, which is null in place of NaN. */
@@ -68,7 +68,7 @@ export interface LensComparison {
 
 /** What the user has entered in the form for patching. */
 export interface PatchingSettings {
-  /** The second prompt, whose activations are put into the run of the first. */
+  /** The second prompt, whose activations are put into the run of the first. In a chat, it is another text for the last message. */
   otherText: string;
   over: "head" | "position";
   /** The metric is the logit of this token minus that of `rival`. Empty means a default. */
@@ -104,6 +104,8 @@ export interface ContinuedText {
   /** Its start, as far as both models chose the same tokens. */
   shared: string;
   own: string;
+  /** The label of the end token that came after the text, if the model has chosen one. */
+  endToken: string | null;
   error: string | null;
 }
 
@@ -111,6 +113,8 @@ export interface ContinuedText {
 export interface ContinuingProgress {
   settings: ContinuingSettings;
   prompt: string;
+  /** Whether the texts are replies. They are then shown without the prompt. */
+  isChat: boolean;
   after: ContinuedText;
   before: ContinuedText | null;
   /** Whether the text outgrows the context, so that the model forgets the oldest tokens. */
@@ -123,6 +127,11 @@ export interface ContinuingProgress {
 /** Names one sequence of the batch. */
 export interface IndexArguments {
   index: number;
+}
+
+/** Holds a conversation. */
+export interface ChatArguments {
+  messages: Array<ChatMessage>;
 }
 
 /** Names one attention head. */
@@ -143,6 +152,7 @@ export interface ContinuingArguments {
 /** The arguments and the result of each function in jaxtutor/explorer/run/operations.py. */
 export interface RunOperations {
   prompt: [TextArguments, null];
+  chat: [ChatArguments, null];
   example: [IndexArguments, null];
   predictions: [NoArguments, PredictionComparison];
   attention: [NoArguments, AttentionComparison];

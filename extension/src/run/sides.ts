@@ -1,6 +1,6 @@
 /** Lays out a result from before the edits and one from after them. */
 
-import { html } from "../dom";
+import { type Child, html } from "../dom";
 import type { FailedRun } from "./protocol";
 
 export interface Side<Result> {
@@ -24,7 +24,7 @@ export function sidesOf<Before, After>(comparison: {
 }
 
 /** Returns the content of one side, under its title if it has one. */
-export function titled(title: string, ...content: Node[]): HTMLElement {
+export function titled(title: string, ...content: Child[]): HTMLElement {
   if (!title) return html("div", {}, ...content);
   return html("div", { role: "group", "aria-label": title }, html("h4", {}, title), ...content);
 }

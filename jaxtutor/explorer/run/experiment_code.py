@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxtutor.data.tokenizers import PretrainedTokenizer
 from jaxtutor.explorer.edit.literals import literal
+from jaxtutor.explorer.protocol import ChatMessage
 from jaxtutor.explorer.run.protocol import ContinuingSettings
 from jaxtutor.explorer.run.token_labels import token_label
 from jaxtutor.explorer.variables import name_in_running_code
@@ -33,10 +34,11 @@ class ModelVersion(NamedTuple):
 
 
 class TypedPrompt(NamedTuple):
-    """The token ids of a prompt, and its text."""
+    """The token ids of a prompt, its text, and its messages if it is a chat."""
 
     ids: list[int]
     text: str
+    messages: list[ChatMessage] | None = None
 
 
 class PatchingPlan(NamedTuple):
@@ -69,8 +71,8 @@ def patching_code(plan: PatchingPlan, version: ModelVersion, tokenizer: Any) -> 
     labels = [literal(token_label(tokenizer, token)) for token in (plan.token, plan.rival)]
     comment = "" if tokenizer is None else f"  # {' minus '.join(labels)}"
     body = [
-        f"tokens = {_ids_code(plan.prompt, tokenizer)}",
-        f"other = {_ids_code(plan.other, tokenizer)}",
+        *_assignment("tokens", plan.prompt, tokenizer),
+        *_assignment("other", plan.other, tokenizer),
         "",
         "def logit_difference(output):",
         f"    logits = output{'[0]' * plan.tuple_depth}[-1]",
@@ -99,9 +101,9 @@ def continuing_code(
         "key=key",
         *(["slide=True"] if slides else []),
     ]
-    all_ids = "tokens + new_tokens.tolist()"
+    all_ids = "new_tokens.tolist()" if prompt.messages else "tokens + new_tokens.tolist()"
     body = [
-        f"tokens = {_ids_code(prompt, tokenizer)}",
+        *_assignment("tokens", prompt, tokenizer),
         f"key = jax.random.key({settings['seed']})",
         f"new_tokens = jt.generate(model, tokens, {', '.join(arguments)})",
         f"return {all_ids}" if tokenizer is None else f"return tokenizer.decode({all_ids})",
@@ -145,6 +147,19 @@ class _FunctionCall:
             *last_lines,
         ]
         return "\n".join(lines) + "\n"
+
+
+def _assignment(name: str, prompt: TypedPrompt, tokenizer: Any) -> list[str]:
+    """Returns the lines that give a variable the ids of a prompt."""
+    # A template may write today's date, so the same messages can give other ids later.
+    if not prompt.messages or tokenizer.chat(prompt.messages) != prompt.ids:
+        return [f"{name} = {_ids_code(prompt, tokenizer)}"]
+    lines = [f"{name} = tokenizer.chat(["]
+    for message in prompt.messages:
+        role = literal(message["role"])
+        content = literal(message["content"])
+        lines.append(f'    {{"role": {role}, "content": {content}}},')
+    return [*lines, "])"]
 
 
 def _ids_code(prompt: TypedPrompt, tokenizer: Any) -> str:

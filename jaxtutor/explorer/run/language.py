@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtutor import nn
 from jaxtutor.data.special_tokens import decode_prompt, encode_prompt
-from jaxtutor.explorer.protocol import PromptData
+from jaxtutor.explorer.protocol import ChatMessage, PromptData
 from jaxtutor.explorer.run.activations import layer_outputs
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.run.protocol import (
@@ -81,21 +81,30 @@ class Prompt:
         model_input: The whole input. Its first argument is token ids, and may be a batch.
         tokenizer: The tokenizer, or None if there is none.
         example: Which sequence of the batch to take.
+        messages: The conversation that the ids were made from, if there was one.
 
     Attributes:
         tokenizer: The tokenizer, or None.
+        messages: The conversation, or None.
         example_count: The number of sequences in the batch.
         ids: The sequence's token ids, without padding.
         labels: The text of each of those tokens.
         labels_with_padding: The text of the token at every position.
     """
 
-    def __init__(self, model_input: ModelInput, tokenizer: Any, example: int = 0) -> None:
+    def __init__(
+        self,
+        model_input: ModelInput,
+        tokenizer: Any,
+        example: int = 0,
+        messages: list[ChatMessage] | None = None,
+    ) -> None:
         tokens = np.asarray(model_input.args[0])
         if tokens.dtype.kind not in "iu" or not tokens.ndim or not tokens.size:
             raise ValueError(f"The input is {shape_text(tokens)}, not token ids.")
         self._input = model_input
         self.tokenizer = tokenizer
+        self.messages = messages
         self._example = example
         self._input_shape = tokens.shape
         batch_shape = tokens.shape[:-1]
@@ -118,7 +127,12 @@ class Prompt:
 
     def describe(self) -> PromptData:
         """Returns what the prompt box shows."""
-        return {"text": self.text, "example": self._example, "exampleCount": self.example_count}
+        return {
+            "text": self.text,
+            "messages": self.messages,
+            "example": self._example,
+            "exampleCount": self.example_count,
+        }
 
     def predictions(self, model: Any) -> TokenPredictions:
         """Runs the model, and returns its most likely tokens and its loss at each position."""

@@ -1,6 +1,6 @@
 """Defines what the Run tab can ask of a language model. `RunOperations` lists the arguments."""
 
-from jaxtutor.explorer.protocol import AttentionSource
+from jaxtutor.explorer.protocol import AttentionSource, ChatMessage
 from jaxtutor.explorer.registry import operation
 from jaxtutor.explorer.results.protocol import AttentionTextData
 from jaxtutor.explorer.run import protocol
@@ -32,6 +32,14 @@ def _current_version(session: ExplorerSession) -> ModelVersion:
 def prompt(session: ExplorerSession, text: str) -> None:
     """Gives a language model a new prompt."""
     session.set_prompt(text)
+
+
+@operation
+def chat(session: ExplorerSession, messages: list[ChatMessage]) -> None:
+    """Gives a language model a conversation as its prompt."""
+    if not messages or not messages[-1]["content"].strip():
+        raise ValueError("The last message is empty.")
+    session.set_chat(messages)
 
 
 @operation

@@ -14,7 +14,7 @@ from jaxtutor.explorer.run.errors import error_text
 from jaxtutor.explorer.run.experiment_code import ModelVersion, TypedPrompt, continuing_code
 from jaxtutor.explorer.run.language import Prompt
 from jaxtutor.explorer.run.protocol import ContinuedText, ContinuingProgress, ContinuingSettings
-from jaxtutor.explorer.run.token_labels import added_text, whole_character_count
+from jaxtutor.explorer.run.token_labels import added_text, token_label, whole_character_count
 from jaxtutor.generation.continuation import Continuation
 from jaxtutor.generation.options import GenerationOptions
 from jaxtutor.generation.sampler import Sampler
@@ -45,13 +45,18 @@ class _Writer:
         self._settings = settings
         self._slides = slides
         self._upcoming: Iterator[Any] | None = None
-        self._has_ended = False
+        self._end_tokens = require_transformer(model).config.end_tokens
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the last token that was drawn is one of the model's end tokens."""
+        return bool(self.tokens) and self.tokens[-1] in self._end_tokens
 
     @property
     def is_done(self) -> bool:
         """Whether the model has written all its tokens, has ended its text, or has failed."""
         has_all_tokens = len(self.tokens) >= self._settings["tokenCount"]
-        return self.error is not None or self._has_ended or has_all_tokens
+        return self.error is not None or self.has_ended or has_all_tokens
 
     def write_token(self) -> None:
         """Draws one more token."""
@@ -62,8 +67,6 @@ class _Writer:
                 self.tokens = []
                 upcoming = self._start()
             self.tokens += next(upcoming).tolist()
-        except StopIteration:  # the last token was one of the model's end tokens
-            self._has_ended = True
         except Exception as error:  # it may be the edits that make the model run, or that break it
             self.error = error_text(error)
         if not self.is_done:  # otherwise the KV cache is freed
@@ -135,22 +138,27 @@ class PromptContinuing:
         """Returns the texts, the code and the progress."""
         token_count = self._settings["tokenCount"]
         tokenizer = self.prompt.tokenizer
-        prompt = TypedPrompt(self._ids, self.prompt.text)
+        prompt = TypedPrompt(self._ids, self.prompt.text, self.prompt.messages)
         shared_count = self._shared_token_count()
         *before, after = [self._text_of(writer, shared_count) for writer in self._writers]
         counts = [token_count if writer.is_done else len(writer.tokens) for writer in self._writers]
         return {
             "settings": self._settings,
             "prompt": prompt.text,
+            "isChat": prompt.messages is not None,
             "after": after,
             "before": before[0] if before else None,
-            "slides": self._slides,
+            "slides": any(self._has_slid(writer) for writer in self._writers),
             "done": sum(counts),
             "total": token_count * len(self._writers),
             "code": continuing_code(
                 prompt, self._settings, self._slides, self._versions, tokenizer
             ),
         }
+
+    def _has_slid(self, writer: _Writer) -> bool:
+        tokens_read = len(self._ids) + len(writer.tokens) - 1
+        return tokens_read > require_transformer(writer.model).config.context
 
     def _shared_token_count(self) -> int:
         """Returns how many tokens come before the first difference between the texts."""
@@ -163,10 +171,12 @@ class PromptContinuing:
 
     def _text_of(self, writer: _Writer, shared_count: int) -> ContinuedText:
         tokenizer = self.prompt.tokenizer
-        shared = writer.tokens[:shared_count]
+        tokens = writer.tokens[:-1] if writer.has_ended else writer.tokens
+        shared = tokens[:shared_count]
         return {
             "shared": added_text(tokenizer, self._ids, shared),
-            "own": added_text(tokenizer, self._ids + shared, writer.tokens[shared_count:]),
+            "own": added_text(tokenizer, self._ids + shared, tokens[shared_count:]),
+            "endToken": token_label(tokenizer, writer.tokens[-1]) if writer.has_ended else None,
             "error": writer.error,
         }
 

@@ -17,6 +17,7 @@ from jaxtutor.explorer.edit.code import merge_paths
 from jaxtutor.explorer.results.grids import MAX_COLUMNS, grid_figure
 from jaxtutor.explorer.results.protocol import GridFigureData
 from jaxtutor.explorer.results.scales import rounded_text
+from jaxtutor.explorer.run.chats import chat_ids, with_last_text
 from jaxtutor.explorer.run.experiment_code import (
     ModelVersion,
     PatchingPlan,
@@ -61,10 +62,10 @@ class PromptPatching:
         self._settings = settings
         model = version.model
         ids = prompt.ids.tolist()
-        other_ids = _checked_other_ids(prompt, settings)
+        other = _checked_other_prompt(prompt, settings)
         where = _patterns_to_patch(model, settings["over"])
 
-        other_output, activations = capture(model, where)(other_ids)
+        other_output, activations = capture(model, where)(other.ids)
         output, _ = capture(model, where)(ids)  # a plain call could change a mutable model
         logits = np.asarray(logits_in(output)[-1], np.float32)
         other_logits = np.asarray(logits_in(other_output)[-1], np.float32)
@@ -75,8 +76,8 @@ class PromptPatching:
             return last_logits[token] - last_logits[rival]
 
         self._plan = PatchingPlan(
-            prompt=TypedPrompt(ids, prompt.text),
-            other=TypedPrompt(other_ids, settings["otherText"]),
+            prompt=TypedPrompt(ids, prompt.text, prompt.messages),
+            other=other,
             where=where,
             over=settings["over"],
             token=token,
@@ -145,12 +146,21 @@ class PromptPatching:
         return figure
 
 
-def _checked_other_ids(prompt: Prompt, settings: PatchingSettings) -> list[int]:
-    """Returns the ids of the second prompt, or raises an error if it does not suit the first."""
+def _other_prompt(prompt: Prompt, text: str) -> TypedPrompt:
+    """Returns the second prompt. In a chat, it differs from the first only in its last message."""
+    if prompt.messages is None:
+        return TypedPrompt(token_ids(text, prompt.tokenizer).tolist(), text)
+    messages = with_last_text(prompt.messages, text)
+    return TypedPrompt(chat_ids(messages, prompt.tokenizer).tolist(), text, messages)
+
+
+def _checked_other_prompt(prompt: Prompt, settings: PatchingSettings) -> TypedPrompt:
+    """Returns the second prompt, or raises an error if it does not suit the first."""
     if not settings["otherText"]:
         raise ValueError("Give a second prompt, which differs from the first in a word or two.")
     ids = prompt.ids.tolist()
-    other_ids = token_ids(settings["otherText"], prompt.tokenizer).tolist()
+    other = _other_prompt(prompt, settings["otherText"])
+    other_ids = other.ids
     if len(other_ids) != len(ids):
         raise ValueError(_unequal_lengths_message(ids, other_ids, prompt.tokenizer))
     if other_ids == ids:
@@ -160,7 +170,7 @@ def _checked_other_ids(prompt: Prompt, settings: PatchingSettings) -> list[int]:
             f"Patching by position takes at most {MAX_PATCHED_POSITIONS} tokens, and the prompt "
             f"has {len(ids):,}. Shorten it, or patch by head."
         )
-    return other_ids
+    return other
 
 
 def _unequal_lengths_message(ids: list[int], other_ids: list[int], tokenizer: Any) -> str:

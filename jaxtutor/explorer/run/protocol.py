@@ -6,7 +6,7 @@ In a comparison, `after` is for the model with its edits, and `before` is null i
 
 from typing import Literal, TypedDict
 
-from jaxtutor.explorer.protocol import AttentionSource, NoArguments, TextArguments
+from jaxtutor.explorer.protocol import AttentionSource, ChatMessage, NoArguments, TextArguments
 from jaxtutor.explorer.results.protocol import AttentionTextData, GridFigureData
 
 TYPESCRIPT_FILE = "src/run/protocol.ts"
@@ -93,7 +93,10 @@ class PatchingSettings(TypedDict):
     """What the user has entered in the form for patching."""
 
     otherText: str
-    """The second prompt, whose activations are put into the run of the first."""
+    """The second prompt, whose activations are put into the run of the first.
+
+    In a chat, it is another text for the last message.
+    """
     over: Literal["head", "position"]
     token: str
     """The metric is the logit of this token minus that of `rival`. Empty means a default."""
@@ -134,6 +137,8 @@ class ContinuedText(TypedDict):
     shared: str
     """Its start, as far as both models chose the same tokens."""
     own: str
+    endToken: str | None
+    """The label of the end token that came after the text, if the model has chosen one."""
     error: str | None
 
 
@@ -142,6 +147,8 @@ class ContinuingProgress(TypedDict):
 
     settings: ContinuingSettings
     prompt: str
+    isChat: bool
+    """Whether the texts are replies. They are then shown without the prompt."""
     after: ContinuedText
     before: ContinuedText | None
     slides: bool
@@ -158,6 +165,12 @@ class IndexArguments(TypedDict):
     """Names one sequence of the batch."""
 
     index: int
+
+
+class ChatArguments(TypedDict):
+    """Holds a conversation."""
+
+    messages: list[ChatMessage]
 
 
 class HeadArguments(TypedDict):
@@ -182,6 +195,7 @@ class RunOperations(TypedDict):
     """The arguments and the result of each function in jaxtutor/explorer/run/operations.py."""
 
     prompt: tuple[TextArguments, None]
+    chat: tuple[ChatArguments, None]
     example: tuple[IndexArguments, None]
     predictions: tuple[NoArguments, PredictionComparison]
     attention: tuple[NoArguments, AttentionComparison]

@@ -146,7 +146,7 @@ def _continuation_forms(session: ExplorerSession) -> Iterator[Markup]:
     progress = session.experiments.describe_continuing(session.inspection)
     if progress is None:
         return
-    prompt = progress["prompt"]
+    prompt = "" if progress["isChat"] else progress["prompt"]
     if len(prompt) > _QUOTED_CHARACTERS:
         prompt = f"…{prompt[-_QUOTED_CHARACTERS:]}"
     sides = [
