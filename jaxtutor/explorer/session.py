@@ -25,6 +25,7 @@ from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.explorer.values.changes import path_in_new_tree
 from jaxtutor.explorer.values.chunks import why_unreadable
 from jaxtutor.explorer.variables import name_in_running_code, new_view_id, python_reaching
+from jaxtutor.nn.attention import has_cross_attention
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.changes import Diff
 from jaxtutor.tree.interop.pytorch import is_torch_module
@@ -261,6 +262,8 @@ def _is_tokenizer(value: object) -> bool:
 
 
 def _takes_tokens(model: Any, tokenizer: Tokenizer | None) -> bool:
+    if has_cross_attention(model):  # it reads two texts, and one prompt would mislabel the other
+        return False
     return tokenizer is not None or find_transformer(model) is not None
 
 

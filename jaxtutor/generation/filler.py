@@ -91,7 +91,7 @@ class HideFiller(nn.Wrapper):
         if not answers:
             return self.body
         cut_answers = {
-            name: _cut(answer, POSITION_AXES_OF_ANSWERS[name], length)
+            name: None if answer is None else _cut(answer, POSITION_AXES_OF_ANSWERS[name], length)
             for name, answer in answers.items()
         }
         return Provide(self.body, cut_answers)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int
 from jaxtutor import nn
 from jaxtutor.effects import State
 from jaxtutor.effects.standalone import with_effects_handled
-from jaxtutor.nn.attention import KVCache
+from jaxtutor.nn.kv_cache import KVCache
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.surgery.capture import capture_sites
 from jaxtutor.transformer.cursor import Cursor
@@ -35,7 +35,14 @@ def cached(
         tokens: An example input. Only its shape is used, to find the shapes of the keys.
         is_real: True for each slot of the cache, except for those that will hold padding.
     """
-    sites = select(model, nn.Attention, allow_empty=True).at("cache")._places
+    # Cross-attention gets no cache: its keys come from its source, and not from the new tokens.
+    layers = select(model, nn.Attention, allow_empty=True).where(lambda layer: not layer.cross)
+    if bidirectional := layers.where(lambda layer: not layer.causal):
+        raise ValueError(
+            f"{bidirectional.paths[0]} is bidirectional, so a new token changes the earlier ones, "
+            "and no KV cache can be right. Leave out cache=True."
+        )
+    sites = layers.at("cache")._places
     shapes = _shapes_of_keys_and_values(model, sites, tokens)
     slot_count = is_real.shape[-1]
 

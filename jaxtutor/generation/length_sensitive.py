@@ -143,6 +143,8 @@ def _is_suspect(node: object, config: TransformerConfig) -> bool:
         return False
     if type(node) is nn.Lambda:
         return not (has_original_call(nn.Lambda) and _is_plain_activation(node.function, config))
+    if isinstance(node, nn.Attention) and not (node.causal or node.cross):
+        return True
     return _is_edit_for_one_length(node) or not _declares_kv_cache(type(node))
 
 
@@ -154,7 +156,7 @@ def _declares_kv_cache(layer_class: type) -> bool:
 
 
 def _is_built_in_attention(node: object) -> bool:
-    return type(node) is nn.Attention and _declares_kv_cache(nn.Attention)
+    return type(node) is nn.Attention and node.causal and _declares_kv_cache(nn.Attention)
 
 
 def _is_plain_activation(function: Callable[..., Any], config: TransformerConfig) -> bool:

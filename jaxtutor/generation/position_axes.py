@@ -18,7 +18,12 @@ from jaxtutor.tree.walk import Place
 AxesOfArrays = tuple[tuple[int, ...], ...]
 """One tuple of axis numbers for each of several arrays."""
 
-POSITION_AXES_OF_ANSWERS = {"mask": (-2, -1), "positions": (-1,), "slots": (-1,)}
+POSITION_AXES_OF_ANSWERS = {
+    "mask": (-2, -1),
+    "positions": (-1,),
+    "slots": (-1,),
+    "padding_mask": (-1,),
+}
 """The axes of positions in those answers of a Transformer that have any, by the name of the Ask."""
 
 

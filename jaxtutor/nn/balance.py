@@ -80,13 +80,14 @@ class BalanceLoss(Collect):
                 "itself, and not a function or a method that calls it."
             )
         output, log = super().__call__(*args, **kwargs)
-        total = count = jnp.zeros(())
-        for emitted in log.values():
-            for routing in emitted:
-                losses, shares = self._loss_and_share_of_each_sequence(_taken(routing))
-                total += (losses * shares).sum()
-                count += shares.sum()
-        return output, total / jnp.maximum(count, 1)
+        routings = [_taken(routing) for emitted in log.values() for routing in emitted]
+        results = [self._loss_and_share_of_each_sequence(routing) for routing in routings]
+        all_shares = sum(shares.sum() for _, shares in results)
+        mean = jnp.zeros(())
+        for losses, shares in results:
+            weights = jnp.where(shares > 0, shares / all_shares, 0)
+            mean += (weights * losses).sum()
+        return output, mean
 
     def _loss_and_share_of_each_sequence(self, routing: Routing) -> tuple[Array, Array]:
         if self.scored is None:

@@ -6,9 +6,17 @@ that this very array was made as a causal mask. Any edit of a mask makes another
 
 import weakref
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 _causal_masks_by_id: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def causal_mask(length: int) -> Bool[Array, "query key"]:
+    """Returns a mask that lets each position see itself and all earlier ones."""
+    mask = jnp.tri(length, dtype=bool)
+    remember_as_causal(mask)
+    return mask
 
 
 def remember_as_causal(mask: Bool[Array, "query key"]) -> None:

@@ -69,14 +69,16 @@ class Sequential(Layer):
 class Residual(Wrapper):
     """A wrapper that adds its body's output to its input. The two must have the same shape.
 
+    Any further arguments, such as the source of cross-attention, go to the body.
+
     >>> nn.Residual(nn.Lambda(jnp.square))(3.0).item()
     12.0
     """
 
     supports_kv_cache = True
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        update = self.body(x)
+    def __call__(self, x: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
+        update = self.body(x, *args, **kwargs)
         if jnp.shape(update) != jnp.shape(x):
             problem = f"adds {shape_text(update)} to its input {shape_text(x)}. They must match."
             raise ShapeError(self, problem)

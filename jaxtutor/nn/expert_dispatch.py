@@ -14,7 +14,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxtutor.effects import Random, Request
 from jaxtutor.nn.stack import Stacked
-from jaxtutor.tree.layer import Wrapper
+from jaxtutor.tree.layer import Model, Wrapper
+from jaxtutor.tree.node import static, with_fields
+from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.sharding import explicit_sharding_of
 from jaxtutor.tree.walk import Place, type_name
 
@@ -27,34 +29,48 @@ class Experts(Stacked):
     Attributes:
         each: One layer that holds the arrays of all. Every array has the expert axis first.
         length: The number of experts.
+        sparse: If false, every expert always runs on every token. The result is the same.
     """
 
     supports_kv_cache = True
+    _axis_name = "expert"
+
+    sparse: bool = static(default=True, kw_only=True, repr=False)
 
     def __call__(
         self, x: Float[Array, "*batch width"], chosen: Int[Array, "*batch top"]
     ) -> Float[Array, "*batch top width"]:
         self._check_layer_axis()
         chosen = jnp.broadcast_to(chosen, (*x.shape[:-1], chosen.shape[-1]))
-        if self._can_save_work(x, chosen):
+        # JAX can't move tokens along an axis that is explicitly split among devices.
+        if self.share_of_work(chosen.shape) < 1 and not explicit_sharding_of(x):
             return _run_chosen_experts(self, x, chosen)
         return _run_all_experts(self, x, chosen)
 
-    def _can_save_work(self, x: Array, chosen: Array) -> bool:
-        """Returns whether it is both right and cheaper to sort the tokens into groups."""
-        if x.size == 0 or explicit_sharding_of(x):  # JAX can't sort along an axis that is split
-            return False
-        if any(_needs_tokens_in_order(place.node) for place in Place(self.each).walk()):
-            return False
-        group_count, group_size = _group_shape(chosen.size, self.length)
-        token_count = math.prod(x.shape[:-1])
-        return group_count * group_size < self.length * token_count
+    def share_of_work(self, chosen_shape: tuple[int, ...]) -> float:
+        """Returns the work of a call, as a share of running every expert on every token."""
+        *batch_shape, top = chosen_shape
+        token_count = math.prod(batch_shape)
+        is_watched = any(_needs_tokens_in_order(place.node) for place in Place(self.each).walk())
+        if is_watched or not self.sparse or token_count == 0:
+            return 1
+        group_count, group_size = _group_shape(token_count * top, self.length)
+        return min(group_count * group_size / (self.length * token_count), 1)
 
     def summary(self) -> str:
         return f"{self.length} × {type_name(self.each)}, side by side"
 
     def _why_no_child(self, step: str) -> str:
         return " The experts share the path `each`, and their arrays have the expert axis first."
+
+
+def with_dense_experts(model: Model) -> Model:
+    """Returns a model that computes the same, but never moves tokens from one row to another.
+
+    Tools that read a trace use this, because they could not tell that the tokens move back.
+    """
+    places = [place for place in Place(model).walk() if type(place.node) is Experts]
+    return rewrite(model, places, lambda _, experts: with_fields(experts, sparse=False))
 
 
 def _needs_tokens_in_order(node: object) -> bool:
@@ -81,7 +97,7 @@ def _run_chosen_experts(experts: Experts, x: Array, chosen: Array) -> Array:
     # A job is one token together with one of its experts. Each job has a row in some group.
     token_of_job = jnp.arange(chosen.size) // top  # [job]
     token_of_row = jnp.zeros(group_count * group_size, int).at[row_of_job].set(token_of_job)
-    rows = x.reshape(-1, width)[token_of_row]  # [row, width]
+    rows = jnp.reshape(x, (-1, width))[token_of_row]  # [row, width]
     groups = rows.reshape(group_count, group_size, width)
 
     def run_group(index: Array, group: Array) -> Any:

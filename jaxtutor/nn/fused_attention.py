@@ -36,15 +36,19 @@ class FusedAttention(Attention):
     kernel: Kernel = static(kw_only=True)
     split: Callable[[Array], Array] | None = static(default=None, kw_only=True)
 
-    def _attend(self, q: Array, k: Array, v: Array) -> Array:
+    def _attend(self, q: Array, k: Array, v: Array, is_real: Array | None) -> Array:
         has_plain_steps = type(self.scores) is Identity and type(self.pattern) is Softmax
-        kernel_takes_inputs = q.ndim == 4 and q.dtype == k.dtype == v.dtype
+        has_one_batch_axis = q.ndim == 4 and q.shape[:-3] == k.shape[:-3] == v.shape[:-3]
+        kernel_takes_inputs = has_one_batch_axis and q.dtype == k.dtype == v.dtype
         if not (has_plain_steps and kernel_takes_inputs):
-            return super()._attend(q, k, v)
+            return super()._attend(q, k, v, is_real)
 
-        mask = self.mask()
-        is_causal = is_known_as_causal(mask) and mask.shape == (q.shape[-2], k.shape[-2])
-        kernel_mask = None if is_causal else _mask_for_kernel(mask, q, k)
+        mask = self._allowed_keys(q.shape[-2], is_real)
+        is_causal = False
+        kernel_mask = None
+        if mask is not None:
+            is_causal = is_known_as_causal(mask) and mask.shape == (q.shape[-2], k.shape[-2])
+            kernel_mask = None if is_causal else _mask_for_kernel(mask, q, k)
         if self.split is not None:
             q, k, v, kernel_mask = jax.tree.map(self.split, (q, k, v, kernel_mask))
         y = jax.nn.dot_product_attention(

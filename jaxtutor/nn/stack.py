@@ -1,7 +1,7 @@
 """Defines `Stack`, which runs many similar layers with a `lax.scan`, and so compiles only one."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from jaxtutor.tree.walk import Place, type_name
 
 class Stacked(Layer):
     """The base class of layers that store several similar layers as one, along a first axis."""
+
+    _axis_name: ClassVar[str] = "layer"
 
     each: Any
     length: int = static()
@@ -135,5 +137,14 @@ def stacks_above(place: Place) -> tuple[int, ...]:
 
     These are the sizes of the first axes of every array at that place.
     """
+    return tuple(len(stack) for stack in _stacks_around(place))
+
+
+def stack_axis_names(place: Place) -> tuple[str, ...]:
+    """Returns a name, "layer" or "expert", for each of the axes that `stacks_above` counts."""
+    return tuple(stack._axis_name for stack in _stacks_around(place))
+
+
+def _stacks_around(place: Place) -> list[Stacked]:
     stacks = [above.node for above in place.ancestors() if isinstance(above.node, Stacked)]
-    return tuple(len(stack) for stack in reversed(stacks))
+    return stacks[::-1]

@@ -1,5 +1,6 @@
 """Takes one layer out of a model, so that it can be run alone."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from jaxtutor.effects import Ask, Collect, Emit, Handler, Provide
@@ -10,7 +11,9 @@ from jaxtutor.nn.stack import stacks_above, unstacked
 from jaxtutor.surgery.capture import unused_channel
 from jaxtutor.surgery.observe import Observer, Packed, observe
 from jaxtutor.surgery.sites import sites_at
+from jaxtutor.tree.layer import Wrapper
 from jaxtutor.tree.rewrite import with_own_variables
+from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
 
@@ -26,7 +29,8 @@ def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]
 
     Returns:
         The layer and its input. The layer runs alone, because its Asks keep the answers that they
-        got in this call. If it has several inputs, they are returned as a tuple.
+        got in this call. If it has several inputs, they are returned as a tuple. The layer keeps
+        those that were passed by name, such as a padding mask.
 
     >>> attention, x = jt.isolate(model, "blocks.1.attention", jnp.array([3, 1, 4]))
     >>> attention(x).shape
@@ -43,14 +47,32 @@ def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]
     calls = _record_calls(model, site, list(handlers), args, kwargs)
     if len(calls) != 1:
         raise ValueError(f"{path} runs {len(calls)} times in this call, so it has no one input.")
-    inputs, answers = calls[0].unpack()
+    inputs, named_inputs, answers = calls[0].unpack()
 
     layer = site.node
+    if named_inputs:
+        layer = WithKeywords(layer, named_inputs)
     if answers:
         fixed = [name for name, handler in handlers.items() if not _is_parameter(handler, name)]
         layer = Provide(layer, answers, tuple(fixed))
     layer_input = inputs[0] if len(inputs) == 1 else inputs
     return with_own_variables(layer), layer_input
+
+
+class WithKeywords(Wrapper):
+    """A wrapper that passes some arguments to its body by name, unless a call gives its own."""
+
+    _hidden = Hidden.FROM_LAYERS
+
+    keywords: dict[str, Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the body, with the stored arguments added."""
+        return self.body(*args, **(self.keywords | kwargs))
+
+    def buffers(self) -> Iterable[tuple[str, ...]]:
+        """Returns the stored arguments, which are not parameters."""
+        return [("keywords",)]
 
 
 def outside_handlers_of_asks(layer: Place) -> dict[str, Handler]:
@@ -72,7 +94,7 @@ def outside_handlers_of_asks(layer: Place) -> dict[str, Handler]:
 def _record_calls(
     model: Any, site: Place, ask_names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[Packed]:
-    """Calls the model, and returns `(inputs, answers to the Asks)` for each call of one layer."""
+    """Calls the model, and returns `(args, kwargs, answers to the Asks)` for a layer's calls."""
     channel = unused_channel(model)
     asks = {name: Ask(name) for name in ask_names}
     observed = observe(model, {site: site.path}, _emit_inputs_and_answers, (Emit(channel), asks))
@@ -83,7 +105,7 @@ def _record_calls(
 def _emit_inputs_and_answers(observer: Observer, /, *args: Any, **kwargs: Any) -> Any:
     emit, asks = observer.requests
     answers = {name: ask() for name, ask in asks.items()}
-    emit(Packed.pack((args, answers)))
+    emit(Packed.pack((args, kwargs, answers)))
     return observer.body(*args, **kwargs)
 
 

@@ -151,6 +151,8 @@ class Outline:
     def _connect_request(self, row: Row) -> None:
         """Finds a request's handlers, and starts its wire."""
         row.handlers = tuple(self.row_of(handler).id for handler in handlers_of(row.place))
+        if not (row.handlers or row.is_unhandled):
+            return  # it is optional, and there is nothing for a wire to lead to
         nearest_handler = row.handlers[0] if row.handlers else None
         row.wires = Counter({(nearest_handler, row.node.effect): 1})
         self.request_counts[row.node.effect if row.handlers else "unhandled"] += 1

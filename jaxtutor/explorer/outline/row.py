@@ -11,7 +11,7 @@ import jax
 
 from jaxtutor.effects import Handler, Request
 from jaxtutor.explorer.protocol import RowFlag, RowRole
-from jaxtutor.nn.stack import stacks_above
+from jaxtutor.nn.stack import stack_axis_names
 from jaxtutor.system.plurals import counted
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.freezing import Frozen
@@ -106,8 +106,8 @@ class Row:
 
     @property
     def is_unhandled(self) -> bool:
-        """Whether the row is a request that has no handler."""
-        return self.role == RowRole.REQUEST and not self.handlers
+        """Whether the row is a request that needs a handler, and has none."""
+        return self.role == RowRole.REQUEST and not (self.handlers or self.node._is_optional)
 
     @property
     def effect(self) -> str | None:
@@ -164,8 +164,8 @@ class Row:
         if len(self.chain) > 1 and (names := axis_names_in_box(self.chain[-2].node)) is not None:
             return names
         try:
-            stack_count = len(stacks_above(self.place))
-            return with_layer_axes(tuple(axis_names(self.place)), self.node.ndim, stack_count)
+            stack_names = stack_axis_names(self.place)
+            return with_layer_axes(tuple(axis_names(self.place)), self.node.ndim, stack_names)
         except Exception:  # a layer's `axes` may fail once `jax.tree.map` has changed its arrays
             return ()
 
@@ -229,14 +229,16 @@ class Row:
         return [place for place in self.chain if type(place.node) is not Frozen]
 
 
-def with_layer_axes(names: tuple[str, ...], ndim: int, stack_count: int) -> tuple[str, ...]:
-    """Puts "layer" before an array's axis names, once for each Stack that the array is in.
+def with_layer_axes(
+    names: tuple[str, ...], ndim: int, stack_names: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Puts the names of the axes of the Stacks that an array is in before its own axis names.
 
     If that would not name exactly `ndim` axes, the names are returned as they are.
     """
-    if ndim != len(names) + stack_count:
+    if ndim != len(names) + len(stack_names):
         return names
-    return (*["layer"] * stack_count, *names)
+    return (*stack_names, *names)
 
 
 def short_repr(value: Any) -> str:

@@ -9,7 +9,7 @@ from jaxtutor.effects.standalone import RunsOnCopy
 from jaxtutor.explorer.outline.row import Row, with_layer_axes
 from jaxtutor.explorer.run.faithfulness import is_changed_by, only_call
 from jaxtutor.explorer.run.model_input import ModelInput
-from jaxtutor.nn.stack import stacks_above
+from jaxtutor.nn.stack import stack_axis_names
 from jaxtutor.surgery.capture import Capture
 from jaxtutor.surgery.observe import Observer, Packed, observe
 from jaxtutor.tree.arrays import is_array
@@ -44,7 +44,7 @@ def activation_of(
         outputs = [model_input.run(model)]
     else:
         outputs = layer_outputs(model, [place], model_input).get(place.path, [])
-    return arrays_in_outputs(outputs, axes, len(stacks_above(place)))
+    return arrays_in_outputs(outputs, axes, stack_axis_names(place))
 
 
 def layer_outputs(model: Any, layers: list[Place], model_input: ModelInput) -> dict[str, list[Any]]:
@@ -105,14 +105,14 @@ def _unpack(call: Packed | Maybe) -> Any:
 
 
 def arrays_in_outputs(
-    outputs: list[Any], axes: tuple[str, ...] = (), stack_count: int = 0
+    outputs: list[Any], axes: tuple[str, ...] = (), stack_names: tuple[str, ...] = ()
 ) -> list[OutputArray]:
     """Returns the arrays and the numbers in a layer's outputs.
 
     Args:
         outputs: The output of each call of the layer.
         axes: The names of the last axes of the first array in each output.
-        stack_count: How many Stacks the layer is in. Each adds a leading axis.
+        stack_names: The names of the leading axes, one for each Stack that the layer is in.
     """
     arrays = []
     for call_number, output in enumerate(outputs, start=1):
@@ -122,6 +122,6 @@ def arrays_in_outputs(
                 continue
             label = f"call {call_number} {place.path}".strip() if len(outputs) > 1 else place.path
             is_first = all(index == 0 for index in place.address)
-            names = with_layer_axes(axes if is_first else (), array.ndim, stack_count)
+            names = with_layer_axes(axes if is_first else (), array.ndim, stack_names)
             arrays.append(OutputArray(label, array, names))
     return arrays

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxtutor.explorer.run.model_input import ModelInput
+from jaxtutor.nn.expert_dispatch import with_dense_experts
 from jaxtutor.surgery.observe import Observer
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.tracing.jax_internals import costs, markers
@@ -53,7 +54,7 @@ class _Operations(NamedTuple):
 
 
 def _operations_of_call(model: Any, model_input: ModelInput) -> _Operations:
-    call = model_input.as_function_of_arrays(model)
+    call = model_input.as_function_of_arrays(with_dense_experts(model))  # as when watched
     with jax.disable_jit(False):
         jaxpr = jax.make_jaxpr(call.function())(*call.array_types)
 

@@ -100,15 +100,16 @@ class RequestRecording:
         described: list[StepData] = []
         for step in kept:
             row = self._outline.rows[step.row_id]
-            handler = self._outline.rows[row.handlers[0]]
+            # A handler that the model makes during its call has no row.
+            handler = self._outline.rows[row.handlers[0]] if row.handlers else None
             uses_so_far[row.id] += 1
             described.append(
                 {
                     "row": row.id,
                     "effect": row.node.effect,
                     "summary": step.operation or row.text,
-                    "handlerRow": handler.id,
-                    "handlerPath": handler.place.typed_path,
+                    "handlerRow": handler.id if handler else row.id,
+                    "handlerPath": handler.place.typed_path if handler else "made in the call",
                     "useNumber": uses_so_far[row.id],
                     "useCount": use_counts[row.id],
                     "values": [_describe_value(value) for value in step.values],

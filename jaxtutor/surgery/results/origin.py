@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtutor.nn.attention import has_cross_attention
 from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.by_path import ByPath
@@ -153,6 +154,8 @@ def with_origin(
         baseline: What that function gives with no patch.
         subject: See `Origin`.
     """
+    if has_cross_attention(model):  # a layer's positions may be those of another text
+        tokens = padding_mask = None
     arrays = {path: result[path] for path in axes if is_array(result.get(path))}
     is_sampled = tool != Tool.GRADIENTS and not _is_traced(arrays)  # gradients are never drawn raw
     metric_name = getattr(metric, "__name__", "")

@@ -8,6 +8,7 @@ import jax
 
 from jaxtutor.data.batch_format import count_rows
 from jaxtutor.nn.balance import has_balance_loss
+from jaxtutor.nn.expert_dispatch import with_dense_experts
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.training.loss_checks import accumulation, statistics
 from jaxtutor.training.loss_checks.loss_trace import LossTrace
@@ -35,7 +36,7 @@ def check_loss(step: TrainingStep, batch: Any) -> TrainingStep:
 
     def loss_output(model_arrays: ArraysByPath, microbatch: Any, key: jax.Array) -> LossOutput:
         microbatch = cast_floats(microbatch, step.dtype)
-        model = step.model_for_loss(model_arrays)
+        model = with_dense_experts(step.model_for_loss(model_arrays))
         output, _ = call_loss(step.loss, model, microbatch, key, training=True)
         return output
 

@@ -9,6 +9,7 @@ from jaxtutor.explorer.diagram.colouring.scale import ShadeScale, count_text
 from jaxtutor.explorer.diagram.graph import Flow, FlowKind, FlowNode
 from jaxtutor.explorer.diagram.overlay import Overlay, OverlayLegend
 from jaxtutor.explorer.outline.row import Row
+from jaxtutor.nn.expert_dispatch import Experts
 from jaxtutor.tracing.jax_internals import costs, markers
 from jaxtutor.tracing.jax_internals.jaxprs import primitive_name
 
@@ -51,7 +52,8 @@ class FlopTotals:
         for node in reversed(flow.nodes.values()):  # so that a box comes after what is in it
             steps = [child for child in node.children if not _is_branch(child)]
             branches = [child for child in node.children if _is_branch(child)]
-            total = self._own_flops(node) + sum(self.by_node[step.id] for step in steps)
+            own_flops = self._own_flops(node) * _share_that_runs(flow, node)
+            total = own_flops + sum(self.by_node[step.id] for step in steps)
             costliest_branch = max((self.by_node[branch.id] for branch in branches), default=0)
             self.by_node[node.id] = total + costliest_branch
 
@@ -63,6 +65,16 @@ class FlopTotals:
                 self.uncounted.add(primitive_name(equation))
             total += run_count * (flops or 0)
         return total
+
+
+def _share_that_runs(flow: Flow, node: FlowNode) -> float:
+    """Returns how much of a node's work a plain call does. A watched call runs every expert."""
+    share = 1.0
+    for box in node.ancestors():
+        row = flow.outline.rows.get(box.path) if box.path and box.kind == FlowKind.LAYER else None
+        if row and isinstance(row.node, Experts) and box.result:
+            share *= row.node.share_of_work(box.result.shape[:-1])
+    return share
 
 
 def flop_overlay(canvas: Canvas, totals: FlopTotals, subject: str) -> Overlay:
