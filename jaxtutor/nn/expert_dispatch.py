@@ -97,7 +97,7 @@ def _run_chosen_experts(experts: Experts, x: Array, chosen: Array) -> Array:
     # A job is one token together with one of its experts. Each job has a row in some group.
     token_of_job = jnp.arange(chosen.size) // top  # [job]
     token_of_row = jnp.zeros(group_count * group_size, int).at[row_of_job].set(token_of_job)
-    rows = jnp.reshape(x, (-1, width))[token_of_row]  # [row, width]
+    rows = jnp.asarray(x).reshape(-1, width)[token_of_row]  # [row, width]
     groups = rows.reshape(group_count, group_size, width)
 
     def run_group(index: Array, group: Array) -> Any:

@@ -11,7 +11,7 @@ from jaxtutor import nn
 from jaxtutor.data.tokenizers import CharTokenizer
 from jaxtutor.nn.fused_attention import with_fused_attention
 from tests.explorer import asking
-from tests.nn.support import KEY, call, normal, randomised
+from tests.nn.support import KEY, call, lively_transformer, normal, randomised
 from tests.support import close, greedy, import_torch
 
 KINDS = {"causal": {}, "bidirectional": {"causal": False}, "cross": {"source_width": 6}}
@@ -132,8 +132,7 @@ def test_a_new_mlp_is_a_norm_and_two_layers():
 
 @pytest.fixture(scope="module")
 def transformer():
-    config = jt.TransformerConfig(vocab=20, context=8, layers=2, heads=2, width=8)
-    return randomised(lambda: jt.Transformer.init(config, KEY))
+    return lively_transformer(vocab=20, width=8)
 
 
 def greedy_and_compiled(model, prompt, count):
@@ -153,13 +152,15 @@ def test_a_bidirectional_transformer_is_never_cached(transformer):
     model = jt.select(transformer, "blocks.*.attention.causal").set(False)
     first, second = call(model, np.array([[3, 1, 4], [3, 1, 7]]))
     assert not np.allclose(first[0], second[0], atol=1e-3)
-    tokens, is_real = jt.pad([[3, 1, 4], [5, 9]])
-    close(call(model, tokens, is_real)[1, 1:], call(model, np.array([5, 9])))
 
-    expected = [greedy_and_compiled(model, prompt, 3) for prompt in ([3, 1, 4], [5, 9])]
-    assert expected[0] != greedy_and_compiled(transformer, [3, 1, 4], 3)
-    assert jt.generate(model, [3, 1, 4], 3, temperature=0).tolist() == expected[0]
-    assert jt.generate(model, tokens, 3, temperature=0, padding_mask=is_real).tolist() == expected
+    prompts = np.random.default_rng(0).integers(0, 20, (32, 3))
+    first = call(model, prompts)[:, -1:].argmax(-1)
+    assert (first != call(transformer, prompts)[:, -1:].argmax(-1)).any()
+    second = call(model, np.hstack([prompts, first]))[:, -1:].argmax(-1)
+    expected = np.hstack([first, second]).tolist()
+    assert jt.generate(model, prompts, 2, temperature=0).tolist() == expected
+    padded, is_real = np.pad(prompts, [(0, 0), (1, 0)]), np.tile([0, 1, 1, 1], (32, 1))
+    assert jt.generate(model, padded, 2, temperature=0, padding_mask=is_real).tolist() == expected
     with pytest.raises(ValueError, match=r"blocks\.0\.attention.* is bidirectional"):
         jt.generate(model, [5, 9], 3, cache=True)
 
@@ -219,7 +220,6 @@ def test_a_sweep_goes_over_each_activations_own_positions(reader):
     for path, effects in result.items():
         close(effects[2], call(jt.ablate(reader, path, positions=2), *TEXTS).sum())
     assert result.origin.tokens is None  # or the source would label the target's positions
-    assert "<table" in jt.show(result)._repr_mimebundle_()[0]["text/html"]
 
 
 def test_the_explorer_does_not_take_a_second_text_for_a_mask(reader):

@@ -13,7 +13,7 @@ from jaxtutor.explorer.outline.outline import Outline
 from jaxtutor.explorer.run.model_input import ModelInput
 from jaxtutor.nn.expert_dispatch import with_dense_experts
 from tests.explorer import asking
-from tests.nn.support import KEY, call, normal, randomised
+from tests.nn.support import KEY, call, lively_transformer, normal, randomised
 from tests.support import close, greedy, import_torch
 
 X = normal(3, 7, 6)
@@ -27,8 +27,7 @@ def mixture(seed=0, **options):
 
 @pytest.fixture(scope="module")
 def transformer():
-    config = jt.TransformerConfig(vocab=12, context=8, layers=2, heads=2, width=6)
-    model = randomised(lambda: jt.Transformer.init(config, KEY))
+    model = lively_transformer(vocab=12, width=6)
     layers = (mixture(seed, norm=None) for seed in (1, 2))
     return jt.select(model, nn.MLP).apply(lambda _: next(layers), resize=True)
 
