@@ -1,4 +1,4 @@
-"""`jaxtutor train` trains a transformer on a text file.
+"""`jaxtutor train` trains a transformer on a text file, or fine-tunes one on conversations.
 
 JAX reads its settings when it is imported, so this module imports it only after
 `machine.prepare()`. The names of `jt` are imported when they are first used.
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jaxtutor as jt
-from jaxtutor.cli.arguments import Commands, path_argument
+from jaxtutor.cli.arguments import Commands, at_least, path_argument
 from jaxtutor.course.jax_errors import CommonJaxError, recognise_error
 from jaxtutor.data.errors import ArgumentAdvice
 from jaxtutor.system import machine
@@ -26,6 +26,8 @@ _DEFAULT_SIZES: dict[str, Any] = {"layers": 4, "heads": 4, "width": 128, "dropou
 _DEFAULT_CONTEXT = 64  # of a new model
 _LONGEST_DEFAULT_WINDOW = 128  # a pretrained model's whole context would make each step slow
 _FINE_TUNING_RATE = 5e-5
+_LORA_RATE = 5e-4
+_LORA_LAYERS = ["blocks.*.attention", "blocks.*.mlp"]
 _SAMPLE_TOKENS = 200
 _SAMPLE_TEMPERATURE = 0.8
 _MODEL_FILE = "model.safetensors"
@@ -35,13 +37,20 @@ _INTERRUPTED = 130  # the exit code that shells use for Ctrl-C
 def add_command(commands: Commands) -> argparse.ArgumentParser:
     """Declares the command and its flags."""
     command = commands.add_parser(
-        "train", help="train a transformer on a text", epilog="Run it again to resume."
+        "train", help="train a transformer on a text or on chats", epilog="Run it again to resume."
     )
     command.add_argument(
-        "file", type=path_argument, metavar="FILE", help="a text file, or a folder of them"
+        "file",
+        type=path_argument,
+        metavar="FILE",
+        help="a text file, a folder of them, or conversations as JSON Lines",
     )
+    command.add_argument("--format", choices=["text", "chats"], help="default: by the content")
     command.add_argument("--encoding", help="of the text, if it is not UTF-8 and has no BOM")
     command.add_argument("--out", type=path_argument, metavar="DIR", help="default: ./FILE-run")
+    command.add_argument(
+        "--max-tokens", type=at_least(1, int), metavar="N", help="leave out longer conversations"
+    )
 
     add = command.add_argument_group("the model").add_argument
     add("--from", dest="start", metavar="MODEL", help="fine-tune a saved or pretrained one")
@@ -50,14 +59,34 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
     add("--layers", type=int, metavar="N", help="default: 4")
     add("--heads", type=int, metavar="N", help="default: 4")
     add("--width", type=int, metavar="N", help="default: 128")
-    add("--context", type=int, metavar="N", help="default: 64, or up to 128 with --from")
+    add(
+        "--context",
+        type=int,
+        metavar="N",
+        help="default: 64, up to 128 with --from, or all for chats",
+    )
     add("--dropout", type=float, metavar="RATE", help="default: 0")
+
+    add = command.add_argument_group(
+        "LoRA, which trains only adapters on the model in --from"
+    ).add_argument
+    add("--lora", type=at_least(1, int), nargs="?", const=8, metavar="RANK", help="default rank: 8")
+    add("--lora-alpha", type=at_least(1e-6, float), metavar="ALPHA", help="default: the rank")
+    add(
+        "--lora-on",
+        action="append",
+        metavar="PATTERN",
+        help="may be repeated (default: each attention and MLP)",
+    )
 
     add = command.add_argument_group("the run").add_argument
     add("--steps", type=int, metavar="N", default=2000, help="default: 2000")
     add("--batch", type=int, metavar="N", default=12, help="default: 12")
     add(
-        "--learning-rate", type=float, metavar="RATE", help="default: by width, or 5e-5 with --from"
+        "--learning-rate",
+        type=float,
+        metavar="RATE",
+        help="default: by width, 5e-5 with --from, 5e-4 with LoRA",
     )
     add("--seed", type=int, metavar="N", default=0, help="default: 0")
     add("--checkpoint-every", type=int, metavar="N", default=250, help="steps (default: 250)")
@@ -87,7 +116,7 @@ def run(options: argparse.Namespace) -> int:
         )
 
 
-def _as_flag(argument: str, value: str) -> str:
+def _as_flag(argument: str, value: str | int) -> str:
     return f"{_flag_name(argument)} {value!r}"
 
 
@@ -97,20 +126,51 @@ def _flag_name(argument: str) -> str:
 
 def _train_and_save(options: argparse.Namespace) -> int:
     folder = _output_folder(options)
+    options.format = options.format or _recognised_format(options)
+    _check_flags_fit_together(options)
     model, data = _new_model(options) if options.start is None else _loaded_model(options)
+    size = f"{jt.count_params(model):,} parameters"
+    if _has_adapters(model):
+        size += f", of which {jt.count_params(model, trainable=True):,} are trained"
     print(data)
-    print(f"{jt.count_params(model):,} parameters, with checkpoints in {folder}", flush=True)
+    print(f"{size}, with checkpoints in {folder}", flush=True)
 
     result = _train(model, data, folder, options)
     if not result.losses:
         return _INTERRUPTED
     jt.save(result.model, folder / _MODEL_FILE, data.tokenizer)
-    print(f"Validation loss {result.validation_loss:.3f}. Saved {folder / _MODEL_FILE}.")
+    if result.validation_loss is not None:  # a single conversation leaves nothing to hold out
+        print(f"Validation loss {result.validation_loss:.3f}.", end=" ")
+    print(f"Saved {folder / _MODEL_FILE}.")
     if len(result.losses) < options.steps:
         print("Run the same command again to go on.")
         return _INTERRUPTED
-    _print_sample(result.model, data)
+    if options.format == "chats":
+        _print_reply(result.model, data)
+    else:
+        _print_sample(result.model, data)
     return 0
+
+
+def _recognised_format(options: argparse.Namespace) -> str:
+    from jaxtutor.data.chat.json_files import looks_like_conversations
+
+    return "chats" if looks_like_conversations(options.file, options.encoding) else "text"
+
+
+def _check_flags_fit_together(options: argparse.Namespace) -> None:
+    if options.format == "chats" and options.start is None:
+        raise ValueError(
+            f"{options.file} holds conversations, which need a chat model. Name one with --from. "
+            "To train on the file as plain text, add --format text."
+        )
+    if options.max_tokens is not None and options.format != "chats":
+        raise ValueError("--max-tokens is for conversations. For a text, use --context.")
+    if options.lora is not None and options.start is None:
+        raise ValueError("--lora adapts a model that is trained already. Name one with --from.")
+    for name in ("lora_alpha", "lora_on"):
+        if getattr(options, name) is not None and options.lora is None:
+            raise ValueError(f"{_flag_name(name)} needs --lora, which gives the rank.")
 
 
 def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namespace) -> Run:
@@ -120,9 +180,9 @@ def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namesp
 
     learning_rate = options.learning_rate
     if learning_rate is None and options.start is not None:
-        learning_rate = _FINE_TUNING_RATE
-    context = options.context
-    if not context:
+        learning_rate = _LORA_RATE if _has_adapters(model) else _FINE_TUNING_RATE
+    context = options.context or None
+    if context is None and options.format == "text":  # a batch of chats is only as wide as it needs
         context = min(require_transformer(model).config.context, _LONGEST_DEFAULT_WINDOW)
     try:
         return jt.train(
@@ -199,7 +259,45 @@ def _loaded_model(options: argparse.Namespace) -> tuple[Any, jt.TextData]:
     if not isinstance(loaded, tuple) or loaded[1] is None:
         raise ValueError(f"{options.start} has no tokenizer, so it can't read the text.")
     model, tokenizer = loaded
-    return model, _read_text(options, tokenizer)
+    if options.lora is not None:
+        model = _with_new_adapters(model, options)
+    if options.format == "text":
+        return model, _read_text(options, tokenizer)
+    if getattr(tokenizer, "chat_template", None) is None:
+        raise ValueError(
+            f"{options.start} has no chat template, so it can't read conversations. Use a chat or "
+            "instruct model. To train on the file as plain text, add --format text."
+        )
+    return model, jt.TextData.from_chats(
+        options.file, tokenizer, max_tokens=options.max_tokens, encoding=options.encoding
+    )
+
+
+def _has_adapters(model: Any) -> bool:
+    from jaxtutor.surgery.lora_layer import LoRA
+
+    return bool(jt.select(model, LoRA, allow_empty=True))
+
+
+def _with_new_adapters(model: Any, options: argparse.Namespace) -> Any:
+    """Returns the model with LoRA. The adapters of an earlier run become part of its weights."""
+    import jax
+
+    if _has_adapters(model):
+        model = jt.merge_lora(model)
+    layers = options.lora_on or _LORA_LAYERS
+    key = jax.random.key(options.seed)
+    return jt.lora(model, layers, options.lora, key=key, alpha=options.lora_alpha)
+
+
+def _print_reply(model: Any, data: jt.TextData) -> None:
+    """Prints the start of a conversation, and the model's likeliest reply."""
+    from jaxtutor.transformer.model import require_transformer
+
+    room = require_transformer(model).config.context - len(data.prompt)
+    reply = jt.generate(model, data.prompt, min(_SAMPLE_TOKENS, room), temperature=0)
+    text = data.tokenizer.decode(data.prompt + reply.tolist())
+    print(f"\n{_printable(text)}")
 
 
 def _print_sample(model: Any, data: jt.TextData) -> None:

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from jaxtutor.data.batch_format import check_iterable
-from jaxtutor.data.text import TextBatch, TextData
+from jaxtutor.data.text import TextData
+from jaxtutor.data.windows import TextBatch
 from jaxtutor.tree.sharding import checksum
 
 

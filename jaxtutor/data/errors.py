@@ -16,14 +16,14 @@ class ArgumentAdvice(ValueError):
         after: The text of the message after the suggestion.
     """
 
-    def __init__(self, before: str, argument: str, value: str, after: str) -> None:
+    def __init__(self, before: str, argument: str, value: str | int, after: str) -> None:
         super().__init__(before, argument, value, after)
         self.before = before
         self.argument = argument
         self.value = value
         self.after = after
 
-    def message(self, spell: Callable[[str, str], str]) -> str:
+    def message(self, spell: Callable[[str, str | int], str]) -> str:
         """Returns the message, with the suggestion written by `spell(argument, value)`."""
         return self.before + spell(self.argument, self.value) + self.after
 

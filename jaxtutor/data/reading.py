@@ -31,7 +31,7 @@ def read_files(files: list[TextFile]) -> Iterator[str]:
     separator = ""
     for file in files:
         last_chunk = ""
-        for chunk in _compose_accents(_read_chunks(file)):
+        for chunk in _compose_accents(read_chunks(file)):
             if chunk:
                 yield separator + chunk
                 separator = ""
@@ -63,7 +63,7 @@ def is_binary(file: TextFile) -> bool:
     return "\0" in start.decode(file.encoding, "replace")
 
 
-def _read_chunks(file: TextFile) -> Iterator[str]:
+def read_chunks(file: TextFile) -> Iterator[str]:
     """Yields a file's text without its byte order mark. Python turns CRLF and CR into newlines."""
     if is_binary(file):
         raise _binary_file_error(file)

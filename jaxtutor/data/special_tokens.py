@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtutor.data.token_storage import read_in_blocks
 from jaxtutor.data.tokenizers import Tokenizer, library_tokenizer
 
 
@@ -19,6 +20,17 @@ def special_ids(tokenizer: Tokenizer) -> set[int]:
     else:  # transformers, or a tokenizer with no special tokens
         added = getattr(backend, "added_tokens_decoder", {})
     return {token for token, details in added.items() if details.special}
+
+
+def only_unused_special_ids_from(first: int, tokenizer: Tokenizer, texts: list[np.ndarray]) -> bool:
+    """Returns whether a tokenizer has ids from `first` on, all special and in none of the texts.
+
+    Gemma 3's tokenizer has such a token for images, which its text model lacks.
+    """
+    last_ids = range(first, tokenizer.vocab_size)
+    if not last_ids or not special_ids(tokenizer).issuperset(last_ids):
+        return False
+    return all(block.max() < first for ids in texts for block in read_in_blocks(ids))
 
 
 class SpecialTokens(NamedTuple):

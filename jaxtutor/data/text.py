@@ -1,4 +1,4 @@
-"""Defines `TextData` and `TaskData`, which hold token ids and cut them into batches."""
+"""Defines `TextData` and its two subclasses, which hold token ids and cut them into batches."""
 
 import dataclasses
 import functools
@@ -6,42 +6,31 @@ import hashlib
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import Any, Self
 
 import numpy as np
 
 from jaxtutor.data import bigrams, builtin_text, tasks
+from jaxtutor.data.chat.loading import SplitChats, load_chats
 from jaxtutor.data.reading import read_files
 from jaxtutor.data.splitting import SplitText, tokenize_and_split, training_share
 from jaxtutor.data.text_files import find_text_files
-from jaxtutor.data.token_storage import copy_ids, read_in_blocks, smallest_id_dtype
+from jaxtutor.data.token_storage import read_in_blocks, smallest_id_dtype
 from jaxtutor.data.tokenizers import CharTokenizer, Tokenizer, encode_as_array
-from jaxtutor.validation import check_count
+from jaxtutor.data.windows import TextBatch, cut_windows, spread_indices
 
 _MAX_PATH_LENGTH = 255
 _PROMPT_LENGTH = 8
 _PROMPT_SEARCH_LENGTH = 400  # the number of held-out tokens in which a line's start is looked for
 
 
-class TextBatch(TypedDict):
-    """A batch of windows of a text, each with `n` targets to predict.
-
-    Attributes:
-        tokens: int32[size, n + 1]. The inputs are `tokens[:, :-1]` and the targets `tokens[:, 1:]`.
-        scored: bool[size, n]. It is true at the targets that count towards the loss.
-    """
-
-    tokens: np.ndarray
-    scored: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TextData:
     """A text as token ids, ready to train on. The last tenth is held out for validation.
 
-    Make one with `from_file`, `from_text`, `builtin` or `task`.
+    Make one with `from_file`, `from_text`, `from_chats`, `builtin` or `task`.
 
     >>> data = jt.TextData.from_text("abracadabra " * 10)
     >>> data.vocab_size, data.tokenizer.decode(data.train[:4])
@@ -103,6 +92,40 @@ class TextData:
         """
         files = find_text_files(Path(path).expanduser(), encoding)
         return cls._from_split(tokenize_and_split(lambda: read_files(files), tokenizer, vocab_size))
+
+    @staticmethod
+    def from_chats(
+        conversations: Iterable[Any] | str | os.PathLike[str],
+        tokenizer: Tokenizer,
+        *,
+        max_tokens: int | None = None,
+        validation_share: float = 0.1,
+        encoding: str | None = None,
+        **variables: Any,
+    ) -> "ChatData":
+        """Makes training data from conversations, in which only the assistant's tokens are scored.
+
+        Args:
+            conversations: A list of conversations, or the path of a JSON Lines file. Each is a list
+                of messages, as for `tokenizer.chat`, or a dict that has one under "messages".
+            tokenizer: The chat model's tokenizer, whose template writes the conversations.
+            max_tokens: Leaves out the conversations that have more tokens. None is ever cut.
+            validation_share: The share of the conversations to hold out, from the end.
+            encoding: The encoding of the file, if it is not UTF-8 and has no byte order mark.
+            **variables: Values for the template, such as `enable_thinking`.
+
+        Returns:
+            The conversations as token ids.
+        """
+        chats = load_chats(
+            conversations,
+            tokenizer,
+            max_tokens=max_tokens,
+            validation_share=validation_share,
+            encoding=encoding,
+            variables=variables,
+        )
+        return ChatData(chats.training.ids, chats.held_out.ids, tokenizer, chats)
 
     @classmethod
     def builtin(
@@ -206,7 +229,7 @@ class TextData:
                 f"at least {context + 1}. Use a longer text or a shorter context."
             )
         starts = rng.integers(len(self.train) - context, size=size)
-        return _cut_windows(self.train, starts, context)
+        return cut_windows(self.train, starts, context)
 
     def held_out(self, size: int, context: int, limit: int | None = None) -> Iterator[TextBatch]:
         """Yields batches of the held-out ids, in which each target is scored once.
@@ -221,8 +244,8 @@ class TextData:
         """
         # A window starts on the last token of the one before, since its first token is no target.
         window_count = math.ceil((len(self.validation) - 1) / context)
-        for indices in _spread_indices(window_count, size, limit, targets_per_window=context):
-            yield _cut_windows(self.validation, indices * context, context)
+        for indices in spread_indices(window_count, size, limit, targets_per_window=context):
+            yield cut_windows(self.validation, indices * context, context)
 
     def bigram_loss(self) -> float:
         """Computes the validation loss of a bigram model, as a baseline for your own model.
@@ -233,6 +256,8 @@ class TextData:
         Returns:
             The mean loss for each held-out target, in nats.
         """
+        if not len(self.validation):
+            raise ValueError("Nothing is held out, so there is no validation loss.")
         return bigrams.bigram_loss(
             lambda: self._token_pairs(self.train),
             self._token_pairs(self.validation),
@@ -303,7 +328,7 @@ class TaskData(TextData):
         """
         example_count = len(self.validation) // self.width
         answer_width = self.width - self.question_width
-        for indices in _spread_indices(example_count, size, limit, answer_width):
+        for indices in spread_indices(example_count, size, limit, answer_width):
             yield self._cut_examples(self.validation, indices, context)
 
     def _cut_examples(self, ids: np.ndarray, indices: np.ndarray, context: int) -> TextBatch:
@@ -313,7 +338,7 @@ class TaskData(TextData):
                 f"An example such as {self.tokenizer.decode(ids[: self.width])!r} takes a context "
                 f"of {self.width - 1}, not {context}. Use a longer context or a smaller length."
             )
-        batch = _cut_windows(ids, indices * self.width, self.width - 1)
+        batch = cut_windows(ids, indices * self.width, self.width - 1)
         batch["scored"][:, : self.question_width - 1] = False
         return batch
 
@@ -323,27 +348,46 @@ class TaskData(TextData):
         yield bigrams.pair_numbers(answers[:, :-1], answers[:, 1:], self.vocab_size)
 
 
-def _cut_windows(ids: np.ndarray, starts: np.ndarray, target_count: int) -> TextBatch:
-    """Returns a batch with a window at each start. Past the end of the ids, it holds padding."""
-    tokens = np.zeros((len(starts), target_count + 1), np.int32)
-    for row, start in zip(tokens, starts, strict=True):
-        window = copy_ids(ids[start : start + target_count + 1])
-        row[: len(window)] = window
-    target_positions = starts[:, None] + 1 + np.arange(target_count)
-    return {"tokens": tokens, "scored": target_positions < len(ids)}
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ChatData(TextData):
+    """Conversations as token ids, which `TextData.from_chats` returns.
 
-
-def _spread_indices(
-    window_count: int, batch_size: int, limit: int | None, targets_per_window: int
-) -> Iterator[np.ndarray]:
-    """Yields evenly spaced indices of windows, one batch at a time, for about `limit` targets.
-
-    To fill the last batch, indices may reach `window_count` or more. Those windows are padding.
+    Each row of a batch holds one conversation, whole, and only the assistant's tokens are scored.
     """
-    chosen_count = window_count
-    if limit is not None:
-        check_count("limit", limit)
-        chosen_count = min(window_count, math.ceil(limit / targets_per_window))
-    batch_size = min(batch_size, chosen_count)
-    for first in range(0, chosen_count, batch_size):
-        yield np.arange(first, first + batch_size) * window_count // chosen_count
+
+    chats: SplitChats
+    """The conversations, as rows to train on and rows that are held out."""
+
+    @property
+    def prompt(self) -> list[int]:
+        """The token ids of a short conversation up to a reply. It is held out, if any is."""
+        return (self.chats.held_out or self.chats.training).shortest_prompt()
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the conversations, the split and the tokenizer."""
+        return self.chats.fingerprint
+
+    def batch(self, rng: np.random.Generator, size: int, context: int) -> TextBatch:
+        """Draws `size` random training conversations, padded to about the longest of them."""
+        if not self.chats.training:
+            raise ValueError("Every conversation is held out. Use a validation_share below 1.")
+        indices = rng.integers(len(self.chats.training), size=size)
+        return self.chats.training.batch(indices, self.chats.widest_batch(context))
+
+    def held_out(self, size: int, context: int, limit: int | None = None) -> Iterator[TextBatch]:
+        """Yields batches in which each held-out reply is scored once. Their widths differ."""
+        return self.chats.held_out.batches(size, self.chats.widest_batch(context), limit)
+
+    def _token_pairs(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        rows = self.chats.training if ids is self.train else self.chats.held_out
+        targets = np.flatnonzero(rows.scored)
+        yield bigrams.pair_numbers(ids[targets - 1], ids[targets], self.vocab_size)
+
+    def __repr__(self) -> str:
+        training_count, held_out_count = self.chats.counts
+        return (
+            f"ChatData({training_count:,} training conversations with "
+            f"{np.count_nonzero(self.chats.training.scored):,} scored tokens, {held_out_count:,} "
+            f"held out, the longest has {self.chats.longest:,} tokens)"
+        )

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxtutor.data.batch_format import as_arrays, as_tokens, check_iterable
 from jaxtutor.data.batches import IterableBatches, TextBatches, TrainingBatches
-from jaxtutor.data.text import TextData
+from jaxtutor.data.special_tokens import only_unused_special_ids_from
+from jaxtutor.data.text import ChatData, TextData
 from jaxtutor.data.tokenizers import MAX_UNUSED_IDS, CharTokenizer, same_vocabulary
 from jaxtutor.effects.standalone import with_effects_handled, without_side_results
 from jaxtutor.nn.inference import inference
@@ -75,7 +76,8 @@ class BatchMaker:
         """
         if isinstance(data, TextData):
             context = self._checked_context(data)
-            few_targets = _BATCHES_IN_QUICK_EVALUATION * self._batch_size * context
+            per_row = data.chats.held_out.targets_per_row if isinstance(data, ChatData) else context
+            few_targets = _BATCHES_IN_QUICK_EVALUATION * self._batch_size * per_row
             most_targets = None if is_read_once else _MOST_TARGETS_IN_LAST_EVALUATION
             return HeldOutData(
                 few_batches=lambda: data.held_out(self._batch_size, context, few_targets),
@@ -143,6 +145,8 @@ def _shape_of_logits(model: Any, tokens: np.ndarray) -> tuple[int, ...]:
 
 
 def _check_vocabulary(vocab: int, data: TextData) -> None:
+    if only_unused_special_ids_from(vocab, data.tokenizer, [data.train, data.validation]):
+        return
     # A vocabulary may be padded to a round size. A far larger one belongs to another tokenizer.
     if not 0 <= vocab - data.vocab_size <= MAX_UNUSED_IDS:
         raise ValueError(

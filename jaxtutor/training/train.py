@@ -151,7 +151,7 @@ def train(
         status = TrainingStatus(steps, step.describe(), unit)
 
         # 3. Find the batches to evaluate on.
-        if validation is None and isinstance(batches, TextBatches):
+        if validation is None and isinstance(batches, TextBatches) and len(data.validation):
             validation = data
         validator = None
         if validation is not None:

@@ -1,12 +1,16 @@
+import dataclasses
+import json
 import os
 import warnings
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxtutor as jt
 from jaxtutor.cli import main
 from jaxtutor.system import machine
+from tests.data.chat.support import CHATML, tokenizer_with, turns
 
 SMALL = ["--layers=1", "--width=8", "--heads=1", "--context=8"]
 SETTINGS = "JAX_NUM_CPU_DEVICES", "JAX_COMPILATION_CACHE_DIR", "XLA_FLAGS"
@@ -90,3 +94,49 @@ def test_settings_are_added_but_never_replaced_and_the_cache_is_trimmed(monkeypa
     machine.prepare()
     assert [os.environ[name] for name in SETTINGS[:2]] == ["5", str(cache)]
     assert [path.name for path in cache.iterdir()] == ["new-cache"]
+
+
+def write_chat_model_and_chats():
+    tokenizer = tokenizer_with(CHATML)
+    config = jt.TransformerConfig(tokenizer.vocab_size, 32, layers=1, heads=1, width=16)
+    config = dataclasses.replace(config, end_tokens=tuple(tokenizer.encode("<|im_end|>")))
+    model = jt.Transformer.init(config, jax.random.key(0))
+    model = jt.select(model, "embedding").apply(lambda table: 30 * table)
+    jt.save(model, "chat.safetensors", tokenizer)
+    jt.save(model, "base.safetensors", tokenizer_with(None))
+    chats = [turns(f"Hi {n}", "Hello cat") for n in range(10)] + [turns("dog " * 99, "Bye")]
+    Path("chats.jsonl").write_text("".join(json.dumps({"messages": c}) + "\n" for c in chats))
+    return model
+
+
+def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
+    base = write_chat_model_and_chats()
+    flags = ["--from=chat.safetensors", "--max-tokens=32", "--lora=4", "--lora-alpha=8"]
+    with pytest.warns(UserWarning, match="Left out 1 .* chats.jsonl, line 11"):
+        assert main(["train", "chats.jsonl", *flags, "--steps=80", "--learning-rate=0.02"]) == 0
+    assert "Hi 9<|im_end|>\n<|im_start|>assistant\nHello cat<|im_end|>\n" in capsys.readouterr().out
+
+    model, tokenizer = jt.load("chats-run/model.safetensors")
+    reply = jt.generate(model, tokenizer.chat(turns("Hi 3")), 9, temperature=0)
+    assert tokenizer.decode(reply) == "Hello cat<|im_end|>"
+    changed = {change.path.split(".")[-2] for change in jt.diff(base, jt.merge_lora(model))}
+    assert changed == {"qkv", "out", "up", "down"}
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (["chats.jsonl"], "holds conversations, which need a chat model"),
+        (["chats.jsonl", "--from=base.safetensors"], "has no chat template"),
+        (["chats.jsonl", "--from=chat.safetensors"], "line 11: It has .* --max-tokens 32"),
+        (["pets.txt", "--from=chat.safetensors", "--format=chats"], "pets.txt, line 1"),
+        (["pets.txt", "--from=chat.safetensors", "--lora", "--lora-on=nothing"], "nothing"),
+        (["pets.txt", "--lora=4"], "Name one with --from"),
+        (["pets.txt", "--lora-alpha=4"], "--lora-alpha needs --lora"),
+        (["pets.txt", "--max-tokens=4"], "is for conversations"),
+    ],
+)
+def test_a_bad_command_for_conversations_or_lora_exits_with_its_cause(args, message):
+    write_chat_model_and_chats()
+    with pytest.raises(SystemExit, match=f"^jaxtutor: .*{message}"):
+        main(["train", *args])

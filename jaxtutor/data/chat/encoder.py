@@ -56,7 +56,7 @@ class ChatEncoder:
         self._special = {index: token for index, token in added.items() if token.special}
         spellings = [token.content for token in self._special.values()]
         self._spelling_pattern = _any_of(spellings)
-        self.added_token_pattern = _any_of([token.content for token in added.values()])
+        self._added_token_pattern = _any_of([token.content for token in added.values()])
 
         initials = sorted({spelling[0] for spelling in spellings})
         self._marks = {initial: chr(_FIRST_MARK + n) for n, initial in enumerate(initials)}
@@ -112,6 +112,11 @@ class ChatEncoder:
     def unmarked(self, marked_text: str) -> str:
         """Returns the true text of a marked text."""
         return marked_text.translate(self._unmarking)
+
+    def end_of_first_whole_token(self, text: str) -> int | None:
+        """Returns where the first special token of a text ends, or else its first added token."""
+        match = self._spelling_pattern.search(text) or self._added_token_pattern.search(text)
+        return match.end() if match else None
 
     def encode(self, marked_text: str) -> EncodedText:
         """Returns the ids of a marked text. It adds no start token, since the template does."""

@@ -47,6 +47,8 @@ def _checked_message(given: object, name: str, template: str) -> Message:
     if role not in _ROLES and f"'{role}'" not in template and f'"{role}"' not in template:
         raise ValueError(f"{name} has the role {role!r}. The roles are {', '.join(_ROLES)}.")
 
+    if message.get("tool_calls") and "tool_calls" not in template:
+        raise ValueError(f'{name} has "tool_calls", which this chat template would leave out.')
     if "content" in message:
         message["content"] = _content_as_text(message["content"], name)
     elif not message.get("tool_calls"):

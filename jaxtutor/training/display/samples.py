@@ -1,5 +1,6 @@
 """Makes a language model write short samples of text while it trains, for the live view."""
 
+import itertools
 import time
 from typing import Any
 
@@ -8,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxtutor.data.special_tokens import special_tokens
-from jaxtutor.data.text import TaskData, TextData
+from jaxtutor.data.special_tokens import special_ids, special_tokens
+from jaxtutor.data.text import ChatData, TaskData, TextData
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.generation.sampler import NAN_TOKEN, Sampler
 from jaxtutor.nn.inference import inference
@@ -40,8 +41,14 @@ class SampleWriter:
             window: How many tokens the model reads at once in training.
             can_shorten: Whether the model can also read fewer tokens, which is quicker.
         """
+        self._end_tokens: set[int] = set()
         if isinstance(data, TaskData):  # the model gives its likeliest answer to a question
             self._token_count = data.width - data.question_width - 1
+            temperature = 0.0
+        elif isinstance(data, ChatData):  # the model sees the whole prompt, and gives one reply
+            window = min(len(data.prompt) + _SAMPLE_TOKENS, data.chats.longest - 1)
+            self._token_count = min(_SAMPLE_TOKENS, window + 1 - len(data.prompt))
+            self._end_tokens = special_ids(data.tokenizer)
             temperature = 0.0
         else:
             self._token_count = _SAMPLE_TOKENS
@@ -55,6 +62,8 @@ class SampleWriter:
         self.prompt = data.tokenizer.decode(prompt_ids)
         # The model will go on with this text, so it gets the tokens that start a text, but no end.
         start_ids = special_tokens(data.tokenizer, self.prompt).missing_from(prompt_ids).before
+        if isinstance(data, ChatData):  # its template has written them, if the model expects any
+            start_ids = []
         self._prompt_ids = (start_ids + prompt_ids)[-window:]
 
         self._window = window
@@ -80,7 +89,8 @@ class SampleWriter:
         if self._next_sample_time is not None:  # the first sample's time was mostly compiling
             wait = max(wait, (time.monotonic() - start_time) / _SHARE_OF_RUN_TIME)
         self._next_sample_time = time.monotonic() + wait
-        return self._tokenizer.decode(ids[first:end])
+        written = itertools.takewhile(lambda token: token not in self._end_tokens, ids[first:end])
+        return self._tokenizer.decode(list(written))
 
 
 def _fill_in(
