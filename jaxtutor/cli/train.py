@@ -283,11 +283,16 @@ def _with_new_adapters(model: Any, options: argparse.Namespace) -> Any:
     """Returns the model with LoRA. The adapters of an earlier run become part of its weights."""
     import jax
 
+    from jaxtutor.tree.select import SelectionError
+
     if _has_adapters(model):
         model = jt.merge_lora(model)
     layers = options.lora_on or _LORA_LAYERS
     key = jax.random.key(options.seed)
-    return jt.lora(model, layers, options.lora, key=key, alpha=options.lora_alpha)
+    try:
+        return jt.lora(model, layers, options.lora, key=key, alpha=options.lora_alpha)
+    except SelectionError as error:
+        raise ValueError(f"Name the layers to adapt with --lora-on. {error}") from None
 
 
 def _print_reply(model: Any, data: jt.TextData) -> None:

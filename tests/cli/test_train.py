@@ -98,7 +98,7 @@ def test_settings_are_added_but_never_replaced_and_the_cache_is_trimmed(monkeypa
 
 def write_chat_model_and_chats():
     tokenizer = tokenizer_with(CHATML)
-    config = jt.TransformerConfig(tokenizer.vocab_size, 32, layers=1, heads=1, width=16)
+    config = jt.TransformerConfig(tokenizer.vocab_size, 32, layers=1, heads=1, width=64)
     config = dataclasses.replace(config, end_tokens=tuple(tokenizer.encode("<|im_end|>")))
     model = jt.Transformer.init(config, jax.random.key(0))
     model = jt.select(model, "embedding").apply(lambda table: 30 * table)

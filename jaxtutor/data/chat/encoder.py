@@ -159,7 +159,7 @@ class ChatEncoder:
         return self._stand_ins[spelling[0]] + spelling[1:]
 
     @functools.cached_property
-    def _backend_with_stand_ins(self) -> tuple["tokenizers.Tokenizer", dict[int, int]]:
+    def _backend_with_stand_ins(self) -> tuple["tokenizers.Tokenizer", dict[int | None, int]]:
         """A tokenizer that reads special tokens as text, and has a stand-in token for each.
 
         With it comes the id of the special token that each stand-in's id means.

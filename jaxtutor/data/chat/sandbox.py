@@ -35,13 +35,13 @@ def render_template(template: str, variables: Mapping[str, Any]) -> str:
     budget = _WorkBudget()
     _current_budget.set(budget)
     try:
-        pieces = []
+        texts = []
         length = 0
-        for piece in _compile(template).generate(variables):
-            length += len(piece)
+        for text in _compile(template).generate(variables):
+            length += len(text)
             _check_length(length)
-            pieces.append(piece)
-        return "".join(pieces)
+            texts.append(text)
+        return "".join(texts)
     except _TemplateRefusal as error:
         raise ValueError(f"The chat template refuses this conversation: {error}") from None
     except jinja2.TemplateSyntaxError as error:
@@ -116,7 +116,7 @@ class _AddCounting(NodeTransformer):
         return node
 
 
-def _filtered(expression: nodes.Expr | None, name: str) -> nodes.Filter:
+def _filtered(expression: nodes.Node | None, name: str) -> nodes.Filter:
     return nodes.Filter(expression, name, [], [], None, None, lineno=1)
 
 
@@ -125,7 +125,7 @@ class _ChatSandbox(ImmutableSandboxedEnvironment):
 
     intercepted_binops = frozenset(["*", "**"])
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         _current_budget.get().spend(1)
         for argument in (*args, *kwargs.values()):
             _count_size(context, argument)
