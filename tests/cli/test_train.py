@@ -101,7 +101,7 @@ def write_chat_model_and_chats():
     config = jt.TransformerConfig(tokenizer.vocab_size, 32, layers=1, heads=1, width=64)
     config = dataclasses.replace(config, end_tokens=tuple(tokenizer.encode("<|im_end|>")))
     model = jt.Transformer.init(config, jax.random.key(0))
-    model = jt.select(model, "embedding").apply(lambda table: 30 * table)
+    model = jt.select(model, "embedding").apply(lambda table: 8 * table)
     jt.save(model, "chat.safetensors", tokenizer)
     jt.save(model, "base.safetensors", tokenizer_with(None))
     chats = [turns(f"Hi {n}", "Hello cat") for n in range(10)] + [turns("dog " * 99, "Bye")]
@@ -113,7 +113,7 @@ def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
     base = write_chat_model_and_chats()
     flags = ["--from=chat.safetensors", "--max-tokens=32", "--lora=4", "--lora-alpha=8"]
     with pytest.warns(UserWarning, match="Left out 1 .* chats.jsonl, line 11"):
-        assert main(["train", "chats.jsonl", *flags, "--steps=80", "--learning-rate=0.02"]) == 0
+        assert main(["train", "chats.jsonl", *flags, "--steps=300", "--learning-rate=0.005"]) == 0
     assert "Hi 9<|im_end|>\n<|im_start|>assistant\nHello cat<|im_end|>\n" in capsys.readouterr().out
 
     model, tokenizer = jt.load("chats-run/model.safetensors")
