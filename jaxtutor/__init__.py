@@ -51,6 +51,7 @@ _HOMES = {
     "qk_matrices": "surgery.heads.matrices",
     "reinit": "surgery.reinit",
     "save": "io.saving",
+    "save_pretrained": "io.export.save_pretrained",
     "select": "tree.select",
     "show": "explorer.show",
     "show_by_default": "explorer.default_display",
@@ -86,6 +87,7 @@ if TYPE_CHECKING:
     from jaxtutor.explorer.snapshot import to_html
     from jaxtutor.explorer.variables import find_view
     from jaxtutor.generation.generate import generate, stream
+    from jaxtutor.io.export.save_pretrained import save_pretrained
     from jaxtutor.io.pretrained import load_pretrained
     from jaxtutor.io.saving import load, save
     from jaxtutor.nn.inference import inference

@@ -137,13 +137,17 @@ def _is_cached_and_hub_is_down(model_name: str, revision: str | None) -> bool:
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     try:
-        cached_path = try_to_load_from_cache(model_name, "config.json", revision=revision)
+        cached_names = [
+            name
+            for name in ("config.json", "adapter_config.json")
+            if isinstance(try_to_load_from_cache(model_name, name, revision=revision), str)
+        ]
     except errors.HFValidationError:  # the download will say what is wrong with the name
         return False
-    if not isinstance(cached_path, str):
+    if not cached_names:
         return False
     try:
-        get_hf_file_metadata(hf_hub_url(model_name, "config.json", revision=revision))
+        get_hf_file_metadata(hf_hub_url(model_name, cached_names[0], revision=revision))
     except Exception as error:  # the type depends on the HTTP library that huggingface_hub uses
         return not _means_not_found(error)
     return False

@@ -1,6 +1,5 @@
 """Loads a pretrained model and its tokenizer from the Hugging Face hub or from a folder."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -13,11 +12,13 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxtutor.data.tokenizers import PretrainedTokenizer
+from jaxtutor.io.adapters.finding import find_adapter, open_base
+from jaxtutor.io.adapters.reading import read_adapted_model
 from jaxtutor.io.config_options import read_end_tokens
 from jaxtutor.io.families import read_config
 from jaxtutor.io.hub import PretrainedFiles
+from jaxtutor.io.stored_model import StoredModel
 from jaxtutor.io.tokenizer_files import read_tokenizer
-from jaxtutor.io.weights import read_weights
 from jaxtutor.transformer.known_tokenizers import remember_tokenizer
 from jaxtutor.transformer.model import Transformer
 
@@ -30,12 +31,14 @@ _WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 _TRAINING_STEP = re.compile(r"step[-_]?\d")
-_ADAPTER_CONFIG = "adapter_config.json"
-_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 def load_pretrained(
-    source: str | os.PathLike[str], *, dtype: DTypeLike = "float32", revision: str | None = None
+    source: str | os.PathLike[str],
+    *,
+    dtype: DTypeLike = "float32",
+    revision: str | None = None,
+    base: str | os.PathLike[str] | None = None,
 ) -> tuple[Transformer, PretrainedTokenizer | None]:
     """Loads a pretrained model of the GPT-2, GPT-NeoX, Llama, Mistral, Qwen or Gemma families.
 
@@ -43,10 +46,13 @@ def load_pretrained(
 
     Args:
         source: A model's name on the hub, or a folder that holds `config.json`, the weights
-            and `tokenizer.json`.
+            and `tokenizer.json`. It may also be a PEFT adapter, which loads as LoRA layers on its
+            base model.
         dtype: "float32" or "bfloat16". The weights are converted to it, however they are stored.
         revision: A branch, a tag or a commit of the model on the hub, such as Pythia's "step1000".
             Every file comes from it. None means the main branch.
+        base: For an adapter, the name or the folder of the model to put it on. By default it is
+            the one that the adapter names.
 
     Returns:
         The model and its tokenizer. The tokenizer is None if there is no `tokenizer.json`.
@@ -58,21 +64,17 @@ def load_pretrained(
     if dtype not in ("float32", "bfloat16", jnp.float32, jnp.bfloat16):
         raise ValueError(f"dtype is 'float32' or 'bfloat16', not {dtype!r}.")
     files = PretrainedFiles(source, revision)
+    adapter = find_adapter(files)
+    if adapter is None and base is not None:
+        raise ValueError(f"base= is for a PEFT adapter, and {source} holds none.")
 
-    # The config is read first, so that an unsupported model fails before a long download.
-    config_path = _get_config_file(files)
-    options = _read_json_object(config_path)
-    try:
-        family, config = read_config(options)
-    except KeyError as error:
-        raise ValueError(f"Can't use {config_path}: it does not give {error}.") from error
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"Can't use {config_path}: {error}") from error
-    end_tokens = _read_end_tokens(files, config_path, config.vocab)
-    config = dataclasses.replace(config, end_tokens=end_tokens)
-
-    tokenizer = _load_tokenizer(files)
-    model = read_weights(_get_weight_files(files), family, config, jnp.dtype(dtype))
+    if adapter is None:
+        stored = open_model(files)
+        model = stored.read(jnp.dtype(dtype))
+    else:
+        stored = open_base(adapter, base, open_model)
+        model = read_adapted_model(adapter, stored, jnp.dtype(dtype))
+    tokenizer = _load_tokenizer(_files_of_tokenizer(files, stored))
     remember_tokenizer(model, tokenizer)
     return model, tokenizer
 
@@ -84,39 +86,35 @@ def fetch(source: str, revision: str | None = None) -> list[Path]:
         The paths of the config and of the weights.
     """
     files = PretrainedFiles(source, revision)
-    config_path = _get_config_file(files)
-    files.get_optional(_GENERATION_CONFIG)
+    adapter = find_adapter(files)
+    stored = open_model(files) if adapter is None else open_base(adapter, None, open_model)
+    files = _files_of_tokenizer(files, stored)
     if files.is_offline:
         # Without the hub, a tokenizer that is not cached may still exist. So that is an error.
         files.get("tokenizer.json")
     _load_tokenizer(files)
-    return [config_path, *_get_weight_files(files)]
+    return [stored.files.get("config.json"), *stored.weight_files]
 
 
-def _get_config_file(files: PretrainedFiles) -> Path:
-    """Returns the path of `config.json`. Raises an error if the source holds a PEFT adapter."""
+def open_model(files: PretrainedFiles) -> StoredModel:
+    """Reads a model's config, and gets its files of weights."""
+    # The config is read first, so that an unsupported model fails before a long download.
+    config_path = files.get("config.json")
+    options = _read_json_object(config_path)
     try:
-        path = files.get("config.json")
-    except (FileNotFoundError, ConnectionError):
-        # An adapter usually has no config.json, and the error about the adapter is more helpful.
-        with contextlib.suppress(ConnectionError):  # it would only repeat the first error
-            _refuse_adapter(files)
-        raise
-    _refuse_adapter(files)
-    return path
+        family, config = read_config(options)
+    except KeyError as error:
+        raise ValueError(f"Can't use {config_path}: it does not give {error}.") from error
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"Can't use {config_path}: {error}") from error
+    end_tokens = _read_end_tokens(files, config_path, config.vocab)
+    config = dataclasses.replace(config, end_tokens=end_tokens)
+    return StoredModel(files, family, config, _get_weight_files(files))
 
 
-def _refuse_adapter(files: PretrainedFiles) -> None:
-    names = [_ADAPTER_CONFIG]
-    if files.is_folder:  # on the hub each name costs a request, and PEFT always writes the config
-        names.extend(_ADAPTER_WEIGHTS)
-    for name in names:
-        if files.get_optional(name):
-            raise ValueError(
-                f"{files.source} holds a PEFT adapter ({name}), which jaxtutor can't apply. "
-                "Without it you would get the base model, not the tuned one. Merge it with PEFT, "
-                "as in model.merge_and_unload().save_pretrained(new_folder), and load that folder."
-            ) from None
+def _files_of_tokenizer(files: PretrainedFiles, model: StoredModel) -> PretrainedFiles:
+    """Returns the files that were asked for, or the base's if an adapter has no tokenizer."""
+    return files if files is model.files or files.get_optional("tokenizer.json") else model.files
 
 
 def _read_end_tokens(files: PretrainedFiles, config_path: Path, vocab: int) -> tuple[int, ...]:
@@ -165,7 +163,7 @@ def _warn_if_step_has_final_weights(files: PretrainedFiles, paths: list[Path]) -
             warnings.warn(
                 f"{path.name} of {files.source} is the same file at {files.revision!r} as on the "
                 "main branch. Unless that step is the last, these are not its weights.",
-                stacklevel=4,
+                stacklevel=5,
             )
             return
 

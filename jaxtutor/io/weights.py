@@ -21,7 +21,7 @@ from jaxtutor.tree.walk import Place
 
 _ALIGNMENT_BYTES = 64
 
-_UNEMBEDDING_NAME = "lm_head.weight"
+UNEMBEDDING_NAME = "lm_head.weight"
 _NEOX_UNEMBEDDING_NAME = "embed_out.weight"
 # Some files store causal masks and RoPE's frequencies, which a Transformer computes for itself.
 _NOT_A_WEIGHT = re.compile(r"\.(attn|attention)\.(masked_)?bias$|rotary_emb\.inv_freq$")
@@ -31,24 +31,29 @@ _ROUTER = "mlp.router"
 _WRAPPER_NAMES = ("_orig_mod", "module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
-def read_weights(
-    files: list[Path], family: Family, config: TransformerConfig, dtype: np.dtype
+def build_model(
+    tensors: dict[str, StoredTensor],
+    family: Family,
+    config: TransformerConfig,
+    dtype: np.dtype,
+    folder: Path,
 ) -> Transformer:
-    """Builds a model from the tensors in some files. Every tensor must be used, and none missing.
+    """Builds a model from stored tensors. Every tensor must be used, and none missing.
 
     Args:
-        files: The model's files of weights.
+        tensors: The model's tensors, by their standard names.
         family: Says how the tensors are named and laid out.
         config: The configuration of the model to build.
         dtype: The type to convert the weights to.
+        folder: Where the tensors are, for an error.
     """
     # This model holds only the shapes of its weights, so it takes no memory.
     empty_model = jax.eval_shape(lambda: Transformer.init(config, jax.random.key(0)))
     names = {place: tensor_names_for(place, family) for place in Place(empty_model).leaves()}
-    tensors = _list_tensors(files, family)
     if config.tied:
+        tensors = dict(tensors)
         _merge_tied_tensors(tensors, embedding_name=f"{family.layer_names['embedding']}.weight")
-    _check_names_match(names, tensors, folder=files[0].parent)
+    _check_names_match(names, tensors, folder)
 
     weights = {
         place: _read_weight(place, [tensors[name] for name in names[place]], family, dtype)
@@ -75,7 +80,7 @@ def _tensor_name_for(place: Place, family: Family) -> str:
     """
     *layer_keys, field = place.path.split(".")
     if layer_keys == ["unembed"]:
-        return _UNEMBEDDING_NAME
+        return UNEMBEDDING_NAME
     if not layer_keys:  # the weight is a field of the model itself, as "embedding" is
         layer_name = family.layer_names[field]
     elif layer_keys[0] == "blocks":
@@ -86,7 +91,7 @@ def _tensor_name_for(place: Place, family: Family) -> str:
     return f"{layer_name}.bias" if field == "bias" else f"{layer_name}.weight"
 
 
-def _list_tensors(files: Iterable[Path], family: Family) -> dict[str, StoredTensor]:
+def list_tensors(files: Iterable[Path], family: Family) -> dict[str, StoredTensor]:
     """Returns the weights in the files by their standard names, without reading their values."""
     tensors: dict[str, StoredTensor] = {}
     for path in files:
@@ -107,7 +112,7 @@ def _named_parts(tensor: StoredTensor, family: Family) -> dict[str, StoredTensor
 
     transformers 5 can also store all the experts of a block in two tensors. These are cut up here.
     """
-    name = _standard_name(tensor.name, family)
+    name = standard_name(tensor.name, family)
     match = _JOINED_EXPERTS.fullmatch(name)
     if match is None or _ROUTER not in family.layer_names:
         return {name: tensor}
@@ -130,13 +135,13 @@ def _is_needed(name: str, family: Family) -> bool:
     return not _NOT_A_WEIGHT.search(name) and name.partition(".")[0] not in family.image_parts
 
 
-def _standard_name(stored_name: str, family: Family) -> str:
+def standard_name(stored_name: str, family: Family) -> str:
     """Returns a tensor's name without the parts that differ between two files of the same model."""
     left_out = (*_WRAPPER_NAMES, family.text_part)
     parts = [part for part in stored_name.split(".") if part not in left_out]
     parts = [family.synonyms.get(part, part) for part in parts]
     name = ".".join(parts).removeprefix(family.tensor_prefix)
-    return _UNEMBEDDING_NAME if name == _NEOX_UNEMBEDDING_NAME else name
+    return UNEMBEDDING_NAME if name == _NEOX_UNEMBEDDING_NAME else name
 
 
 def _merge_tied_tensors(tensors: dict[str, StoredTensor], embedding_name: str) -> None:
@@ -144,11 +149,11 @@ def _merge_tied_tensors(tensors: dict[str, StoredTensor], embedding_name: str) -
 
     A file may store that table as the embedding, as the unembedding, or as both.
     """
-    unembedding = tensors.pop(_UNEMBEDDING_NAME, None)
+    unembedding = tensors.pop(UNEMBEDDING_NAME, None)
     if unembedding is None:
         return
     embedding = tensors.setdefault(embedding_name, unembedding)
-    if not unembedding.has_values_of(embedding):
+    if unembedding != embedding and not unembedding.has_values_of(embedding):
         raise ValueError(
             f"{unembedding.name} differs from {embedding.name}, but config.json ties them. "
             "Set tie_word_embeddings to false there."

@@ -57,13 +57,13 @@ def hub(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_an_adapter_on_the_hub_is_refused_with_or_without_its_base(hub):
+def test_an_unusable_adapter_on_the_hub_is_refused_with_or_without_its_base(hub):
     (hub.folder / "adapter_config.json").write_text("{}")
-    with pytest.raises(ValueError, match="holds a PEFT adapter"):
+    with pytest.raises(ValueError, match="PEFT adapter"):
         jt.load_pretrained(NAME)
     assert "model.safetensors" not in hub.asked
     (hub.folder / "config.json").unlink()
-    with pytest.raises(ValueError, match="holds a PEFT adapter"):
+    with pytest.raises(ValueError, match="PEFT adapter"):
         jt.load_pretrained("someone/adapter")
 
 

@@ -167,11 +167,11 @@ def test_two_names_for_one_weight_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
-def test_an_adapter_in_a_folder_is_refused_with_or_without_its_base(tmp_path, name):
+def test_an_incomplete_adapter_is_refused_with_or_without_its_base(tmp_path, name):
     (tmp_path / name).write_text("{}")
-    with pytest.raises(ValueError, match="holds a PEFT adapter"):
+    with pytest.raises(ValueError, match="PEFT adapter"):
         jt.load_pretrained(tmp_path)
-    with pytest.raises(ValueError, match="holds a PEFT adapter"):
+    with pytest.raises(ValueError, match="PEFT adapter"):
         jt.load_pretrained(reference.write_checkpoint(tmp_path, TENSORS))
 
 

@@ -1,0 +1,1 @@
+"""Writes a model in Hugging Face's format, so that transformers and PEFT can open it."""
