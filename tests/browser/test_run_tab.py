@@ -154,6 +154,7 @@ def test_a_chat_is_written_answered_kept_and_seen_as_text(lab):
     press(view, "Keep this reply")
     expect(view.get_by_label("Text of message 3, from the assistant")).to_have_value(answer)
     expect(view.get_by_text("This text has not been run.")).to_be_visible()
+    expect(view.get_by_text("Keep this reply")).to_be_hidden()
     press(view, "Remove message 1, from the system")
     lab.page.keyboard.type("d\n")
     expect(view.get_by_label("The continuation as code")).to_contain_text('"content": "d"')

@@ -99,7 +99,8 @@ export class ContinuingPage {
   /** Returns a button that adds a finished reply to the chat. */
   private keepButton({ isChat, done, total }: ContinuingProgress, text: ContinuedText): Child {
     if (!isChat || done < total || text.error) return null;
-    return toolbar(button("Keep this reply", () => this.keepReply(text.shared + text.own)));
+    const keep = () => this.keepReply(text.shared + text.own);
+    return toolbar(button("Keep this reply", keep, { class: "jt-keep" }));
   }
 
   private settings(): ContinuingSettings {

@@ -84,7 +84,9 @@ export function drawPredictions(comparison: PredictionComparison): Child[] {
     });
     const mean = losses.length > 0 && `mean loss ${formatRounded(meanLoss(losses))}`;
     const caption = note([title, mean].filter(Boolean).join(": "));
-    prompts.append(html("div", {}, caption, html("div", { class: "jt-tokens" }, ...buttons)));
+    const list = html("div", { class: "jt-tokens" }, ...buttons);
+    prompts.append(html("div", {}, caption, list));
+    requestAnimationFrame(() => (list.scrollTop = list.scrollHeight)); // the last one is chosen
   }
   choose(tokens.length - 1);
   const heading = "Each token's loss. Pick one to see what the model expects after it.";
