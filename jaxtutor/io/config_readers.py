@@ -100,7 +100,9 @@ def _expert_count(options: ConfigJson, default: int) -> Any:
     counts = {options[name] for name in ("num_local_experts", "num_experts") if name in options}
     if len(counts) > 1:
         raise ValueError("its num_local_experts and num_experts differ.")
-    return counts.pop() if counts else default
+    count = counts.pop() if counts else default
+    check_count("the number of experts", count)
+    return count
 
 
 def _window_of_all_layers(options: ConfigJson, window: int | None) -> int | None:

@@ -93,19 +93,27 @@ def torch():
     return import_torch()
 
 
-def saved(torch, case, folder, dtype=None):
+def with_large_weights(torch, config):
+    """Returns a model of transformers in which no weight, norm or bias is at its default."""
     import transformers
 
-    kind, options = CASES[case]
-    config = transformers.AutoConfig.for_model(kind, **SIZES, **copy.deepcopy(options))
     torch.manual_seed(0)
     theirs = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     with torch.no_grad():
         for weight in theirs.parameters():
             weight += 0.3 * torch.randn_like(weight)
+    return theirs.eval().requires_grad_(False)
+
+
+def saved(torch, case, folder, dtype=None):
+    import transformers
+
+    kind, options = CASES[case]
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **copy.deepcopy(options))
+    theirs = with_large_weights(torch, config)
     theirs.to(dtype).save_pretrained(folder, max_shard_size="20KB")
     assert (folder / "model.safetensors.index.json").exists()
-    return theirs.float().eval().requires_grad_(False)
+    return theirs.float()
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -120,7 +128,54 @@ def test_logits_and_cached_generation_match(torch, case, tmp_path):
     assert jt.generate(ours, IDS[:5], 5, temperature=0).tolist() == ids[5:]
 
 
-@pytest.mark.parametrize("case", ["gemma2", "neox"])
+@pytest.mark.parametrize("case", ["qwen3 with yarn", "gemma3 with yarn", "mixtral"])
+def test_long_padded_prompts_match_with_and_without_the_cache(torch, case, tmp_path):
+    theirs = saved(torch, case, tmp_path)
+    ours = jt.select(jt.load_pretrained(tmp_path)[0], "config.end_tokens").set(())
+    prompts = [IDS * 4, IDS[:2]]
+    tokens, mask = jt.pad(prompts)
+    logits = jax.jit(ours)(tokens, mask)
+    new = jt.generate(ours, tokens, 9, padding_mask=mask, temperature=0)
+    for row, prompt in enumerate(prompts):
+        expected = theirs(torch.tensor([prompt + new[row].tolist()])).logits[0].numpy()
+        close(logits[row, -len(prompt) :], expected[: len(prompt)])
+        assert new[row].tolist() == expected[len(prompt) - 1 : -1].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("case, each", [("mixtral", "3.w1"), ("qwen3_moe", "10.gate_proj")])
+def test_experts_load_alike_from_separate_and_from_joined_tensors(torch, case, each, tmp_path):
+    theirs = saved(torch, case, tmp_path / "separate")
+    theirs.save_pretrained(tmp_path / "joined", save_original_format=False)
+    assert each in (tmp_path / "separate/model.safetensors.index.json").read_text()
+    assert b"experts.gate_up_proj" in (tmp_path / "joined/model.safetensors").read_bytes()
+    separate, joined = (jt.load_pretrained(tmp_path / name)[0] for name in ("separate", "joined"))
+    assert not jt.diff(separate, joined)
+    for folder in tmp_path.iterdir():
+        rewrite_config(folder, ["num_experts"], num_local_experts=3)
+        with pytest.raises(ValueError, match="no use for"):
+            jt.load_pretrained(folder)
+
+
+@pytest.mark.parametrize("original_names, tied", [(True, True), (False, True), (True, False)])
+def test_the_text_part_of_a_gemma_3_with_images_matches(torch, original_names, tied, tmp_path):
+    import transformers
+
+    text = SIZES | GEMMA3 | copy.deepcopy(by_layer_type(LINEAR)) | {"eos_token_id": [2, 30]}
+    vision = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=1, tie_word_embeddings=tied
+    )
+    theirs = with_large_weights(torch, config)
+    theirs.save_pretrained(tmp_path, save_original_format=original_names)
+    (tmp_path / "generation_config.json").unlink()
+    ours, _ = jt.load_pretrained(tmp_path)
+    close(jax.jit(ours)(np.array(IDS)), theirs(torch.tensor([IDS])).logits[0].numpy())
+    reloaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert list(ours.config.end_tokens) == reloaded.generation_config.eos_token_id == [2, 30]
+
+
+@pytest.mark.parametrize("case", ["gemma2", "neox", "gemma3 with yarn"])
 def test_bfloat16_stays_bfloat16_and_close(torch, case, tmp_path):
     expected = saved(torch, case, tmp_path, torch.bfloat16)(torch.tensor([IDS])).logits[0].numpy()
     ours, _ = jt.load_pretrained(tmp_path, dtype="bfloat16")
@@ -156,6 +211,11 @@ def rewrite_config(folder, drop=(), **options):
         ("llama stretched", {"rope_theta": 9.0, "rope_scaling": {"type": "linear", "factor": 3.0}}),
         ("neox", {"rotary_pct": 0.5, "rotary_emb_base": 20}),
         ("gemma2", {"rope_theta": 10000.0}),
+        (
+            "gemma3",
+            {"rope_theta": 40.0, "rope_local_base_freq": 5.0, "sliding_window_pattern": 2}
+            | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        ),
         ("qwen2", {"rope_theta": 10000.0, "rope_scaling": None}),
     ],
 )
