@@ -44,7 +44,8 @@ class HubWithBranches(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         content = self.do_HEAD()
-        self.server.branches |= self.server.moves_after_a_download
+        if self.path.endswith("/config.json"):
+            self.server.branches |= self.server.moves_after_the_config
         self.wfile.write(content)
 
     def log_message(self, *args):
@@ -68,7 +69,7 @@ def hub(tmp_path, monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), HubWithBranches)
     server.folder = tmp_path / "commits"
     server.branches = {"main": FINAL_COMMIT, "step1000": EARLY_COMMIT, "refs/pr/1": EARLY_COMMIT}
-    server.moves_after_a_download = {}
+    server.moves_after_the_config = {}
     for commit in (FINAL_COMMIT, EARLY_COMMIT):
         (server.folder / commit).mkdir(parents=True)
     reference.write_checkpoint(server.folder / FINAL_COMMIT, FINAL, eos_token_id=1)
@@ -95,7 +96,7 @@ def check_is_early(model, tokenizer):
 
 @pytest.mark.parametrize("revision", ["step1000", "refs/pr/1", EARLY_COMMIT])
 def test_every_file_comes_from_the_revision_even_if_its_branch_moves(hub, revision):
-    hub.moves_after_a_download = dict.fromkeys(hub.branches, FINAL_COMMIT)
+    hub.moves_after_the_config = dict.fromkeys(hub.branches, FINAL_COMMIT)
     check_is_early(*jt.load_pretrained(NAME, revision=revision))
 
 
