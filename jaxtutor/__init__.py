@@ -19,10 +19,12 @@ _HOMES = {
     "ablate": "surgery.ablation",
     "ablate_heads": "surgery.ablation",
     "activation_grads": "surgery.activation_grads",
+    "activation_stats": "corpus.statistics",
     "capture": "surgery.capture",
     "check": "course.learner",
     "combine": "tree.partition",
     "composition_scores": "surgery.heads.composition",
+    "corpus_activations": "corpus.activations",
     "count_params": "tree.counting",
     "diff": "tree.diff",
     "evaluate": "training.train",
@@ -62,6 +64,7 @@ _HOMES = {
     "sweep": "surgery.sweep",
     "to_html": "explorer.snapshot",
     "to_svg": "explorer.diagram.to_svg",
+    "top_examples": "corpus.top_examples",
     "train": "training.train",
     "trainable": "tree.freezing",
     "unfreeze": "tree.freezing",
@@ -76,6 +79,9 @@ def _jupyter_server_extension_points() -> list[dict[str, Any]]:
 
 
 if TYPE_CHECKING:
+    from jaxtutor.corpus.activations import corpus_activations
+    from jaxtutor.corpus.statistics import activation_stats
+    from jaxtutor.corpus.top_examples import top_examples
     from jaxtutor.course.cell_errors import explain_errors
     from jaxtutor.course.learner import check, hint, passed, progress, solution
     from jaxtutor.course.libraries import installed

@@ -18,7 +18,8 @@ def show(tree: Any, /, *args: Any, tokenizer: Tokenizer | None = None, **kwargs:
 
     Args:
         tree: What to show. Edits never change it. The result of `jt.diff` opens on its changes.
-            That of `jt.sweep`, `jt.logit_attribution` or `jt.logit_lens` is drawn as a grid.
+            That of `jt.sweep`, `jt.logit_attribution` or `jt.logit_lens` is drawn as a grid, and
+            that of `jt.top_examples` as coloured texts.
         *args: An input to call the model with. It adds shapes, activations and costs.
         tokenizer: With a tokenizer, the input can be text, or a chat model's list of messages, and
             a grid's tokens are labelled.

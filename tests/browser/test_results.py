@@ -71,3 +71,21 @@ def test_attention_follows_the_pointer_and_is_saved_as_it_was_left(lab):
     first_token = still.get_by_title("at 0: 0.75").first
     expect(first_token).to_have_text("<img src=x>")
     expect(first_token).to_have_css("background-color", "rgba(46, 135, 198, 0.776)")
+
+
+def test_top_examples_follow_the_chosen_unit(lab):
+    lab.open()
+    search = "top = jt.top_examples(model, 'blocks.0', [[3, 1, 4], [1, 5]], units=[2, 7])\n"
+    figure = lab.run(SETUP + search + "jt.show(top)").locator(".jt-result")
+    expect(figure.get_by_role("heading")).to_have_text("Where unit 2 is largest")
+    figure.get_by_label("Unit", exact=True).select_option("unit 7")
+    expect(figure.get_by_role("heading")).to_have_text("Where unit 7 is largest")
+
+    best = lab.run("best = top[7][0]\nprint(f'text {best.text}, position {best.position}')")
+    expect(best).not_to_be_empty()
+    examples = figure.get_by_role("listitem")
+    expect(examples).to_have_count(2)
+    expect(examples.first).to_contain_text(best.inner_text().strip())
+    examples.first.locator("[data-query]").hover()
+    position = best.inner_text().split()[-1]
+    expect(figure.locator(".jt-readout")).to_contain_text(f" at {position}: ")

@@ -76,12 +76,36 @@ export interface AttentionTextData {
   scale: ScaleData;
 }
 
+/** One of a unit's top examples: a token, and those around it. */
+export interface ExampleData {
+  /** The unit's value at that token, as it is written. */
+  value: string;
+  /** Which text of the corpus it is in. */
+  source: string;
+  /** The position in that text of the first of `tokens`. */
+  start: number;
+  /** The index of the example's own token in `tokens`. */
+  peak: number;
+  tokens: Array<string>;
+  texts: Array<string>;
+  values: Array<ShownNumber>;
+}
+
+/** The top examples of one unit, which share a colour scale. */
+export interface ExamplesData {
+  kind: "examples";
+  title: string;
+  subtitle: string;
+  examples: Array<ExampleData>;
+  scale: ScaleData;
+}
+
 /** Any picture of a result. */
-export type FigureData = GridFigureData | ColouredTextData | AttentionTextData;
+export type FigureData = GridFigureData | ColouredTextData | AttentionTextData | ExamplesData;
 
 /** A drop-down list that chooses which part of a result is drawn. */
 export interface ChoiceData {
-  name: "example" | "position" | "page";
+  name: "example" | "position" | "page" | "unit";
   label: string;
   options: Array<string>;
   chosen: number;
@@ -97,7 +121,7 @@ export interface PickMessage {
 /** Tells the kernel of a new choice. "head" and "query" are for attention over a text. */
 export interface ChooseMessage {
   kind: "choose";
-  name: "example" | "position" | "page" | "head" | "query";
+  name: "example" | "position" | "page" | "unit" | "head" | "query";
   index: number;
 }
 

@@ -1,8 +1,14 @@
 /** Draws a text whose tokens are coloured by values, or by what an attention head reads. */
 
-import { button, html, setChildren } from "../dom";
+import { button, html, note, setChildren } from "../dom";
 import { decodeBase64, formatRounded, formatToken } from "../format";
-import type { AttentionTextData, ColouredTextData, ScaleData, ShownNumber } from "./protocol";
+import type {
+  AttentionTextData,
+  ColouredTextData,
+  ExamplesData,
+  ScaleData,
+  ShownNumber,
+} from "./protocol";
 import { formatShown, scaleLegend, shade, toShownNumber } from "./scale";
 
 const ARROW_STEPS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
@@ -47,18 +53,18 @@ class TokenLine {
     this.tokens[position]?.setAttribute("tabindex", "0");
   }
 
-  /** Colours each token by its value, which is also shown on hover. */
-  paint(labels: string[], values: ShownNumber[], scale: ScaleData): void {
+  /** Colours each token by its value, which is also shown on hover. Positions count from `start`. */
+  paint(labels: string[], values: ShownNumber[], scale: ScaleData, start = 0): void {
     this.tokens.forEach((token, position) => {
       const value = values[position] ?? "nan";
-      token.title = `${nameOf(labels, position)}: ${formatShown(value)}`;
+      token.title = `${nameOf(labels, position, start)}: ${formatShown(value)}`;
       shade(token, value, scale);
     });
   }
 }
 
-function nameOf(labels: string[], position: number): string {
-  return `“${formatToken(labels[position] ?? "")}” at ${position}`;
+function nameOf(labels: string[], position: number, start = 0): string {
+  return `“${formatToken(labels[position] ?? "")}” at ${start + position}`;
 }
 
 /** Returns a text in which each token has the colour of its value, with the legend. */
@@ -70,6 +76,30 @@ export function drawColouredText(data: ColouredTextData): HTMLElement {
   });
   line.paint(tokens, values, scale);
   return html("div", { class: "jt-figure" }, line.element, scaleLegend(scale), readout);
+}
+
+/** Returns a unit's top examples. Each is a coloured text, with a frame around its own token. */
+export function drawExamples({ title, subtitle, examples, scale }: ExamplesData): HTMLElement {
+  const readout = html("p", { class: "jt-readout", "aria-live": "polite" });
+  const items = examples.map(({ value, source, start, peak, tokens, texts, values }) => {
+    const line: TokenLine = new TokenLine(texts, (position) => {
+      readout.textContent = line.tokens[position]?.title ?? "";
+    });
+    line.paint(tokens, values, scale, start);
+    line.setTabStop(peak);
+    line.tokens[peak]?.toggleAttribute("data-query", true);
+    const place = html("span", {}, `${source}, position ${start + peak}`);
+    return html("li", {}, html("div", {}, html("b", {}, value), place), line.element);
+  });
+  return html(
+    "div",
+    { class: "jt-figure" },
+    html("h4", {}, title),
+    note(subtitle),
+    html("ol", { class: "jt-examples" }, ...items),
+    scaleLegend(scale),
+    readout,
+  );
 }
 
 /** What an `AttentionText` starts with, and whom it tells of the user's choices. */

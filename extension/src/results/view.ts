@@ -16,7 +16,7 @@ import type {
   PickMessage,
   PickReply,
 } from "./protocol";
-import { AttentionText, drawColouredText } from "./tokens";
+import { AttentionText, drawColouredText, drawExamples } from "./tokens";
 
 const NO_KERNEL = "This needs the kernel, which can't be reached. Run the cell again.";
 
@@ -58,6 +58,7 @@ class FigureView {
   private drawFigure(): HTMLElement {
     const figure = this.model.get("_figure");
     if (figure.kind === "text") return drawColouredText(figure);
+    if (figure.kind === "examples") return drawExamples(figure);
     if (figure.kind === "grids") return new GridFigure(figure, (cell) => this.pick(cell)).element;
     const [head, query] = this.model.get("_reader");
     return new AttentionText(figure, {

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from jaxtutor.corpus.found_examples import TopExamples
 from jaxtutor.explorer.edit.edits import source_code
+from jaxtutor.explorer.results.examples import examples_figure, unit_names
 from jaxtutor.explorer.results.grids import FigureMaker, FigureView, can_draw
 from jaxtutor.explorer.results.protocol import ChoiceData, FigureData
 from jaxtutor.explorer.session import _is_tokenizer as is_tokenizer
@@ -94,6 +96,24 @@ class GridSession(FigureSession):
         return [choice for choice in choices if len(choice["options"]) > 1]
 
 
+class ExamplesSession(FigureSession):
+    """Holds the top examples of some units, and draws those of the unit that the user chooses."""
+
+    def __init__(self, top: TopExamples, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        super().__init__(top, examples_figure(top, 0, tokenizer))
+        if len(top) > 1:
+            self.choices = [
+                ChoiceData(name="unit", label="Unit", options=unit_names(top), chosen=0)
+            ]
+
+    def choose(self, name: str, index: int) -> None:
+        """Takes the unit that the user chose, and draws the picture again."""
+        if name == "unit" and self.choices and 0 <= index < len(self.tree):
+            self.figure = examples_figure(self.tree, index, self._tokenizer)
+            self.choices[0]["chosen"] = index
+
+
 class ShownFigure:
     """The base class of what `jt.show` and `jt.show_tokens` return for a picture."""
 
@@ -134,11 +154,14 @@ def _names_only_heads(mapping: dict[Any, Any]) -> bool:
 
 def session_of_result(
     tree: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tokenizer: Any
-) -> GridSession | None:
+) -> FigureSession | None:
     """Returns the session for the arguments of `jt.show`, or None if they are not a result."""
     if tokenizer is None and len(args) == 1 and is_tokenizer(args[0]):
         tokenizer = args[0]
         args = args[1:]
+    if isinstance(tree, TopExamples) and not args and not kwargs:
+        check_tokenizer(tokenizer)
+        return ExamplesSession(tree, tokenizer)
     result = None if args or kwargs else drawable_result(tree)
     if result is None:
         return None

@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 
-from jaxtutor.explorer.results.protocol import CellData, FigureData, GridData, ShownNumber
+from jaxtutor.explorer.results.protocol import (
+    CellData,
+    ExampleData,
+    FigureData,
+    GridData,
+    ShownNumber,
+)
 from jaxtutor.explorer.results.scales import rounded_text
-from jaxtutor.explorer.results.tokens import reading_title, weights_of
+from jaxtutor.explorer.results.tokens import as_read, reading_title, weights_of
 from jaxtutor.explorer.run.token_labels import with_visible_spaces
 
 _MAX_LINES = 40
@@ -19,6 +25,11 @@ def figure_text(figure: FigureData, reader: tuple[int, int] = (0, -1)) -> str:
         weights = weights_of(figure)[reader].tolist()
         return "\n".join([reading_title(figure, *reader), *_token_lines(figure["tokens"], weights)])
 
+    if figure["kind"] == "examples":
+        examples = [_example_line(example) for example in figure["examples"][:_MAX_LINES]]
+        left_out = _left_out(len(figure["examples"]) - _MAX_LINES, "examples")
+        return "\n".join([figure["title"], figure["subtitle"], *examples, *left_out])
+
     lines = [figure["title"], figure["subtitle"], figure["scale"]["label"]]
     for grid in figure["grids"]:
         lines += [grid["title"], *_grid_lines(grid)]
@@ -32,6 +43,13 @@ def _token_lines(tokens: list[str], values: Sequence[ShownNumber]) -> list[str]:
     pairs = zip(labels, values, strict=False)
     lines = [f"{label:<{width}}  {rounded_text(float(value))}" for label, value in pairs]
     return lines + _left_out(len(tokens) - _MAX_LINES, "tokens")
+
+
+def _example_line(example: ExampleData) -> str:
+    texts = [as_read(text) for text in example["texts"]]
+    texts[example["peak"]] = f"«{texts[example['peak']]}»"
+    position = example["start"] + example["peak"]
+    return f"{example['value']}  {example['source']}, position {position}:  {''.join(texts)}"
 
 
 def _grid_lines(grid: GridData) -> list[str]:

@@ -90,7 +90,33 @@ class AttentionTextData(TypedDict):
     scale: ScaleData
 
 
-FigureData = GridFigureData | ColouredTextData | AttentionTextData
+class ExampleData(TypedDict):
+    """One of a unit's top examples: a token, and those around it."""
+
+    value: str
+    """The unit's value at that token, as it is written."""
+    source: str
+    """Which text of the corpus it is in."""
+    start: int
+    """The position in that text of the first of `tokens`."""
+    peak: int
+    """The index of the example's own token in `tokens`."""
+    tokens: list[str]
+    texts: list[str]
+    values: list[ShownNumber]
+
+
+class ExamplesData(TypedDict):
+    """The top examples of one unit, which share a colour scale."""
+
+    kind: Literal["examples"]
+    title: str
+    subtitle: str
+    examples: list[ExampleData]
+    scale: ScaleData
+
+
+FigureData = GridFigureData | ColouredTextData | AttentionTextData | ExamplesData
 """Any picture of a result."""
 
 
@@ -100,7 +126,7 @@ FigureData = GridFigureData | ColouredTextData | AttentionTextData
 class ChoiceData(TypedDict):
     """A drop-down list that chooses which part of a result is drawn."""
 
-    name: Literal["example", "position", "page"]
+    name: Literal["example", "position", "page", "unit"]
     label: str
     options: list[str]
     chosen: int
@@ -118,7 +144,7 @@ class ChooseMessage(TypedDict):
     """Tells the kernel of a new choice. "head" and "query" are for attention over a text."""
 
     kind: Literal["choose"]
-    name: Literal["example", "position", "page", "head", "query"]
+    name: Literal["example", "position", "page", "unit", "head", "query"]
     index: int
 
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from jaxtutor.explorer.results.protocol import (
     AttentionTextData,
     ColouredTextData,
+    ExampleData,
     FigureData,
     ScaleData,
     ShownNumber,
@@ -68,6 +69,11 @@ def figure_html(
     if figure["kind"] == "grids":
         return render("explorer/results/templates/grids.html", figure=figure, **shared)
 
+    if figure["kind"] == "examples":
+        lines = [_drawn_example(example, scale) for example in figure["examples"]]
+        template = "explorer/results/templates/examples.html"
+        return render(template, figure=figure, lines=lines, **shared)
+
     if figure["kind"] == "text":
         title = ""
         tokens = _drawn_tokens(figure, figure["values"])
@@ -106,22 +112,37 @@ def _drawn_tokens(
     figure: ColouredTextData | AttentionTextData,
     values: Sequence[ShownNumber],
     query: int | None = None,
+    start: int = 0,
 ) -> list[_DrawnToken]:
     labels = figure["tokens"]
     texts = figure.get("texts", labels)
     tokens = []
     for position, (label, value) in enumerate(zip(labels, values, strict=False)):
         number = float(value)
+        name = f"“{with_visible_spaces(label)}” at {start + position}"
         tokens.append(
             _DrawnToken(
                 text=as_read(texts[position]),
-                description=f"“{with_visible_spaces(label)}” at {position}: {exact_text(number)}",
+                description=f"{name}: {exact_text(number)}",
                 background=background_of(shown_number(number), figure["scale"]),
                 is_query=position == query,
                 ends_line="\n" in label,
             )
         )
     return tokens
+
+
+def _drawn_example(example: ExampleData, scale: ScaleData) -> list[_DrawnToken]:
+    """Returns an example's tokens as one line, with a frame around the example's own token."""
+    text = ColouredTextData(
+        kind="text",
+        tokens=example["tokens"],
+        texts=example["texts"],
+        values=example["values"],
+        scale=scale,
+    )
+    tokens = _drawn_tokens(text, text["values"], example["peak"], example["start"])
+    return [token._replace(ends_line=False) for token in tokens]
 
 
 def _other_readings(

@@ -19,6 +19,7 @@ from jaxtutor.surgery.heads.matrices import attention_layers_in, check_distance
 from jaxtutor.surgery.heads.plain_steps import changes_nothing, child_of, is_exactly
 from jaxtutor.surgery.residual_stream import blocks_of
 from jaxtutor.surgery.results.origin import HEAD, Tool, with_origin
+from jaxtutor.surgery.steering import Steer
 from jaxtutor.transformer.block import Block, ParallelBlock
 from jaxtutor.transformer.model import require_transformer
 from jaxtutor.tree.by_path import ByPath
@@ -225,7 +226,12 @@ def _is_index(number: Any) -> bool:
 
 
 def _inside_plain_wrappers(place: Place) -> Place:
-    return next(inner for inner in place.chain() if not changes_nothing(inner))
+    """Returns the layer inside the wrappers that pass on all that their body returns."""
+
+    def keeps_the_stream(wrapper: Place) -> bool:
+        return changes_nothing(wrapper) or is_exactly(wrapper.node, (Steer,))  # it only adds
+
+    return next(inner for inner in place.chain() if not keeps_the_stream(inner))
 
 
 def _not_a_plain_stream(place: Place) -> ValueError:

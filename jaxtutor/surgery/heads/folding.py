@@ -110,7 +110,9 @@ class FoldedAttention:
     def _projection(self, role: Role) -> tuple[Projection, nn.RoPE | None]:
         """Returns the map from the layer's input to one role's vectors, and any RoPE after it."""
         weight, bias = self._weight_and_bias(role)
-        projection = _with_input_norm(weight, bias, self._norm_in("norm"))
+        reads_a_source = self._place.node.cross and role != "query"  # which passes no norm
+        norm = None if reads_a_source else self._norm_in("norm")
+        projection = _with_input_norm(weight, bias, norm)
 
         allowed = _NORMS if role == "value" else (*_NORMS, nn.RoPE)
         steps = self._steps(_FIELD_AFTER_PROJECTION[role], allowed)

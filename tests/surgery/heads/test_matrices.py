@@ -98,6 +98,17 @@ def test_the_matrices_hold_adapters_and_ablated_heads():
     assert jt.ov_matrices(edited)[HEADS].norm()[2] == 0
 
 
+def test_cross_attention_reads_its_source_with_no_norm():
+    layer = jax.eval_shape(lambda: nn.Attention.init(16, 4, jax.random.key(0), source_width=6))
+    layer, x, source = with_random_arrays((layer, np.zeros((3, 16)), np.zeros((5, 6))))
+    output, seen = jax.jit(lambda run: run(x, source))(jt.capture(layer, ["scores", "pattern"]))
+    x = np.pad(x / divisor(x, layer.norm)[:, None], [(0, 0), (0, 1)], constant_values=1)
+    source = np.pad(source, [(0, 0), (0, 1)], constant_values=1)
+    close((x @ jt.qk_matrices(layer, biases=True)["heads"] @ source.T).full(), seen["scores"])
+    written = seen["pattern"] @ source @ jt.ov_matrices(layer, biases=True)["heads"]
+    close(written.full().sum(axis=0) + layer.out.bias, output)
+
+
 def test_without_biases_the_last_row_and_column_are_left_out():
     model = family("gpt2")
     with_biases = jt.qk_matrices(model, biases=True)[HEADS].full()
@@ -214,7 +225,8 @@ def test_composition_scores_are_those_of_the_full_matrices(name, kind):
 
 
 def test_composition_scores_draw_themselves_and_an_ablated_head_scores_zero():
-    scores = jt.composition_scores(jt.ablate_heads(family("gpt2"), [(0, 2)]), "K", receiver=(1, 3))
+    edited = jt.steer(jt.ablate_heads(family("gpt2"), [(0, 2)]), "blocks.0", jnp.ones(16))
+    scores = jt.composition_scores(edited, "K", receiver=(1, 3))
     assert (scores["blocks.0.attention.heads"] == 0).tolist() == [False, False, True, False]
     assert repr(jt.show(scores)).startswith("K-composition into head 1.3")
 

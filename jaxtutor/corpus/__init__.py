@@ -1,0 +1,1 @@
+"""Runs a model over a whole corpus in bounded memory: activations, statistics, top examples."""
