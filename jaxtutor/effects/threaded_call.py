@@ -7,8 +7,10 @@ JAX traces those once, and may then run them many times. So the handler works in
 2. It evaluates that jaxpr, and passes its state from each use to the next (interpreter.py).
 """
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -141,10 +143,23 @@ def start_handler(
 
 
 def _should_try_without_tracing() -> bool:
-    """Returns whether the user has asked, with `jax.disable_jit`, to see numbers in the body."""
+    """Returns whether `jax.disable_jit` or `replying_at_once` has asked for an untraced body."""
     if outer_handlers := active_handlers():  # these have turned `jit` on again, so follow them
         return outer_handlers[-1].untraced is not None
-    return jax.config.jax_disable_jit
+    return jax.config.jax_disable_jit or _replies_at_once.get()
+
+
+_replies_at_once = contextvars.ContextVar("replies_at_once", default=False)
+
+
+@contextlib.contextmanager
+def replying_at_once() -> Iterator[None]:
+    """Makes the handlers in a block try to run without tracing, as under `jax.disable_jit`."""
+    previous = _replies_at_once.set(True)
+    try:
+        yield
+    finally:
+        _replies_at_once.reset(previous)
 
 
 def _with_strong_dtype(leaf: Any) -> jax.Array:

@@ -4,6 +4,7 @@ Nothing is known about such a model: it may be bidirectional, or count its token
 on the whole text for each new token, with no KV cache and no padding.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike
 from jaxtutor.generation.calling import find_call_form
 from jaxtutor.generation.decoding import keys_for_token
 from jaxtutor.generation.options import GenerationOptions
+from jaxtutor.generation.patches import with_patches_tied_to_prompt
 from jaxtutor.generation.sampler import Sampler, check_for_nan
 from jaxtutor.generation.token_arrays import TokenArray, join_tokens, to_numpy_if_possible
 from jaxtutor.tree.arrays import is_tracer
@@ -35,6 +37,9 @@ class PlainLoop:
     def __init__(self, options: GenerationOptions, ids: ArrayLike) -> None:
         prompt = _checked_prompt(ids)
         options.check_fits(prompt.shape[-1])
+        will_slide = options.slide and not options.fits(prompt.shape[-1])
+        model = with_patches_tied_to_prompt(options.model, prompt.shape[-1], will_slide)
+        options = dataclasses.replace(options, model=model)
         self._options = options
         self._prompt = options.latest_that_fit(prompt)
         self._form = find_call_form(options.model, self._prompt)

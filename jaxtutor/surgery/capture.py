@@ -12,13 +12,20 @@ from typing import Any
 import jax
 
 from jaxtutor import nn
-from jaxtutor.effects import Collect, Emit, Handler
+from jaxtutor.effects import Ask, Collect, Emit, Handler, Request
+from jaxtutor.effects.active_handler import active_handlers
 from jaxtutor.effects.handlers import served_by
 from jaxtutor.effects.standalone import with_effects_handled
+from jaxtutor.effects.threaded_call import replying_at_once
 from jaxtutor.nn.inference import without_unseeded_dropout
+from jaxtutor.surgery.noticed_wrappers import refuse_if_noticed
+from jaxtutor.surgery.repeated_capture import replayed_call
 from jaxtutor.surgery.sites import is_input, sites_at
+from jaxtutor.tracing.compiling import runs_only_our_code
+from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES, is_eager
 from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.errors import locating_errors_in
+from jaxtutor.tree.registry import is_ours
 from jaxtutor.tree.rewrite import rewrite, with_own_variables
 from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.select import Where
@@ -33,6 +40,8 @@ def capture(
     A layer that runs several times in one call gives a list of activations. A layer that never
     runs is left out. Inside a `Stack`, a scan or a vmap, a layer's activations are stacked into
     one array. Dropout is off, unless the model already holds a `Seed` for it.
+
+    Repeated calls of a `jt.Transformer` are compiled for you, unless it holds code of your own.
 
     Args:
         model: Any model whose layers are callable pytrees.
@@ -89,6 +98,12 @@ class Tap(nn.Wrapper):
         # A model may loop over a list of layers, and never call the list. That must still work.
         return iter(self.body)  # type: ignore[call-overload]
 
+    def __len__(self) -> int:
+        return len(self.body)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return bool(self.body)
+
     def summary(self) -> str:
         """Returns "emits its input" if the tap does that, and otherwise an empty string."""
         return "emits its input" if self.reads_input else ""
@@ -101,6 +116,36 @@ class Capture(Collect):
 
     def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         """Calls the model, and returns its output together with `{path: activation}`."""
+        if replay := replayed_call(self, args, kwargs):
+            return replay()
+        if not runs_only_our_code(self):
+            return self._gather_from_users_code(args, kwargs)
+        return self._gather(*args, **kwargs)
+
+    def _gather_from_users_code(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """Makes the call so that the user's code behaves as in a plain call, wherever it can."""
+        places = list(Place(self.body).walk())
+        taps = [place for place in places if self._is_own_tap(place.node)]
+        refuse_if_noticed(self.body, taps, args, kwargs)
+        if not taps or active_handlers() or not is_eager():
+            return self._gather(*args, **kwargs)
+
+        if not _may_need_tracing(places, taps):
+            with replying_at_once():
+                return self._gather(*args, **kwargs)
+        try:
+            return self._gather(*args, **kwargs)
+        except NEEDS_VALUES:  # as `if x.sum() > 0` does
+            pass
+        with replying_at_once():
+            return self._gather(*args, **kwargs)
+
+    def _is_own_tap(self, node: Any) -> bool:
+        return type(node) is Tap and self.serves(node.emit)
+
+    def _gather(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         output, log = super().__call__(*args, **kwargs)
         return output, log_by_label(self, log)
 
@@ -113,6 +158,25 @@ class Capture(Collect):
     def summary(self) -> str:
         """Returns the words that the explorer shows beside this layer."""
         return "gathers activations"
+
+
+def _may_need_tracing(places: list[Place], taps: list[Place]) -> bool:
+    """Returns whether a request may be inside a transformation, such as a scan or a vmap.
+
+    An untraced call would then have to start again, and would run some of the user's code twice.
+    """
+    if any(not _is_plain_container(above.node) for tap in taps for above in tap.ancestors()):
+        return True
+    requests = [place for place in places if isinstance(place.node, Request)]
+    threaded_count = sum(not isinstance(request.node, Ask) for request in requests)
+    return threaded_count > len(taps) or any(type(place.node) is nn.Stack for place in places)
+
+
+def _is_plain_container(node: Any) -> bool:
+    """Returns whether a node is known to call its layers outside any transformation."""
+    if type(node) in (list, tuple, dict):
+        return True
+    return is_ours(type(node)) and type(node) is not nn.Checkpoint
 
 
 def capture_sites(model: Any, sites: Iterable[Place]) -> Capture:

@@ -60,7 +60,7 @@ def runs_only_our_code(tree: Any) -> bool:
     while stack:
         value = stack.pop()
         value_class = type(value)
-        if is_array(value) or value is None or value_class in (bool, int, float, str):
+        if value is None or value_class in (bool, int, float, str):
             continue
         if value_class in (list, tuple):
             stack.extend(value)
@@ -68,7 +68,7 @@ def runs_only_our_code(tree: Any) -> bool:
             stack.extend(value.values())
         elif dataclasses.is_dataclass(value_class) and _is_our_unchanged_class(value_class):
             stack.extend(vars(value).values())
-        elif id(value) not in known_function_ids:
+        elif not is_array(value) and id(value) not in known_function_ids:
             return False
     return True
 

@@ -105,6 +105,8 @@ class Wrapper(Layer, interop.PassesForItsBody):
     if not TYPE_CHECKING:  # or the type checker would accept any misspelt attribute
 
         def __getattr__(self, name: str) -> Any:
+            if name == "__name__":  # a model may read the name of a function that it holds
+                return self.body.__name__
             if name.startswith("_") or name == "body":
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
             body = self.body if interop.changes_layer_in_place(name) else self._body_for(name)

@@ -225,3 +225,11 @@ def test_steering_that_does_not_fit_is_refused(model):
         jt.steer(model, "blocks.0", {"blocks.0": VECTOR})
     with pytest.raises(TypeError, match=r"positions=jt\.per_prompt"):
         jt.patch(model, {"blocks.0": VECTOR}, positions=np.array([[1], [2]]))
+
+
+def test_any_model_generates_with_positions_counted_from_the_end_of_the_prompt():
+    table = jnp.eye(4)
+    net = nn.Sequential([lambda tokens: table[tokens], lambda x: x.cumsum(axis=-2)])
+    steered = jt.steer(net, "0", table[3], 1.4, positions=slice(-1, None))
+    # Token 0 scores 2, 3, 4, 5. Token 3 scores 1.4, 2.8, 4.2, but 1.4 if -1 moved with the text.
+    assert jt.generate(steered, [0, 0], 4, temperature=0).tolist() == [0, 0, 3, 3]
