@@ -28,6 +28,7 @@ Run = Callable[[np.ndarray], tuple[int, Any]]
 
 
 def ours(sites: str) -> Run:
+    """Loads GPT-2 in jaxtutor, and returns a function that reads these sites."""
     import jax
 
     import jaxtutor as jt
@@ -43,6 +44,7 @@ def ours(sites: str) -> Run:
 
 
 def peer(sites: str) -> Run:
+    """Loads GPT-2 in TransformerLens, and returns a function that reads these sites."""
     import torch
     from transformer_lens.model_bridge import TransformerBridge
 
@@ -58,6 +60,7 @@ def peer(sites: str) -> Run:
 
 
 def measure(side: str, sites: str, calls: int) -> dict[str, Any]:
+    """Returns the time of each call, and what the last call read."""
     run = ours(sites) if side == "jaxtutor" else peer(sites)
     seconds = []
     for tokens in np.random.default_rng(0).integers(0, 50000, (calls, 8, 14)):
@@ -68,6 +71,7 @@ def measure(side: str, sites: str, calls: int) -> dict[str, Any]:
 
 
 def in_new_process(side: str, sites: str, calls: int) -> dict[str, Any]:
+    """Returns what `measure` gives in a process that has compiled nothing yet."""
     environment = os.environ | (PEER_AT_ITS_BEST if side != "jaxtutor" else {})
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     command = [sys.executable, __file__, "--side", side, "--sites", sites, "--calls", str(calls)]
@@ -76,6 +80,7 @@ def in_new_process(side: str, sites: str, calls: int) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Prints the table, after checking that both sides read the same attention pattern."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=100)
     parser.add_argument("--side", choices=SIDES)

@@ -98,7 +98,7 @@ class _Recording:
     def __init__(self, function: Callable[..., Any], skeleton: Skeleton) -> None:
         trace = jax.jit(lambda arrays: function(*skeleton.combine(arrays))).trace
 
-        def replay(arrays: list[Any]) -> _Result:
+        def replay(arrays: list[Any]) -> _DistinctOutputs:
             # The barriers keep XLA from fusing operations, which would round them differently. A
             # result would then depend on how many calls had come before it.
             return _evaluate(trace(arrays), arrays, jax.lax.optimization_barrier)
@@ -117,7 +117,7 @@ class _Recording:
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["arrays"], meta_fields=["layout"])
 @dataclasses.dataclass
-class _Result:
+class _DistinctOutputs:
     """A result in which each array is stored once. Compiled code would copy one that is repeated.
 
     Attributes:
@@ -134,7 +134,9 @@ class _Result:
         return structure.unflatten([self.arrays[index] for index in indices])
 
 
-def _evaluate(traced: Any, arrays: Sequence[Any], separate: Callable[[Any], Any]) -> _Result:
+def _evaluate(
+    traced: Any, arrays: Sequence[Any], separate: Callable[[Any], Any]
+) -> _DistinctOutputs:
     """Runs a trace on some arrays. Every value between two operations goes through `separate`."""
     jaxpr: Jaxpr = jaxprs.without_values(traced.jaxpr)
     constants = [separate(constant) for constant in jaxprs.constants_of(traced.jaxpr)]
@@ -153,7 +155,7 @@ def _evaluate(traced: Any, arrays: Sequence[Any], separate: Callable[[Any], Any]
     index_of = {atom_id: index for index, atom_id in enumerate(distinct)}
     indices = tuple(index_of[id(atom)] for atom in jaxpr.outvars)
     results = [jnp.asarray(read(atom)) for atom in distinct.values()]
-    return _Result(results, (jax.tree.structure(traced.out_info), indices))
+    return _DistinctOutputs(results, (jax.tree.structure(traced.out_info), indices))
 
 
 def _apply(equation: Equation, operands: list[Any]) -> list[Any]:
