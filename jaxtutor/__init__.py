@@ -26,6 +26,7 @@ _HOMES = {
     "composition_scores": "surgery.heads.composition",
     "corpus_activations": "corpus.activations",
     "count_params": "tree.counting",
+    "dequantize": "surgery.quantizing",
     "diff": "tree.diff",
     "evaluate": "training.train",
     "explain_errors": "course.cell_errors",
@@ -51,6 +52,7 @@ _HOMES = {
     "per_prompt": "surgery.positions",
     "progress": "course.learner",
     "qk_matrices": "surgery.heads.matrices",
+    "quantize": "surgery.quantizing",
     "reinit": "surgery.reinit",
     "save": "io.saving",
     "save_pretrained": "io.export.save_pretrained",
@@ -111,6 +113,7 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.nans import find_nan
     from jaxtutor.surgery.patching import patch
     from jaxtutor.surgery.positions import per_prompt
+    from jaxtutor.surgery.quantizing import dequantize, quantize
     from jaxtutor.surgery.reinit import reinit
     from jaxtutor.surgery.steering import steer
     from jaxtutor.surgery.sweep import sweep

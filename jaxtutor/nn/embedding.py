@@ -22,6 +22,7 @@ from jaxtutor.tree.arrays import is_tracer
 from jaxtutor.tree.errors import ShapeError
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.node import static
+from jaxtutor.tree.quantized import QuantizedArray
 from jaxtutor.tree.shapes import shape_text
 from jaxtutor.tree.sharding import explicit_sharding_of
 from jaxtutor.validation import check_count
@@ -177,6 +178,8 @@ def look_up(table: Array, ids: Array) -> Array:
     JAX can't raise an error inside `jit`. By default it would return some other row, and nobody
     would notice the mistake.
     """
+    if isinstance(table, QuantizedArray):
+        return table.rows(lambda array: look_up(array, ids))
     sharding = explicit_sharding_of(ids)
     if sharding is not None:  # split the rows as the ids are split, but not their new last axis
         sharding = sharding.update(spec=jax.P(*sharding.spec, None))

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxtutor.nn.input_checks import check_input
+from jaxtutor.nn.int8_products import project_quantized
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.layer import Layer
 from jaxtutor.tree.node import static
+from jaxtutor.tree.quantized import QuantizedArray
 from jaxtutor.tree.sharding import explicit_sharding_of
 
 
@@ -19,7 +21,8 @@ class Linear(Layer):
     """A layer that computes `x @ weight.T + bias`. Its input and output can have several axes.
 
     Attributes:
-        weight: An array with the output axes first, and then the input axes.
+        weight: An array with the output axes first, and then the input axes. `jt.quantize` puts a
+            `QuantizedArray` in its place.
         bias: An array with the output axes, or None for no bias.
         inputs: The names of the input axes, which are the last axes of `x`.
         outputs: The names of the output axes, which take their place in the result.
@@ -84,18 +87,27 @@ class Linear(Layer):
         return {"weight": self.outputs + self.inputs, "bias": self.outputs}
 
     def summary(self) -> str:
-        if not is_array(self.weight):  # `jax.tree.map` can put anything there
+        is_quantized = isinstance(self.weight, QuantizedArray)
+        stored = self.weight.integers if isinstance(self.weight, QuantizedArray) else self.weight
+        if not is_array(stored):  # `jax.tree.map` can put anything there
             return ""
         output_shape, input_shape = self._output_and_input_shapes()
         input_text = " × ".join(map(str, input_shape))
         output_text = " × ".join(map(str, output_shape))
-        return f"{input_text} → {output_text}"
+        return f"{input_text} → {output_text}" + (" in int8" if is_quantized else "")
 
 
 def _apply_weight(
     x: Array, weight: Array, output_shape: tuple[int, ...], input_shape: tuple[int, ...]
 ) -> Array:
     """Multiplies `x` by the weight, and sums over the input axes."""
+    batch_shape = x.shape[: -len(input_shape)]
+    input_size = math.prod(input_shape)
+    if isinstance(weight, QuantizedArray):
+        if not (explicit_sharding_of(x) or explicit_sharding_of(weight.integers)):
+            return project_quantized(x.reshape(*batch_shape, input_size), weight)
+        weight = weight.dequantized()
+
     if explicit_sharding_of(x) or explicit_sharding_of(weight):
         # Axes that are split over devices can't be merged, as they are below.
         input_axes = tuple(range(-len(input_shape), 0))
@@ -103,8 +115,6 @@ def _apply_weight(
 
     # On a CPU, one plain matrix product is much faster than a batched one, so merge the batch axes.
     # The output axes are not merged, so that the compiler can give each device some of the heads.
-    batch_shape = x.shape[: -len(input_shape)]
-    input_size = math.prod(input_shape)
     rows = x.reshape(-1, input_size)
     y = project(rows, weight.reshape(*output_shape, input_size))
     return y.reshape(batch_shape + output_shape)
@@ -112,6 +122,8 @@ def _apply_weight(
 
 def project(x: Float[Array, "*batch in"], weight: Float[Array, "*out in"]) -> Array:
     """Returns `x @ weight.T`."""
+    if isinstance(weight, QuantizedArray):
+        return project_quantized(x, weight)
     is_one_vector = all(size == 1 for size in x.shape[:-1])
     if not is_one_vector:
         return jnp.tensordot(x, weight, (-1, -1))

@@ -26,6 +26,7 @@ from jaxtutor.tree.interop.weight_names import is_weight_path
 from jaxtutor.tree.layer import Model
 from jaxtutor.tree.node import with_fields
 from jaxtutor.tree.parameters import parameters
+from jaxtutor.tree.quantized import quantized_arrays
 from jaxtutor.tree.rewrite import edited
 from jaxtutor.tree.select import Where, select
 from jaxtutor.tree.shapes import axis_names, shape_text
@@ -150,6 +151,8 @@ def merge_lora(model: Model) -> Model:
         # Each step of a Stack's scan must return the dtype that it was given. So the residual
         # stream must be float32 from the embedding on.
         merged = select(merged).parameters().apply(at_least_float32)
+        quantized = quantized_arrays([Place(merged)])
+        merged = edited(merged, quantized, lambda _, weight: weight.with_dtype(jnp.float32))
 
     def is_no_longer_needed(frozen: Frozen) -> bool:
         return frozen.until_merged or not frozen.arrays()
@@ -199,7 +202,7 @@ def _weights_at(model: Any, where: Where) -> list[Place]:
     selected_addresses = {place.address for place in selection._places}
     weights = [
         place
-        for place in parameters(selection._places)
+        for place in parameters(selection._places) + quantized_arrays(selection._places)
         if is_adaptable(place, is_named=place.address in selected_addresses)
     ]
     if not weights:
@@ -282,4 +285,5 @@ def _base_parameters(model: Any) -> list[Place]:
 
 
 def _bytes_of_base_parameters(model: Any) -> int:
-    return sum(place.node.size * place.node.dtype.itemsize for place in _base_parameters(model))
+    places = _base_parameters(model) + quantized_arrays([Place(model)])
+    return sum(place.node.size * place.node.dtype.itemsize for place in places)

@@ -17,6 +17,7 @@ from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.freezing import Frozen
 from jaxtutor.tree.interop.variables import is_callable
 from jaxtutor.tree.node import with_fields
+from jaxtutor.tree.quantized import dequantized
 from jaxtutor.tree.rewrite import rewrite
 from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.walk import Place
@@ -68,6 +69,7 @@ class LoRA(nn.Wrapper):
         """
 
         def add_change(_: Place, weight: Array) -> Array:
+            weight = dequantized(weight)
             change = self._change_to(weight)
             exact = at_least_float32(weight) + change
             rounded = exact.astype(weight.dtype)
@@ -134,6 +136,7 @@ class LoRA(nn.Wrapper):
             return with_fields(frozen, held=others)
 
         def add_change(_: Place, weight: Array) -> Array:
+            weight = dequantized(weight)
             base = jax.lax.stop_gradient(weight) if freezing_wrappers else weight
             return base + self._change_to(weight).astype(weight.dtype)
 

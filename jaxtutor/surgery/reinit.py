@@ -9,6 +9,7 @@ from jaxtutor import nn
 from jaxtutor.effects.random import as_key
 from jaxtutor.nn.stack import stacks_above
 from jaxtutor.surgery.lora_layer import LoRA
+from jaxtutor.surgery.quantizing import dequantize
 from jaxtutor.tree.interop.variables import variable_classes
 from jaxtutor.tree.interop.weight_names import is_bias_name, is_norm_scale_name
 from jaxtutor.tree.layer import Model
@@ -37,6 +38,7 @@ def reinit(model: Model, where: Where = "", *, key: jax.Array, std: float = 0.02
     >>> list(jt.diff(model, fresh).changed)
     ['blocks.0.mlp.up.weight', 'blocks.0.mlp.down.weight']
     """
+    model = dequantize(model, where)
     places = select(model, where).parameters()._places
     keys = jax.random.split(as_key(key), len(places))
     key_of = dict(zip(places, keys, strict=True))

@@ -16,6 +16,7 @@ from jaxtutor.nn.embedding import look_up
 from jaxtutor.nn.input_checks import check_input
 from jaxtutor.nn.linear import project
 from jaxtutor.training.objective import LossFunction, next_token_loss
+from jaxtutor.tree.quantized import QuantizedArray
 from jaxtutor.tree.select import select
 
 
@@ -61,6 +62,8 @@ class LinearByParts(nn.Linear):
 
 
 def _by_parts(layer: nn.Linear) -> nn.Linear:
+    if isinstance(layer.weight, QuantizedArray):
+        return layer
     if (layer.inputs, layer.outputs) != (("width",), ("part", "head", "dim")):
         return layer
     return LinearByParts(**vars(layer))
@@ -92,6 +95,8 @@ class OrderedEmbed(nn.Embed):
     supports_kv_cache = True
 
     def _look_up(self, table: Array, ids: Array) -> Array:
+        if isinstance(table, QuantizedArray):  # which has no gradient
+            return look_up(table, ids)
         return _ordered_look_up(table, ids)
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from jaxtutor.training import hardware
 from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.parameters import parameters
+from jaxtutor.tree.quantized import quantized_arrays
 from jaxtutor.tree.rewrite import edited
 from jaxtutor.tree.walk import Place
 
@@ -50,4 +51,5 @@ def cast_parameters(model: Any, dtype: np.dtype, except_paths: Iterable[str]) ->
     """Returns a model with its parameters in `dtype`, apart from those at `except_paths`."""
     skipped = set(except_paths)
     places = [place for place in parameters([Place(model)]) if place.path not in skipped]
+    places += quantized_arrays([Place(model)])  # the dtype of their scales decides their result's
     return edited(model, places, lambda _, weight: cast_floats(weight, dtype))

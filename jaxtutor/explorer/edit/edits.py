@@ -20,9 +20,11 @@ from jaxtutor.nn.inference import inference
 from jaxtutor.surgery.ablation import ablate_heads
 from jaxtutor.surgery.capture import Tap
 from jaxtutor.surgery.lora import lora
+from jaxtutor.surgery.quantizing import dequantize
 from jaxtutor.surgery.reinit import reinit
 from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.freezing import freeze, unfreeze
+from jaxtutor.tree.quantized import quantized_arrays
 from jaxtutor.tree.select import select
 
 DTYPES = ["float32", "bfloat16", "float16"]
@@ -251,8 +253,14 @@ def _map_arrays(
     if all(is_array(place.node) for place in select(tree, path)._places):
         code = f"{selection_code}.apply({function_code})"
         return Edit(code, lambda model: select(model, path).apply(function), imports)
+    if quantized_arrays(select(tree, path)._places):  # `parameters` would skip these weights
+        selection_code = f"jt.select(jt.dequantize(model, {literal(path)}), {literal(path)})"
+
+    def apply_to_parameters(model: Any) -> Any:
+        return select(dequantize(model, path), path).parameters().apply(function)
+
     code = f"{selection_code}.parameters().apply({function_code})"
-    return Edit(code, lambda model: select(model, path).parameters().apply(function), imports)
+    return Edit(code, apply_to_parameters, imports)
 
 
 def _call_on_node(

@@ -21,6 +21,7 @@ from jaxtutor.tree import patterns
 from jaxtutor.tree.arrays import is_prng_key
 from jaxtutor.tree.freezing import Frozen
 from jaxtutor.tree.interop.variables import is_callable
+from jaxtutor.tree.quantized import holds_quantized_integers
 from jaxtutor.tree.walk import Place
 
 NO_HANDLER = "none"
@@ -62,6 +63,8 @@ def actions_for_all(rows: list[Row]) -> list[EditAction]:
 
 
 def _actions_on_weights(row: Row) -> list[EditAction]:
+    if holds_quantized_integers(row.place):
+        return []  # the row above stands for the weight
     weights = [below for below in row.walk() if below.is_weight and not below.is_read_only]
     first = weights[0] if weights else row  # with no weights, it may be an array of another kind
     is_readable = first.is_array and not why_unreadable(first.node)
@@ -79,7 +82,8 @@ def _actions_on_weights(row: Row) -> list[EditAction]:
     # A tied weight has no parameters of its own, and can still be frozen.
     if row.frozen_params < row.params or not row.params:
         actions.append(EditAction.FREEZE)
-    if row.frozen_params:
+    quantized_count = sum(one.params for one in weights if holds_quantized_integers(one.place))
+    if row.frozen_params > quantized_count:
         actions.append(EditAction.UNFREEZE)
     if has_values and any(can_have_adapter(weight, row) for weight in weights):
         actions.append(EditAction.LORA)

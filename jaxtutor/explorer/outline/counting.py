@@ -16,6 +16,7 @@ from jaxtutor.tree.interop.variables import (
 )
 from jaxtutor.tree.node import Node
 from jaxtutor.tree.parameters import is_parameter
+from jaxtutor.tree.quantized import holds_quantized_integers
 from jaxtutor.tree.walk import Address, Place
 
 
@@ -69,6 +70,9 @@ class ArrayCounter:
             row.params = size
             if self._frozen_addresses and row.place.address in self._frozen_addresses:
                 row.frozen_params = size
+        elif self._has_seen_buffers and holds_quantized_integers(row.place):
+            row.is_weight = True
+            row.params = row.frozen_params = size
 
     def count_tensor(self, row: Row, tensor: Any) -> None:
         """Fills in the row of a PyTorch tensor."""
