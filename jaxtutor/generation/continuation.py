@@ -1,5 +1,6 @@
 """Runs the loop of generation for a Transformer, and decides whether to use a KV cache."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -34,6 +35,10 @@ from jaxtutor.tree.select import select
 
 # How many tokens one compiled call adds. An interrupt has to wait until the call ends.
 _TOKENS_PER_CALL = 32
+
+# A stream's calls last about this long. Each call has a fixed cost, which would slow down a fast
+# model if it were paid for every token.
+_SECONDS_PER_STREAMED_CALL = 0.08
 
 # Lengths are rounded up to a power of two, and to at least these, so that they share compiled code.
 _SHORTEST_TEXT = 32
@@ -104,8 +109,11 @@ class Continuation:
         """Generates all the new tokens, and returns them as `[..., new]`."""
         return join_tokens(list(self.tokens_as_they_come(_TOKENS_PER_CALL)))
 
-    def tokens_as_they_come(self, tokens_per_call: int = 1) -> Iterator[TokenArray]:
-        """Yields the new tokens in arrays of `[..., new]`, each with at most `tokens_per_call`."""
+    def tokens_as_they_come(self, tokens_per_call: int | None = None) -> Iterator[TokenArray]:
+        """Yields the new tokens in arrays of `[..., new]`, each with at most `tokens_per_call`.
+
+        With None, each array holds the tokens that take about a twelfth of a second, or one token.
+        """
         if self._options.max_new_tokens == 0:
             yield np.zeros((*self._prompt.shape[:-1], 0), np.int32)
             return
@@ -122,7 +130,7 @@ class Continuation:
         if token_count < self._options.max_new_tokens:
             yield from self._tokens_without_cache(text, token_count)
 
-    def _tokens_with_cache(self, tokens_per_call: int) -> Iterator[TokenArray]:
+    def _tokens_with_cache(self, tokens_per_call: int | None) -> Iterator[TokenArray]:
         """Yields those of the new tokens that can be made with a KV cache, which may be none."""
         if self._sensitive_layers or self._options.cache is False:
             return
@@ -149,10 +157,16 @@ class Continuation:
 
         # Donating the state, which is argument 1, lets JAX update the cache in place.
         decode = compiled_for(model, decoding.decode, donate=(1,))
-        for start in range(1, wanted, tokens_per_call):
-            until = min(start + tokens_per_call, wanted)
+        start = 1
+        count = tokens_per_call or 1
+        while start < wanted:
+            until = min(start + count, wanted)
+            start_time = time.perf_counter()
             state = decode(model, state, np.int32(until), is_real, sampler, key)
-            yield to_numpy_if_possible(state.tokens)[..., start : int(state.token_count)]
+            new_tokens = to_numpy_if_possible(state.tokens)[..., start : int(state.token_count)]
+            count = tokens_per_call or _next_streamed_count(count, time.perf_counter() - start_time)
+            yield new_tokens
+            start = until
 
     def _prompt_with_filler(self) -> TokenArray:
         if select(self._model, State, allow_empty=True):
@@ -243,6 +257,13 @@ class Continuation:
         """Rounds a length up to a power of two, but never beyond the context."""
         power_of_two = 1 << (length - 1).bit_length()
         return min(max(power_of_two, at_least), self._context)
+
+
+def _next_streamed_count(count: int, seconds: float) -> int:
+    """Returns how many tokens a stream's next call should add, given how long `count` took."""
+    if seconds * _TOKENS_PER_CALL <= count * _SECONDS_PER_STREAMED_CALL:
+        return _TOKENS_PER_CALL
+    return max(round(count * _SECONDS_PER_STREAMED_CALL / seconds), 1)
 
 
 def _checked_left_padding(

@@ -20,8 +20,6 @@ NAN_TOKEN = -1
 StopTokens = int | Iterable[int] | None
 """The id of a token that ends a text, or several such ids, or None."""
 
-_BITS_AFTER_THE_SIGN = 31  # in a float32
-
 
 class Sampler(Node):
     """The rules for choosing each new token, and for ending a text.
@@ -63,17 +61,18 @@ class Sampler(Node):
 
     def pick(self, logits: Float[Array, "*batch vocab"], key: Array) -> Int[Array, " *batch"]:
         """Chooses one token from each row of logits. A row that holds NaN gives `NAN_TOKEN`."""
-        scores = at_least_float32(logits)
+        scores = jax.lax.stop_gradient(at_least_float32(logits))  # a token has no gradient
         if self.vocab is not None:
             scores = _keep_only(jnp.arange(scores.shape[-1]) < self.vocab, scores)
         if self.temperature is not None:
             scores = (scores - scores.max(axis=-1, keepdims=True)) / self.temperature
             if self.top_k is not None and self.top_k < scores.shape[-1]:
                 scores = _keep_only(_is_in_top_k(scores, self.top_k), scores)
-            if self.top_p is not None:
-                scores = _keep_only(_is_in_top_p(jax.nn.softmax(scores), self.top_p), scores)
+            probabilities = jax.nn.softmax(scores)
             # Taking the best score after adding Gumbel noise equals drawing from the softmax.
             scores += jax.random.gumbel(key, scores.shape)
+            if self.top_p is not None:
+                scores = _without_winners_outside_top_p(scores, probabilities, self.top_p)
         best = jnp.argmax(scores, axis=-1).astype(jnp.int32)
         return jnp.where(jnp.isnan(logits).any(axis=-1), NAN_TOKEN, best)
 
@@ -123,24 +122,30 @@ def _is_in_top_k(scores: Float[Array, "*batch vocab"], count: int) -> Bool[Array
     return scores >= threshold
 
 
-def _is_in_top_p(
-    probabilities: Float[Array, "*batch vocab"], top_p: np.float32 | Array
-) -> Bool[Array, "*batch vocab"]:
-    """Marks the smallest set of likeliest tokens whose probabilities add up to `top_p` or more.
+def _without_winners_outside_top_p(
+    noisy_scores: Float[Array, "*batch vocab"],
+    probabilities: Float[Array, "*batch vocab"],
+    top_p: np.float32 | Array,
+) -> Float[Array, "*batch vocab"]:
+    """Sets scores to -inf, until the best one is that of a token which top-p keeps.
 
-    Tokens that tie with the last of them are marked too.
+    Top-p keeps the smallest set of likeliest tokens whose probabilities add up to `top_p` or more,
+    and any tokens that tie with the last of them.
     """
-    # On a CPU, sorting a large vocabulary takes nearly as long as running the model. So we search
-    # for the highest threshold that keeps enough probability. Positive floats are in the same order
-    # as their bits read as integers, so the search can decide one bit at a time, from the highest.
-    as_integers = probabilities.astype(jnp.float32).view(jnp.int32)
+    # On a CPU, sorting a large vocabulary takes nearly as long as running the model. But only the
+    # winner matters, and it is in that set unless the likelier tokens already hold `top_p`. If they
+    # do, the search goes on among those. That takes 1 + ln(1 / top_p) rounds on average, or fewer.
 
-    def decide_bit(index: Array, threshold: Array) -> Array:
-        highest_bit = jnp.int32(1 << (_BITS_AFTER_THE_SIGN - 1))
-        raised = threshold | (highest_bit >> index.astype(jnp.int32))
-        kept = jnp.where(as_integers >= raised, probabilities, 0).sum(axis=-1, keepdims=True)
-        return jnp.where(kept >= top_p, raised, threshold)
+    def check_winner(search: tuple[Array, Array]) -> tuple[Array, Array]:
+        too_low, _ = search  # [..., 1], a probability that is known to be outside the set
+        candidates = _keep_only(probabilities > too_low, noisy_scores)
+        is_winner = candidates == candidates.max(axis=-1, keepdims=True)
+        winners_chance = jnp.where(is_winner, probabilities, 0).max(axis=-1, keepdims=True)
+        is_likelier = probabilities > winners_chance
+        held = jnp.where(is_likelier, probabilities, 0).sum(axis=-1, keepdims=True)
+        is_outside = (held >= top_p) & (held > 0)  # a tiny `top_p` may have been rounded to 0
+        return jnp.where(is_outside, winners_chance, too_low), is_outside.any()
 
-    zero = jnp.zeros_like(as_integers[..., :1])
-    threshold = jax.lax.fori_loop(0, _BITS_AFTER_THE_SIGN, decide_bit, zero)
-    return as_integers >= threshold
+    below_all = jnp.full_like(probabilities[..., :1], -1)
+    too_low, _ = jax.lax.while_loop(lambda search: search[1], check_winner, (below_all, True))
+    return _keep_only(probabilities > too_low, noisy_scores)

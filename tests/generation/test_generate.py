@@ -1,3 +1,6 @@
+import itertools
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,8 +10,9 @@ import jaxtutor as jt
 from jaxtutor import effects as fx
 from jaxtutor import nn
 from jaxtutor.data.tokenizers import ByteTokenizer, CharTokenizer
-from jaxtutor.generation import length_sensitive
+from jaxtutor.generation import continuation, length_sensitive
 from jaxtutor.generation.kv_cache import cached
+from jaxtutor.generation.options import GenerationOptions
 from jaxtutor.generation.sampler import Sampler
 from tests.support import close, greedy
 from tests.training.tiny import FIFTY, transformer
@@ -50,6 +54,19 @@ def test_draws_follow_the_chances_of_the_tokens_kept(temperature, top_k, top_p, 
     weights = np.isin(np.arange(5), kept) * CHANCES ** (1 / temperature)
     assert np.unique(np.asarray(draws)).tolist() == kept
     close(np.bincount(draws, minlength=5) / 20_000, weights / weights.sum(), atol=0.015)
+
+
+@pytest.mark.parametrize("top_p", [1e-60, 0.02, 0.5, 0.9])
+def test_top_p_draws_the_token_that_sorting_would(top_p):
+    logits = np.random.default_rng(0).normal(size=(200, 300)).round(1).astype("f4")  # with ties
+    chances = np.exp(np.float64(logits))
+    chances /= chances.sum(axis=1, keepdims=True)
+    falling = -np.sort(-chances, axis=1)
+    last_kept = (falling.cumsum(axis=1) < top_p).sum(axis=1, keepdims=True)
+    is_kept = chances >= np.take_along_axis(falling, last_kept, axis=1)
+    noisy = logits + np.asarray(jax.random.gumbel(KEY, logits.shape))
+    draws = jax.jit(Sampler.pick)(Sampler.of(1, None, top_p, None), logits, KEY)
+    assert draws.tolist() == np.where(is_kept, noisy, -np.inf).argmax(axis=1).tolist()
 
 
 def test_prompts_of_similar_length_share_their_compiled_code(long, compilations):
@@ -149,6 +166,16 @@ def test_a_stream_is_the_text_of_the_tokens_and_comes_as_it_is_made(long):
     assert [next(stream) for _ in ids] == [*FIFTY.decode(ids)]
     text = "".join(jt.stream(long, FIFTY, "the", 40, key=KEY, stop=ids[9]))
     assert text == FIFTY.decode(ids[: ids.index(ids[9])])
+
+
+@pytest.mark.parametrize("seconds, sizes", [(9.0, [1] * 12), (0.02, [1, 1, 4, 6]), (0, [1, 1, 10])])
+def test_a_stream_groups_tokens_only_if_they_are_fast(long, monkeypatch, seconds, sizes):
+    clock = types.SimpleNamespace(perf_counter=itertools.cycle([0, seconds]).__next__)
+    monkeypatch.setattr(continuation, "time", clock)  # every call now takes that many seconds
+    options = GenerationOptions.checked(long, 12, Sampler.of(1, None, 0.9, None), KEY, False, None)
+    groups = list(continuation.Continuation(options, [3, 0], None).tokens_as_they_come())
+    assert [len(group) for group in groups] == sizes
+    assert np.concatenate(groups).tolist() == jt.generate(long, [3, 0], 12, top_p=0.9).tolist()
 
 
 def test_a_stream_holds_back_half_a_character():
