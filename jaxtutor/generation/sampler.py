@@ -147,5 +147,6 @@ def _without_winners_outside_top_p(
         return jnp.where(is_outside, winners_chance, too_low), is_outside.any()
 
     below_all = jnp.full_like(probabilities[..., :1], -1)
-    too_low, _ = jax.lax.while_loop(lambda search: search[1], check_winner, (below_all, True))
+    start = (below_all, jnp.bool_(True))
+    too_low, _ = jax.lax.while_loop(lambda search: search[1], check_winner, start)
     return _keep_only(probabilities > too_low, noisy_scores)

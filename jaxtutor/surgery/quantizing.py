@@ -1,7 +1,7 @@
 """Implements `jt.quantize` and `jt.dequantize`, which store weights in 8 bits and undo that."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -91,7 +91,7 @@ def dequantize(model: Model, where: Where = "") -> Model:
     return _with_memories_of(model, plain) if weights else plain
 
 
-def _weights_to_round(model: Any, selected: list[Place]) -> list[Place]:
+def _weights_to_round(model: Any, selected: Sequence[Place]) -> list[Place]:
     """Returns the places of the plain matrices, at or below some places, that can be rounded."""
     named_paths = {place.bare_path for place in selected}
     inside = {place.address for top in selected for place in top.walk()}
@@ -176,16 +176,20 @@ def _check_predictions(model: Any, quantized: Any, tolerance: float) -> None:
     if is_tracer(after):
         return  # under `jit`, no error can depend on a value
 
-    before, after = np.asarray(before), np.asarray(after)
-    is_possible = before > -np.inf
-    terms = np.exp(before[is_possible]) * (before[is_possible] - after[is_possible])
-    divergence = terms.sum() / length
+    divergence = _mean_divergence(np.asarray(before), np.asarray(after))
     if not divergence <= tolerance:
         raise ValueError(
             f"Rounding to int8 moves this model's predictions by a KL divergence of "
             f"{divergence:.2g}, which is more than tolerance={tolerance}. Quantize only a part of "
             'it, as in jt.quantize(model, "blocks.*.mlp"), or raise the tolerance.'
         )
+
+
+def _mean_divergence(before: np.ndarray, after: np.ndarray) -> float:
+    """Returns the KL divergence between two sets of log-probabilities, as a mean over positions."""
+    is_possible = before > -np.inf
+    terms = np.exp(before[is_possible]) * (before[is_possible] - after[is_possible])
+    return float(terms.sum() / len(before))
 
 
 def _log_probabilities(model: Any, tokens: np.ndarray) -> Float[Array, "seq vocab"]:
