@@ -49,6 +49,7 @@ _HOMES = {
     "pad": "transformer.padding",
     "passed": "course.learner",
     "patch": "surgery.patching",
+    "path_patch": "surgery.path_patching",
     "per_prompt": "surgery.positions",
     "progress": "course.learner",
     "qk_matrices": "surgery.heads.matrices",
@@ -112,6 +113,7 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.lora import lora, merge_lora
     from jaxtutor.surgery.nans import find_nan
     from jaxtutor.surgery.patching import patch
+    from jaxtutor.surgery.path_patching import path_patch
     from jaxtutor.surgery.positions import per_prompt
     from jaxtutor.surgery.quantizing import dequantize, quantize
     from jaxtutor.surgery.reinit import reinit

@@ -71,8 +71,10 @@ class PromptPatching:
         other_logits = np.asarray(logits_in(other_output)[-1], np.float32)
         token, rival = _compared_tokens(settings, prompt.tokenizer, logits, other_logits)
 
+        logits_at = None if isinstance(output, tuple) else -1
+
         def logit_difference(output: Any) -> jax.Array:
-            last_logits = logits_in(output)[-1]
+            last_logits = logits_in(output)[-1] if logits_at is None else output
             return last_logits[token] - last_logits[rival]
 
         self._plan = PatchingPlan(
@@ -88,7 +90,9 @@ class PromptPatching:
         self._token_label, self._rival_label = map(with_visible_spaces, labels)
         self.metric_label = f"{self._token_label} − {self._rival_label}"
         self._on_other = float(other_logits[token] - other_logits[rival])
-        self._runs = SweepRuns(model, activations, (ids,), {}, logit_difference, settings["over"])
+        self._runs = SweepRuns(
+            model, activations, (ids,), {}, logit_difference, settings["over"], logits_at
+        )
         self._unpatched = float(self._runs.measure_unpatched())
         self._scores: list[float] = []
         self._drawn: GridFigureData | None = None
@@ -103,7 +107,7 @@ class PromptPatching:
         deadline = time.monotonic() + seconds
         while not self.is_done:
             self._drawn = None
-            self._scores.append(float(self._runs.measure(len(self._scores))))
+            self._scores += map(float, self._runs.measure(len(self._scores)))
             if time.monotonic() >= deadline:
                 return
 
