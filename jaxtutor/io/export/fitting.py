@@ -102,6 +102,8 @@ def _as_first_written(options: Options, recorded: TransformerConfig) -> Options:
     """Leaves out `head_dim` if the model's config did, so that it loads with an equal config."""
     if recorded.head_dim is not None or "head_dim" not in options:
         return options
+    if recorded.rope_yarn is not None:  # transformers' Mixtral fails on YaRN without a head_dim
+        return options
     is_implied = options["head_dim"] * options["num_attention_heads"] == options["hidden_size"]
     if not is_implied or "head_dim" in FAMILIES[options["model_type"]].defaults:
         return options

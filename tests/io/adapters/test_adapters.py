@@ -96,7 +96,7 @@ def test_an_adapter_names_a_hub_base_and_its_revision_and_loads_from_the_hub(hub
 def test_a_base_that_changed_is_written_too(tuned, change, reason):
     model = change(tuned)
     with pytest.raises(ValueError, match=f"can't be the adapter's base.*{reason}"):
-        jt.save_pretrained(model, "adapter", base="base" if Path("base").exists() else Path("base"))
+        jt.save_pretrained(model, "adapter", base=Path("base"))
     with pytest.warns(UserWarning, match=f"{reason}.*So the base is written"):
         jt.save_pretrained(model, "adapter")
     shutil.move("adapter", "moved")

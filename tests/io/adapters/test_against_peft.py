@@ -25,10 +25,13 @@ def check_opens_in_peft(model, folder="adapter"):
     expected = logits(model)
     theirs = import_peft().AutoPeftModelForCausalLM.from_pretrained(folder, **EAGER)
     close(logits_of(theirs), expected)
-    close(logits_of(theirs.merge_and_unload()), expected)
+    options = json.loads(Path(folder, "adapter_config.json").read_text())
+    if "lm_head" not in options["target_modules"] or not model.config.tied:
+        # PEFT would add a tied table's adapter twice, and warns about that.
+        close(logits_of(theirs.merge_and_unload()), expected)
     plain = import_transformers().AutoModelForCausalLM.from_pretrained(folder, **EAGER)
     close(logits_of(plain), expected)
-    return json.loads(Path(folder, "adapter_config.json").read_text())
+    return options
 
 
 def shifted(model, where):
@@ -90,7 +93,9 @@ def test_an_adapter_comes_in_and_goes_out_again(family, options, is_tied):
     ours, _ = jt.load_pretrained("theirs")
     close(logits(ours), logits_of(theirs))
     assert ours.config.tied == is_tied
-    assert jt.count_params(ours, trainable=True) == theirs.get_nb_trainable_parameters()[0]
+    # A tied adapter is two parameters in PEFT, which share their memory.
+    sizes = {w.data_ptr(): w.numel() for w in theirs.parameters() if w.requires_grad}
+    assert jt.count_params(ours, trainable=True) == sum(sizes.values())
     jt.save_pretrained(ours, "again")
     assert not Path("again/base_of_adapter").exists()
     again = peft.AutoPeftModelForCausalLM.from_pretrained("again", **EAGER)

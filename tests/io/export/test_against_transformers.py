@@ -9,7 +9,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor.data.tokenizers import ByteTokenizer, CharTokenizer, PretrainedTokenizer
 from jaxtutor.io.families import FAMILIES
-from tests.io.export.models import IDS, built, logits, tiny
+from tests.io.export.models import IDS, OPTIONS, YARN, built, logits, tiny
 from tests.io.export.peers import import_transformers, logits_of
 from tests.support import close
 
@@ -31,6 +31,11 @@ def opened(model, tokenizer=None):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_gives_the_same_logits(family):
     close(logits_of(opened(tiny(family))), logits(tiny(family)))
+
+
+def test_a_mixtral_with_yarn_gives_the_same_logits():
+    model = built(**OPTIONS["mixtral"] | YARN)
+    close(logits_of(opened(model)), logits(model))
 
 
 def test_bfloat16_opens_as_bfloat16():

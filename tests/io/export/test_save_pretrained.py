@@ -97,6 +97,8 @@ def setting(path, value):
         ("gpt2", lambda model: jt.patch(model, {"blocks.0.mlp": jnp.zeros(16)}), "blocks.0.mlp"),
         ("gpt2", lambda model: jt.select(model, "norm").apply(Doubled), "norm@Doubled"),
         ("gpt2", lambda model: jt.select(model, "blocks.1.mlp").remove(), "blocks.1.mlp"),
+        ("gpt2", lambda model: jt.steer(model, "blocks.1", jnp.ones(16)), "blocks.1@"),
+        ("gpt2", lambda model: jt.lora(jt.quantize(model), "**.up", key=KEY), "attention.qkv"),
         ("gpt2", Doubled, "@Doubled"),
         ("gpt2", without_a_head, "blocks.1.attention.qkv.weight"),
         ("gpt2", setting("blocks.0.mlp.activation", jax.nn.relu), "blocks.0.mlp.activation"),
