@@ -39,7 +39,7 @@ class FittedModel(NamedTuple):
     options: Options
 
 
-class _Candidate(NamedTuple):
+class _NearestConfig(NamedTuple):
     """One family's nearest config to a model, with a sentence about each option that differs."""
 
     options: Options
@@ -110,14 +110,16 @@ def _as_first_written(options: Options, recorded: TransformerConfig) -> Options:
     return {name: value for name, value in options.items() if name != "head_dim"}
 
 
-def _candidate(observed: TransformerConfig, model_type: str, ruled_out: str | None) -> _Candidate:
+def _candidate(
+    observed: TransformerConfig, model_type: str, ruled_out: str | None
+) -> _NearestConfig:
     writer = CONFIG_WRITERS[model_type]
     options = {"architectures": [writer.architecture], "model_type": model_type}
     options |= writer.make_options(observed)
     options = json.loads(json.dumps(options, default=lambda number: number.item()))
     if writer.heads_must_divide_width and observed.width % observed.heads:
         obstacle = f"width is {observed.width}, which is no multiple of heads"
-        return _Candidate(options, None, [obstacle])
+        return _NearestConfig(options, None, [obstacle])
 
     _, config = read_config(options)
     obstacles = [ruled_out] if ruled_out else []
@@ -127,7 +129,7 @@ def _candidate(observed: TransformerConfig, model_type: str, ruled_out: str | No
             continue
         ours = setting_text(getattr(observed, name))
         obstacles.append(f"{name} is {ours}, not {setting_text(getattr(written, name))}")
-    return _Candidate(options, config, obstacles)
+    return _NearestConfig(options, config, obstacles)
 
 
 def _options_that_differ(observed: TransformerConfig, written: TransformerConfig) -> list[str]:
@@ -151,7 +153,7 @@ def _has_all_biases_of(observed: TransformerConfig, written: TransformerConfig) 
     return all(written._has_bias(part) for part in parts)
 
 
-def _distance(candidate: _Candidate) -> tuple[bool, int, int]:
+def _distance(candidate: _NearestConfig) -> tuple[bool, int, int]:
     """Returns a key that sorts first the family with the fewest obstacles and fewest biases."""
     if candidate.config is None:
         return True, 0, 0

@@ -50,7 +50,8 @@ def save_pretrained(
         base: The folder or the hub name of the base model that an adapter is to name. By default
             it is where the model was loaded from. Its weights are compared with the model's.
 
-    >>> jt.save_pretrained(model, "exported", jt.TextData.builtin().tokenizer)
+    >>> data = jt.TextData.from_text("abracadabra" * 9)
+    >>> jt.save_pretrained(model, "exported", data.tokenizer)
     >>> loaded, tokenizer = jt.load_pretrained("exported")
     >>> jt.diff(model, loaded)
     No differences.
