@@ -30,6 +30,7 @@ _LORA_RATE = 5e-4
 _LORA_LAYERS = ["blocks.*.attention", "blocks.*.mlp"]
 _SAMPLE_TOKENS = 200
 _SAMPLE_TEMPERATURE = 0.8
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MODEL_FILE = "model.safetensors"
 _INTERRUPTED = 130  # the exit code that shells use for Ctrl-C
 
@@ -126,8 +127,7 @@ def _flag_name(argument: str) -> str:
 
 def _train_and_save(options: argparse.Namespace) -> int:
     folder = _output_folder(options)
-    options.format = options.format or _recognised_format(options)
-    _check_flags_fit_together(options)
+    _check_lora_flags(options)
     model, data = _new_model(options) if options.start is None else _loaded_model(options)
     size = f"{jt.count_params(model):,} parameters"
     if _has_adapters(model):
@@ -145,27 +145,14 @@ def _train_and_save(options: argparse.Namespace) -> int:
     if len(result.losses) < options.steps:
         print("Run the same command again to go on.")
         return _INTERRUPTED
-    if options.format == "chats":
+    if _is_chat_data(data):
         _print_reply(result.model, data)
     else:
         _print_sample(result.model, data)
     return 0
 
 
-def _recognised_format(options: argparse.Namespace) -> str:
-    from jaxtutor.data.chat.json_files import looks_like_conversations
-
-    return "chats" if looks_like_conversations(options.file, options.encoding) else "text"
-
-
-def _check_flags_fit_together(options: argparse.Namespace) -> None:
-    if options.format == "chats" and options.start is None:
-        raise ValueError(
-            f"{options.file} holds conversations, which need a chat model. Name one with --from. "
-            "To train on the file as plain text, add --format text."
-        )
-    if options.max_tokens is not None and options.format != "chats":
-        raise ValueError("--max-tokens is for conversations. For a text, use --context.")
+def _check_lora_flags(options: argparse.Namespace) -> None:
     if options.lora is not None and options.start is None:
         raise ValueError("--lora adapts a model that is trained already. Name one with --from.")
     for name in ("lora_alpha", "lora_on"):
@@ -182,7 +169,7 @@ def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namesp
     if learning_rate is None and options.start is not None:
         learning_rate = _LORA_RATE if _has_adapters(model) else _FINE_TUNING_RATE
     context = options.context or None
-    if context is None and options.format == "text":  # a batch of chats is only as wide as it needs
+    if context is None and not _is_chat_data(data):  # a batch of chats is only as wide as it needs
         context = min(require_transformer(model).config.context, _LONGEST_DEFAULT_WINDOW)
     try:
         return jt.train(
@@ -223,17 +210,46 @@ def _output_folder(options: argparse.Namespace) -> Path:
     return folder
 
 
-def _read_text(options: argparse.Namespace, tokenizer: Tokenizer | str | None) -> jt.TextData:
-    return jt.TextData.from_file(
-        options.file, tokenizer, encoding=options.encoding, vocab_size=options.vocab_size
+def _read_data(options: argparse.Namespace, tokenizer: Tokenizer | str | None) -> jt.TextData:
+    """Reads the file as conversations or as plain text."""
+    from jaxtutor.data.chat.json_files import looks_like_conversations
+
+    has_template = getattr(tokenizer, "chat_template", None) is not None
+    if options.format is not None:
+        holds_chats = options.format == "chats"
+    elif has_template and options.file.suffix.lower() in _JSON_SUFFIXES:
+        holds_chats = True  # an unknown layout is then an error, and the model does not learn JSON
+    else:
+        holds_chats = looks_like_conversations(options.file, options.encoding)
+
+    if not holds_chats:
+        if options.max_tokens is not None:
+            raise ValueError("--max-tokens is for conversations. For a text, use --context.")
+        return jt.TextData.from_file(
+            options.file, tokenizer, encoding=options.encoding, vocab_size=options.vocab_size
+        )
+    if tokenizer is None or isinstance(tokenizer, str) or not has_template:
+        lack = f", and {options.start} has no chat template" if options.start else ""
+        raise ValueError(
+            f"{options.file} holds conversations, which need a chat model{lack}. Name one with "
+            "--from. To train on the file as plain text, add --format text."
+        )
+    return jt.TextData.from_chats(
+        options.file, tokenizer, max_tokens=options.max_tokens, encoding=options.encoding
     )
+
+
+def _is_chat_data(data: jt.TextData) -> bool:
+    from jaxtutor.data.text import ChatData
+
+    return isinstance(data, ChatData)
 
 
 def _new_model(options: argparse.Namespace) -> tuple[Any, jt.TextData]:
     """Reads the text, and builds an untrained transformer with that text's vocabulary."""
     import jax
 
-    data = _read_text(options, options.tokenizer)
+    data = _read_data(options, options.tokenizer)
     sizes = dict(_DEFAULT_SIZES)
     for name in sizes:
         if getattr(options, name) is not None:
@@ -261,16 +277,7 @@ def _loaded_model(options: argparse.Namespace) -> tuple[Any, jt.TextData]:
     model, tokenizer = loaded
     if options.lora is not None:
         model = _with_new_adapters(model, options)
-    if options.format == "text":
-        return model, _read_text(options, tokenizer)
-    if getattr(tokenizer, "chat_template", None) is None:
-        raise ValueError(
-            f"{options.start} has no chat template, so it can't read conversations. Use a chat or "
-            "instruct model. To train on the file as plain text, add --format text."
-        )
-    return model, jt.TextData.from_chats(
-        options.file, tokenizer, max_tokens=options.max_tokens, encoding=options.encoding
-    )
+    return model, _read_data(options, tokenizer)
 
 
 def _has_adapters(model: Any) -> bool:

@@ -131,6 +131,7 @@ def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
         (["chats.jsonl", "--from=chat.safetensors"], "line 11: It has .* --max-tokens 32"),
         (["pets.txt", "--from=chat.safetensors", "--format=chats"], "pets.txt, line 1"),
         (["pets.txt", "--from=chat.safetensors", "--lora", "--lora-on=nothing"], "nothing"),
+        (["other.jsonl", "--from=chat.safetensors"], r"line 1: .* This has \['text'\]"),
         (["pets.txt", "--lora=4"], "Name one with --from"),
         (["pets.txt", "--lora-alpha=4"], "--lora-alpha needs --lora"),
         (["pets.txt", "--max-tokens=4"], "is for conversations"),
@@ -138,5 +139,6 @@ def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
 )
 def test_a_bad_command_for_conversations_or_lora_exits_with_its_cause(args, message):
     write_chat_model_and_chats()
+    Path("other.jsonl").write_text('{"text": "Hi"}')
     with pytest.raises(SystemExit, match=f"^jaxtutor: .*{message}"):
         main(["train", *args])

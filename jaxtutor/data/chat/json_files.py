@@ -16,7 +16,7 @@ from jaxtutor.data.text_files import find_text_files
 _BLANK = re.compile(r"[\s\ufeff]*")
 _KEY_OF_CONVERSATION = re.compile(r'"(messages|conversations?|role|from|prompt|instruction)"\s*:')
 _START_OF_RECORD = re.compile(r'[\s\ufeff\[]*\{\s*"')
-_CHARACTERS_TO_RECOGNISE = 4096
+_CHARACTERS_TO_RECOGNISE = 2**16
 
 
 def read_records(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:

@@ -9,7 +9,12 @@ import numpy as np
 from jaxtutor.data.chat.json_files import is_message
 
 _KEYS_OF_MESSAGES = ("messages", "conversations", "conversation")
-_KEYS_OF_PAIRS = (("prompt", "completion"), ("prompt", "response"), ("instruction", "output"))
+_KEYS_OF_PAIRS = (
+    ("prompt", "completion"),
+    ("prompt", "response"),
+    ("question", "answer"),
+    ("instruction", "output"),
+)
 _USUAL_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 
 
