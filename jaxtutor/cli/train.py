@@ -32,6 +32,7 @@ _SAMPLE_TOKENS = 200
 _SAMPLE_TEMPERATURE = 0.8
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _MODEL_FILE = "model.safetensors"
+_PRETRAINED_FOLDER = "pretrained"
 _INTERRUPTED = 130  # the exit code that shells use for Ctrl-C
 
 
@@ -51,6 +52,9 @@ def add_command(commands: Commands) -> argparse.ArgumentParser:
     command.add_argument("--out", type=path_argument, metavar="DIR", help="default: ./FILE-run")
     command.add_argument(
         "--max-tokens", type=at_least(1, int), metavar="N", help="leave out longer conversations"
+    )
+    command.add_argument(
+        "--save-pretrained", action="store_true", help="also write DIR/pretrained, for transformers"
     )
 
     add = command.add_argument_group("the model").add_argument
@@ -145,6 +149,9 @@ def _train_and_save(options: argparse.Namespace) -> int:
     if len(result.losses) < options.steps:
         print("Run the same command again to go on.")
         return _INTERRUPTED
+    if options.save_pretrained:
+        jt.save_pretrained(result.model, folder / _PRETRAINED_FOLDER, data.tokenizer)
+        print(f"Saved {folder / _PRETRAINED_FOLDER}, for transformers.")
     if _is_chat_data(data):
         _print_reply(result.model, data)
     else:

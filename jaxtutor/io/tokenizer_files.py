@@ -42,6 +42,10 @@ def read_tokenizer(path: Path, files: PretrainedFiles) -> PretrainedTokenizer:
     config = _read_optional_object(files, "tokenizer_config.json")
     if "added_tokens_decoder" not in config:  # this is the older layout
         config |= _read_optional_object(files, "special_tokens_map.json")
+    # GPT-2's own files name no class, and no token.
+    if "tokenizer_class" not in config:
+        model_type = _read_optional_object(files, "config.json").get("model_type")
+        config["tokenizer_class"] = "GPT2Tokenizer" if model_type == "gpt2" else None
     template_files = _read_template_files(files)
 
     try:

@@ -112,6 +112,7 @@ def write_chat_model_and_chats():
 def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
     base = write_chat_model_and_chats()
     flags = ["--from=chat.safetensors", "--max-tokens=32", "--lora=4", "--lora-alpha=8"]
+    flags.append("--save-pretrained")
     with pytest.warns(UserWarning, match="Left out 1 .* chats.jsonl, line 11"):
         assert main(["train", "chats.jsonl", *flags, "--steps=300", "--learning-rate=0.005"]) == 0
     assert "Hi 9<|im_end|>\n<|im_start|>assistant\nHello cat<|im_end|>\n" in capsys.readouterr().out
@@ -121,6 +122,10 @@ def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
     assert tokenizer.decode(reply) == "Hello cat<|im_end|>"
     changed = {change.path.split(".")[-2] for change in jt.diff(base, jt.merge_lora(model))}
     assert changed == {"qkv", "out", "up", "down"}
+
+    exported, exported_tokenizer = jt.load_pretrained("chats-run/pretrained")
+    ids = exported_tokenizer.chat(turns("Hi 3"))
+    assert jt.generate(exported, ids, 9, temperature=0).tolist() == reply.tolist()
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,13 @@ def test_a_fetched_model_chats_offline(hub):  # noqa: F811
     assert len(hub.asked) <= 1
 
 
+def test_gpt2_has_the_tokens_that_transformers_gives_it_and_no_template(gpt2):
+    _, tokenizer = gpt2
+    names = ["bos_token", "eos_token", "unk_token"]
+    assert tokenizer.special_tokens == dict.fromkeys(names, "<|endoftext|>")
+    assert tokenizer.chat_template is None
+
+
 def assert_same_as_transformers(source):
     import_torch()
     import transformers
