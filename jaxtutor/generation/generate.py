@@ -160,7 +160,7 @@ def _job_for(options: GenerationOptions, ids: Any) -> Continuation | PlainLoop:
 def stream(
     model: Any,
     tokenizer: Tokenizer,
-    prompt: str,
+    prompt: str | list[int],
     max_new_tokens: int = 16,
     temperature: float = 1.0,
     *,
@@ -182,6 +182,7 @@ def stream(
         model: As for `jt.generate`.
         tokenizer: The model's tokenizer.
         prompt: The text to continue. The tokenizer adds any special tokens that the model expects.
+            It may also be a list of ids, as `tokenizer.chat` returns, to which nothing is added.
         max_new_tokens: The largest number of tokens to add.
         temperature: As for `jt.generate`.
         top_k: As for `jt.generate`.
@@ -205,7 +206,11 @@ def stream(
     # This function is not a generator itself, so that bad arguments raise an error at once.
     if not hasattr(tokenizer, "decode"):
         raise TypeError("The tokenizer comes second: jt.stream(model, tokenizer, prompt).")
-    ids = encode_prompt(tokenizer, prompt)
+    if isinstance(prompt, list) and not all(isinstance(token, int) for token in prompt):
+        raise TypeError(
+            "The prompt is one string, or a list of ids as from tokenizer.chat(messages)."
+        )
+    ids = prompt if isinstance(prompt, list) else encode_prompt(tokenizer, prompt)
     sampler = Sampler.of(temperature, top_k, top_p, stop)
     # A model may have more tokens than its tokenizer can decode, and those must not be drawn. We
     # trust only our own tokenizers here: other libraries leave some tokens out of `vocab_size`.

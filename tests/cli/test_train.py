@@ -120,6 +120,8 @@ def test_conversations_train_adapters_and_the_saved_model_chats(capsys):
     model, tokenizer = jt.load("chats-run/model.safetensors")
     reply = jt.generate(model, tokenizer.chat(turns("Hi 3")), 9, temperature=0)
     assert tokenizer.decode(reply) == "Hello cat<|im_end|>"
+    pieces = jt.stream(model, tokenizer, tokenizer.chat(turns("Hi 3")), 9, temperature=0)
+    assert "".join(pieces) == "Hello cat"
     changed = {change.path.split(".")[-2] for change in jt.diff(base, jt.merge_lora(model))}
     assert changed == {"qkv", "out", "up", "down"}
 
