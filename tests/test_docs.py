@@ -41,7 +41,8 @@ def test_the_examples_in_docstrings(name, assumed, request):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if python_in(page.read_text("utf-8"))],
+    # test_circuits_example.py runs circuits.md, which is too slow to run twice.
+    [page for page in PAGES if python_in(page.read_text("utf-8")) and page.name != "circuits.md"],
     ids=lambda page: page.name,
 )
 def test_the_examples_in_the_docs_run(page, request):

@@ -25,6 +25,9 @@ from jaxtutor.transformer.model import Transformer
 MOST_TOKENS_AT_ONCE = 2048
 MOST_LANES = 32
 
+# Running the last block at one position takes another program, which pays off for this many tokens.
+LEAST_TOKENS_TO_SKIP = 512
+
 
 @dataclasses.dataclass
 class RecordedRun:
@@ -81,6 +84,7 @@ class BlockRunner:
         self._record_block = Retraced(_record_block)
         self._run_on_tail = Retraced(block_calls.run_on_tail)
         self._run_at_one_position = Retraced(block_calls.run_at_one_position)
+        self._at_one_position = Retraced(block_calls.at_one_position)
         self._measure_one_position = Retraced(self._metric_at_one_position)
         self._measure_all_positions = Retraced(self._metric_of_all_positions)
 
@@ -148,21 +152,23 @@ class BlockRunner:
                 x = self.run_block(last_block, x)
             return self._measure_lane_by_lane(x)
 
-        if first_block > last_block:
-            x = block_calls.at_one_position(x, self._positions, self.length)
-        elif x.shape[-2] == 1:
-            x = self.run_block(last_block, x)
-        else:
+        unread_token_count = math.prod(x.shape[:-2]) * (x.shape[-2] - 1)
+        if first_block <= last_block and unread_token_count >= LEAST_TOKENS_TO_SKIP:
             block = self.blocks[last_block]
             cache = self.unpatched.caches[last_block]
             x = self._run_at_one_position(block, self.answers, cache, x, self._positions)
+        else:
+            if first_block <= last_block:
+                x = self.run_block(last_block, x)
+            x = self._at_one_position(x, self._positions, self.length)
         return self._measure_one_position(self._last_layers, self.answers, x)
 
     def measure_unpatched(self) -> Array:
         """Returns the metric with no patch."""
         if self._unpatched_logits is not None:
             return Retraced(apply_metric)(self._metric, self._unpatched_logits)
-        return self.finish(len(self.blocks), self.unpatched.streams[-1][None])[0]
+        one_lane = self.unpatched.streams[-1][None]
+        return jax.device_get(self.finish(len(self.blocks), one_lane))[0]
 
     def _measure_lane_by_lane(self, x: Lanes) -> Float[Array, " lane"]:
         """Returns the metric of each lane. The logits are large, so only one lane's are made."""
