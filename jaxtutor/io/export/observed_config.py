@@ -10,8 +10,6 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-import numpy as np
-
 from jaxtutor import nn
 from jaxtutor.transformer.block import ParallelBlock
 from jaxtutor.transformer.config import TransformerConfig
@@ -58,8 +56,7 @@ def _inner(node: Any, path: str = "") -> Any:
 
 
 def _shape_at(node: Any, path: str) -> tuple[int, ...]:
-    array = _inner(node, path)
-    return array.shape if isinstance(array, np.ndarray) else ()
+    return tuple(getattr(_inner(node, path), "shape", ()))  # a quantized weight has one too
 
 
 def _sightings_in(model: Transformer, blocks: list[Any]) -> _Sightings:

@@ -62,7 +62,7 @@ def save_pretrained(
     folder = Path(folder).expanduser().resolve()
     plain = plain_model(model)
     if tokenizer is not None:
-        tokenizer = as_pretrained_tokenizer(tokenizer, vocab=len(plain.transformer.embedding))
+        tokenizer = as_pretrained_tokenizer(tokenizer, vocab=plain.transformer.embedding.shape[0])
     if base is not None and not plain.adapters:
         raise ValueError("base= is for a model with LoRA layers, and this one has none.")
 

@@ -99,6 +99,7 @@ def setting(path, value):
         ("gpt2", lambda model: jt.select(model, "blocks.1.mlp").remove(), "blocks.1.mlp"),
         ("gpt2", lambda model: jt.steer(model, "blocks.1", jnp.ones(16)), "blocks.1@"),
         ("gpt2", lambda model: jt.lora(jt.quantize(model), "**.up", key=KEY), "attention.qkv"),
+        ("llama", jt.quantize, "blocks.0.attention.qkv.key.weight is QuantizedArray"),
         ("gpt2", Doubled, "@Doubled"),
         ("gpt2", without_a_head, "blocks.1.attention.qkv.weight"),
         ("gpt2", setting("blocks.0.mlp.activation", jax.nn.relu), "blocks.0.mlp.activation"),
@@ -114,7 +115,7 @@ def setting(path, value):
 def test_an_edit_that_the_format_lacks_is_refused_by_its_path(family, edit, path):
     model = edit(tiny(family))
     with pytest.raises(ValueError, match=re.escape(path)):
-        jt.save_pretrained(model, "out")
+        jt.save_pretrained(model, "out", LETTERS)
     assert not Path("out").exists()
 
 
