@@ -5,6 +5,7 @@ all that was emitted into one number. So the layers in between pass on only thei
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -34,11 +35,12 @@ class Balance(OptionalEmit):
     channel: str | None = static(default="balance")
 
     def __call__(  # type: ignore[override]
-        self, probabilities: Array, chosen: Array, padding_mask: Array | None
+        self, probabilities: Array, chosen: Array, ask_for_padding: Callable[[], Array | None]
     ) -> None:
         if self.link is None:
             return
         is_real = jnp.ones_like(probabilities[..., 0], bool)  # [..., seq]
+        padding_mask = ask_for_padding()
         if padding_mask is not None:
             is_real = is_real & jnp.asarray(padding_mask, bool)
         if is_real.ndim == 0:  # a single vector is a sequence of one token

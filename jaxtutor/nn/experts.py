@@ -138,7 +138,7 @@ class MixtureOfExperts(Layer):
         logits = at_least_float32(self.router(x))  # [..., expert]
         probabilities = self.probabilities(logits)  # [..., expert]
         chosen = self.choice(probabilities)  # [..., top]
-        self.balance(probabilities, chosen, self.padding_mask())
+        self.balance(probabilities, chosen, self.padding_mask)
 
         # An expert's weight is its probability. The router learns through these weights.
         weights = jnp.take_along_axis(probabilities, chosen, axis=-1)  # [..., top]

@@ -227,6 +227,7 @@ def test_the_explorer_does_not_take_a_second_text_for_a_mask(reader):
     assert view._structure["language"] is None
     assert asking.found(view, "unhandled") == []
     assert asking.ask(view, "steps")["error"] is None
+    assert "Attention · cross" in jt.to_svg(reader, *TEXTS)
 
 
 def test_every_kind_is_saved_and_loaded(tmp_path):

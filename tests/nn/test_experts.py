@@ -204,6 +204,18 @@ def test_a_capture_gives_the_choice_and_each_experts_activations_in_order():
     close(seen["experts.each.up"][5], X @ up.weight.T + up.bias)
 
 
+def test_a_sweep_over_the_experts_ablates_each_and_is_drawn_by_expert():
+    layer = mixture(top=1)
+    result = jt.sweep(layer, {"experts.each": 0}, X[0], metric=jnp.sum)
+    outputs = np.array([output_by_loop(layer, token).sum() for token in X[0]])
+    chosen = np.array([routing_by_loop(layer, token)[1][0] for token in X[0]])
+    close(
+        result["experts.each"], np.array([outputs[chosen != expert].sum() for expert in range(8)])
+    )
+    assert result.origin.axes == {"experts.each": (("expert", 8),)}
+    assert "layer" not in repr(jt.show(result))
+
+
 def test_a_patch_forces_the_choice():
     layer = mixture(top=1)
     close(call(jt.patch(layer, {"choice": 5}), X), call(layer.experts[5], X))

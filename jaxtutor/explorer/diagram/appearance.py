@@ -11,6 +11,8 @@ from jaxtutor.explorer.diagram.scene import ShownItem
 from jaxtutor.explorer.diagram.stacking import has_sublayers
 from jaxtutor.explorer.diagram.text_width import fitted, text_width
 from jaxtutor.explorer.protocol import RowFlag
+from jaxtutor.nn.attention import Attention
+from jaxtutor.nn.expert_dispatch import Experts
 from jaxtutor.rendering.palette import effect_colour
 from jaxtutor.system.plurals import counted
 from jaxtutor.tree.shapes import type_text
@@ -219,7 +221,16 @@ def _box_appearance(item: ShownItem, flow: Flow) -> Appearance:
         and not has_sublayers(node)
     ):
         look.detail = " · ".join(filter(None, [look.detail, row.text]))
+    elif row and (variant := _variant_of(row.node)):
+        look.detail = " · ".join(filter(None, [look.detail, variant]))
     return look
+
+
+def _variant_of(layer: object) -> str:
+    """Returns what a folded box must say about a layer, because its class leaves that open."""
+    if isinstance(layer, Attention) and not layer.causal:
+        return "cross" if layer.cross else "bidirectional"
+    return f"× {len(layer)}" if isinstance(layer, Experts) else ""
 
 
 def _keeps_shape(box: FlowNode) -> bool:

@@ -15,7 +15,7 @@ from jaxtutor.explorer.results.layout import (
 from jaxtutor.explorer.results.protocol import CellData, GridData, GridFigureData
 from jaxtutor.explorer.results.scales import exact_text, rounded_text, scale_for, shown_number
 from jaxtutor.surgery.results.axis_matching import UNNAMED
-from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, LAYER, POSITION, VOCAB, Tool
+from jaxtutor.surgery.results.origin import EXAMPLE, EXPERT, HEAD, LAYER, POSITION, VOCAB, Tool
 from jaxtutor.surgery.results.result import ResultEntry, ToolResult, probabilities
 
 MAX_COLUMNS = 128
@@ -43,7 +43,7 @@ def can_draw(result: ToolResult) -> bool:
     """Returns whether a result has few enough axes, of the right kinds, to be drawn as grids."""
     row_count = sum(entry.size_of(LAYER) for entry in result.entries)
     column_count = min(result.size_of(POSITION), MAX_COLUMNS) + result.size_of(HEAD)
-    column_count += result.size_of(UNNAMED)
+    column_count += result.size_of(UNNAMED) + result.size_of(EXPERT)
     if row_count * column_count > _MAX_CELLS:
         return False
     if result.has_axis(VOCAB) and result.tool != Tool.LENS:
@@ -53,6 +53,8 @@ def can_draw(result: ToolResult) -> bool:
 
 def _can_draw_entry(entry: ResultEntry) -> bool:
     axes = [axis for axis in entry.axes if axis not in (LAYER, EXAMPLE)]
+    if EXPERT in axes:
+        return len(axes) == 1
     if UNNAMED in axes:
         return len(axes) == 1 and entry.size_of(UNNAMED) <= MAX_COLUMNS
     return all(axis in _DRAWN_AXES for axis in axes) and len(set(axes)) == len(axes)
@@ -152,7 +154,7 @@ class FigureMaker:
             ]
 
         grids = [self._grid_by_token(series) for series in group_by_series(by_token)]
-        for axis in (HEAD, UNNAMED):
+        for axis in (HEAD, EXPERT, UNNAMED):
             vectors = [layer for layer in layers if layer.entry.axes == (axis,)]
             grids += [self._grid_by_index(series, axis) for series in group_by_series(vectors)]
 
@@ -197,7 +199,7 @@ class FigureMaker:
             return cells
 
         count = max(layer.entry.size_of(axis) for layer in series)
-        column_title = "head" if axis == HEAD else "index"
+        column_title = "index" if axis == UNNAMED else axis
         if self.position is not None and self._result.tool != Tool.ATTRIBUTION:
             column_title += f", for {self.captions.position_name(self.position)}"
         return grid_of_series(series, column_title, [str(i) for i in range(count)], cells_of)

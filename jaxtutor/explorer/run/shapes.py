@@ -115,6 +115,8 @@ def fitting_axes(row: Row, shape: tuple[int, ...], token_count: int | None) -> t
         return ("seq", "vocab")
     transformer = transformer_around(row)
     if transformer is None or token_count is None:
+        if place.parent and isinstance(place.parent.node, nn.Attention) and axis_names(place):
+            return axis_names(place)[-len(shape) :] if shape else ()  # it always has these axes
         return layer.outputs if isinstance(layer, nn.Linear) else axis_names(place)[-1:]
 
     names = output_axes(place)

@@ -5,6 +5,7 @@ A result is a `ByPath`, which is a dict. Its origin is an attribute that `jax.tr
 """
 
 import dataclasses
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import StrEnum
@@ -14,15 +15,18 @@ import jax
 import numpy as np
 
 from jaxtutor.nn.attention import has_cross_attention
+from jaxtutor.nn.stack import stack_axis_names
 from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.sharding import no_mesh
+from jaxtutor.tree.walk import Place
 
 LAYER = "layer"  # the layers of a Stack, which share one path
 EXAMPLE = "example"
 POSITION = "position"
 HEAD = "head"
+EXPERT = "expert"
 VOCAB = "vocab"
 
 _OTHER_NAMES_FOR_POSITION = ("seq", "query")
@@ -156,6 +160,7 @@ def with_origin(
     """
     if has_cross_attention(model):  # a layer's positions may be those of another text
         tokens = padding_mask = None
+    axes = _with_expert_axes(axes, model)
     arrays = {path: result[path] for path in axes if is_array(result.get(path))}
     is_sampled = tool != Tool.GRADIENTS and not _is_traced(arrays)  # gradients are never drawn raw
     metric_name = getattr(metric, "__name__", "")
@@ -184,9 +189,24 @@ def register_claims(origin: Origin) -> None:
             _first_claims[key] = None
 
 
+def _with_expert_axes(
+    axes: Mapping[str, tuple[str, ...]], model: Any
+) -> dict[str, tuple[str, ...]]:
+    """Renames each `LAYER` axis that counts the experts of a mixture, which are stacked alike."""
+    renamed = dict(axes)
+    for place in Place(model).walk():
+        if place.key == "each" and EXPERT in (stack_names := stack_axis_names(place)):
+            count = len(stack_names)
+            for path, names in axes.items():
+                is_inside = path.startswith(place.bare_path)
+                if is_inside and names[:count] == (LAYER,) * count:
+                    renamed[path] = stack_names + names[count:]
+    return renamed
+
+
 def _named_axes(shape: tuple[int, ...], names: tuple[str, ...]) -> tuple[NamedAxis, ...]:
-    layers = [name for name in names if name == LAYER]
-    last_names = [name for name in names if name != LAYER]
+    layers = list(itertools.takewhile(lambda name: name in (LAYER, EXPERT), names))
+    last_names = list(names[len(layers) :])
     last_names = [POSITION if name in _OTHER_NAMES_FOR_POSITION else name for name in last_names]
     example_count = len(shape) - len(names)
     if example_count < 0:  # the layer does not have the axes that were assumed for it
