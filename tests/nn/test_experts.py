@@ -213,7 +213,7 @@ def test_a_sweep_over_the_experts_ablates_each_and_is_drawn_by_expert():
         result["experts.each"], np.array([outputs[chosen != expert].sum() for expert in range(8)])
     )
     assert result.origin.axes == {"experts.each": (("expert", 8),)}
-    assert "layer" not in repr(jt.show(result))
+    assert "by expert" in repr(jt.show(result))
 
 
 def test_a_patch_forces_the_choice():

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxtutor.explorer.results.scales import rounded_text
 from jaxtutor.explorer.run.token_labels import token_label, with_visible_spaces
-from jaxtutor.surgery.results.origin import EXAMPLE, HEAD, POSITION, VOCAB, Tool
+from jaxtutor.surgery.results.origin import EXAMPLE, EXPERT, HEAD, POSITION, VOCAB, Tool
 from jaxtutor.surgery.results.result import ToolResult
 
 
@@ -55,7 +55,8 @@ class FigureCaptions:
             return self._attribution_title(position)
         if result.tool == Tool.ATTRIBUTION and position is not None:
             return "Values by head"  # and the subtitle names the position
-        split = " and ".join(axis for axis in (HEAD, POSITION) if result.has_axis(axis)) or "layer"
+        split_axes = [axis for axis in (EXPERT, HEAD, POSITION) if result.has_axis(axis)]
+        split = " and ".join(split_axes) or "layer"
         if result.tool == Tool.SWEEP and result.is_unchanged:
             return f"Effect on {result.metric_name or 'the metric'}, by {split}"
         if result.tool == Tool.ATTRIBUTION_PATCH and result.is_unchanged:
