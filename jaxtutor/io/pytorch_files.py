@@ -2,70 +2,23 @@
 
 Some of Pythia's training checkpoints exist only in this format. Such a file is a zip archive. It
 has an entry with the bytes of each *storage*, and a pickle that says which part of which storage
-each tensor is. A pickle runs code by naming functions to call. Here nothing that it names is
-imported: the few names that describe tensors get stand-ins, and any other name is refused.
+each tensor is.
 """
 
-import collections
-import io
-import pickle
-import pickletools
 import struct
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from jaxtutor.io.stored_tensors import FLOAT_DTYPES, StoredTensor
+from jaxtutor.tree.interop.pytorch_pickles import (
+    PickledTensor,
+    RefusedPickleError,
+    read_tensor_pickle,
+)
 
 _LARGEST_PICKLE_BYTES = 2**25  # a tensor takes about 200 bytes of it
-_DTYPE_OF_STORAGE = {
-    "DoubleStorage": "F64",
-    "FloatStorage": "F32",
-    "HalfStorage": "F16",
-    "BFloat16Storage": "BF16",
-}
 # The header of a zip entry ends with the lengths of the two fields that come before its content.
 _ENTRY_HEADER = struct.Struct("<26xHH")
-
-
-class _RefusedPickleError(Exception):
-    """An error for a file that is not damaged, but holds more than tensors by name."""
-
-
-class _Storage(NamedTuple):
-    """A run of values that one tensor or more are parts of. `key` is its entry's name."""
-
-    dtype: str
-    key: str
-
-
-class _PickledTensor(NamedTuple):
-    """A part of a storage. The offset and the strides count values, and not bytes."""
-
-    storage: _Storage
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-class _TensorUnpickler(pickle.Unpickler):
-    """An unpickler that can build only plain containers and descriptions of tensors."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        # Each function is a new one, because a pickle can also set attributes of what it names.
-        if (module, name) == ("collections", "OrderedDict"):
-            return lambda: collections.OrderedDict()
-        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda *arguments: _PickledTensor(*arguments[:4])
-        if (module, name) == ("torch._utils", "_rebuild_parameter"):
-            return lambda tensor, *_: tensor
-        if module == "torch" and name.endswith("Storage"):
-            return _DTYPE_OF_STORAGE.get(name, name)
-        raise _RefusedPickleError(f"its pickle names {module}.{name}, which is never run here")
-
-    def persistent_load(self, reference: Any) -> _Storage:
-        _, dtype, key, _device, _size = reference
-        return _Storage(str(dtype), str(key))
 
 
 def list_pytorch_tensors(path: Path) -> list[StoredTensor]:
@@ -76,7 +29,7 @@ def list_pytorch_tensors(path: Path) -> list[StoredTensor]:
             entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
             described = _read_descriptions(archive, entries)
         return [_located(path, name, tensor, entries) for name, tensor in described.items()]
-    except _RefusedPickleError as error:
+    except RefusedPickleError as error:
         raise ValueError(f"Can't use {path}: {error}. Save it again as safetensors.") from None
     except OSError:
         raise
@@ -89,31 +42,20 @@ def list_pytorch_tensors(path: Path) -> list[StoredTensor]:
 
 def _read_descriptions(
     archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
-) -> dict[str, _PickledTensor]:
+) -> dict[str, PickledTensor]:
     """Reads the archive's pickle, which must be a dict of tensors."""
     if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries.values()):
-        raise _RefusedPickleError("it is compressed, which PyTorch's own files are not")
+        raise RefusedPickleError("it is compressed, which PyTorch's own files are not")
     if "byteorder" in entries and archive.read(entries["byteorder"]) != b"little":
-        raise _RefusedPickleError("its numbers are big-endian")
+        raise RefusedPickleError("its numbers are big-endian")
     if entries["data.pkl"].file_size > _LARGEST_PICKLE_BYTES:
-        raise _RefusedPickleError(f"its pickle is over {_LARGEST_PICKLE_BYTES // 2**20} MB")
+        raise RefusedPickleError(f"its pickle is over {_LARGEST_PICKLE_BYTES // 2**20} MB")
 
-    content = archive.read(entries["data.pkl"])
-    for opcode, argument, _ in pickletools.genops(content):
-        # Python makes a table as long as the largest of these indices.
-        if opcode.name.endswith("PUT") and int(argument or 0) > len(content):
-            raise pickle.UnpicklingError(f"the index {argument} is out of range")
-    described = _TensorUnpickler(io.BytesIO(content)).load()
-    if not isinstance(described, dict):
-        raise _RefusedPickleError("it does not hold a dict of tensors")
-    for name, tensor in described.items():
-        if not (isinstance(name, str) and isinstance(tensor, _PickledTensor)):
-            raise _RefusedPickleError("it holds more than tensors by name")
-    return described
+    return read_tensor_pickle(archive.read(entries["data.pkl"]))
 
 
 def _located(
-    path: Path, name: str, tensor: _PickledTensor, entries: dict[str, zipfile.ZipInfo]
+    path: Path, name: str, tensor: PickledTensor, entries: dict[str, zipfile.ZipInfo]
 ) -> StoredTensor:
     """Returns where a tensor is in the file, after checking that it lies inside its storage."""
     storage, offset, shape, strides = tensor

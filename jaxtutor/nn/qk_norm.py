@@ -33,4 +33,7 @@ class QKNorm(Layer):
         return self.rope(self.norm(x))
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
-        return dict.fromkeys(["norm", "rope"], ("seq", "head", "dim"))
+        return {
+            **dict.fromkeys(["norm", "rope"], ("seq", "head", "dim")),
+            **dict.fromkeys(["norm.scale", "norm.bias"], ("dim",)),
+        }

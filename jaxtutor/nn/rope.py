@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -85,7 +86,7 @@ class RoPE(Layer):
         stretch: Multiplies the wavelengths, to reach a longer context.
         band: Two wavelengths, as in Llama 3. Those shorter than the first are not stretched, and
             only those longer than the second are stretched in full. With None, all of them are.
-        yarn: A `YaRN`, which is another way to stretch only some wavelengths. It replaces `band`.
+        yarn: A `YaRN`, which is another way to stretch only some wavelengths. Give it or `band`.
 
     >>> rope = fx.Provide(nn.RoPE(), {"positions": jnp.arange(2)})
     >>> rotated = rope(jnp.array([[[1.0, 0.0]], [[1.0, 0.0]]]))  # seq 2, head 1, dim 2
@@ -101,6 +102,17 @@ class RoPE(Layer):
     stretch: float = static(default=1.0)
     band: tuple[float, float] | None = static(default=None)
     yarn: YaRN | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.yarn, YaRN | None):
+            raise ValueError(f"yarn is an nn.YaRN or None, not {self.yarn!r}.")
+        if self.yarn is not None and self.band is not None:
+            raise ValueError("yarn and band are two ways to stretch RoPE. Give only one.")
+
+    def with_setting(self, name: str, value: Any) -> Self:
+        changed = super().with_setting(name, value)
+        changed.__post_init__()
+        return changed
 
     def __call__(
         self, x: Float[Array, "*batch seq head dim"]

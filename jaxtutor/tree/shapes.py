@@ -37,10 +37,17 @@ def type_text(shape: tuple[int, ...], dtype: DTypeLike, axes: tuple[str, ...] = 
 
 
 def axis_names(place: Place) -> tuple[str, ...]:
-    """Returns the axis names that a layer gives to one of its arrays or to a sublayer's output."""
-    if place.parent and isinstance(place.parent.node, Node):
-        return place.parent.node.axes().get(place.key, ())
-    return ()
+    """Returns the axis names that a layer gives to one of its arrays or to a sublayer's output.
+
+    A layer may also rename the axes of a sublayer's array, under a key such as "norm.scale".
+    """
+    layer = place.parent
+    if not (layer and isinstance(layer.node, Node)):
+        return ()
+    names = layer.node.axes().get(place.key, ())
+    if names and layer.parent and isinstance(layer.parent.node, Node):
+        return layer.parent.node.axes().get(f"{layer.step}.{place.step}", names)
+    return names
 
 
 def input_axes(layer: Any) -> tuple[str, ...]:

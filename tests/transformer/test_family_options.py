@@ -11,6 +11,8 @@ from jaxtutor import nn
 from jaxtutor.generation.length_sensitive import may_be_sensitive
 from jaxtutor.nn.fused_attention import with_fused_attention
 from jaxtutor.training.gpu_forms import model_for_gpu
+from jaxtutor.tree.shapes import axis_names
+from jaxtutor.tree.walk import Place
 from tests.support import close
 
 TOKENS = np.array([3, 0, 11, 0, 5, 9])
@@ -57,6 +59,17 @@ def test_queries_and_keys_are_what_the_scores_are_made_of(mixed):
     _, seen = jax.jit(jt.capture(mixed, "blocks.1.attention.*"))(TOKENS)
     queries, keys, scores = (np.asarray(seen[path]) for path in paths)
     close(scores, np.einsum("qhd,kd->hqk", queries, keys[:, 0]) / 2)
+
+
+def test_a_head_norm_names_its_axis_as_the_heads_do(mixed):
+    names = {place.path: axis_names(place) for place in Place(mixed).arrays()}
+    assert names["blocks.0.attention.keys.norm.scale"] == ("dim",)
+    assert names["blocks.0.attention.norm.scale"] == ("width",)
+
+
+def test_a_band_that_yarn_would_hide_is_refused(mixed):
+    with pytest.raises(ValueError, match="Give only one"):
+        jt.select(mixed, "blocks.1.attention.keys.rope.band").set((1.0, 2.0))
 
 
 def test_attribution_gives_a_mixture_its_direct_share(mixed, logits):
