@@ -130,6 +130,8 @@ def changed_settings(saved: RunDescription, current: RunDescription) -> dict[str
     in_both = [name for name in current.optional if name in saved.optional]
     old = {name: saved.optional[name] for name in in_both} | saved.required
     new = {name: current.optional[name] for name in in_both} | current.required
+    # A later release may give a layer a new sublayer. While that is None, nothing has changed.
+    old = {name: "None" for name in new if name.startswith("model.") and new[name] == "None"} | old
     return {
         name: f"{name} was {old.get(name, 'absent')}, and is now {new.get(name, 'absent')}"
         for name in old | new
