@@ -37,10 +37,10 @@ def cached(
     """
     # Cross-attention gets no cache: its keys come from its source, and not from the new tokens.
     layers = select(model, nn.Attention, allow_empty=True).where(lambda layer: not layer.cross)
-    if bidirectional := layers.where(lambda layer: not layer.causal):
+    if others := layers.where(lambda layer: not has_causal_mask(layer)):
         raise ValueError(
-            f"{bidirectional.paths[0]} is bidirectional, so a new token changes the earlier ones, "
-            "and no KV cache can be right. Leave out cache=True."
+            f"{others.paths[0]} is bidirectional or has no mask, so a KV cache would change what "
+            "it sees. Leave out cache=True."
         )
     sites = layers.at("cache")._places
     shapes = _shapes_of_keys_and_values(model, sites, tokens)
@@ -57,6 +57,11 @@ def cached(
 
     model = rewrite(model, sites, add_cache)
     return with_cursor(model, 0, is_real)
+
+
+def has_causal_mask(layer: nn.Attention) -> bool:
+    """Returns whether a layer is causal, and has a mask that can hide the cache's empty slots."""
+    return layer.causal and layer.mask is not None
 
 
 def _shapes_of_keys_and_values(model: Any, sites: Sequence[Place], tokens: Array) -> dict[str, Any]:

@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxtutor import nn
 from jaxtutor.effects import Provide
+from jaxtutor.generation.kv_cache import has_causal_mask
 from jaxtutor.generation.position_axes import (
     POSITION_AXES_OF_ANSWERS,
     CallShapes,
@@ -143,7 +144,7 @@ def _is_suspect(node: object, config: TransformerConfig) -> bool:
         return False
     if type(node) is nn.Lambda:
         return not (has_original_call(nn.Lambda) and _is_plain_activation(node.function, config))
-    if isinstance(node, nn.Attention) and not (node.causal or node.cross):
+    if isinstance(node, nn.Attention) and not (node.cross or has_causal_mask(node)):
         return True
     return _is_edit_for_one_length(node) or not _declares_kv_cache(type(node))
 
@@ -156,7 +157,7 @@ def _declares_kv_cache(layer_class: type) -> bool:
 
 
 def _is_built_in_attention(node: object) -> bool:
-    return type(node) is nn.Attention and node.causal and _declares_kv_cache(nn.Attention)
+    return type(node) is nn.Attention and has_causal_mask(node) and _declares_kv_cache(nn.Attention)
 
 
 def _is_plain_activation(function: Callable[..., Any], config: TransformerConfig) -> bool:

@@ -165,6 +165,19 @@ def test_a_bidirectional_transformer_is_never_cached(transformer):
         jt.generate(model, [5, 9], 3, cache=True)
 
 
+def test_a_layer_whose_mask_was_removed_is_not_cached(transformer):
+    model = jt.select(transformer, "blocks.0.attention.mask").set(None)
+    with pytest.raises(ValueError, match="has no mask"):
+        jt.generate(model, [5, 9], 3, cache=True)
+
+
+def test_a_bidirectional_layer_is_not_exported_as_a_causal_one(tmp_path):
+    config = jt.TransformerConfig(vocab=20, context=8, layers=1, heads=2, width=8)
+    model = randomised(lambda: jt.Transformer.init(config, KEY))
+    with pytest.raises(ValueError, match=r"blocks\.0\.attention"):
+        jt.save_pretrained(jt.select(model, "**.causal").set(False), tmp_path / "model")
+
+
 class ReadsMemory(nn.Layer):
     cross: nn.Layer
     memory: jax.Array
@@ -205,6 +218,13 @@ def test_both_inputs_are_captured_patched_and_isolated(reader):
     close(call(jt.patch(reader, seen), *other), expected)
     layer, layer_inputs = jt.isolate(reader, "cross", *TEXTS)
     close(call(layer, *layer_inputs), expected)
+
+
+def test_a_quantized_model_computes_with_its_rounded_weights(reader):
+    quantized = jt.quantize(reader)
+    rounded = jt.dequantize(quantized)
+    assert not np.array_equal(rounded.embed.table, reader.embed.table)
+    close(call(quantized, *TEXTS), call(rounded, *TEXTS), atol=0.1)
 
 
 def test_ablating_a_head_of_cross_attention():
