@@ -20,6 +20,7 @@ _HOMES = {
     "ablate_heads": "surgery.ablation",
     "activation_grads": "surgery.activation_grads",
     "activation_stats": "corpus.statistics",
+    "attribution_patch": "surgery.attribution_patching",
     "capture": "surgery.capture",
     "check": "course.learner",
     "combine": "tree.partition",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from jaxtutor.surgery.ablation import ablate, ablate_heads
     from jaxtutor.surgery.activation_grads import activation_grads
     from jaxtutor.surgery.attribution import logit_attribution
+    from jaxtutor.surgery.attribution_patching import attribution_patch
     from jaxtutor.surgery.capture import Tap, capture
     from jaxtutor.surgery.heads.composition import composition_scores
     from jaxtutor.surgery.heads.factored_matrix import FactoredMatrix

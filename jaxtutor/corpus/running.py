@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from tqdm.auto import tqdm
 
 from jaxtutor import nn
 from jaxtutor.corpus.windows import Corpus, TokenWindow
@@ -24,6 +23,7 @@ from jaxtutor.surgery.capture import capture_sites
 from jaxtutor.surgery.heads.plain_steps import child_of
 from jaxtutor.surgery.results.origin import LAYER
 from jaxtutor.surgery.sites import sites_at
+from jaxtutor.surgery.sweeping.progress import progress_bar
 from jaxtutor.tracing.compiling import Retraced, runs_only_our_code
 from jaxtutor.transformer.known_tokenizers import known_tokenizer
 from jaxtutor.transformer.model import find_transformer, require_transformer
@@ -37,7 +37,6 @@ from jaxtutor.validation import check_count
 
 _DEFAULT_CONTEXT = 128
 _DEFAULT_TOKENS_IN_A_BATCH = 2048
-_SECONDS_BEFORE_PROGRESS_BAR = 3
 
 
 class WindowBatch(NamedTuple):
@@ -112,16 +111,10 @@ class CorpusRun:
     def batches(self) -> Iterator[WindowBatch]:
         """Yields the batches in the order of the corpus, and shows a progress bar if it is slow."""
         text_count = self._corpus.text_count
-        bar = tqdm(
-            desc="Reading the corpus",
-            total=text_count or self._corpus.token_count,
-            unit=" texts" if text_count else " tokens",
-            unit_scale=not text_count,
-            delay=_SECONDS_BEFORE_PROGRESS_BAR,
-            leave=False,
-        )
+        total = text_count or self._corpus.token_count
+        unit = " texts" if text_count else " tokens"
         has_counted_a_token = False
-        with bar:
+        with progress_bar(total, "Reading the corpus", unit) as bar:
             for windows, row_count in self._groups_of_windows():
                 batch = self._run(windows, row_count)
                 if batch.is_counted.any():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import sys
 import tracemalloc
 import types
 
@@ -12,11 +13,11 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
-from jaxtutor.corpus import running
 from jaxtutor.data.chat.loading import SplitChats
 from jaxtutor.data.chat.rows import ChatRows
 from jaxtutor.data.text import ChatData
 from jaxtutor.surgery.results.result import ToolResult
+from jaxtutor.surgery.sweeping import progress
 from tests.support import close
 
 MLP = "blocks.1.mlp.activation"
@@ -236,9 +237,8 @@ def test_ten_times_the_corpus_takes_the_same_memory(model, tool):
 
 
 def test_a_slow_pass_shows_a_progress_bar(model, monkeypatch, capsys):
-    streamed(model, MLP, TEXTS)
-    monkeypatch.setattr(running, "_SECONDS_BEFORE_PROGRESS_BAR", 0)
-    capsys.readouterr()
+    monkeypatch.setattr(progress, "SECONDS_BEFORE_A_BAR", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     streamed(model, MLP, TEXTS)
     assert "Reading the corpus" in capsys.readouterr().err
 

@@ -23,7 +23,7 @@ from jaxtutor.surgery.heads.plain_steps import (
     is_exactly,
     not_foldable,
     plain_steps,
-    with_adapters_merged,
+    with_plain_weights,
 )
 from jaxtutor.tree.diff import diff
 from jaxtutor.tree.walk import Place
@@ -49,7 +49,7 @@ class FoldedAttention:
     def __init__(self, place: Place) -> None:
         if not is_exactly(place.node, (nn.Attention, FusedAttention)):
             raise not_foldable(place)
-        self._place = with_adapters_merged(_with_wrappers_inside_residual(place)).chain()[-1]
+        self._place = with_plain_weights(_with_wrappers_inside_residual(place)).chain()[-1]
         self.heads_path = child_of(place, "heads").bare_path
         self._steps("cache", ())
 

@@ -17,6 +17,7 @@ from jaxtutor.tree.arrays import is_array
 from jaxtutor.tree.freezing import Frozen
 from jaxtutor.tree.layer import After, Before
 from jaxtutor.tree.node import has_original_call
+from jaxtutor.tree.quantized import QuantizedArray, dequantized
 from jaxtutor.tree.select import select
 from jaxtutor.tree.walk import Place
 
@@ -48,14 +49,15 @@ def not_foldable(place: Place) -> ValueError:
     )
 
 
-def with_adapters_merged(layer: Place) -> Place:
-    """Returns a place with the same path, whose layer is in float32 or more and holds no LoRA."""
+def with_plain_weights(layer: Place) -> Place:
+    """Returns a place with the same path, whose layer has plain weights in float32 or more."""
 
     def widen(leaf: Any) -> Any:
         is_float = is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
         return at_least_float32(leaf) if is_float else leaf
 
     node = jax.tree.map(widen, layer.node)
+    node = jax.tree.map(dequantized, node, is_leaf=lambda part: isinstance(part, QuantizedArray))
     node = select(node, LoRA, allow_empty=True).apply(LoRA.merged)
     return Place(node, layer.parent, layer.key, layer.address, layer.bare_path, layer.step)
 

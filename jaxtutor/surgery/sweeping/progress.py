@@ -28,7 +28,7 @@ def measure_all(measure: Callable[[int], Sequence[Any]], patch_count: int, label
         label: The words in front of the bar.
     """
     scores: list[Any] = []
-    with _progress_bar(patch_count, label) as bar:
+    with progress_bar(patch_count, label, " patches") as bar:
         while len(scores) < patch_count:
             new_scores = measure(len(scores))
             scores.extend(new_scores)
@@ -48,9 +48,9 @@ def as_score_array(scores: Sequence[Any]) -> Any:
 
 
 @contextlib.contextmanager
-def _progress_bar(total: int, label: str) -> Iterator[tqdm]:
+def progress_bar(total: int | None, label: str, unit: str) -> Iterator[tqdm]:
     """Opens a bar that appears after a while, and that leaves nothing behind when it is closed."""
-    options = {"total": total, "desc": label, "unit": " patches", "miniters": 1}
+    options = {"total": total, "desc": label, "unit": unit, "miniters": 1}
     options |= {"delay": SECONDS_BEFORE_A_BAR, "leave": False}
     shell = current_shell()
     if not is_in_a_kernel(shell):

@@ -72,7 +72,7 @@ def check_matrices_rebuild_the_layer(model):
     written = np.einsum("hqk,ki,hij->qhj", outputs["pattern"], x, ov)
     out = attention.out
     if not has_out_norm:
-        close(written, np.einsum("qhd,jhd->qhj", seen["out"], out.weight), 1e-3)
+        close(written, np.einsum("qhd,jhd->qhj", seen["out"], np.asarray(out.weight)), 1e-3)
         return
     # The rest of the output is what the norm makes of `out`'s bias, with the real divisor.
     norm = attention.out_norm
@@ -89,8 +89,9 @@ def test_the_matrices_rebuild_a_familys_scores_and_outputs(name):
     check_matrices_rebuild_the_layer(family(name))
 
 
-def test_the_matrices_hold_adapters_and_ablated_heads():
-    plain = family("gpt2")
+def test_the_matrices_hold_quantized_weights_adapters_and_ablated_heads():
+    plain = jt.quantize(family("gpt2"))
+    check_matrices_rebuild_the_layer(plain)
     edited = jt.lora(plain, [f"{ATTENTION}.qkv", f"{ATTENTION}.out"], rank=2, key=jax.random.key(0))
     edited = jt.select(edited, "**@LoRA.up").apply(with_random_arrays)
     edited = jt.ablate_heads(edited, [(1, 2)])
