@@ -125,7 +125,8 @@ def test_logits_and_cached_generation_match(torch, case, tmp_path):
     ids = IDS[:5]
     for _ in range(5):
         ids.append(int(theirs(torch.tensor([ids])).logits[0, -1].argmax()))
-    assert jt.generate(ours, IDS[:5], 5, temperature=0).tolist() == ids[5:]
+    assert ours.config.end_tokens == (SIZES["eos_token_id"],)
+    assert jt.generate(ours, IDS[:5], 5, temperature=0, end_tokens=()).tolist() == ids[5:]
 
 
 @pytest.mark.parametrize("case", ["qwen3 with yarn", "gemma3 with yarn", "mixtral"])
