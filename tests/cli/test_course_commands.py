@@ -5,6 +5,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor.cli import main
 from jaxtutor.course import catalog, progress
+from tests.io import reference
 
 
 def test_progress_lists_what_was_passed_and_reports_a_damaged_file(workspace, capsys):
@@ -23,22 +24,26 @@ def test_progress_lists_what_was_passed_and_reports_a_damaged_file(workspace, ca
 
 
 def test_download_fetches_all_that_loading_reads(workspace, monkeypatch, capsys):
-    asked = []
+    asked = set()
+    reference.write_checkpoint(workspace, reference.random_tensors())
 
-    def hub(model, name):
-        if name == "adapter_config.json":
-            raise FileNotFoundError("GPT-2 is not an adapter")
-        asked.append((model, name))
-        (workspace / name).write_text("{}")
+    def hub(model, name, revision=None):
+        asked.add((model, name))
+        if not (workspace / name).exists():
+            raise FileNotFoundError(f"This model has no {name}")
         return workspace / name
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", hub)
-    monkeypatch.setattr("jaxtutor.data.tokenizers.PretrainedTokenizer._from_file", lambda _: None)
     main(["download", "01"])
     assert not asked and "download nothing" in capsys.readouterr().out
     main(["download"])
-    files = ["config.json", "tokenizer.json", "model.safetensors"]
-    assert asked == [("openai-community/gpt2", name) for name in files]
+    downloaded = set(asked)
+    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    assert downloaded >= {("openai-community/gpt2", name) for name in files}
+
+    asked.clear()
+    jt.load_pretrained("openai-community/gpt2")
+    assert asked == downloaded
 
 
 def test_the_course_lists_the_download_of_every_lesson_that_has_one():
