@@ -35,8 +35,9 @@ def generator(side: str) -> Callable[[], Any]:
 
     model, tokenizer = jt.load_pretrained(NAME, dtype=dtype)
     if "stream" in side:
-        return lambda: [*jt.stream(model, tokenizer, tokenizer.decode(PROMPT), NEW, top_p=0.9)]
-    return lambda: jt.generate(model, PROMPT, NEW, temperature=0).tolist()
+        text = tokenizer.decode(PROMPT)
+        return lambda: [*jt.stream(model, tokenizer, text, NEW, top_p=0.9, end_tokens=())]
+    return lambda: jt.generate(model, PROMPT, NEW, temperature=0, end_tokens=()).tolist()
 
 
 if __name__ == "__main__":
