@@ -5,10 +5,12 @@ depends only on its own prompt's tokens up to it. That is known only of the laye
 model with any other layer, with a function of the user's, or with state or noise is not plain.
 """
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtutor import nn
 from jaxtutor.effects import Ask
@@ -67,9 +69,11 @@ def plain_transformer_in(model: Any, tokens: Any, run_count: int) -> Transformer
     if not is_on_one_device((model, tokens)):
         return None
 
-    shape = jnp.shape(jnp.asarray(tokens))
+    shape = np.shape(tokens)
     weight_count = sum(jnp.size(leaf) for leaf in jax.tree.leaves(model) if is_array(leaf))
-    if weight_count * jnp.size(jnp.asarray(tokens)) * run_count < LEAST_WORK:
+    if weight_count * math.prod(shape) * run_count < LEAST_WORK:
+        return None
+    if is_tracer(jnp.add(0, 0)):  # inside `jax.jit`, no result could be looked at
         return None
 
     parts = [model.embed, model.blocks, last_layers(model)]

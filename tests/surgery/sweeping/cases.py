@@ -118,5 +118,6 @@ NOT_PLAIN = {
     ),
     "a bias for each position": with_a_bias_for_each_position,
     "a stack": lambda model: jt.select(model, "blocks").apply(nn.Stack.of),
+    "quantized weights": jt.quantize,
     "a capture": lambda model: jt.capture(model, "norm"),
 }

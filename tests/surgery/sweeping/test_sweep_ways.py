@@ -101,6 +101,16 @@ def test_a_sweep_has_a_slope_even_where_its_patch_changes_nothing(model, blockwi
     assert blockwise_runs
 
 
+def test_a_sweep_inside_jit_takes_the_general_way(model, blockwise_runs):
+    tokens, _ = prompts(seed=0)
+
+    def swept():
+        return jt.sweep(model, {"blocks.1": 0.5}, tokens, LEFT_PADDED, metric=metric)["blocks.1"]
+
+    close(jax.jit(swept)(), metric(jt.patch(model, {"blocks.1": 0.5})(tokens, LEFT_PADDED)))
+    assert not blockwise_runs
+
+
 def test_an_error_of_the_fast_way_names_the_whole_path(model, blockwise_runs):
     with pytest.raises(nn.ShapeError, match=r"blocks\.1\.attention\.heads.*its patch is"):
         jt.sweep(model, {"blocks.1.attention.heads": jnp.ones(7)}, prompts(0)[0], metric=metric)
