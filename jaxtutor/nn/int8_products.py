@@ -79,12 +79,19 @@ def _integer_product(
 
     all_digits = jnp.concatenate(digits)  # [digit × vector, in]
     if len(x) <= _MOST_VECTORS_AS_SECOND_OPERAND:
-        sums = jnp.tensordot(values, all_digits, (-1, -1), preferred_element_type=jnp.int32).T
+        sums = jnp.tensordot(values, all_digits, (-1, -1), preferred_element_type=jnp.int32)
+        # If the transpose came straight after the product, XLA would swap the operands back.
+        y = _weighted_sum_of_digits(sums, axis=1).T
     else:
         sums = jnp.tensordot(all_digits, values, (-1, -1), preferred_element_type=jnp.int32)
-    first, second, third = jnp.split(sums.astype(jnp.float32), _DIGIT_COUNT)  # [vector, out]
+        y = _weighted_sum_of_digits(sums, axis=0)
     # No integer is NaN, but the unit is NaN or infinite if any number in its vector is.
-    return (first + (second + third / _BASE) / _BASE) * unit
+    return y * unit
+
+
+def _weighted_sum_of_digits(sums: Array, axis: int) -> Array:
+    first, second, third = jnp.split(sums.astype(jnp.float32), _DIGIT_COUNT, axis)
+    return first + (second + third / _BASE) / _BASE
 
 
 @_integer_product.defjvp

@@ -103,6 +103,13 @@ def test_the_model_of_any_library_generates_with_dropout_off(make):
     assert jt.generate(make(), PROMPTS, 2, 0).tolist() == expected
 
 
+def test_our_bidirectional_layers_give_each_prompt_its_own_tokens():
+    embed = nn.Embed.init(VOCAB, VOCAB, KEY, context=4)
+    model = nn.Sequential([embed, nn.Attention.init(VOCAB, 1, KEY, causal=False)])
+    expected = [loop(jax.jit(model), prompt, 2) for prompt in PROMPTS]
+    assert jt.generate(model, PROMPTS, 2, 0).tolist() == expected
+
+
 def test_a_function_around_a_transformer_makes_the_same_draws():
     model = transformer(tied=False)
     expected = jt.generate(model, [3, 0], 2, top_p=0.9, key=KEY, cache=False)

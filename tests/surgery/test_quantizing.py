@@ -108,6 +108,9 @@ def test_generation_with_the_cache_is_a_plain_loop_for_each_prompt(small):
             model, {"blocks.0.attention.heads": 0.0}, TOKENS, metric=jnp.mean, over="head"
         ),
         lambda model: jt.qk_matrices(model),
+        lambda model: jt.path_patch(
+            model, TOKENS, TOKENS[::-1], receivers="logits", metric=jnp.mean
+        ),
         lambda model: jt.reinit(model, "blocks.0.mlp", key=KEY)(TOKENS),
         lambda model: model_for_gpu(model)(TOKENS),
     ],
