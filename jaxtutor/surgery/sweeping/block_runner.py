@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 from jaxtutor.surgery.metric import LogitsAt, Metric, apply_metric, logit_positions
 from jaxtutor.surgery.sweeping import block_calls
 from jaxtutor.surgery.sweeping.block_calls import Answers, BlockCache, Lanes, answering
+from jaxtutor.surgery.sweeping.progress import wait_for
 from jaxtutor.tracing.compiling import Retraced
 from jaxtutor.transformer.input_checks import checked_padding_mask
 from jaxtutor.transformer.model import Transformer
@@ -120,7 +121,7 @@ class BlockRunner:
         run = RecordedRun(streams=[x], caches=[], activations=[])
         for block, paths in zip(self.blocks, self._paths_to_keep, strict=True):
             x, cache, activations = self._record_block(block, self.answers, list(paths), x)
-            run.streams.append(jax.block_until_ready(x))
+            run.streams.append(wait_for(x))
             run.caches.append(cache)
             run.activations.append(activations)
         return run
@@ -134,7 +135,7 @@ class BlockRunner:
     def run_block(self, index: int, x: Lanes) -> Lanes:
         """Returns the output of one unpatched block, at the tail of the text."""
         x = self._run_on_tail(self.blocks[index], self.answers, self.unpatched.caches[index], x)
-        return jax.block_until_ready(x)
+        return wait_for(x)
 
     def finish(self, first_block: int, x: Lanes) -> Float[Array, " lane"]:
         """Runs the rest of the model, and returns the metric of each lane.
@@ -177,7 +178,7 @@ class BlockRunner:
             score = self._measure_all_positions(
                 self._last_layers, self.answers, self._unpatched_logits, x, np.int32(lane)
             )
-            scores.append(jax.block_until_ready(score))
+            scores.append(wait_for(score))
         return jnp.stack(scores)
 
     def _metric_of_all_positions(

@@ -27,6 +27,7 @@ from jaxtutor.surgery.sweeping.block_calls import (
 from jaxtutor.surgery.sweeping.block_runner import BlockRunner
 from jaxtutor.surgery.sweeping.path_plan import PathPlan, Sender, where_chosen
 from jaxtutor.surgery.sweeping.plain_transformer import is_on_one_device, plain_transformer_in
+from jaxtutor.surgery.sweeping.progress import wait_for
 from jaxtutor.tracing.compiling import Retraced
 from jaxtutor.transformer.model import Transformer
 
@@ -75,8 +76,7 @@ class WholeModelPaths:
 
     def measure(self, index: int) -> list[Any]:
         """Returns the metric with one sending head, in a list."""
-        # JAX would queue all the calls at once, and could then not be interrupted.
-        return [jax.block_until_ready(self._compiled(np.int32(index)))]
+        return [wait_for(self._compiled(np.int32(index)))]
 
     def measure_unpatched(self) -> Any:
         """Returns the metric with no patch."""
@@ -170,7 +170,7 @@ class BlockwisePaths:
                 index < self._last_block or not self._receiving,
                 x,
             )
-            jax.block_until_ready((x, block_received))
+            wait_for((x, block_received))
             if block_received:
                 received[index] = block_received
         return x, received
@@ -192,7 +192,7 @@ class BlockwisePaths:
                 _in_block(self._receiving, index),
                 x,
             )
-            jax.block_until_ready(x)
+            wait_for(x)
         return x
 
 

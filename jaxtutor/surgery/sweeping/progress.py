@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -18,6 +19,8 @@ SECONDS_BEFORE_A_BAR = 2.0
 
 _BAR_WIDTH_IN_A_NOTEBOOK = 80
 
+_open_bar: ContextVar[tqdm | None] = ContextVar("open_bar", default=None)
+
 
 def measure_all(measure: Callable[[int], Sequence[Any]], patch_count: int, label: str) -> list[Any]:
     """Returns the metric for each patch.
@@ -29,11 +32,27 @@ def measure_all(measure: Callable[[int], Sequence[Any]], patch_count: int, label
     """
     scores: list[Any] = []
     with progress_bar(patch_count, label, " patches") as bar:
-        while len(scores) < patch_count:
-            new_scores = measure(len(scores))
-            scores.extend(new_scores)
-            bar.update(len(new_scores))
+        earlier_bar = _open_bar.set(bar)
+        try:
+            while len(scores) < patch_count:
+                new_scores = measure(len(scores))
+                scores.extend(new_scores)
+                bar.update(len(new_scores))
+        finally:
+            _open_bar.reset(earlier_bar)
     return scores
+
+
+def wait_for(result: Any) -> Any:
+    """Returns the result of a compiled call once it is ready, and keeps the bar's clock running.
+
+    Otherwise JAX would queue all the calls of a sweep at once, and could not be interrupted.
+    """
+    jax.block_until_ready(result)
+    bar = _open_bar.get()
+    if bar is not None:
+        bar.update(0)
+    return result
 
 
 def as_score_array(scores: Sequence[Any]) -> Any:
@@ -50,7 +69,7 @@ def as_score_array(scores: Sequence[Any]) -> Any:
 @contextlib.contextmanager
 def progress_bar(total: int | None, label: str, unit: str) -> Iterator[tqdm]:
     """Opens a bar that appears after a while, and that leaves nothing behind when it is closed."""
-    options = {"total": total, "desc": label, "unit": unit, "miniters": 1}
+    options = {"total": total, "desc": label, "unit": unit, "miniters": 0, "smoothing": 0}
     options |= {"delay": SECONDS_BEFORE_A_BAR, "leave": False}
     shell = current_shell()
     if not is_in_a_kernel(shell):

@@ -16,6 +16,7 @@ from jaxtutor.surgery.metric import LogitsAt, Metric, apply_metric, padding_mask
 from jaxtutor.surgery.sweeping.block_calls import Answers, Lanes, answering
 from jaxtutor.surgery.sweeping.block_runner import BlockRunner
 from jaxtutor.surgery.sweeping.plain_transformer import is_on_one_device, plain_transformer_in
+from jaxtutor.surgery.sweeping.progress import wait_for
 from jaxtutor.surgery.sweeping.switched_patch import (
     SweptSite,
     SwitchedPatch,
@@ -68,8 +69,7 @@ class WholeModelSweep:
 
     def measure(self, index: int) -> list[Any]:
         """Returns the metric with one patch, in a list."""
-        # JAX would queue all the calls at once, and could then not be interrupted.
-        return [jax.block_until_ready(self._compiled(np.int32(index)))]
+        return [wait_for(self._compiled(np.int32(index)))]
 
     def measure_unpatched(self) -> Any:
         """Returns the metric with no patch."""

@@ -42,6 +42,12 @@ def test_a_long_sweep_has_a_bar_in_a_terminal_but_not_in_a_file(impatient, monke
     assert written_to(io.StringIO(), monkeypatch) == ""
 
 
+def test_the_bar_appears_while_the_first_patches_still_run(impatient, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    progress.measure_all(lambda index: progress.wait_for(slowly(index)), 2, "jt.sweep")
+    assert "0/2" in terminal.getvalue()
+
+
 @pytest.mark.parametrize("is_watched", [True, False])
 def test_a_notebook_keeps_no_bar_even_after_an_interrupt(is_watched, impatient, monkeypatch):
     request = {"content": {"allow_stdin": is_watched}}

@@ -1,5 +1,7 @@
 """A sweep gives what a plain loop over `jt.patch` gives, whichever way it takes."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor import nn
+from jaxtutor.io.config_options import exact_gelu
 from jaxtutor.surgery.sweeping import block_runner, plain_transformer
 from jaxtutor.surgery.sweeping.plain_transformer import plain_transformer_in
 from tests.support import close
@@ -128,6 +131,15 @@ def test_any_other_model_takes_the_general_way(model, name, blockwise_runs):
     tokens, _ = prompts(seed=0)
     assert plain_transformer_in(model, tokens, 1) is model
     assert plain_transformer_in(cases.NOT_PLAIN[name](model), tokens, 1) is None
+
+
+@pytest.mark.parametrize("activation", [jax.nn.silu, exact_gelu])
+def test_the_options_of_pretrained_families_take_the_fast_way(modern, activation, blockwise_runs):
+    options = {"experts": 4, "dense_layers": (0,), "rope_yarn": nn.YaRN(4), "rope_stretch": 2.0}
+    config = dataclasses.replace(modern.config, activation=activation, **options)
+    shapes = jax.eval_shape(lambda: jt.Transformer.init(config, jax.random.key(0)))
+    family = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    assert plain_transformer_in(family, prompts(0)[0], 1) is family
 
 
 def test_a_replaced_call_takes_the_general_way(model, blockwise_runs, monkeypatch):
