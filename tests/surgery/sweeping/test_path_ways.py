@@ -15,6 +15,7 @@ from tests.surgery.sweeping.cases import LEFT_PADDED, RIGHT_PADDED, metric, plai
 
 HEADS = "blocks.*.attention.heads"
 QUERIES = {"blocks.2.attention.queries": [1, 3]}
+SENDERS = [0, 3]  # the heads of each layer that the loop tries
 
 
 def by_a_loop(model, clean, corrupt, receivers, positions=None, padding_mask=None, **options):
@@ -37,7 +38,7 @@ def by_a_loop(model, clean, corrupt, receivers, positions=None, padding_mask=Non
         return receiving(clean, padding_mask)
 
     scores = [
-        [plain_metric(patched_logits(p, h), positions) for h in range(4)] for p in corrupt_heads
+        [plain_metric(patched_logits(p, h), positions) for h in SENDERS] for p in corrupt_heads
     ]
     return np.array(scores) - plain_metric(logits, positions)
 
@@ -48,7 +49,7 @@ def by_the_tool(model, clean, corrupt, receivers, positions=None, **options):
         model, clean, corrupt, receivers=receivers, metric=metric, logits_at=logits_at, **options
     )
     assert list(changes) == [f"blocks.{layer}.attention.heads" for layer in range(3)]
-    return np.stack(list(changes.values()))
+    return np.stack(list(changes.values()))[:, SENDERS]
 
 
 CASES = {

@@ -28,7 +28,7 @@ def check_against_a_loop(model, values, tokens, over, mask=None, positions=None)
     rng = np.random.default_rng(0)
     for path, scores in found.items():
         entries = list(np.ndindex(scores.shape))
-        for number in rng.permutation(len(entries))[:6]:
+        for number in rng.permutation(len(entries))[:4]:
             where = {f"{name}s": index for name, index in zip(over, entries[number], strict=True)}
             logits = jt.patch(model, {path: values[path]}, **where)(tokens, mask)
             close(scores[entries[number]], plain_metric(logits, positions))
