@@ -69,7 +69,7 @@ def as_score_array(scores: Sequence[Any]) -> Any:
 @contextlib.contextmanager
 def progress_bar(total: int | None, label: str, unit: str) -> Iterator[tqdm]:
     """Opens a bar that appears after a while, and that leaves nothing behind when it is closed."""
-    options: dict[str, Any] = {"total": total, "desc": label, "unit": unit, "miniters": 0, "smoothing": 0}
+    options: dict[str, Any] = {"total": total, "desc": label, "unit": unit}
     options |= {"delay": SECONDS_BEFORE_A_BAR, "leave": False, "miniters": 0, "smoothing": 0}
     shell = current_shell()
     if not is_in_a_kernel(shell):
