@@ -20,12 +20,12 @@ NAME, NEW = "openai-community/gpt2", 64
 PROMPT = "The history of the city begins in the year when the first bridge was built over"
 
 
-def timed(pieces: Callable[[], Iterable[str]]) -> tuple[str, list[float]]:
+def timed(write: Callable[[], Iterable[str]]) -> tuple[str, list[float]]:
     """Returns a text, and the seconds at which each piece of it came and at which it ended."""
     text = ""
     times = []
     start = time.perf_counter()
-    for piece in pieces():
+    for piece in write():
         text += piece
         times.append(time.perf_counter() - start)
     return text, [*times, time.perf_counter() - start]
@@ -48,9 +48,9 @@ def report(rounds: int, quantize: bool) -> None:
     }
     cold = {}
     texts = set()
-    for name, pieces in sides.items():
+    for name, write in sides.items():
         jax.clear_caches()
-        text, times = timed(pieces)
+        text, times = timed(write)
         cold[name] = times[-1]
         texts.add(text)
     if len(texts) > 1:
@@ -58,8 +58,8 @@ def report(rounds: int, quantize: bool) -> None:
 
     runs: dict[str, list[list[float]]] = {name: [] for name in sides}
     for _ in range(rounds):
-        for name, pieces in sides.items():
-            runs[name].append(timed(pieces)[1])
+        for name, write in sides.items():
+            runs[name].append(timed(write)[1])
 
     rates = {name: NEW / statistics.median(times[-1] for times in runs[name]) for name in sides}
     print("| side | cold, s | warm, tokens/s | ratio | first text, s | longest pause, s |")
