@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxtutor import nn
 from jaxtutor.effects import Ask, Handler
+from jaxtutor.effects.ask import OptionalAsk
 from jaxtutor.effects.random import as_key
 from jaxtutor.nn.causal_mask import remember_as_causal
 from jaxtutor.transformer.block import INITIAL_STD, Block, ParallelBlock, new_norm
@@ -32,7 +33,7 @@ class Transformer(Handler):
     - "slots" is the index of each token in the text, counting the padding.
     - "positions" is the index of each token in the text, not counting the padding.
     - "mask" says which tokens each token may attend to.
-    - "padding_mask" says which tokens are real. It is None if the call was given none.
+    - "padding_mask" says which tokens are real, or is None. Only the layers of `nn` get this one.
 
     Attributes:
         embedding: The table of token vectors, `[vocab, width]`. It is stored here so that `embed`
@@ -163,7 +164,9 @@ class Transformer(Handler):
 
         Any other Ask is left to a handler around the model.
         """
-        return request.name in ("embedding", "slots", "positions", "mask", "padding_mask")
+        if request.name == "padding_mask":  # a plain Ask of that name is the user's own
+            return isinstance(request, OptionalAsk)
+        return request.name in ("embedding", "slots", "positions", "mask")
 
     def axes(self) -> Mapping[str, tuple[str, ...]]:
         """Returns the names of the axes of the embedding and of the logits."""

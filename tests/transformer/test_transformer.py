@@ -144,3 +144,15 @@ def test_a_subclass_runs_its_own_code_once_on_a_mesh_with_explicit_axes(model):
     with jax.set_mesh(mesh):
         jax.eval_shape(lambda model: model(TOKENS), counted)
     assert len(calls) == 1
+
+
+def test_a_users_own_ask_for_a_padding_mask_is_left_to_the_users_handler(model):
+    class Scale(nn.Layer):
+        factor: fx.Ask
+
+        def __call__(self, x):
+            return self.factor() * x
+
+    scaled = jt.select(model, "unembed").insert_after(Scale(fx.Ask("padding_mask")))
+    provided = fx.Provide(scaled, {"padding_mask": 2.0})
+    np.testing.assert_allclose(provided([3, 1, 4]), 2 * model([3, 1, 4]), rtol=1e-6)

@@ -70,16 +70,24 @@ def patching_code(plan: PatchingPlan, version: ModelVersion, tokenizer: Any) -> 
     where = patterns if len(plan.where) == 1 else f"[{patterns}]"
     labels = [literal(token_label(tokenizer, token)) for token in (plan.token, plan.rival)]
     comment = "" if tokenizer is None else f"  # {' minus '.join(labels)}"
+    options = f'metric=logit_difference, over="{plan.over}"'
+    if plan.tuple_depth:
+        metric_start = [
+            "def logit_difference(output):",
+            f"    logits = output{'[0]' * plan.tuple_depth}[-1]",
+        ]
+    else:
+        metric_start = ["def logit_difference(logits):"]
+        options += ", logits_at=-1"
     body = [
         *_assignment("tokens", plan.prompt, tokenizer),
         *_assignment("other", plan.other, tokenizer),
         "",
-        "def logit_difference(output):",
-        f"    logits = output{'[0]' * plan.tuple_depth}[-1]",
+        *metric_start,
         f"    return logits[{plan.token}] - logits[{plan.rival}]{comment}",
         "",
         f"_, acts = jt.capture(model, {where})(other)",
-        f'return jt.sweep(model, acts, tokens, metric=logit_difference, over="{plan.over}")',
+        f"return jt.sweep(model, acts, tokens, {options})",
     ]
     call = _FunctionCall(name, [version], tokenizer)
     shown = "effects" if tokenizer is None else f"effects, tokenizer={call.tokenizer_name}"
