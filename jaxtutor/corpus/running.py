@@ -16,12 +16,11 @@ from jaxtutor.data.tokenizers import same_vocabulary
 from jaxtutor.effects import Ask
 from jaxtutor.generation.length_sensitive import may_be_sensitive, sensitive_layers
 from jaxtutor.nn.inference import without_unseeded_dropout
-from jaxtutor.nn.stack import stacks_above, unstacked
+from jaxtutor.nn.stack import stack_axis_names, stacks_above, unstacked
 from jaxtutor.surgery.activation_edit import ActivationEdit
 from jaxtutor.surgery.axes import axes_at
 from jaxtutor.surgery.capture import capture_sites
 from jaxtutor.surgery.heads.plain_steps import child_of
-from jaxtutor.surgery.results.origin import LAYER
 from jaxtutor.surgery.sites import sites_at
 from jaxtutor.surgery.sweeping.progress import progress_bar
 from jaxtutor.tracing.compiling import Retraced, runs_only_our_code
@@ -106,7 +105,7 @@ class CorpusRun:
 
     def feature_axes(self, site: Place) -> tuple[str, ...]:
         """Returns the names of the axes of one token's activation at a site."""
-        return (LAYER,) * len(stacks_above(site)) + axes_at(site)[1:]
+        return stack_axis_names(site) + axes_at(site)[1:]
 
     def batches(self) -> Iterator[WindowBatch]:
         """Yields the batches in the order of the corpus, and shows a progress bar if it is slow."""

@@ -52,7 +52,8 @@ class Corpus:
     def row_length(self) -> int | None:
         """The length of the rows, if the corpus is one array of several texts."""
         tokens = self._source[0] if _is_padded_batch(self._source) else self._source
-        return tokens.shape[-1] if is_array(tokens) and tokens.ndim == 2 else None
+        shape: tuple[int, ...] = getattr(tokens, "shape", ())
+        return shape[1] if len(shape) == 2 else None
 
     @property
     def token_count(self) -> int | None:
@@ -94,7 +95,7 @@ class Corpus:
             yield np.array(encode_prompt(self._tokenizer, item) if item else [], np.int64)
         elif _is_padded_batch(item):
             tokens, padding_mask = item
-            for row, is_real in zip(_as_ids(tokens), np.asarray(padding_mask), strict=True):
+            for row, is_real in zip(_as_ids(tokens), np.asarray(padding_mask, bool), strict=True):
                 yield row[is_real]
         else:
             ids = _as_ids(item)
@@ -145,11 +146,18 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_padded_batch(item: Any) -> bool:
-    """Returns whether an item is the pair of tokens and padding mask that `jt.pad` returns."""
-    if not isinstance(item, tuple) or len(item) != 2 or not all(map(is_array, item)):
+    """Returns whether an item is a pair of tokens and their padding mask, as `jt.pad` returns."""
+    if not isinstance(item, tuple) or len(item) != 2:
         return False
-    tokens, padding_mask = item
-    return padding_mask.dtype == bool and tokens.ndim == 2 and tokens.shape == padding_mask.shape
+    token_shape, mask_shape = (getattr(array, "shape", ()) for array in item)
+    if len(token_shape) != 2 or token_shape != mask_shape:
+        return False
+    tokens = _as_ids(item[0])
+    padding_mask = np.asarray(item[1])
+    if padding_mask.dtype == bool:
+        return True
+    # Other libraries' masks are 0 and 1. If the first array is too, these are two batches of ids.
+    return bool(np.isin(padding_mask, (0, 1)).all() and (tokens > 1).any())
 
 
 def _as_ids(item: Any) -> np.ndarray:

@@ -79,6 +79,7 @@ def test_every_form_of_corpus_gives_its_own_tokens(model):
         (jnp.array([[3, 1], [4, 1]]), [[3, 1], [4, 1]]),
         ((np.array([[3], [1]]) for _ in range(2)), [[3], [1], [3], [1]]),
         (jt.pad([[3], [1, 4]]), [[3], [1, 4]]),
+        ((np.array([[3, 0], [1, 4]]), np.array([[1, 0], [1, 1]])), [[3], [1, 4]]),
         ("abra", [encode("abra")]),
         (["cad", "dab"], [encode("cad"), encode("dab")]),
         (data, [data.train.tolist(), data.validation.tolist()]),
