@@ -4,7 +4,7 @@ These functions also accept the tokenizers of the `transformers` and `tokenizers
 """
 
 import inspect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,20 @@ from jaxtutor.data.tokenizers import Tokenizer, library_tokenizer
 
 def special_ids(tokenizer: Tokenizer) -> set[int]:
     """Returns the ids of the special tokens, such as "<s>" and "<pad>", which are not text."""
+    return {token for token, details in _added_tokens(tokenizer).items() if details.special}
+
+
+def marker_ids(tokenizer: Tokenizer) -> set[int]:
+    """Returns the ids of the added tokens, special or not, apart from those of white space."""
+    return {token for token, details in _added_tokens(tokenizer).items() if details.content.strip()}
+
+
+def _added_tokens(tokenizer: Tokenizer) -> dict[int, Any]:
     backend = library_tokenizer(tokenizer)
     if hasattr(backend, "get_added_tokens_decoder"):  # the tokenizers library
-        added = backend.get_added_tokens_decoder()
-    else:  # transformers, or a tokenizer with no special tokens
-        added = getattr(backend, "added_tokens_decoder", {})
-    return {token for token, details in added.items() if details.special}
+        return dict(backend.get_added_tokens_decoder())
+    # This is transformers, or a tokenizer with no special tokens.
+    return getattr(backend, "added_tokens_decoder", {})
 
 
 def only_unused_special_ids_from(first: int, tokenizer: Tokenizer, texts: list[np.ndarray]) -> bool:

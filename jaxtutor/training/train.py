@@ -24,6 +24,7 @@ from jaxtutor.training.checkpoints.storage import CheckpointFolder
 from jaxtutor.training.display.open_display import open_display
 from jaxtutor.training.display.samples import SampleWriter
 from jaxtutor.training.display.status import TrainingStatus
+from jaxtutor.training.end_tokens import with_end_tokens_of
 from jaxtutor.training.evaluation import Evaluator, Validator
 from jaxtutor.training.loop import OnStep, Run, TrainingLoop
 from jaxtutor.training.loss_checks.check_loss import check_loss
@@ -123,6 +124,7 @@ def train(
 
     with no_mesh(), contextlib.ExitStack() as held_until_the_end:
         # 1. Find the model's arrays, and the batches to train on.
+        model = with_end_tokens_of(data, model)
         batch_maker = BatchMaker(model, loss, batch, context)
         arrays = ModelArrays(model)
         batches = batch_maker.for_training(data, seed)

@@ -15,6 +15,8 @@ _KEYS_OF_PAIRS = (
     ("question", "answer"),
     ("instruction", "output"),
 )
+# Beside a pair, these hold text that its reply depends on. No layout says where that text goes.
+_KEYS_OF_BACKGROUND = ("context", "passage", "instruction", "system_prompt")
 _USUAL_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 
 
@@ -70,6 +72,11 @@ def _messages_of_pair(fields: dict[str, Any], prompt_key: str, reply_key: str) -
     """Returns the messages of a prompt and its reply. Each is a text or a list of messages."""
     if len(fields.get("history", [])):
         raise ValueError('Earlier turns can\'t be given as "history". Put them in "messages".')
+    if isinstance(fields.get("label"), bool | np.bool_) and not fields["label"]:
+        raise ValueError(
+            f'A "label" of false marks the "{reply_key}" as a bad one, and training would teach '
+            "it. Leave out such records."
+        )
     prompt = fields[prompt_key]
     if isinstance(prompt, str):
         if fields.get("input"):  # in Alpaca's layout, this is what the instruction is about
@@ -83,7 +90,26 @@ def _messages_of_pair(fields: dict[str, Any], prompt_key: str, reply_key: str) -
         message | {"weight": 0} if isinstance(message, dict) else message
         for message in _usual_messages(prompt, f'"{prompt_key}"')
     ]
+    _check_no_background_is_lost(fields, prompt_key, unscored)
     return unscored + _usual_messages(reply, f'"{reply_key}"')
+
+
+def _check_no_background_is_lost(
+    fields: dict[str, Any], prompt_key: str, prompt: list[Any]
+) -> None:
+    """Raises an error if a record has a text for the model to read, and its prompt lacks it."""
+    contents = [message.get("content") for message in prompt if isinstance(message, dict)]
+    read_texts = [text for text in (*contents, fields.get("system")) if isinstance(text, str)]
+    for key in _KEYS_OF_BACKGROUND:
+        if key == prompt_key or key not in fields:
+            continue
+        parts = fields[key] if isinstance(fields[key], list) else [fields[key]]
+        for part in parts:
+            if isinstance(part, str) and not any(part.strip() in text for text in read_texts):
+                raise ValueError(
+                    f'The model would learn the reply without reading "{key}". Put that text in '
+                    f'"{prompt_key}" or in "system", or remove the key.'
+                )
 
 
 def _usual_messages(messages: object, name: str) -> list[Any]:

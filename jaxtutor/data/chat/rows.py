@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxtutor.data.special_tokens import marker_ids
+from jaxtutor.data.tokenizers import Tokenizer
 from jaxtutor.data.windows import TextBatch, spread_indices
 
 _NARROWEST_BATCH = 32  # targets
@@ -48,6 +50,12 @@ class ChatRows:
         index = self.lengths.argmin()
         row = slice(self.starts[index], self.starts[index] + self.lengths[index])
         return self.ids[row][: self.scored[row].argmax()].tolist()
+
+    def end_of_turn_tokens(self, tokenizer: Tokenizer) -> list[int]:
+        """Returns the ids that end the replies. Ordinary text, such as a newline, is left out."""
+        is_next_scored = np.append(self.scored[1:], False)
+        last_ids = np.unique(self.ids[self.scored & ~is_next_scored]).tolist()
+        return sorted(marker_ids(tokenizer).intersection(last_ids))
 
     def batch(self, indices: np.ndarray, widest: int) -> TextBatch:
         """Returns a batch of some sequences. An index past the last one gives a row of padding.

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
+from jaxtutor import effects as fx
 from jaxtutor.data.chat import sandbox
 from jaxtutor.training.display.samples import SampleWriter
+from jaxtutor.training.end_tokens import with_end_tokens_of
 from tests.data.chat.support import CHATML, LLAMA, tokenizer_with, turns
 from tests.support import close
 
@@ -229,3 +231,45 @@ def test_a_model_may_lack_special_tokens_that_the_data_never_uses():
     close(jt.evaluate(small_model(), data), plain_loss(small_model(), [("b", "x")]), atol=1e-5)
     with pytest.raises(ValueError, match="vocabulary"):
         jt.evaluate(small_model(), jt.TextData.from_text("a <image> " * 9, tokenizer), context=4)
+
+
+def test_a_base_model_stops_at_the_end_of_the_turn_that_it_was_taught():
+    end_of_text, end_of_turn = TOKENIZER.encode("</s><|im_end|>")
+    base = jt.select(small_model(), "config.end_tokens").set((end_of_text,))
+    data = jt.TextData.from_chats([turns("Hi", "Hello cat")], TOKENIZER)
+    options = {"steps": 60, "batch": 1, "learning_rate": 0.05, "show": False}
+    tuned = jt.train(base, data, checkpoint_dir="run", **options).model
+    reply = jt.generate(tuned, TOKENIZER.chat(turns("Hi")), 12, temperature=0)
+    assert TOKENIZER.decode(reply) == "Hello cat<|im_end|>"
+    assert tuned.config.end_tokens == (end_of_text, end_of_turn)
+    assert not jt.diff(tuned, jt.train(base, data, checkpoint_dir="run", **options).model)
+
+
+@pytest.mark.parametrize(
+    "ending, end_tokens", [("<end>\n", "<end>"), ("</think>", "</think>"), ("\n\n", "")]
+)
+def test_only_a_whole_token_of_the_template_ends_a_turn(ending, end_tokens):
+    template = "{% for message in messages %}> {{ message.content + ENDING }}{% endfor %}"
+    tokenizer = tokenizer_with(template.replace("ENDING", repr(ending)))
+    data = jt.TextData.from_chats([turns("Hi", "cat", "Bye", "dog")], tokenizer)
+    adapted = jt.lora(small_model(), "blocks.*.mlp", key=jax.random.key(0))
+    model = with_end_tokens_of(data, fx.Seed(adapted, jax.random.key(1)))
+    assert TOKENIZER.decode(model.body.config.end_tokens) == end_tokens
+
+
+@pytest.mark.parametrize(
+    "more, message",
+    [
+        ({"context": "Ann has a cat."}, 'without reading "context"'),
+        ({"context": ["Who", "Ann has a cat."]}, 'without reading "context"'),
+        ({"system_prompt": "Be short."}, 'without reading "system_prompt"'),
+        ({"label": False}, "marks the .* as a bad one"),
+    ],
+)
+def test_a_key_that_changes_what_a_pair_means_is_not_ignored(more, message):
+    pair = {"question": "Who has a cat?", "answer": "Ann"}
+    with pytest.raises(ValueError, match=message):
+        jt.TextData.from_chats([pair | more], TOKENIZER)
+    harmless = {"context": "a cat", "passage": "", "label": True, "source": "a book"}
+    data = jt.TextData.from_chats([pair | harmless], TOKENIZER)
+    assert data.train.tolist() == ids_of([pair.values()])
