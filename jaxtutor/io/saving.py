@@ -6,6 +6,7 @@ that records.py describes.
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ from jaxtutor.tree.interop.saving import is_linen_module
 from jaxtutor.tree.walk import Place, type_name
 
 _HEADER_KEY = "jaxtutor"
+_PRETRAINED_CONFIGS = ("config.json", "adapter_config.json")
+_PRETRAINED_WEIGHTS = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)")
 
 
 def save(
@@ -55,6 +58,7 @@ def save(
     """
     if isinstance(model, str | os.PathLike) or not isinstance(path, str | os.PathLike):
         raise TypeError("The path comes second: jt.save(model, path, tokenizer).")
+    _check_is_not_pretrained(Path(path).expanduser())
     path = Path(path).expanduser().resolve()
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file, such as model.safetensors.")
@@ -107,6 +111,26 @@ def load(path: str | os.PathLike[str], *, functions: FunctionsByName | None = No
         raise ValueError(f"Can't load {path}: {error}") from None
     except (safetensors.SafetensorError, ValueError, LookupError, TypeError) as error:
         raise ValueError(f"{path} is damaged, cut short or not a saved model: {error}") from error
+
+
+def was_written_by_save(path: Path) -> bool:
+    """Returns whether a file exists, and `save` wrote it."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return _HEADER_KEY in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
+def _check_is_not_pretrained(path: Path) -> None:
+    """Raises an error if a file holds the weights of a model or an adapter for transformers."""
+    has_config = any((path.parent / name).is_file() for name in _PRETRAINED_CONFIGS)
+    is_weights = _PRETRAINED_WEIGHTS.fullmatch(path.name) and path.is_file()
+    if has_config and is_weights and not was_written_by_save(path):
+        raise FileExistsError(
+            f"{path} holds the weights of the pretrained model in its folder, and transformers "
+            "can't read what jt.save writes. Name another file, or use jt.save_pretrained."
+        )
 
 
 def _make_header(records: list[Record]) -> dict[str, str]:

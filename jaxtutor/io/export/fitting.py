@@ -20,6 +20,7 @@ from jaxtutor.io.families import FAMILIES, read_config
 from jaxtutor.system.plurals import counted
 from jaxtutor.transformer.config import TransformerConfig
 from jaxtutor.transformer.model import Transformer
+from jaxtutor.tree.quantized import QuantizedArray
 from jaxtutor.tree.walk import Place
 
 _NOT_ABOUT_LOGITS = ("context", "dropout", "end_tokens")
@@ -71,6 +72,8 @@ def fit_to_family(model: PlainModel, ruled_out: Mapping[str, str]) -> FittedMode
     if found:
         lines.append(f"A {options['model_type']} model can't hold these parts:")
         lines += _difference_lines(found, model)
+    if any(isinstance(place.node, QuantizedArray) for place in Place(model.transformer).walk()):
+        lines.append("jt.dequantize(model) turns the quantized weights into plain arrays.")
     raise ValueError("\n".join([*lines, "jt.save keeps any model, with all of its edits."]))
 
 

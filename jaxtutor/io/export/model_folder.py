@@ -9,8 +9,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-import safetensors
-
+from jaxtutor.io.saving import was_written_by_save
 from jaxtutor.system.files import retry_while_locked
 
 # transformers and PEFT read these. One that is left from an earlier save could change what loads.
@@ -35,12 +34,22 @@ def check_can_replace(folder: Path, *, has_tokenizer: bool) -> None:
     """Raises an error if saving to a folder would overwrite or orphan something else."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Name a folder, or use jt.save for one file.")
+    if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
+        raise FileExistsError(
+            f"{folder} is in the Hugging Face hub's cache. Every program that loads the original "
+            "by its name would get this model instead. Choose another folder."
+        )
     config_path = folder / "config.json"
+    if "vision_config" in _json_object_or_empty(config_path):
+        raise FileExistsError(
+            f"The model in {folder} has an image encoder, which jaxtutor does not write, and "
+            "which would be lost. Choose another folder."
+        )
     if config_path.exists() and "model_type" not in _json_object_or_empty(config_path):
         raise FileExistsError(
             f"{config_path} is not a model's config, and would be lost. Choose another folder."
         )
-    if _was_written_by_jt_save(folder / "model.safetensors"):
+    if was_written_by_save(folder / "model.safetensors"):
         raise FileExistsError(
             f"{folder / 'model.safetensors'} is from jt.save, and would be lost. Choose another "
             "folder."
@@ -128,11 +137,3 @@ def _json_object_or_empty(path: Path) -> dict[str, object]:
     except (OSError, ValueError):
         return {}
     return content if isinstance(content, dict) else {}
-
-
-def _was_written_by_jt_save(path: Path) -> bool:
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            return "jaxtutor" in (file.metadata() or {})
-    except (OSError, safetensors.SafetensorError):
-        return False

@@ -20,6 +20,7 @@ from tests.support import close
 pytestmark = pytest.mark.filterwarnings("ignore:.*no tokenizer.json")
 
 LETTERS = CharTokenizer("abc")
+WITH_IMAGES = '{"model_type": "gemma3", "text_config": {}, "vision_config": {}}'
 
 
 class Doubled(nn.Wrapper):
@@ -198,6 +199,7 @@ def test_a_failure_leaves_the_folder_as_it_was(monkeypatch, failing_move):
     [
         (lambda: Path("config.json").write_text('{"mine": 1}'), "not a model's config"),
         (lambda: jt.save({"w": 1}, "model.safetensors"), "is from jt.save"),
+        (lambda: Path("config.json").write_text(WITH_IMAGES), "has an image encoder"),
         (lambda: Path("tokenizer.json").write_text("{}"), "holds a tokenizer"),
     ],
 )
@@ -207,6 +209,35 @@ def test_a_file_that_would_be_lost_or_would_mislead_stops_the_save(fill, message
     with pytest.raises(FileExistsError, match=message):
         jt.save_pretrained(tiny("gpt2"), ".")
     assert files_in(".") == before
+
+
+def test_a_snapshot_in_the_hubs_cache_is_not_replaced():
+    jt.save_pretrained(tiny("gpt2"), "original")
+    snapshot = Path("hub/models--someone--tiny/snapshots", "a" * 40)
+    snapshot.parent.mkdir(parents=True)
+    Path("original").rename(snapshot)
+    before = files_in("hub")
+    with pytest.raises(FileExistsError, match="hub's cache"):
+        jt.save_pretrained(tiny("llama"), snapshot)
+    assert files_in("hub") == before
+
+
+def test_jt_save_does_not_replace_the_weights_of_a_pretrained_model():
+    jt.save_pretrained(tiny("gpt2"), "out")
+    before = files_in("out")
+    with pytest.raises(FileExistsError, match="weights of the pretrained model"):
+        jt.save({"w": 1}, "out/model.safetensors")
+    assert files_in("out") == before
+
+    Path("out/model.safetensors").unlink()  # a file of its own may lie beside any config.json
+    for value in (1, 2):
+        jt.save({"w": value}, "out/model.safetensors")
+    assert jt.load("out/model.safetensors") == {"w": 2}
+
+
+def test_a_quantized_model_is_told_to_dequantize():
+    with pytest.raises(ValueError, match=r"jt\.dequantize"):
+        jt.save_pretrained(jt.quantize(tiny("gpt2"), "blocks.0.mlp", tolerance=None), "out")
 
 
 def test_a_wrong_argument_is_named():
