@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from jaxtutor import nn
-from jaxtutor.effects import Ask, Collect, Emit, Handler, Request
+from jaxtutor.effects import Ask, Collect, Emit, Handler, Random, Request
 from jaxtutor.effects.active_handler import active_handlers
 from jaxtutor.effects.handlers import served_by
 from jaxtutor.effects.standalone import with_effects_handled
@@ -23,6 +23,7 @@ from jaxtutor.surgery.repeated_capture import replayed_call
 from jaxtutor.surgery.sites import is_input, sites_at
 from jaxtutor.tracing.compiling import runs_only_our_code
 from jaxtutor.tracing.jax_internals.jaxprs import NEEDS_VALUES, is_eager
+from jaxtutor.transformer.model import find_transformer
 from jaxtutor.tree.by_path import ByPath, InputPath, OutputPath
 from jaxtutor.tree.errors import locating_errors_in
 from jaxtutor.tree.registry import is_ours
@@ -56,7 +57,8 @@ def capture(
     >>> acts["blocks.0.attention.pattern"].shape  # head, query, key
     (4, 3, 3)
     """
-    model = without_unseeded_dropout(model)
+    if _may_hold(model, Random):
+        model = without_unseeded_dropout(model)
     model = with_own_variables(model)  # later changes to an NNX model must not reach the result
     sites = sites_at(model, where, inputs=inputs)
     return capture_sites(model, sites)
@@ -208,8 +210,20 @@ def unused_channel(model: Any) -> str:
     A Collect gathers only the Emits on its own channel. So new taps on this channel stay apart
     from the model's own Emits, and from the taps of an earlier capture.
     """
-    captures = [place for place in Place(model).walk() if isinstance(place.node, Capture)]
+    places = Place(model).walk() if _may_hold(model, Capture) else ()
+    captures = [place for place in places if isinstance(place.node, Capture)]
     return f"capture {len(captures)}"
+
+
+def _may_hold(model: Any, node_class: type) -> bool:
+    """Returns False if a Transformer surely has no such node. It is much faster than a walk."""
+    if find_transformer(model) is None or not runs_only_our_code(model):
+        return True
+
+    def is_wanted(node: Any) -> bool:
+        return issubclass(type(node), node_class)
+
+    return any(is_wanted(leaf) for leaf in jax.tree.leaves(model, is_leaf=is_wanted))
 
 
 def log_by_label(handler: Handler, log: dict[str, list[Any]]) -> ByPath:
