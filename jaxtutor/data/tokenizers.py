@@ -161,6 +161,8 @@ class PretrainedTokenizer:
         chat_template: The Jinja text that says how the model's conversations are written, or None.
         special_tokens: The spelling of each named special token, as in `{"eos_token": "</s>"}`.
         other_chat_templates: Any further templates, by name. "tool_use" is used with `tools`.
+        padding_side: Where transformers pads a batch, "left" or "right". It is only kept for
+            `jt.save_pretrained`.
 
     >>> tokenizer = jt.TextData.from_text("the cat sat " * 50, "bpe", vocab_size=300).tokenizer
     >>> [tokenizer.decode(token) for token in tokenizer.encode(" the cat")]
@@ -171,6 +173,7 @@ class PretrainedTokenizer:
     chat_template: str | None = None
     special_tokens: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
     other_chat_templates: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
+    padding_side: str = "right"
 
     @property
     def vocab_size(self) -> int:

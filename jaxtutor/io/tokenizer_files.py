@@ -6,6 +6,7 @@ them disagree, the one that transformers prefers is used.
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from jaxtutor.io.hub import PretrainedFiles
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _END_OF_TEXT = "<|endoftext|>"
+_CLASSES_THAT_PAD_LEFT = ("LlamaTokenizer", "GemmaTokenizer")
+_PADDING_DIRECTION = re.compile(rb'"direction":\s*"(Left|Right)",\s*"pad_to_multiple_of"')
 
 # The tokens that each class of transformers has where the files name none.
 _DEFAULT_TOKENS = {
@@ -51,6 +54,7 @@ def read_tokenizer(path: Path, files: PretrainedFiles) -> PretrainedTokenizer:
     try:
         templates = template_files or _templates_in(config)
         special_tokens = _named_tokens(config, tokenizer)
+        padding_side = _padding_side(config, tokenizer)
         tokenizer = _with_added_tokens(tokenizer, config, special_tokens)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
@@ -63,6 +67,7 @@ def read_tokenizer(path: Path, files: PretrainedFiles) -> PretrainedTokenizer:
         chat_template=templates.pop("default", None),
         special_tokens=special_tokens,
         other_chat_templates=templates,
+        padding_side=padding_side,
     )
     # A large vocabulary takes a second to parse, so the parsed one is handed on.
     vars(complete)["_backend"] = tokenizer._backend
@@ -113,12 +118,25 @@ def _templates_in(config: dict[str, Any]) -> dict[str, str]:
     return dict(templates)
 
 
+def _class_name(config: dict[str, Any]) -> str:
+    return str(config.get("tokenizer_class") or "").removesuffix("Fast")
+
+
+def _padding_side(config: dict[str, Any], tokenizer: PretrainedTokenizer) -> str:
+    """Returns the side that the config names, or else `tokenizer.json`, or else the class."""
+    if config.get("padding_side") in ("left", "right"):
+        return str(config["padding_side"])
+    # The file may be large, so it is not parsed a second time.
+    if in_file := _PADDING_DIRECTION.search(tokenizer.json):
+        return in_file[1].decode().lower()
+    return "left" if _class_name(config) in _CLASSES_THAT_PAD_LEFT else "right"
+
+
 def _named_tokens(config: dict[str, Any], tokenizer: PretrainedTokenizer) -> dict[str, str]:
     """Returns the spelling of each special token that has a name, such as "eos_token"."""
-    class_name = (config.get("tokenizer_class") or "").removesuffix("Fast")
     entries: dict[str, Any] = {
         f"{name}_token": spelling
-        for name, spelling in _DEFAULT_TOKENS.get(class_name, {}).items()
+        for name, spelling in _DEFAULT_TOKENS.get(_class_name(config), {}).items()
         if tokenizer._backend.token_to_id(spelling) is not None
     }
     entries |= {name: entry for name, entry in config.items() if name.endswith("_token")}

@@ -5,6 +5,7 @@ import pytest
 
 import jaxtutor as jt
 from jaxtutor.data.tokenizers import PretrainedTokenizer
+from jaxtutor.io.export.tokenizer_writer import tokenizer_files
 from jaxtutor.io.hub import PretrainedFiles
 from jaxtutor.io.pretrained import fetch
 from jaxtutor.io.tokenizer_files import read_tokenizer
@@ -146,3 +147,25 @@ def test_the_ids_of_a_real_chat_model_are_those_of_transformers():
     except ConnectionError:
         lacking("SmolLM2 needs the network, or a copy in the hub's cache")
     assert_same_as_transformers(SMOL)
+
+
+# The expected sides are those of `AutoTokenizer` in transformers 5.23.
+@pytest.mark.parametrize(
+    "config, side_in_json, side",
+    [
+        ({}, None, "right"),
+        ({"padding_side": "left"}, "right", "left"),
+        ({}, "left", "left"),
+        ({"tokenizer_class": "GemmaTokenizerFast"}, None, "left"),
+        ({"tokenizer_class": "LlamaTokenizer", "padding_side": "right"}, None, "right"),
+    ],
+)
+def test_the_side_on_which_transformers_pads_is_written_again(config, side_in_json, side):
+    folder = write_files({"tokenizer_config.json": config})
+    if side_in_json:
+        backend = PretrainedTokenizer(tokenizer_json())._backend
+        backend.enable_padding(direction=side_in_json)
+        backend.save(str(folder / "tokenizer.json"))
+    jt.save(tokenizer_in(folder), "tokenizer.safetensors")
+    written = tokenizer_files(jt.load("tokenizer.safetensors"), context=8)
+    assert json.loads(written["tokenizer_config.json"])["padding_side"] == side

@@ -52,6 +52,7 @@ def tokenizer_files(tokenizer: PretrainedTokenizer, context: int) -> dict[str, b
         # A family's own class would rebuild the tokenizer by its own rules. This one reads it.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": context,
+        "padding_side": tokenizer.padding_side,
         "model_input_names": ["input_ids", "attention_mask"],
         "clean_up_tokenization_spaces": False,
         **{name: named[name] for name in named if name in _STANDARD_TOKEN_NAMES},
