@@ -178,8 +178,9 @@ def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namesp
     context = options.context or None
     if context is None and not _is_chat_data(data):  # a batch of chats is only as wide as it needs
         context = min(require_transformer(model).config.context, _LONGEST_DEFAULT_WINDOW)
+    new_steps: list[int] = []
     try:
-        return jt.train(
+        result = jt.train(
             model,
             data,
             steps=options.steps,
@@ -193,6 +194,7 @@ def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namesp
             precision=options.precision,
             remat=options.remat,
             layout=options.layout,
+            on_step=lambda step, _: new_steps.append(step),
         )
     except DifferentWeightsError:
         model_name = options.start or "this model"
@@ -204,6 +206,12 @@ def _train(model: Any, data: jt.TextData, folder: Path, options: argparse.Namesp
         path = folder / "last-good.safetensors"
         jt.save(vars(error)["run"].model, path, data.tokenizer)
         sys.exit(f"jaxtutor: {error}\nThe last good model is {path}.")
+    if len(result.losses) == options.steps and not new_steps:
+        print(
+            f"The run in {folder} was finished already, so no step was taken. To train its model "
+            "further, name it with --from, and another folder with --out."
+        )
+    return result
 
 
 def _output_folder(options: argparse.Namespace) -> Path:

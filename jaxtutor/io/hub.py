@@ -49,7 +49,11 @@ class PretrainedFiles:
             return self._download(name)
         path = self._folder / name
         if not path.is_file():
-            raise FileNotFoundError(f"The folder {self._folder} has no {name}.")
+            message = f"The folder {self._folder} has no {name}."
+            weights = self._folder / "model.safetensors"
+            if name == "config.json" and weights.is_file():
+                message += f" If jt.save or `jaxtutor train` wrote {weights}, give that to jt.load."
+            raise FileNotFoundError(message)
         return path
 
     def get_optional(self, name: str) -> Path | None:

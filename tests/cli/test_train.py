@@ -31,6 +31,12 @@ def test_a_file_trains_and_the_saved_model_fine_tunes(capsys):
     loss = jt.evaluate(model, jt.TextData.from_file("pets.txt", tokenizer))
     assert "40/40" in printed.err and f"Validation loss {loss:.3f}." in printed.out and loss < 1.5
 
+    assert "no step was taken" not in printed.out
+    assert main(["train", "pets.txt", "--steps=40", "--learning-rate=0.03", "--from=pets-run"]) == 0
+    assert "no step was taken" in capsys.readouterr().out
+    with pytest.raises(FileNotFoundError, match=r"give that to jt\.load"):
+        jt.load_pretrained("pets-run")
+
     with pytest.raises(SystemExit, match="(?s)different run.*was 40, and is now 50"):
         main(["train", "pets.txt", "--steps=50", "--learning-rate=0.03", *SMALL])
     Path("cats.txt").write_text("a cat. " * 30)
