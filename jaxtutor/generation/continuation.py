@@ -16,6 +16,7 @@ from jaxtutor.generation.options import GenerationOptions
 from jaxtutor.generation.patches import (
     has_patch_counted_from_start,
     has_patch_for_each_prompt,
+    has_patch_with_batch_axis,
     with_patches_tied_to_prompt,
 )
 from jaxtutor.generation.sampler import check_for_nan
@@ -91,17 +92,19 @@ class Continuation:
 
     def needs_whole_batch(self) -> bool:
         """Returns whether the prompts must run together, because a patch was made for the batch."""
-        return has_patch_for_each_prompt(self._model)
+        return has_patch_for_each_prompt(self._model, bool(self._sensitive_layers))
 
     def is_changed_by_padding(self) -> bool:
         """Returns whether padding could change the result, as it does if a layer counts tokens."""
         return bool(self._sensitive_layers) or has_patch_counted_from_start(self._model)
 
     def accepts_prompt_shape(self) -> bool:
-        """Returns whether the user's layers seem to be written for prompts with these axes.
+        """Returns whether the edits and the user's layers seem to be for prompts with these axes.
 
         It is false if such a layer can be traced, but its axes of positions could not be found.
         """
+        if self._prompt.ndim == 1 and has_patch_with_batch_axis(self._model):
+            return False
         traceable = [layer for layer in self._sensitive_layers if layer.can_be_traced]
         return all(layer.axes is not None for layer in traceable)
 
