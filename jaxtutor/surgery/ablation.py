@@ -177,6 +177,8 @@ def _mean_over_tokens(site: Place, activation: Any, padding_mask: ArrayLike | No
     names = output_axes(site)
     if not is_array(activation) or names[0] != "seq":
         raise ValueError(f"{site.path} does not give one vector for each token, so it has no mean.")
+    if jnp.issubdtype(activation.dtype, jnp.integer):
+        raise ValueError(f"{site.path} gives integers, which their mean can't replace.")
 
     # The activation is [*layers of a Stack, *batch, seq, *features].
     stack_axis_count = len(stacks_above(site))

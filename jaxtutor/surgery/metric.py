@@ -6,6 +6,7 @@ With `logits_at`, a metric gets the logits of one position in each prompt, and n
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -36,7 +37,20 @@ def apply_metric(
     """
     if logits_at is not None:
         output = _logits_at(output, logits_at, padding_mask)
-    value = metric(output)
+    try:
+        value = metric(output)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        error.add_note(
+            "The metric is traced, as under jax.jit. Write it with jax.numpy and return an array: "
+            "it can't use NumPy's functions, float(), .item(), or `if` on the output."
+        )
+        raise
+    except IndexError as error:
+        if logits_at is not None:
+            error.add_note(
+                f"With logits_at, the metric gets {shape_text(output)}, which has no position axis."
+            )
+        raise
     if jnp.shape(value) != ():
         raise ValueError(f"The metric must return one number, but gave {shape_text(value)}.")
     return value

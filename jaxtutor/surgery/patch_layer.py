@@ -5,11 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxtutor import nn
 from jaxtutor.surgery.activation_edit import ActivationEdit, shape_mismatch
-from jaxtutor.tree.arrays import is_array
+from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.shapes import shape_text
 
@@ -83,7 +84,17 @@ def broadcast_replacement(
         output: The array to replace.
         names: The names of the output's last axes, for the error message.
     """
+    if jnp.issubdtype(output.dtype, jnp.integer) and _has_fractions(replacement):
+        problem = f"gives {shape_text(output, names)}, so its patch must hold whole numbers."
+        raise nn.ShapeError(layer, f"{problem} A mean of tokens or of experts' numbers does not.")
     try:
         return jnp.broadcast_to(jnp.asarray(replacement, output.dtype), output.shape)
     except ValueError:
         raise shape_mismatch(layer, replacement, output, names, "patch") from None
+
+
+def _has_fractions(value: Any) -> bool:
+    """Returns whether a value is known to change when it is converted to integers."""
+    if any(is_tracer(leaf) for leaf in jax.tree.leaves(value)):
+        return False
+    return bool(np.any(np.asarray(value) % 1))

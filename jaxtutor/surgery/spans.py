@@ -30,6 +30,7 @@ def as_spans(given: Any) -> Spans | None:
             "of the tokens, as in `jnp.arange(seq) == index[..., None]`."
         )
     if is_array(given):
+        _check_is_no_mask(np.asarray(given))
         given = given.tolist()
     is_collection = isinstance(given, Iterable) and not isinstance(given, str | bytes | dict)
     spans = []
@@ -39,6 +40,15 @@ def as_spans(given: Any) -> Spans | None:
             return None
         spans.append(span)
     return tuple(spans)
+
+
+def _check_is_no_mask(array: np.ndarray) -> None:
+    """Refuses a mask of integers, which would be read as the positions 0 and 1, many times over."""
+    if array.dtype != bool and array.size > 2 and np.unique(array).tolist() == [0, 1]:
+        raise TypeError(
+            "These positions are only zeros and ones, so they look like a mask. A mask must be "
+            "boolean, as in `mask.astype(bool)`. For the positions 0 and 1, write [0, 1]."
+        )
 
 
 def _as_span(entry: Any) -> Span | None:

@@ -36,3 +36,16 @@ def test_logits_at_refuses_a_list_and_an_output_that_is_not_logits():
         apply_metric(first_logits, LOGITS, [1, 0])
     with pytest.raises(TypeError, match="returns logits"):
         apply_metric(first_logits, (LOGITS, {}), -1)
+
+
+@pytest.mark.parametrize(
+    ("metric", "note"),
+    [
+        (lambda logits: logits.sum().item(), "The metric is traced"),
+        (lambda logits: np.asarray(logits).sum(), "The metric is traced"),
+        (lambda logits: logits[0, -1, 2], "has no position axis"),
+    ],
+)
+def test_an_error_in_a_metric_says_what_the_metric_gets(metric, note):
+    with pytest.raises((TypeError, IndexError), match=note):
+        jax.jit(lambda logits: apply_metric(metric, logits, -1))(LOGITS)

@@ -162,3 +162,15 @@ def test_ablation_checks_its_pairs(model):
         jt.ablate_heads(model, [(0, 4)])
     with pytest.raises(TypeError, match="pairs"):
         jt.ablate_heads(model, (0, 1))
+
+
+def test_a_mean_cannot_replace_the_numbers_of_experts():
+    config = jt.TransformerConfig(vocab=9, context=4, layers=1, heads=1, width=4, experts=4)
+    model = jt.Transformer.init(config, jax.random.key(0))
+    choice = "blocks.0.mlp.choice"
+    with pytest.raises(ValueError, match="gives integers"):
+        jt.ablate(model, choice, mean_over=[1, 2])
+    with pytest.raises(nn.ShapeError, match="must hold whole numbers"):
+        jt.patch(model, {choice: np.array([1.5, 2.0])})([1, 2])
+    _, seen = jt.capture(jt.ablate(model, choice), choice)([1, 2])
+    assert seen[choice].tolist() == [[0, 0], [0, 0]]

@@ -88,3 +88,10 @@ def test_positions_are_checked_under_jit_too():
     assert masked(jt.per_prompt([0, 2])).tolist() == [[True, False, False], [False, False, True]]
     with pytest.raises(IndexError, match="position 3"):
         masked(jt.per_prompt([0, 3]))
+
+
+def test_a_mask_of_integers_is_not_read_as_positions():
+    with pytest.raises(TypeError, match="look like a mask"):
+        position_mask(np.array([0, 0, 1, 0]), (4,))
+    assert position_mask(np.array([1, 0]), (3,)).tolist() == [True, True, False]
+    assert one_position_each(jt.per_prompt(np.array([0, 1, 1])), (3, 2)).tolist() == [0, 1, 1]

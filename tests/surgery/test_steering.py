@@ -147,6 +147,36 @@ def test_unequal_prompts_generate_what_each_does_alone(model, without_reruns):
         jt.generate(same, TOKENS, 9, slide=True)
 
 
+def test_unequal_prompts_share_a_patch_from_a_batch_of_one(model):
+    _, acts = jt.capture(model, "blocks.0")([TOKENS[:2]])
+    rows = 9 * acts["blocks.0"][:, ::-1]
+    plain = by_hand(model, "blocks.0", lambda y: y.at[:2].set(rows[0]))
+    patched = jt.patch(model, {"blocks.0": rows})
+    with pytest.warns(UserWarning, match="covers 2 positions"):
+        texts = jt.generate(patched, PROMPTS, 2, temperature=0)
+    assert texts.tolist() == [greedy(plain, prompt, 2) for prompt in PROMPTS]
+
+
+def test_a_vector_for_each_unequal_prompt_is_refused_if_something_else_counts_the_padding(model):
+    own = jt.steer(model, "blocks.0", np.stack([VECTOR, -VECTOR])[:, None])
+    for counting in [
+        jt.steer(own, "blocks.1", np.stack([VECTOR] * 4)),
+        jt.ablate(own, "blocks.1", positions=np.arange(4) == 0),
+        by_hand(own, "blocks.1", lambda y: y.at[..., 0, :].set(0)),
+    ]:
+        with pytest.raises(ValueError, match="not clear whether the edited positions count"):
+            jt.generate(counting, PROMPTS, 3)
+
+
+def test_a_row_for_each_prompt_is_not_taken_for_a_row_for_each_position(model):
+    tokens = np.array([TOKENS, TOKENS[::-1]])
+    vectors = np.stack([VECTOR, -VECTOR])
+    with pytest.raises(nn.ShapeError, match="rows could be prompts or positions"):
+        jt.steer(model, "blocks.0", vectors, positions=-1)(tokens)
+    expected = by_hand(model, "blocks.0", lambda y: y.at[:, -1].add(vectors))(tokens)
+    close(jt.steer(model, "blocks.0", vectors[:, None], positions=-1)(tokens), expected)
+
+
 def test_the_strength_has_a_gradient(model):
     def logit(edit):
         return jax.jit(jax.grad(lambda strength: edit(strength)(TOKENS)[-1, 0]))(0.5)
