@@ -89,7 +89,7 @@ def attribution_patch(
     def measure(shares: list[Array]) -> Array:
         blended = _with_blended_patches(runnable, sites, shares)
         output = with_effects_handled(blended)(*args, **kwargs)
-        value = jnp.asarray(apply_metric(metric, output, logits_at, padding_mask))
+        value = jnp.asarray(apply_metric(metric, output, logits_at, padding_mask, args))
         _check_is_float(value, "The metric gives")
         return at_least_float32(value)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxtutor.surgery.positions import PerPrompt, one_position_each, take_position
 from jaxtutor.transformer.model import find_transformer
-from jaxtutor.tree.arrays import is_array, is_tracer
+from jaxtutor.tree.arrays import is_array, is_inexact, is_tracer
 from jaxtutor.tree.shapes import shape_text
 
 Metric = Callable[[Any], Array]
@@ -24,7 +24,11 @@ LogitsAt = int | PerPrompt | None
 
 
 def apply_metric(
-    metric: Metric, output: Any, logits_at: LogitsAt = None, padding_mask: Any = None
+    metric: Metric,
+    output: Any,
+    logits_at: LogitsAt = None,
+    padding_mask: Any = None,
+    args: Sequence[Any] = (),
 ) -> Array:
     """Returns `metric(output)`, or raises a ValueError if that is not a single number.
 
@@ -34,8 +38,10 @@ def apply_metric(
         logits_at: If it is given, the output must be logits, `[..., seq, vocab]`. The metric then
             gets only those at this position, `[..., vocab]`.
         padding_mask: The mask that the model was called with. `padding_mask_in` finds it.
+        args: The arguments that the model was called with. They tell a batch from a sequence.
     """
     if logits_at is not None:
+        _check_has_positions(output, args)
         output = _logits_at(output, logits_at, padding_mask)
     try:
         value = metric(output)
@@ -89,12 +95,27 @@ def logit_positions(
     return positions
 
 
-def _logits_at(output: Any, logits_at: LogitsAt, padding_mask: Any) -> Float[Array, "*batch vocab"]:
-    if not is_array(output) or output.ndim < 2:
+def _check_has_positions(output: Any, args: Sequence[Any]) -> None:
+    if not is_array(output) or output.ndim < 2 or _has_one_row_per_example(output, args):
         raise TypeError(
             "logits_at needs a model that returns logits, [..., seq, vocab], but this one returns "
             f"{shape_text(output)}. Leave logits_at out, and pick the position in the metric."
         )
+
+
+def _has_one_row_per_example(output: Array, args: Sequence[Any]) -> bool:
+    """Returns whether an output is a classifier's `[batch, class]`, and not `[seq, vocab]`."""
+
+    def is_batch(arg: Any) -> bool:
+        if not is_array(arg):
+            return False
+        rank_of_one_sequence = 2 if is_inexact(arg.dtype) else 1  # [seq, width] or [seq]
+        return arg.ndim > rank_of_one_sequence and len(arg) == len(output)
+
+    return output.ndim == 2 and bool(args) and all(is_batch(arg) for arg in args)
+
+
+def _logits_at(output: Any, logits_at: LogitsAt, padding_mask: Any) -> Float[Array, "*batch vocab"]:
     positions = logit_positions(logits_at, output.shape[:-1], padding_mask)
     logits = take_position(output, positions, axis=-2)
     if is_tracer(padding_mask) and padding_mask.shape == output.shape[:-1]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxtutor as jt
+from jaxtutor import nn
 from jaxtutor.surgery.metric import apply_metric
 
 LOGITS = jnp.arange(24.0).reshape(2, 3, 4)
@@ -49,3 +50,14 @@ def test_logits_at_refuses_a_list_and_an_output_that_is_not_logits():
 def test_an_error_in_a_metric_says_what_the_metric_gets(metric, note):
     with pytest.raises((TypeError, IndexError), match=note):
         jax.jit(lambda logits: apply_metric(metric, logits, -1))(LOGITS)
+
+
+@pytest.mark.parametrize("tool", [jt.sweep, jt.attribution_patch])
+def test_logits_at_does_not_take_a_classifiers_batch_for_positions(tool):
+    pooling = nn.Sequential([nn.Identity(), nn.Lambda(lambda x: x.mean(axis=1))])
+    with pytest.raises(TypeError, match="returns logits"):
+        tool(pooling, {"0": 0}, LOGITS, metric=jnp.sum, logits_at=-1)
+    one_sequence = tool(
+        nn.Sequential([nn.Identity()]), {"0": 2}, LOGITS[0], metric=jnp.sum, logits_at=-1
+    )
+    assert one_sequence["0"] == 2 * 4

@@ -70,7 +70,7 @@ class WholeModelPaths:
             if receiving:
                 patched = _with_received(model, received, receiving)
                 output = with_effects_handled(patched)(clean, **kwargs)
-            return apply_metric(metric, output, logits_at, kwargs.get("padding_mask"))
+            return apply_metric(metric, output, logits_at, kwargs.get("padding_mask"), [clean])
 
         self._compiled = Retraced(measure)
 

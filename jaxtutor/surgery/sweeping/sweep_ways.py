@@ -62,7 +62,7 @@ class WholeModelSweep:
             switches = [site.switches_for(index) for site in sites]
             switched_model = with_switched_patches(model, sites, switches)
             output = with_effects_handled(switched_model)(*args, **kwargs)
-            return apply_metric(metric, output, logits_at, padding_mask)
+            return apply_metric(metric, output, logits_at, padding_mask, args)
 
         # Unlike `jax.jit`, this does not compile the weights into the code.
         self._compiled = Retraced(measure)
