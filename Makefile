@@ -9,8 +9,8 @@ INSTALL ?= "$(BIN)/python" -m pip install
 PYTEST = "$(BIN)/python" -m pytest -n auto --maxprocesses 4 --dist worksteal
 NPM = cd extension && export PATH="$(BIN):$$PATH" && npm
 BENCHMARKS ?= import_speed explorer_speed train_speed plumbing_cost live_view_cost generate_speed \
-	quantize_speed stream_speed \
-	experts_cost load_memory text_memory lesson_speed ode_speed grading_speed capture_speed patching_speed
+	stream_speed quantize_speed capture_speed patching_speed attribution_accuracy experts_cost \
+	load_memory text_memory corpus_memory lesson_speed ode_speed grading_speed
 
 .PHONY: lab test notebooks lessons test-browser test-accelerator lint frontend generated docs \
 	screenshots benchmarks

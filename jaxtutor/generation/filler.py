@@ -14,7 +14,7 @@ from jaxtyping import Array
 from jaxtutor import nn
 from jaxtutor.effects import Ask, Provide
 from jaxtutor.generation.position_axes import POSITION_AXES_OF_ANSWERS, PositionAxes
-from jaxtutor.surgery.isolate import outside_handlers_of_asks
+from jaxtutor.surgery.isolate import outside_asks
 from jaxtutor.tree.layer import Model
 from jaxtutor.tree.partition import Skeleton, partition
 from jaxtutor.tree.rewrite import rewrite
@@ -39,8 +39,8 @@ def with_filler_hidden(model: Model, layers: Mapping[Place, PositionAxes], lengt
     """
 
     def wrap(place: Place, layer: Any) -> HideFiller:
-        names = outside_handlers_of_asks(place)
-        asks = {name: Ask(name) for name in names if name in POSITION_AXES_OF_ANSWERS}
+        asks = outside_asks(place)
+        asks = {name: ask for name, ask in asks.items() if name in POSITION_AXES_OF_ANSWERS}
         return HideFiller(layer, Ask(TEXT_LENGTH), asks, tuple(lengths), layers[place])
 
     return rewrite(model, layers, wrap)

@@ -85,6 +85,7 @@ class ActivationEdit(nn.Wrapper):
 
         is_chosen = jnp.ones(len(slots), bool)  # [seq]
         if self.has_row_per_position:
+            self._check_rows_are_positions(output, value)
             row_count = value.shape[self._position_axis]
             value = self._rows_at(slots, value, output)
             is_chosen = slots < row_count  # tokens after the last row stay as they are
@@ -95,6 +96,23 @@ class ActivationEdit(nn.Wrapper):
 
         is_chosen = self._along_position_axis(is_chosen)
         return is_chosen & self._is_chosen_head(output), value
+
+    def _check_rows_are_positions(self, output: Array, value: Array) -> None:
+        """Refuses what may be a `[batch, width]` value. It would be read as `[seq, width]`."""
+        rank = len(self.names)
+        if not value.ndim == rank < output.ndim or len(value) != output.shape[-rank - 1]:
+            return
+        if self._position_axis != -rank or len(value) == 1:
+            return
+        token_count = self.prompt_length or output.shape[self._position_axis]
+        has_positions = bool(self.listed_spans) or self.marked is not None
+        if len(value) != token_count or has_positions:
+            problem = (
+                f"gives {shape_text(output, self.names)}, and its {self._noun} is "
+                f"{shape_text(value)}, whose rows could be prompts or positions. Pass "
+                "value[:, None] for a row for each prompt, or value[None] for each position."
+            )
+            raise nn.ShapeError(self, problem)
 
     def _slots_of(self, output: Array) -> Int[Array, " seq"]:
         """Returns the index in the whole text of each token that this output belongs to."""

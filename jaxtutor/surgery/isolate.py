@@ -1,9 +1,10 @@
 """Takes one layer out of a model, so that it can be run alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jaxtutor.effects import Ask, Collect, Emit, Handler, Provide
+from jaxtutor.effects.ask import OptionalAsk
 from jaxtutor.effects.handlers import handler_of, requests_in
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.nn.inference import without_unseeded_dropout
@@ -43,8 +44,8 @@ def isolate(model: Any, path: str, *args: Any, **kwargs: Any) -> tuple[Any, Any]
     if other_sites or stacks_above(site):
         raise ValueError(f"{path!r} stands for several layers. Name one, as in 'blocks.0.mlp'.")
 
-    handlers = outside_handlers_of_asks(site)
-    calls = _record_calls(model, site, list(handlers), args, kwargs)
+    handlers = {ask.name: handler for ask, handler in _asks_answered_outside(site)}
+    calls = _record_calls(model, site, args, kwargs)
     if len(calls) != 1:
         raise ValueError(f"{path} runs {len(calls)} times in this call, so it has no one input.")
     inputs, named_inputs, answers = calls[0].unpack()
@@ -75,28 +76,31 @@ class WithKeywords(Wrapper):
         return [("keywords",)]
 
 
-def outside_handlers_of_asks(layer: Place) -> dict[str, Handler]:
-    """Finds the Asks in a layer that a handler outside that layer answers.
-
-    Returns:
-        The handler of each such Ask, under the name of the Ask.
-    """
-    handlers = {}
+def _asks_answered_outside(layer: Place) -> Iterator[tuple[Ask, Handler]]:
+    """Yields each Ask in a layer that a handler outside that layer answers, with that handler."""
     for request in requests_in(layer):
         if not isinstance(request.node, Ask):
             continue
         handler = handler_of(request)
         if handler is not None and len(handler.address) < len(layer.address):
-            handlers[request.node.name] = handler.node
-    return handlers
+            yield request.node, handler.node
+
+
+def outside_asks(layer: Place) -> dict[str, Ask]:
+    """Returns new Asks, by name, that get the answers which a layer gets from outside itself."""
+    asks = {}
+    for ask, _ in _asks_answered_outside(layer):
+        ask_class = OptionalAsk if isinstance(ask, OptionalAsk) else Ask
+        asks[ask.name] = ask_class(ask.name)
+    return asks
 
 
 def _record_calls(
-    model: Any, site: Place, ask_names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+    model: Any, site: Place, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[Packed]:
     """Calls the model, and returns `(args, kwargs, answers to the Asks)` for a layer's calls."""
     channel = unused_channel(model)
-    asks = {name: Ask(name) for name in ask_names}
+    asks = outside_asks(site)
     observed = observe(model, {site: site.path}, _emit_inputs_and_answers, (Emit(channel), asks))
     _, log = Collect(with_effects_handled(observed), channel)(*args, **kwargs)
     return [call for calls in log.values() for call in calls]

@@ -104,23 +104,8 @@ class Steer(ActivationEdit):
             raise nn.ShapeError(self, problem)
         if not self.names:
             return self._added_to(output, self.vector)
-        self._check_rows_are_positions(output)
         is_chosen, vector = self._choose(output, self.vector)
         return jnp.where(is_chosen, self._added_to(output, vector), output)
-
-    def _check_rows_are_positions(self, output: Array) -> None:
-        """Refuses a `[batch, width]` vector, which would be read as `[seq, width]`."""
-        rank = len(self.names)
-        if not self.has_row_per_position or not self.vector.ndim == rank < output.ndim:
-            return
-        token_count = self.prompt_length or output.shape[self._position_axis]
-        if output.shape[-rank - 1] == self._row_count != token_count:
-            problem = (
-                f"gives {shape_text(output, self.names)}, and its steering vector is "
-                f"{shape_text(self.vector)}, whose rows could be prompts or positions. Pass "
-                "vector[:, None] for a row for each prompt, or vector[None] for each position."
-            )
-            raise nn.ShapeError(self, problem)
 
     def _added_to(self, output: Array, vector: Array) -> Array:
         try:

@@ -250,3 +250,12 @@ def test_the_diagram_counts_only_the_work_of_a_plain_call():
     counted = FlopTotals(flow).by_node[flow.root.id]
     of_chosen_experts = 256 * 2 * (2 * 2 * 64 * 256)  # all 64 experts would do 32 times as much
     assert of_chosen_experts < counted < 2.6 * of_chosen_experts
+
+
+def test_a_mixture_that_is_isolated_keeps_the_padding_mask_of_its_call():
+    config = jt.TransformerConfig(vocab=10, context=8, layers=1, heads=2, width=8, experts=3)
+    model = jt.Transformer.init(config, jax.random.key(0))
+    tokens, padding_mask = jt.pad([[1, 2, 3, 4], [5, 6]])
+    layer, x = jt.isolate(model, "blocks.0.mlp", tokens, padding_mask)
+    _, expected = nn.BalanceLoss(model)(tokens, padding_mask)
+    np.testing.assert_allclose(nn.BalanceLoss(layer)(x)[1], expected, rtol=1e-5)

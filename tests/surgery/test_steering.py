@@ -177,6 +177,17 @@ def test_a_row_for_each_prompt_is_not_taken_for_a_row_for_each_position(model):
     close(jt.steer(model, "blocks.0", vectors[:, None], positions=-1)(tokens), expected)
 
 
+@pytest.mark.parametrize("batch", [2, len(TOKENS)])
+def test_nor_is_a_patch_of_each_prompts_last_token(model, batch):
+    tokens = np.random.default_rng(0).integers(0, 50, (batch, len(TOKENS)))
+    _, acts = jt.capture(model, "blocks.0")(tokens[::-1])
+    last = acts["blocks.0"][:, -1]
+    with pytest.raises(nn.ShapeError, match="rows could be prompts or positions"):
+        jt.patch(model, {"blocks.0": last}, positions=-1)(tokens)
+    expected = by_hand(model, "blocks.0", lambda y: y.at[:, -1].set(last))(tokens)
+    close(jt.patch(model, {"blocks.0": last[:, None]}, positions=-1)(tokens), expected)
+
+
 def test_the_strength_has_a_gradient(model):
     def logit(edit):
         return jax.jit(jax.grad(lambda strength: edit(strength)(TOKENS)[-1, 0]))(0.5)
