@@ -3,6 +3,9 @@
 The first call traces the function, and runs the trace one operation at a time. Later calls with the
 same shapes reuse that trace. The trace is compiled once the time saved has paid for that, so a
 single call, or a loop over many shapes, is no slower than it would be with nothing kept.
+
+A large model's call with new shapes is compiled at once. One operation at a time, JAX would have to
+compile each operation for those shapes, and that takes longer.
 """
 
 import dataclasses
@@ -27,6 +30,7 @@ _MAX_TRACES = 128
 _TRACES_PER_COMPILATION = 4
 _FIXED_COST_IN_EQUATIONS = 2000
 _MOST_SPARE_TRACES = 5
+_BYTES_OF_A_LARGE_MODEL = 2**27
 
 
 class Replayer:
@@ -39,7 +43,7 @@ class Replayer:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._recordings: dict[Hashable, _Recording] = {}  # the least recently used comes first
+        self._recordings: dict[tuple[Skeleton, Hashable], _Recording] = {}  # latest last
         self._lock = threading.Lock()
         # Each call of compiled code saves a trace. A few of those savings are kept, and let the
         # next repeated call compile early. The first compilation gets them in advance.
@@ -53,11 +57,18 @@ class Replayer:
         arrays, skeleton = partition(args)
         if not all(_is_in_one_place(array) for array in arrays):
             return None
-        recording = self._recording_for(skeleton, arrays)
+        types = tuple((array.shape, array.dtype) for array in arrays)
+        with self._lock:
+            is_new = all(types != known_types for _, known_types in self._recordings)
+        recording = self._recording_for(skeleton, types)
         if recording.is_compiled:
             self._spare_traces = min(self._spare_traces + 1, _MOST_SPARE_TRACES)
         else:
-            self._compile_if_paid_for(recording, len(recording.trace(arrays).jaxpr.eqns))
+            equation_count = len(recording.trace(arrays).jaxpr.eqns)
+            if is_new and _is_cheaper_as_a_whole(arrays, equation_count):
+                recording.is_compiled = True
+            else:
+                self._compile_if_paid_for(recording, equation_count)
             recording.call_count += 1
         return functools.partial(recording.run, arrays)
 
@@ -68,14 +79,20 @@ class Replayer:
             self._spare_traces -= missing
             recording.is_compiled = True
 
-    def _recording_for(self, skeleton: Skeleton, arrays: list[Any]) -> "_Recording":
-        key = skeleton, tuple((array.shape, array.dtype) for array in arrays)
+    def _recording_for(self, skeleton: Skeleton, types: Hashable) -> "_Recording":
+        key = skeleton, types
         with self._lock:
             recording = self._recordings.pop(key, None) or _Recording(self._function, skeleton)
             self._recordings[key] = recording
             if len(self._recordings) > _MAX_TRACES:
                 del self._recordings[next(iter(self._recordings))]
         return recording
+
+
+def _is_cheaper_as_a_whole(arrays: list[Any], equation_count: int) -> bool:
+    """Returns whether a model is large, but has so few operations that it compiles quickly."""
+    is_large = sum(array.nbytes for array in arrays) >= _BYTES_OF_A_LARGE_MODEL
+    return is_large and equation_count <= _FIXED_COST_IN_EQUATIONS
 
 
 def _is_in_one_place(array: Any) -> bool:

@@ -12,6 +12,7 @@ import pytest
 import jaxtutor as jt
 from jaxtutor import nn
 from jaxtutor.surgery import repeated_capture
+from jaxtutor.tracing import replaying
 from jaxtutor.tracing.replaying import Replayer
 from tests.support import close
 
@@ -184,3 +185,13 @@ def test_a_captured_layer_keeps_its_length_and_its_name():
 
     net = Counter(nn.Sequential([nn.Identity(), nn.Identity()]), jnp.negative)
     assert jt.capture(net, ["layers", "function"])(1.0)[0] == -16
+
+
+def test_a_large_model_is_compiled_at_once_only_for_new_shapes(model, compilations, monkeypatch):
+    _, expected = jt.capture(model, "embed")(TOKENS)
+    monkeypatch.setattr(replaying, "_BYTES_OF_A_LARGE_MODEL", 0)
+    jt.capture(model, "norm")(TOKENS)
+    assert "jit(replay)" not in compilations
+    _, acts = jt.capture(model, "embed")(TOKENS[:4])
+    assert compilations.count("jit(replay)") == 1
+    close(acts["embed"], expected["embed"][:4])
