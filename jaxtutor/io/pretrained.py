@@ -1,12 +1,10 @@
 """Loads a pretrained model and its tokenizer from the Hugging Face hub or from a folder."""
 
 import dataclasses
-import json
 import os
 import re
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -17,6 +15,7 @@ from jaxtutor.io.adapters.reading import read_adapted_model
 from jaxtutor.io.config_options import read_end_tokens
 from jaxtutor.io.families import read_config
 from jaxtutor.io.hub import PretrainedFiles
+from jaxtutor.io.json_objects import read_json_object
 from jaxtutor.io.stored_model import StoredModel
 from jaxtutor.io.tokenizer_files import read_tokenizer
 from jaxtutor.transformer.known_tokenizers import remember_tokenizer
@@ -100,7 +99,7 @@ def open_model(files: PretrainedFiles) -> StoredModel:
     """Reads a model's config, and gets its files of weights."""
     # The config is read first, so that an unsupported model fails before a long download.
     config_path = files.get("config.json")
-    options = _read_json_object(config_path)
+    options = read_json_object(config_path)
     try:
         family, config = read_config(options)
     except KeyError as error:
@@ -120,7 +119,7 @@ def _files_of_tokenizer(files: PretrainedFiles, model: StoredModel) -> Pretraine
 def _read_end_tokens(files: PretrainedFiles, config_path: Path, vocab: int) -> tuple[int, ...]:
     """Returns the end tokens. As in transformers, a generation config overrides `config.json`."""
     path = files.get_optional(_GENERATION_CONFIG) or config_path
-    options = _read_json_object(path)
+    options = read_json_object(path)
     try:
         return read_end_tokens(options, vocab)
     except ValueError as error:
@@ -169,20 +168,10 @@ def _warn_if_step_has_final_weights(files: PretrainedFiles, paths: list[Path]) -
 
 
 def _read_shard_names(index_path: Path) -> list[str]:
-    shard_by_tensor = _read_json_object(index_path).get("weight_map")
+    shard_by_tensor = read_json_object(index_path).get("weight_map")
     if not isinstance(shard_by_tensor, dict) or not shard_by_tensor:
         raise ValueError(f"{index_path} has no weight_map.")
     for name in shard_by_tensor.values():
         if not isinstance(name, str) or Path(name).name != name:
             raise ValueError(f"{index_path} names {name!r}, which is not a file beside it.")
     return sorted(set(shard_by_tensor.values()))
-
-
-def _read_json_object(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} does not hold a JSON object.")
-    return content

@@ -5,13 +5,13 @@ them disagree, the one that transformers prefers is used.
 """
 
 import dataclasses
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 from jaxtutor.data.tokenizers import PretrainedTokenizer
 from jaxtutor.io.hub import PretrainedFiles
+from jaxtutor.io.json_objects import read_json_object
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _END_OF_TEXT = "<|endoftext|>"
@@ -77,15 +77,7 @@ def read_tokenizer(path: Path, files: PretrainedFiles) -> PretrainedTokenizer:
 def _read_optional_object(files: PretrainedFiles, name: str) -> dict[str, Any]:
     """Returns the content of a JSON file, or an empty dict if the model has no such file."""
     path = files.get_optional(name)
-    if path is None:
-        return {}
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} does not hold a JSON object.")
-    return content
+    return {} if path is None else read_json_object(path)
 
 
 def _read_template_files(files: PretrainedFiles) -> dict[str, str]:
