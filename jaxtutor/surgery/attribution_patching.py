@@ -13,27 +13,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxtutor import nn
 from jaxtutor.effects.standalone import with_effects_handled
 from jaxtutor.nn.inference import without_unseeded_dropout
 from jaxtutor.nn.precision import at_least_float32
 from jaxtutor.nn.stack import stacks_above
-from jaxtutor.surgery.axes import along_axis, axes_at, check_has_axes
 from jaxtutor.surgery.capture import activation_shapes
 from jaxtutor.surgery.metric import LogitsAt, Metric, apply_metric, padding_mask_in
-from jaxtutor.surgery.patch_layer import broadcast_replacement
 from jaxtutor.surgery.results.origin import LAYER, Tool, with_origin
-from jaxtutor.surgery.sites import values_by_site, wrap_site
-from jaxtutor.surgery.sweeping.switched_patch import SweptSite, swept_sites
+from jaxtutor.surgery.sites import values_by_site
+from jaxtutor.surgery.sweeping.switched_patch import (
+    SweptSite,
+    SwitchedPatch,
+    swept_sites,
+    with_switched_patches,
+)
 from jaxtutor.tracing.compiling import Retraced
 from jaxtutor.tracing.dataflow import Dataflow
 from jaxtutor.tree.arrays import is_tracer
 from jaxtutor.tree.by_path import ByPath
 from jaxtutor.tree.patterns import in_order
-from jaxtutor.tree.rewrite import rewrite
-from jaxtutor.tree.seen_class import Hidden
 from jaxtutor.tree.shapes import shape_text
-from jaxtutor.tree.walk import Place
 
 _USE_A_SWEEP = "jt.sweep takes the same arguments, and needs no gradient."
 
@@ -87,7 +86,7 @@ def attribution_patch(
     padding_mask = padding_mask_in(runnable, args, kwargs)
 
     def measure(shares: list[Array]) -> Array:
-        blended = _with_blended_patches(runnable, sites, shares)
+        blended = with_switched_patches(runnable, sites, shares, BlendedPatch)
         output = with_effects_handled(blended)(*args, **kwargs)
         value = jnp.asarray(apply_metric(metric, output, logits_at, padding_mask, args))
         _check_is_float(value, "The metric gives")
@@ -115,53 +114,17 @@ def attribution_patch(
     )
 
 
-class BlendedPatch(nn.Wrapper):
-    """A wrapper that moves each part of its body's output some of the way to a replacement.
+class BlendedPatch(SwitchedPatch):
+    """A patch whose switches are shares, from 0 to 1, of the way to the replacement."""
 
-    Attributes:
-        patch: The replacement. It is an array, or a layer that computes one from the output.
-        shares: How far each part moves, from 0 to 1. It has an axis for each of `swept_axes`.
-        swept_axes: The axes of the output along which the parts lie, counted from the end.
-        names: The names of the last axes of the output.
-    """
-
-    _hidden = Hidden.FROM_LAYERS
-
-    patch: Any
-    shares: Array
-    swept_axes: tuple[int, ...] = nn.static()
-    names: tuple[str, ...] = nn.static()
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Array:
-        """Calls the body, and returns `output + share * (replacement - output)`."""
-        output = self.body(*args, **kwargs)
-        if self.swept_axes:
-            check_has_axes(self, output, self.names)
-        # Indexing with these moves each axis of the shares to its place in the output.
-        indices = [along_axis(jnp.arange(output.shape[axis]), axis) for axis in self.swept_axes]
-        shares = self.shares[tuple(indices)]
-
+    def _patched(self, output: Array, switches: Array) -> Array:
+        """Returns `output + share * (replacement - output)`."""
         # At a share of 0 the difference adds nothing to any gradient, so none is computed for it.
         fixed = jax.lax.stop_gradient(output)
-        replacement = self.patch(fixed) if callable(self.patch) else self.patch
-        replacement = broadcast_replacement(self, replacement, output, self.names)
+        replacement = self._replacement_for(fixed)
         difference = at_least_float32(replacement) - at_least_float32(fixed)
         difference = jnp.where(replacement == fixed, 0, difference)  # -inf minus -inf is NaN
-        return output + (shares * difference).astype(output.dtype)
-
-
-def _with_blended_patches(model: Any, sites: list[SweptSite], shares: list[Array]) -> Any:
-    by_place = {swept.site: (swept, share) for swept, share in zip(sites, shares, strict=True)}
-
-    def add_patch(site: Place, layer: Any) -> Any:
-        swept, site_shares = by_place[site]
-
-        def wrap(body: Any) -> BlendedPatch:
-            return BlendedPatch(body, swept.replacement, site_shares, swept.axes, axes_at(site))
-
-        return wrap_site(site, layer, wrap)
-
-    return rewrite(model, by_place, add_patch)
+        return output + (switches * difference).astype(output.dtype)
 
 
 def _check_is_float(array: Any, subject: str) -> None:

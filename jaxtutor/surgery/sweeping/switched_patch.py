@@ -89,21 +89,6 @@ def _swept_axes(site: Place, activation: Any, over: tuple[str, ...]) -> tuple[in
     return tuple(axes)
 
 
-def with_switched_patches(model: Any, sites: Sequence[SweptSite], switches: Sequence[Any]) -> Any:
-    """Returns the model with a `SwitchedPatch` at each site, which has that site's switches."""
-    by_place = {swept.site: (swept, on) for swept, on in zip(sites, switches, strict=True)}
-
-    def add_patch(site: Place, layer: Any) -> Any:
-        swept, site_switches = by_place[site]
-
-        def wrap(body: Any) -> SwitchedPatch:
-            return SwitchedPatch(body, swept.replacement, site_switches, swept.axes, axes_at(site))
-
-        return wrap_site(site, layer, wrap)
-
-    return rewrite(model, by_place, add_patch)
-
-
 class SwitchedPatch(nn.Wrapper):
     """A wrapper that replaces those parts of its body's output whose switches are on.
 
@@ -129,7 +114,32 @@ class SwitchedPatch(nn.Wrapper):
             check_has_axes(self, output, self.names)
         # Indexing with these moves each axis of the switches to its place in the output.
         indices = [along_axis(jnp.arange(output.shape[axis]), axis) for axis in self.swept_axes]
-        is_on = self.switches[tuple(indices)]
+        return self._patched(output, self.switches[tuple(indices)])
+
+    def _patched(self, output: Array, switches: Array) -> Array:
+        """Returns the patched output. The switches broadcast to it."""
+        return jnp.where(switches, self._replacement_for(output), output)
+
+    def _replacement_for(self, output: Array) -> Array:
         replacement = self.patch(output) if callable(self.patch) else self.patch
-        replacement = broadcast_replacement(self, replacement, output, self.names)
-        return jnp.where(is_on, replacement, output)
+        return broadcast_replacement(self, replacement, output, self.names)
+
+
+def with_switched_patches(
+    model: Any,
+    sites: Sequence[SweptSite],
+    switches: Sequence[Any],
+    patch_class: type[SwitchedPatch] = SwitchedPatch,
+) -> Any:
+    """Returns the model with a `patch_class` at each site, which has that site's switches."""
+    by_place = {swept.site: (swept, on) for swept, on in zip(sites, switches, strict=True)}
+
+    def add_patch(site: Place, layer: Any) -> Any:
+        swept, site_switches = by_place[site]
+
+        def wrap(body: Any) -> SwitchedPatch:
+            return patch_class(body, swept.replacement, site_switches, swept.axes, axes_at(site))
+
+        return wrap_site(site, layer, wrap)
+
+    return rewrite(model, by_place, add_patch)
