@@ -58,13 +58,12 @@ class Replayer:
         if not all(_is_in_one_place(array) for array in arrays):
             return None
         types = tuple((array.shape, array.dtype) for array in arrays)
-        with self._lock:
-            is_new = all(types != known_types for _, known_types in self._recordings)
         recording = self._recording_for(skeleton, types)
         if recording.is_compiled:
             self._spare_traces = min(self._spare_traces + 1, _MOST_SPARE_TRACES)
         else:
             equation_count = len(recording.trace(arrays).jaxpr.eqns)
+            is_new = recording.call_count == 0 and self._count_recordings(types) == 1
             if is_new and _is_cheaper_as_a_whole(arrays, equation_count):
                 recording.is_compiled = True
             else:
@@ -78,6 +77,11 @@ class Replayer:
         if recording.call_count > 0 and missing <= self._spare_traces:
             self._spare_traces -= missing
             recording.is_compiled = True
+
+    def _count_recordings(self, types: Hashable) -> int:
+        """Returns how many of the kept recordings are for arrays of these shapes and dtypes."""
+        with self._lock:
+            return sum(types == known_types for _, known_types in self._recordings)
 
     def _recording_for(self, skeleton: Skeleton, types: Hashable) -> "_Recording":
         key = skeleton, types
