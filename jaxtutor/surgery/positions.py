@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Int
 from numpy.typing import ArrayLike
 
 from jaxtutor.surgery.spans import Spans, as_spans, covers, from_start, out_of_range, spans_text
-from jaxtutor.system.plurals import plural
+from jaxtutor.system.plurals import counted, plural
 from jaxtutor.tree.arrays import is_array, is_tracer
 from jaxtutor.tree.node import Node, static
 
@@ -99,8 +99,9 @@ def _counting_the_padding(prompts: list[Spans], padding_mask: ArrayLike) -> list
         raise TypeError("Call jt.per_prompt with its padding_mask outside jax.jit, and pass it in.")
     mask = np.asarray(padding_mask)
     if mask.ndim != 2 or len(mask) != len(prompts) or not np.isin(mask, (0, 1)).all():
+        prompt_count = counted(len(prompts), "prompt")
         raise ValueError(
-            f"jt.per_prompt has positions for {_count_text(len(prompts))}, so padding_mask must be "
+            f"jt.per_prompt has positions for {prompt_count}, so padding_mask must be "
             f"a boolean array of the shape ({len(prompts)}, seq), not {mask.dtype} {mask.shape}."
         )
 
@@ -226,8 +227,9 @@ def _mask_of_spans(
 ) -> Bool[np.ndarray, "*batch seq"]:
     *batch, length = shape
     if isinstance(positions, PerPrompt) and not fits_batch(positions, tuple(batch)):
+        prompt_count = counted(len(positions.prompts), "prompt")
         raise ValueError(
-            f"{name} is for {_count_text(len(positions.prompts))}, but the tokens have the shape "
+            f"{name} is for {prompt_count}, but the tokens have the shape "
             f"{tuple(shape)}. Give jt.per_prompt one entry for each prompt."
         )
     rows = positions.prompts if isinstance(positions, PerPrompt) else (positions,)
@@ -239,7 +241,3 @@ def _mask_of_spans(
             )
     mask = np.asarray(covers(rows, np.arange(length), length))  # [row, seq]
     return np.broadcast_to(mask if batch else mask[0], shape)
-
-
-def _count_text(prompt_count: int) -> str:
-    return f"{prompt_count} {plural('prompt', prompt_count)}"
